@@ -1,0 +1,145 @@
+"""Sets of whole numbers, such as tiles and array indices, kept and written as ranges."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic_core import core_schema
+
+from ckpt_provider.errors import InputError
+
+MAX_SIZE = 10_000_000
+
+_PART = re.compile(r"([0-9]{1,15})(?:-([0-9]{1,15})(?::([0-9]{1,15}))?)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Ranges:
+    """An immutable set whose cost follows the number of its ranges, not of its members."""
+
+    spans: tuple[tuple[int, int], ...] = ()  # inclusive, ascending, never touching
+
+    @classmethod
+    def merged(cls, spans: Iterable[tuple[int, int]]) -> Self:
+        result: list[tuple[int, int]] = []
+        for low, high in sorted(spans):
+            if result and low <= result[-1][1] + 1:
+                result[-1] = (result[-1][0], max(high, result[-1][1]))
+            elif low <= high:
+                result.append((low, high))
+        return cls(tuple(result))
+
+    @classmethod
+    def of(cls, numbers: Iterable[int]) -> Self:
+        return cls.merged((number, number) for number in numbers)
+
+    @classmethod
+    def union(cls, sets: Iterable["Ranges"]) -> Self:
+        return cls.merged(span for each in sets for span in each.spans)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read ``1-4096``, ``3,17,200-260`` or ``0-98:2``, however it is spaced."""
+        tidy = re.sub(r"\s*([-:])\s*", r"\1", text.replace("\N{EN DASH}", "-"))
+        parts = [_read_part(part, text) for part in re.split(r"\s*[,\r\n]\s*", tidy.strip()) if part]
+        too_many = InputError(f"{_quoted(text)} holds more than {MAX_SIZE:,} numbers; split the work")
+        if sum(len(part) for part in parts if part.step > 1) > MAX_SIZE:
+            raise too_many
+        solid = cls.merged((part[0], part[-1]) for part in parts if part.step == 1)
+        result = cls.union([solid, cls.of(number for part in parts if part.step > 1 for number in part)])
+        if len(result) > MAX_SIZE:
+            raise too_many
+        return result
+
+    def __str__(self) -> str:
+        return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in self.spans)
+
+    def brief(self, most: int = 40) -> str:
+        """The range list, cut to a length that suits a message."""
+        head, rest = Ranges(self.spans[:most]), Ranges(self.spans[most:])
+        return f"{head} and {len(rest):,} more" if rest else str(head)
+
+    def __len__(self) -> int:
+        return sum(high - low + 1 for low, high in self.spans)
+
+    def __bool__(self) -> bool:
+        return bool(self.spans)
+
+    def __iter__(self) -> Iterator[int]:
+        return (number for low, high in self.spans for number in range(low, high + 1))
+
+    def __contains__(self, number: int) -> bool:
+        after = bisect_right(self.spans, number, key=lambda span: span[0])
+        return after > 0 and number <= self.spans[after - 1][1]
+
+    def __or__(self, other: "Ranges") -> "Ranges":
+        return Ranges.union([self, other])
+
+    def __and__(self, other: "Ranges") -> "Ranges":
+        return self - (self - other)
+
+    def __sub__(self, other: "Ranges") -> "Ranges":
+        left: list[tuple[int, int]] = []
+        for low, high in self.spans:
+            start = low
+            index = bisect_right(other.spans, low - 1, key=lambda span: span[1])
+            while index < len(other.spans) and other.spans[index][0] <= high:
+                if other.spans[index][0] > start:
+                    left.append((start, other.spans[index][0] - 1))
+                start = other.spans[index][1] + 1
+                index += 1
+            if start <= high:
+                left.append((start, high))
+        return Ranges(tuple(left))
+
+    def first(self, count: int) -> "Ranges":
+        """The lowest ``count`` members."""
+        taken: list[tuple[int, int]] = []
+        for low, high in self.spans:
+            if count <= 0:
+                break
+            taken.append((low, min(high, low + count - 1)))
+            count -= high - low + 1
+        return Ranges(tuple(taken))
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(
+            cls._coerce, serialization=core_schema.to_string_ser_schema()
+        )
+
+    @classmethod
+    def _coerce(cls, value: Any) -> Self:
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, range) and value.step == 1 and value:
+            value = f"{value[0]}-{value[-1]}"
+        elif isinstance(value, list | tuple | set | range):
+            value = ",".join(map(str, value))
+        try:
+            return cls.parse("" if value is None else str(value))
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+
+def _read_part(part: str, text: str) -> range:
+    match = _PART.fullmatch(part)
+    if not match:
+        raise InputError(f"cannot read {_quoted(part)} in {_quoted(text)}; write ranges like 3,17,200-260")
+    if re.fullmatch(r"0[0-9]{2}(-.*)?", part) and re.search(rf"[0-9],{match[1]}", text):
+        raise InputError(f"{_quoted(text)} seems to use a thousands separator; write 4096, not 4,096")
+    low, high, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if high < low:
+        raise InputError(f"the range {part} runs backwards; write the lower number first, without separators")
+    if step == 0:
+        raise InputError(f"the range {part} has a step of 0")
+    return range(low, high + 1, step)
+
+
+def _quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")

@@ -1,0 +1,6 @@
+"""
+The helper that runs on the cluster.
+
+These modules are sent over the connection and never installed. They use the standard library alone and
+must run on Python 3.6, which RHEL 8 and SLES 15 login nodes have.
+"""

@@ -1,0 +1,85 @@
+"""Find, read and write files."""
+
+import contextlib
+import os
+import stat
+import uuid
+from typing import Any, Dict, Iterator, Optional
+
+
+def locate(path: str, base: str) -> Dict[str, Optional[str]]:
+    """Resolve ``~``, links and a path relative to ``base``, and say what is there."""
+    real = os.path.realpath(os.path.join(os.path.expanduser(base), os.path.expanduser(path)))
+    try:
+        kind: Optional[str] = "folder" if stat.S_ISDIR(os.stat(real).st_mode) else "file"
+    except (FileNotFoundError, NotADirectoryError):
+        kind = None
+    return {"path": real, "kind": kind}
+
+
+def make_folder(path: str) -> None:
+    os.makedirs(path, exist_ok=True)
+
+
+def read(path: str, limit: int = -1) -> Optional[str]:
+    """The start of a file, or None if there is none."""
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(limit))
+    except FileNotFoundError:
+        return None
+
+
+def tail(path: str, limit: int) -> str:
+    """The end of a log. Logs only add detail, so one that cannot be read counts as empty."""
+    return str(follow(path, 0, limit, True)["text"])
+
+
+def follow(path: str, offset: int, limit: int, final: bool) -> Dict[str, Any]:
+    """The whole lines that a log gained after ``offset``; only the last ``limit`` bytes if it gained more."""
+    try:
+        if not os.path.isfile(path):  # opening a pipe would hang
+            raise FileNotFoundError(path)
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size < offset:  # a requeued job starts its log again
+                offset = 0
+            start = max(offset, size - limit)
+            file.seek(start)
+            data = file.read(size - start)
+    except OSError:
+        return {"text": "", "offset": offset, "skipped": 0}
+    if not final and len(data) < limit:
+        data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+    return {"text": os.fsdecode(data), "offset": start + len(data), "skipped": start - offset}
+
+
+@contextlib.contextmanager
+def staged(path: str, text: str) -> Iterator[str]:
+    """Put ``text`` whole on disk under a passing name beside ``path``."""
+    draft = os.path.join(os.path.dirname(path), ".draft-" + uuid.uuid4().hex)
+    try:
+        with open(draft, "xb") as file:
+            file.write(os.fsencode(text))
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+def write(path: str, text: str) -> None:
+    """Replace a file atomically."""
+    make_folder(os.path.dirname(path))
+    with staged(path, text) as draft:
+        os.replace(draft, path)
+
+
+def append(path: str, text: str) -> None:
+    """Add to a file, unless its folder has been put away."""
+    with contextlib.suppress(FileNotFoundError), open(path, "ab") as file:
+        file.write(os.fsencode(text))

@@ -1,0 +1,1 @@
+"""A real Slurm, sshd and Airflow in a folder, on loopback, for the demo and the tests."""

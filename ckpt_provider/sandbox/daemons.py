@@ -1,0 +1,116 @@
+"""Start foreground daemons, wait until they answer, and leave no process behind."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+LOOPBACK = "127.0.0.1"
+_T = TypeVar("_T")
+_handed_out: set[int] = set()
+
+
+class SandboxError(RuntimeError):
+    """A part of the sandbox is missing or did not start."""
+
+
+def program(name: str) -> str:
+    """Find a program, also in the sbin folders that an ordinary user's PATH leaves out."""
+    found = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"]))
+    if found is None:
+        raise SandboxError(f"{name} is not installed; `make setup` installs what the sandbox needs")
+    return found
+
+
+def free_port() -> int:
+    """Pick a port below the ephemeral range, so no outgoing connection takes it while a daemon restarts."""
+    while True:
+        port = 15000 + secrets.randbelow(17000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            if port not in _handed_out:
+                _handed_out.add(port)
+                return port
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
+def wait_until(condition: Callable[[], _T | None], what: str, seconds: float = 120, every: float = 0.1) -> _T:
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise SandboxError(f"waited {seconds:g} s for {what}")
+        time.sleep(every)
+    return value
+
+
+def run(argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> str:
+    done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SandboxError(f"{' '.join(map(str, argv))} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return done.stdout
+
+
+class Daemon:
+    """One foreground process that can be stopped and started again."""
+
+    def __init__(
+        self, argv: Sequence[str | Path], log: Path, ready: Callable[[], object], env: Mapping[str, str]
+    ) -> None:
+        self.argv, self.log, self.ready, self.env = argv, log, ready, env
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            # A session of its own keeps Ctrl-C from ending the daemons in the wrong order.
+            process = self.process = subprocess.Popen(
+                self.argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        try:
+            wait_until(lambda: process.poll() is not None or self.ready(), self.log.stem)
+        except SandboxError as error:
+            raise SandboxError(f"{error}; its log ends:\n{self._log_tail()}") from None
+        if process.poll() is not None:
+            raise SandboxError(f"{self.log.stem} exited at start; its log ends:\n{self._log_tail()}")
+
+    def stop(self, *, children: bool = True) -> None:
+        process, self.process = self.process, None
+        if process is None or process.poll() is not None:
+            return
+        family = psutil.Process(process.pid).children(recursive=True) if children else []
+        process.terminate()
+        try:
+            process.wait(15)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+        kill(family)
+
+    def _log_tail(self) -> str:
+        return self.log.read_text(errors="replace")[-2000:]
+
+
+def kill(processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+    def gone(process: psutil.Process) -> bool:
+        try:
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(lambda: all(map(gone, processes)), "killed processes to end")

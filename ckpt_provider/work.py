@@ -1,0 +1,90 @@
+"""What a job, a campaign and a wait have in common, whoever drives them."""
+
+import contextlib
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from ckpt_provider.errors import OutageError, SetupError
+from ckpt_provider.shell.host import Host
+
+
+class Log(Protocol):
+    def info(self, message: str, /, *arguments: Any) -> Any: ...
+
+    def warning(self, message: str, /, *arguments: Any) -> Any: ...
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+class Caller(BaseModel):
+    """One try of one task of one run."""
+
+    name: str
+    """The same for every try."""
+    try_number: int = 1
+    clear_number: int = 0
+
+    @property
+    def key(self) -> str:
+        return digest(self.name)
+
+    def retries(self, earlier: "Caller") -> bool:
+        """Whether this is an automatic retry of ``earlier``, and not a person asking for the work again."""
+        same_request = (self.name, self.clear_number) == (earlier.name, earlier.clear_number)
+        return same_request and self.try_number >= earlier.try_number
+
+
+class Memory(BaseModel):
+    """
+    What passes between worker and trigger. Airflow logs it, so it holds nothing secret.
+
+    Losing it costs at most a repeated wait or log line: what matters is in the ledger.
+    """
+
+    poll_interval: float
+    under_way: bool = False
+    """The cluster has answered, and the input has been checked against it."""
+    said: dict[str, str] = {}
+
+
+_M = TypeVar("_M", bound=Memory)
+
+
+class Work(ABC, Generic[_M]):
+    memory_type: ClassVar[type[Memory]]
+
+    def __init__(self, host: Host, memory: _M, log: Log) -> None:
+        self.host, self.memory, self.log = host, memory, log
+        self.published: dict[str, Any] = {}
+        """Values for the driver to show, by name."""
+
+    @abstractmethod
+    async def watch(self) -> bool:
+        """Look once, change nothing, and say whether a worker has something to do."""
+
+    async def cancel(self) -> None:
+        """End whatever this work has running."""
+
+    def say(self, topic: str, message: str, *, warn: bool = False) -> None:
+        """Log a message unless it is still the latest on its topic."""
+        if message and self.memory.said.get(topic) != digest(message):
+            (self.log.warning if warn else self.log.info)("%s", message)
+        self.memory.said[topic] = digest(message)
+
+    @contextlib.contextmanager
+    def riding_out_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except (OutageError, SetupError) as error:
+            if isinstance(error, SetupError) and not self.memory.under_way:
+                raise
+            self.say("outage", f"Waiting, and changing nothing: {error}", warn=True)
+        else:
+            if self.memory.said.pop("outage", None):
+                self.log.info("The cluster answers again")
