@@ -15,7 +15,11 @@ def get_provider_info() -> dict[str, Any]:
         "description": "Run Slurm jobs and tiled campaigns from Apache Airflow.",
         "versions": [__version__],
         "integrations": [
-            {"integration-name": "Slurm", "external-doc-url": "https://slurm.schedmd.com/", "tags": ["software"]}
+            {
+                "integration-name": "Slurm",
+                "external-doc-url": "https://slurm.schedmd.com/",
+                "tags": ["software"],
+            }
         ],
         "operators": modules("operators.slurm", "operators.tiles"),
         "sensors": modules("sensors.slurm"),

@@ -94,15 +94,18 @@ class Ranges:
                 left.append((start, high))
         return Ranges(tuple(left))
 
-    def first(self, count: int) -> "Ranges":
-        """The lowest ``count`` members."""
+    def at(self, positions: "Ranges") -> "Ranges":
+        """The members at the given positions, counted from 0 in ascending order."""
         taken: list[tuple[int, int]] = []
+        start = 0
         for low, high in self.spans:
-            if count <= 0:
-                break
-            taken.append((low, min(high, low + count - 1)))
-            count -= high - low + 1
+            here = Ranges(((start, start + high - low),)) & positions
+            taken += [(first - start + low, last - start + low) for first, last in here.spans]
+            start += high - low + 1
         return Ranges(tuple(taken))
+
+    def first(self, count: int) -> "Ranges":
+        return self.at(Ranges.merged([(0, count - 1)]))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

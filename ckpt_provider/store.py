@@ -34,8 +34,7 @@ def decode(kind: type[_S], text: str, path: str) -> _S:
         return kind.model_validate(fields)
     except (json.JSONDecodeError, ValidationError) as error:
         raise InputError(
-            f"{path} is damaged ({str(error).splitlines()[0]}). Nothing was changed; "
-            "docs/state.md says how to recover"
+            f"{path} is damaged ({str(error).splitlines()[0]}). Nothing was changed; docs/state.md says how to recover"
         ) from None
 
 
@@ -50,6 +49,8 @@ class Store(Generic[_S]):
     def __init__(self, host: Host, folder: str, empty: _S) -> None:
         self.host, self.folder, self.value = host, folder, empty
         self.revision = 0
+        self.epoch = 0
+        """Rises whenever ``value`` is replaced, and what was done to it in memory is void."""
         self._text = encode(empty)
 
     def check(self) -> Operation:
@@ -64,6 +65,7 @@ class Store(Generic[_S]):
         path = posixpath.join(self.folder, f"ledger.{loaded['revision']}.json")
         self.value = decode(type(self.value), loaded["text"], path)
         self.revision, self._text = loaded["revision"], encode(self.value)
+        self.epoch += 1
         return True
 
     async def refresh(self) -> None:
@@ -82,10 +84,13 @@ class Store(Generic[_S]):
                 await self.host.call(*first)
             return
         try:
-            *_, won = await self.host.call(*first, op("commit", folder=self.folder, revision=self.revision + 1, text=text))
+            *_, won = await self.host.call(
+                *first, op("commit", folder=self.folder, revision=self.revision + 1, text=text)
+            )
             if not won:
                 raise OvertakenError(f"another run is changing the ledger in {self.folder}")
         except BaseException:
             self.value = type(self.value).model_validate(json.loads(self._text))  # what was not stored is not so
+            self.epoch += 1
             raise
         self.revision, self._text = self.revision + 1, text

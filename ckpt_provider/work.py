@@ -52,6 +52,11 @@ class Memory(BaseModel):
     """The cluster has answered, and the input has been checked against it."""
     said: dict[str, str] = {}
 
+    @property
+    def shareable_age(self) -> float:
+        """A watcher pauses before each look, so another's squeue that is younger than this is news to it."""
+        return self.poll_interval * 0.9
+
 
 _M = TypeVar("_M", bound=Memory)
 
@@ -68,6 +73,7 @@ class Work(ABC, Generic[_M]):
     async def watch(self) -> bool:
         """Look once, change nothing, and say whether a worker has something to do."""
 
+    @abstractmethod
     async def cancel(self) -> None:
         """End whatever this work has running."""
 

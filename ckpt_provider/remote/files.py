@@ -55,11 +55,13 @@ def follow(path: str, offset: int, limit: int, final: bool) -> Dict[str, Any]:
 
 
 @contextlib.contextmanager
-def staged(path: str, text: str) -> Iterator[str]:
+def staged(path: str, text: str, private: bool = False) -> Iterator[str]:
     """Put ``text`` whole on disk under a passing name beside ``path``."""
     draft = os.path.join(os.path.dirname(path), ".draft-" + uuid.uuid4().hex)
     try:
         with open(draft, "xb") as file:
+            if private:
+                os.fchmod(file.fileno(), 0o600)
             file.write(os.fsencode(text))
             file.flush()
             os.fsync(file.fileno())
@@ -72,10 +74,10 @@ def staged(path: str, text: str) -> Iterator[str]:
             os.unlink(draft)
 
 
-def write(path: str, text: str) -> None:
+def write(path: str, text: str, private: bool = False) -> None:
     """Replace a file atomically."""
     make_folder(os.path.dirname(path))
-    with staged(path, text) as draft:
+    with staged(path, text, private) as draft:
         os.replace(draft, path)
 
 

@@ -6,6 +6,7 @@ locks are not.
 """
 
 import contextlib
+import fnmatch
 import json
 import os
 import re
@@ -95,10 +96,11 @@ def discard(folder: str) -> None:
         shutil.rmtree(doomed, ignore_errors=True)
 
 
-def archive(folder: str) -> None:
-    """Fold a folder of small files into one, to give the inodes back."""
+def archive(folder: str, patterns: List[str]) -> None:
+    """Replace a folder by one file that holds its matching files, to give the inodes back."""
     with contextlib.suppress(FileNotFoundError):
-        contents = {name: files.read(os.path.join(folder, name), 1 << 20) for name in os.listdir(folder)}
+        names = [name for pattern in patterns for name in fnmatch.filter(os.listdir(folder), pattern)]
+        contents = {name: files.read(os.path.join(folder, name), 1 << 20) for name in names}
         kept = {name: text for name, text in contents.items() if text}
         _create(folder + ".json", json.dumps({"format": 1, "files": kept}, ensure_ascii=False))
         discard(folder)

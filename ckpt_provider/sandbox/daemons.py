@@ -7,9 +7,10 @@ import shutil
 import socket
 import subprocess
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import psutil
 
@@ -76,14 +77,22 @@ class Daemon:
         with self.log.open("ab") as log:
             # A session of its own keeps Ctrl-C from ending the daemons in the wrong order.
             process = self.process = subprocess.Popen(
-                self.argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                self.argv,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         try:
             wait_until(lambda: process.poll() is not None or self.ready(), self.log.stem)
         except SandboxError as error:
             raise SandboxError(f"{error}; its log ends:\n{self._log_tail()}") from None
-        if process.poll() is not None:
-            raise SandboxError(f"{self.log.stem} exited at start; its log ends:\n{self._log_tail()}")
+        self.check()
+
+    def check(self) -> None:
+        if self.process and self.process.poll() is not None:
+            raise SandboxError(f"{self.log.stem} has exited; its log ends:\n{self._log_tail()}")
 
     def stop(self, *, children: bool = True) -> None:
         process, self.process = self.process, None
@@ -100,6 +109,35 @@ class Daemon:
 
     def _log_tail(self) -> str:
         return self.log.read_text(errors="replace")[-2000:]
+
+
+class Service(ABC):
+    """Daemons in a folder, as a context manager. They stop in reverse order, also if one fails to start."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.daemons: dict[str, Daemon] = {}
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._start()
+        except BaseException:
+            self._stack.close()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    def _launch(self, name: str, daemon: Daemon) -> None:
+        self.daemons[name] = daemon
+        self._stack.callback(daemon.stop)
+        daemon.start()
 
 
 def kill(processes: Sequence[psutil.Process]) -> None:

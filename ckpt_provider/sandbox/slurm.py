@@ -8,8 +8,6 @@ import secrets
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import TracebackType
-from typing import Self
 
 import psutil
 
@@ -18,6 +16,7 @@ from ckpt_provider.sandbox.daemons import (
     LOOPBACK,
     Daemon,
     SandboxError,
+    Service,
     free_port,
     kill,
     listening,
@@ -31,9 +30,9 @@ from ckpt_provider.sandbox.daemons import (
 _AS_LOCALHOST = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "localhost"}
 
 
-class SlurmSandbox:
+class SlurmSandbox(Service):
     """
-    A one-node cluster, started and stopped as a context manager.
+    A one-node cluster.
 
     :param folder: Where its configuration, state and logs go.
     :param name: The cluster's name.
@@ -51,25 +50,13 @@ class SlurmSandbox:
         beside: "SlurmSandbox | None" = None,
         settings: Mapping[str, object] | None = None,
     ) -> None:
-        self.folder, self.name = folder.absolute(), name
+        super().__init__(folder)
+        self.name = name
         self.conf = self.folder / "slurm.conf"
         self.env = {"SLURM_CONF": str(self.conf), "PATH": os.environ.get("PATH", os.defpath)}
-        self.daemons: dict[str, Daemon] = {}
         self._beside, self._settings = beside, settings or {}
         self._dbd_port: int | None = beside._dbd_port if beside else free_port() if accounting else None
         self._munge = Path()
-        self._stack = contextlib.ExitStack()
-
-    def __enter__(self) -> Self:
-        with contextlib.ExitStack() as self._stack:
-            self._start()
-            self._stack = self._stack.pop_all()
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._stack.close()
 
     def run(self, command: str, *arguments: str) -> str:
         """Run one of Slurm's commands against this cluster."""
@@ -85,9 +72,7 @@ class SlurmSandbox:
         # A socket's path holds about 100 bytes, which the folder may already exceed.
         sockets = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ckpt-", dir="/tmp")))
         self._munge = self._beside._munge if self._beside else sockets / "munge"
-        self.conf.write_text(
-            slurm_conf.slurm_conf(self.name, self.folder, self._munge, self._dbd_port, self._settings)
-        )
+        self.conf.write_text(slurm_conf.slurm_conf(self.name, self.folder, self._munge, self._dbd_port, self._settings))
         version = tuple(map(int, re.findall(r"\d+", self.run("sinfo", "--version"))))
         (self.folder / "cgroup.conf").write_text(slurm_conf.cgroup_conf(version))
         if not self._beside:
@@ -100,8 +85,8 @@ class SlurmSandbox:
             self.run("sacctmgr", "-i", "add", "account", "science", where)
             self.run("sacctmgr", "-i", "add", "user", getpass.getuser(), "account=science", where)
         self._stack.callback(self._kill_job_steps)
-        self._launch("slurmctld", ["-D"], lambda: "UP" in self._ask("scontrol", "ping"), _AS_LOCALHOST)
-        self._launch("slurmd", ["-D", "-N", "n1"], self._node_is_up, _AS_LOCALHOST)
+        self._serve("slurmctld", ["-D"], lambda: "UP" in self._ask("scontrol", "ping"), _AS_LOCALHOST)
+        self._serve("slurmd", ["-D", "-N", "n1"], self._node_is_up, _AS_LOCALHOST)
         self._stack.callback(self._drain)
 
     def _start_munge(self) -> None:
@@ -109,7 +94,7 @@ class SlurmSandbox:
         key.write_bytes(secrets.token_bytes(256))
         key.chmod(0o400)
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
-        self._launch("munged", ["-F", "--force", f"--socket={self._munge}", *files], self._munge.exists)
+        self._serve("munged", ["-F", "--force", f"--socket={self._munge}", *files], self._munge.exists)
 
     def _start_accounting(self, sockets: Path, dbd_port: int) -> None:
         port, password = free_port(), secrets.token_hex(16)
@@ -121,19 +106,21 @@ class SlurmSandbox:
         grants.write_text(f"GRANT ALL ON *.* TO 'slurm'@'{LOOPBACK}' IDENTIFIED BY '{password}';\n")
         serve = [f"--socket={sockets}/mariadb", f"--port={port}", f"--bind-address={LOOPBACK}"]
         serve += [f"--init-file={grants}", "--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
-        self._launch("mariadbd", [*shared, *serve], lambda: listening(port))
+        self._serve("mariadbd", [*shared, *serve], lambda: listening(port))
         conf = self.folder / "slurmdbd.conf"
         conf.touch(0o600)
         conf.write_text(slurm_conf.slurmdbd_conf(self.folder, self._munge, dbd_port, port, password))
-        self._launch("slurmdbd", ["-D"], lambda: listening(dbd_port), _AS_LOCALHOST)
+        self._serve("slurmdbd", ["-D"], lambda: listening(dbd_port), _AS_LOCALHOST)
 
-    def _launch(
-        self, name: str, arguments: Sequence[str], ready: Callable[[], object], env: Mapping[str, str] | None = None
+    def _serve(
+        self,
+        name: str,
+        arguments: Sequence[str],
+        ready: Callable[[], object],
+        env: Mapping[str, str] | None = None,
     ) -> None:
         daemon = Daemon([program(name), *arguments], self.folder / f"{name}.log", ready, {**self.env, **(env or {})})
-        self.daemons[name] = daemon
-        self._stack.callback(daemon.stop)
-        daemon.start()
+        self._launch(name, daemon)
 
     def _ask(self, command: str, *arguments: str) -> str:
         try:

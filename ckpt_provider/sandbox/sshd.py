@@ -4,30 +4,26 @@ import getpass
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
-from ckpt_provider.sandbox.daemons import LOOPBACK, Daemon, free_port, listening, program, run
+from ckpt_provider.sandbox.daemons import LOOPBACK, Daemon, Service, free_port, listening, program, run
 
 
-class SshSandbox:
+class SshSandbox(Service):
     """
-    A login node, started and stopped as a context manager.
+    A login node.
 
     :param folder: Where its keys, configuration, log and home folder go.
     :param env: Variables that every login gets.
     """
 
     def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
-        self.folder = folder.absolute()
+        super().__init__(folder)
         self.home = self.folder / "home"
         self.port = free_port()
         self._env = {**env, "HOME": str(self.home)}
-        # sshd runs itself again for each connection, which takes an absolute path.
-        argv = [program("sshd"), "-De", "-f", str(self.folder / "sshd_config")]
-        self.daemon = Daemon(argv, self.folder / "sshd.log", lambda: listening(self.port), {})
 
-    def __enter__(self) -> Self:
+    def _start(self) -> None:
         self.home.mkdir(parents=True)
         for key in ("host_key", "user_key"):
             run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / key])
@@ -42,17 +38,9 @@ class SshSandbox:
         )
         if os.geteuid() == 0:
             Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)  # compiled in, for privilege separation
-        try:
-            self.daemon.start()
-        except BaseException:
-            self.daemon.stop()
-            raise
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self.daemon.stop()
+        # sshd runs itself again for each connection, which takes an absolute path.
+        argv = [program("sshd"), "-De", "-f", str(self.folder / "sshd_config")]
+        self._launch("sshd", Daemon(argv, self.folder / "sshd.log", lambda: listening(self.port), {}))
 
     def connection(self, **extra: object) -> dict[str, Any]:
         """The Airflow connection that reaches this sshd, in Airflow's JSON form."""

@@ -11,7 +11,17 @@ from ckpt_provider.shell.channel import Login
 from ckpt_provider.shell.session import Operation, Session
 
 _REQUEST_SECONDS = 600
-_LASTING_FAULTS = {"EACCES", "EPERM", "EISDIR", "ENOTDIR", "EEXIST", "ENAMETOOLONG", "ELOOP", "ENOTSUP", "E2BIG"}
+_LASTING_FAULTS = {
+    "EACCES",
+    "EPERM",
+    "EISDIR",
+    "ENOTDIR",
+    "EEXIST",
+    "ENAMETOOLONG",
+    "ELOOP",
+    "ENOTSUP",
+    "E2BIG",
+}
 _MOUNT_FAULTS = {"ENOENT", "EROFS"}
 
 

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
+from ckpt_provider.errors import CkptError, OutageError, SetupError
 from ckpt_provider.shell.channel import LOGIN_BASH
 from ckpt_provider.shell.local import ProcessChannel
 
@@ -54,8 +54,6 @@ class OpenSsh:
         return [*argv, "--", self.host, LOGIN_BASH]
 
     async def open(self) -> "OpenSshChannel":
-        if not self.host:
-            raise InputError("the SSH connection has no host")
         scratch = tempfile.TemporaryDirectory(prefix="ckpt-ssh-")
         pinned_key = Path(scratch.name, "known_hosts")
         if self.host_key:

@@ -51,7 +51,7 @@ def _start_script(login: Login, frame: str) -> bytes:
     """One compound command, so that bash has read all of it before Python takes over standard input."""
     python = shlex.quote(login.python).replace("'~/", "~/'", 1) if login.python else '"$ckpt_python"'
     return (
-        "{ ckpt_fail() { echo \"ckpt: $1\" >&2; exit 1; }\n"
+        '{ ckpt_fail() { echo "ckpt: $1" >&2; exit 1; }\n'
         f"eval {shlex.quote(login.setup)} </dev/null >&2 || ckpt_fail 'the setup line failed'\n"
         "ckpt_python=$(command -v python3 || command -v /usr/libexec/platform-python || echo python3)\n"
         f"exec {python} -c {shlex.quote(_LOADER)} {frame}\n"
@@ -97,7 +97,7 @@ class Session:
         future = self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
             self._write(line.encode(errors="surrogateescape"))
-            reply = await asyncio.wait_for(future, seconds) if self.alive else None
+            reply: dict[str, Any] | None = await asyncio.wait_for(future, seconds) if self.alive else None
         except TimeoutError:
             await self.close()
             raise OutageError(f"{self.login.where} did not answer within {seconds:g} s") from None

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: demo demo-ui test lint setup pins
+
+demo: setup
+	$(BIN)/python -m ckpt_provider.sandbox.demo
+
+demo-ui: setup
+	$(BIN)/python -m ckpt_provider.sandbox.demo --ui
+
+test: lint
+	$(BIN)/python scripts/old_python.py .tools/python3.6
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+setup:
+	@PYTHON=$(PYTHON) sh scripts/setup.sh
+
+pins: setup
+	.tools/uv/bin/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate --quiet --output-file pins.txt

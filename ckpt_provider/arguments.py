@@ -1,0 +1,29 @@
+"""Read arguments as forms and templates deliver them: as text, with blanks for what was left out."""
+
+import os
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ckpt_provider.errors import InputError
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, **given: object) -> Self:
+        texts = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
+        tidy = {name: value.strip() if isinstance(value, str) else value for name, value in texts.items()}
+        try:
+            # A template renders a parameter that was left empty as "None".
+            return cls.model_validate({name: value for name, value in tidy.items() if value not in (None, "", "None")})
+        except ValidationError as error:
+            faults = []
+            for fault in error.errors():
+                place = ".".join(map(str, fault["loc"]))
+                message = fault["msg"].removeprefix("Value error, ")
+                if fault["type"] not in ("value_error", "missing") and not place.startswith("env"):
+                    message += f", not {fault['input']!r}"
+                faults.append(f"{place}: {message}" if place else message)
+            raise InputError("; ".join(faults)) from None

@@ -1,0 +1,1 @@
+"""The trigger forms of the ready DAGs, and what turns their fields into arguments."""

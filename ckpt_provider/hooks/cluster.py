@@ -1,0 +1,107 @@
+"""From an Airflow SSH connection, or none, to a cluster."""
+
+import asyncio
+import contextlib
+import json
+from collections import Counter
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from airflow.providers.ssh.hooks.ssh import SSHHookAsync
+from airflow.sdk import BaseHook
+from airflow.sdk.exceptions import AirflowNotFoundException
+from pydantic import BeforeValidator, ConfigDict
+
+from ckpt_provider.arguments import Arguments
+from ckpt_provider.errors import InputError, SetupError
+from ckpt_provider.shell.channel import Login
+from ckpt_provider.shell.host import Host
+from ckpt_provider.shell.local import local_login
+from ckpt_provider.shell.openssh import OpenSsh
+from ckpt_provider.shell.ssh import SshChannel
+
+_Key = tuple[asyncio.AbstractEventLoop, str | None]
+_hosts: dict[_Key, Host] = {}
+_users = Counter[_Key]()
+
+
+def _paths(value: Any) -> Any:
+    if isinstance(value, str):
+        return (
+            json.loads(value) if value.startswith("[") else [path.strip() for path in value.split(",") if path.strip()]
+        )
+    return value
+
+
+class _Extras(Arguments):
+    model_config = ConfigDict(extra="ignore")  # the rest are the ssh provider's
+
+    setup: str = ""
+    python: str = ""
+    use_openssh: bool = False
+    allowed_paths: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
+    ssh_config_file: str | None = None
+    key_file: str | None = None
+    host_key: str | None = None
+    known_hosts: str | None = None
+    no_host_key_check: bool = False
+
+
+class ClusterHook(BaseHook):
+    """
+    Reach a cluster's login node.
+
+    :param ssh_conn_id: An Airflow SSH connection. None or empty means this machine.
+    """
+
+    def __init__(self, ssh_conn_id: str | None = None) -> None:
+        super().__init__()
+        name = str(ssh_conn_id).strip()
+        self.ssh_conn_id = None if name in ("", "None") else name
+
+    @contextlib.asynccontextmanager
+    async def host(self) -> AsyncIterator[Host]:
+        """The host, which all users of this connection in one event loop share until the last has left."""
+        key = (asyncio.get_running_loop(), self.ssh_conn_id)
+        host = _hosts.setdefault(key, Host(self._login))
+        _users[key] += 1
+        try:
+            yield host
+        finally:
+            _users[key] -= 1
+            if not _users[key]:
+                del _users[key], _hosts[key]
+                await host.close()
+
+    async def _login(self) -> Login:
+        conn_id = self.ssh_conn_id
+        if conn_id is None:
+            return local_login()
+        try:
+            connection = await self.aget_connection(conn_id)
+        except AirflowNotFoundException:
+            raise SetupError(f"Airflow has no connection {conn_id!r}; add an SSH connection of that name") from None
+        try:
+            extras = _Extras.read(**json.loads(connection.extra or "{}"))
+        except (InputError, ValueError, TypeError) as error:
+            raise SetupError(f"the extras of connection {conn_id!r} cannot be read: {error}") from None
+        if not connection.host:
+            raise SetupError(f"connection {conn_id!r} has no host; leave ssh_conn_id empty for this machine")
+        where = f"{connection.host} (connection {conn_id})"
+        system_ssh = OpenSsh(
+            host=connection.host,
+            port=connection.port,
+            user=connection.login,
+            key_file=extras.key_file,
+            host_key=extras.host_key,
+            known_hosts=extras.known_hosts,
+            config_file=extras.ssh_config_file,
+            check_host_key=not extras.no_host_key_check,
+        )
+        return Login(
+            system_ssh.open if extras.use_openssh else lambda: SshChannel.start(SSHHookAsync(conn_id).get_conn, where),
+            where,
+            setup=extras.setup,
+            python=extras.python,
+            allowed_paths=extras.allowed_paths,
+        )

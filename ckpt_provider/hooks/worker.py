@@ -1,0 +1,77 @@
+"""Drive work from a worker's synchronous code."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+from airflow.sdk.exceptions import AirflowFailException
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from pydantic import Field
+
+from ckpt_provider.arguments import Arguments
+from ckpt_provider.errors import BudgetSpentError, InputError
+from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.hooks.task import Task
+from ckpt_provider.shell.host import Host
+from ckpt_provider.work import Work
+
+_W = TypeVar("_W", bound=Work[Any])
+_T = TypeVar("_T")
+
+
+class _Pace(Arguments):
+    poll_interval: float = Field(gt=0)
+
+
+def interval(value: float | str | timedelta) -> float:
+    return _Pace.read(poll_interval=value.total_seconds() if isinstance(value, timedelta) else value).poll_interval
+
+
+@contextlib.contextmanager
+def without_useless_retries() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, BudgetSpentError) as error:
+        raise AirflowFailException(str(error)) from None
+
+
+class Driver(Generic[_W]):
+    """
+    Runs the work in an event loop on another thread.
+
+    Airflow stops a task by raising from a signal handler. That lands in the main thread, which only
+    waits here, so the loop and its connection stay whole for cancelling.
+    """
+
+    def __init__(self, portal: BlockingPortal, work: _W, task: Task) -> None:
+        self._portal, self.work, self.task = portal, work, task
+
+    def call(self, function: Callable[[], Awaitable[_T]]) -> _T:
+        future = self._portal.start_task_soon(function)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def step(self, advance: Callable[[_W], Awaitable[_T]]) -> _T | None:
+        """One step of the work; None if an outage kept it from being taken."""
+
+        async def guarded() -> _T | None:
+            try:
+                with self.work.riding_out_outages():
+                    return await advance(self.work)
+                return None
+            finally:
+                await self.task.publish(self.work)
+
+        return self.call(guarded)
+
+
+@contextlib.contextmanager
+def driving(ssh_conn_id: str | None, make_work: Callable[[Host], _W], ti: Any) -> Iterator[Driver[_W]]:
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(ClusterHook(ssh_conn_id).host()) as host,
+    ):
+        yield Driver(portal, make_work(host), Task.of(ti))

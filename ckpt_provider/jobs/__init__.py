@@ -1,0 +1,1 @@
+"""Run one job to its end, or wait for jobs that are already there."""

@@ -1,0 +1,85 @@
+"""Run one Slurm job."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowSkipException
+
+from ckpt_provider.jobs.job import Job, JobResult
+from ckpt_provider.jobs.request import JobRequest
+from ckpt_provider.operators.base import ClusterOperator
+from ckpt_provider.triggers.slurm import SlurmJobTrigger
+
+_REQUEST_FIELDS = tuple(name for name in JobRequest.model_fields if name != "default_name")
+
+
+class SlurmSubmitOperator(ClusterOperator[JobResult]):
+    """
+    Submit a job, stream its log, and succeed or fail as it does. Returns ``id`` or ``id;cluster``.
+
+    A retry or a clear reattaches to a live job. Marking the task failed, or a time-out, cancels it.
+    The XCom ``job`` has the state, exit code, log path and usage. Also takes ``ssh_conn_id``,
+    ``deferrable`` and ``poll_interval``.
+
+    :param script_path: A batch script on the cluster. Give this or ``command``.
+    :param command: Bash to run, or a whole script if it starts with ``#!``.
+    :param script_args: Arguments for the script.
+    :param workdir: Where the job runs and relative paths start. The login's home by default.
+    :param options: sbatch options by name, such as ``{"time": "1:00:00", "exclusive": True}``.
+    :param env: Variables for the job.
+    :param array: Array indices, such as ``0-99%10``. A retry submits only those that failed.
+    :param depends_on: Ids of jobs that must end first.
+    :param dependency_type: How they must end, in sbatch's words.
+    :param wait_for_completion: False returns as soon as the job is queued.
+    :param job_key: Makes tasks of any run that give the same key share one live job.
+    :param once: Skip the task if a job with this ``job_key`` has ever succeeded.
+    :param state_dir: The folder for ``.ckpt/``, which the nodes must be able to write. ``workdir`` by default.
+    """
+
+    trigger_type = SlurmJobTrigger
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *_REQUEST_FIELDS)
+    template_fields_renderers = {"command": "bash", "options": "json", "env": "json"}
+    ui_color = "#d6ecfa"
+
+    def __init__(
+        self,
+        *,
+        script_path: str | None = None,
+        command: str | None = None,
+        script_args: Sequence[str] | None = None,
+        workdir: str | None = None,
+        options: Mapping[str, Any] | str | None = None,
+        env: Mapping[str, Any] | str | None = None,
+        array: str | Sequence[int] | None = None,
+        depends_on: Any = None,
+        dependency_type: str = "afterok",
+        wait_for_completion: bool = True,
+        job_key: str | None = None,
+        once: bool = False,
+        state_dir: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.script_path = script_path
+        self.command = command
+        self.script_args = script_args
+        self.workdir = workdir
+        self.options = options
+        self.env = env
+        self.array = array
+        self.depends_on = depends_on
+        self.dependency_type = dependency_type
+        self.wait_for_completion = wait_for_completion
+        self.job_key = job_key
+        self.once = once
+        self.state_dir = state_dir
+
+    def _stepper(self) -> Callable[[Job], Awaitable[JobResult | None]]:
+        request = JobRequest.read(default_name=self.task_id, **{name: getattr(self, name) for name in _REQUEST_FIELDS})
+        return lambda job: job.advance(request)
+
+    def _deliver(self, result: JobResult, context: Context) -> str:
+        if result.done_before:
+            raise AirflowSkipException(f"Job {result.reference} has already done this")
+        return result.reference

@@ -1,0 +1,108 @@
+"""Run a tiled campaign."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from airflow.sdk import Context
+
+from ckpt_provider.errors import BudgetSpentError, JobFailedError
+from ckpt_provider.operators.base import ClusterOperator
+from ckpt_provider.tiles import report
+from ckpt_provider.tiles.campaign import Campaign
+from ckpt_provider.tiles.request import TileRequest
+from ckpt_provider.triggers.tiles import SlurmTileTrigger
+
+
+class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
+    """
+    Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
+
+    Returns a summary, which is also the XCom ``report``, even if tiles failed. The XCom ``progress``
+    is kept current. Also takes ``ssh_conn_id``, ``deferrable`` and ``poll_interval``.
+
+    :param script_path: The batch script of one tile, on the cluster.
+    :param tiles: A range list, such as ``1-4096`` or ``3,17,200-260``.
+    :param tile_output: The path that a tile writes, with ``{tile}`` or ``{tile:04d}``. It identifies the campaign.
+    :param placeholder: The text in the script that stands for the tile's number. ``$TILE`` is set too.
+    :param script_args: Arguments for the script.
+    :param workdir: Where the tiles run and relative paths start. The login's home by default.
+    :param options: sbatch options by name. They win over the script's ``#SBATCH`` lines.
+    :param env: Variables for the tiles.
+    :param redo: Tiles to run although their output exists. The old output is moved aside.
+    :param all_tiles: The whole campaign, where ``tiles`` may be only a part of it.
+    :param max_running: The most tiles that run at once.
+    :param max_attempts: Attempts for each tile. Preemption and node failure use none.
+    :param max_resubmits: Retries in all, before the script is taken to be broken. By default 10% of
+        the tiles, and at least 10.
+    :param max_errors: Submissions that may fail, or be cancelled unstarted, before no more are made.
+    :param max_memory: The ceiling for memory, which doubles after OUT_OF_MEMORY. 4 times the first by default.
+    :param max_time: The ceiling for time, which doubles after TIMEOUT. 4 times the first by default.
+    :param tiles_per_job: Tiles that one job runs in turn. The time limit is multiplied to match.
+    :param output_wait: Seconds for an output to show after its tile has exited 0.
+    :param adopt_name: The name, with ``{tile}``, of jobs that another tool has queued for these tiles.
+    :param submit_interval: Seconds between one sbatch and the next.
+    :param report_every: Log progress after this many more tiles are done, and at least each minute.
+    """
+
+    trigger_type = SlurmTileTrigger
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *TileRequest.model_fields)
+    template_fields_renderers = {"options": "json", "env": "json"}
+    ui_color = "#d6ecfa"
+
+    def __init__(
+        self,
+        *,
+        script_path: str,
+        tiles: str | Sequence[int],
+        tile_output: str,
+        placeholder: str = "BOX",
+        script_args: Sequence[str] | None = None,
+        workdir: str | None = None,
+        options: Mapping[str, Any] | str | None = None,
+        env: Mapping[str, Any] | str | None = None,
+        redo: str | Sequence[int] | None = None,
+        all_tiles: str | Sequence[int] | None = None,
+        max_running: int | str = 48,
+        max_attempts: int | str = 3,
+        max_resubmits: int | str | None = None,
+        max_errors: int | str = 10,
+        max_memory: str | None = None,
+        max_time: str | None = None,
+        tiles_per_job: int | str = 1,
+        output_wait: float | str = 60,
+        adopt_name: str | None = None,
+        submit_interval: float | str = 0,
+        report_every: int | str = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.script_path = script_path
+        self.tiles = tiles
+        self.tile_output = tile_output
+        self.placeholder = placeholder
+        self.script_args = script_args
+        self.workdir = workdir
+        self.options = options
+        self.env = env
+        self.redo = redo
+        self.all_tiles = all_tiles
+        self.max_running = max_running
+        self.max_attempts = max_attempts
+        self.max_resubmits = max_resubmits
+        self.max_errors = max_errors
+        self.max_memory = max_memory
+        self.max_time = max_time
+        self.tiles_per_job = tiles_per_job
+        self.output_wait = output_wait
+        self.adopt_name = adopt_name
+        self.submit_interval = submit_interval
+        self.report_every = report_every
+
+    def _stepper(self) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
+        request = TileRequest.read(**{name: getattr(self, name) for name in TileRequest.model_fields})
+        return lambda campaign: campaign.advance(request)
+
+    def _deliver(self, result: dict[str, Any], context: Context) -> dict[str, Any]:
+        if result["unfinished_tiles"]:
+            raise (BudgetSpentError if result["halted"] else JobFailedError)(report.failure_text(result))
+        return result

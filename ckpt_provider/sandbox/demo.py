@@ -1,0 +1,121 @@
+"""Run ``tiled_array`` through Airflow, SSH and Slurm, all started for the purpose."""
+
+import contextlib
+import signal
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from ckpt_provider.sandbox.airflow import USER, AirflowSandbox, DagRun, ready_dags
+from ckpt_provider.sandbox.daemons import SandboxError, wait_until
+from ckpt_provider.sandbox.slurm import SlurmSandbox
+from ckpt_provider.sandbox.sshd import SshSandbox
+
+_TILES = 64
+_FORM = {"ssh_conn_id": "sandbox", "poll_interval": 1, "max_running": 12, "check_every": 16, "merge_script": "merge.sh"}
+_SCRIPTS = {
+    "scola_sCOLA.sh": """#!/bin/bash
+#SBATCH --job-name=sCOLA_BOX
+#SBATCH --output=logs/tile_BOX.log
+#SBATCH --time=10
+sleep 1
+if (( BOX % 17 == 0 )) && mkdir logs/failed_once_BOX 2>/dev/null; then
+    echo "half a tile" > work/scola_tileBOX.h5
+    echo "solver diverged" >&2
+    exit 3
+fi
+echo "tile BOX" > work/scola_tileBOX.h5
+""",
+    "merge.sh": """#!/bin/bash
+#SBATCH --output=logs/merge.log
+cat work/scola_tile*.h5 > merged.txt
+""",
+}
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+def main(ui: Annotated[bool, typer.Option(help="Leave Airflow running until Ctrl-C.")] = False) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the daemons are stopped
+    signal.signal(signal.SIGHUP, lambda *_: sys.exit(129))
+    try:
+        with contextlib.ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ckpt-demo-")))
+            console.print("Starting munge, MariaDB, Slurm and sshd on loopback")
+            slurm = stack.enter_context(SlurmSandbox(folder / "slurm"))
+            login = stack.enter_context(SshSandbox(folder / "ssh", {"SLURM_CONF": str(slurm.conf)}))
+            _lay_out_campaign(login.home)
+            console.print("Starting Airflow")
+            connections = {"sandbox": login.connection()}
+            env = {"SLURM_CONF": str(slurm.conf)}
+            airflow = stack.enter_context(AirflowSandbox(folder / "airflow", ready_dags(), connections, env))
+            stack.callback(console.print, "Stopping the sandbox")
+            if ui:
+                console.print(f"Airflow is at {airflow.url}  user: {USER}  password: {airflow.password}", style="bold")
+            console.print(f"Triggering tiled_array over SSH: {_TILES} tiles, 12 at a time, of which 3 fail once")
+            run = airflow.trigger("tiled_array", _FORM)
+            _follow(run)
+            _summarise(run, login.home)
+            if ui:
+                console.print(f"\nTo see a backfill, delete some of {login.home}/work/*.h5 and trigger tiled_array")
+                console.print("with ssh_conn_id=sandbox and poll_interval=1. Ctrl-C stops everything.")
+                with contextlib.suppress(KeyboardInterrupt):
+                    signal.pause()
+    except SandboxError as error:
+        sys.exit(f"The demo failed: {error}")
+
+
+def _lay_out_campaign(home: Path) -> None:
+    for name in ("slurm_scripts", "work"):
+        (home / name).mkdir()
+    for name, text in _SCRIPTS.items():
+        (home / "slurm_scripts" / name).write_text(text)
+
+
+def _follow(run: DagRun) -> None:
+    shown: set[tuple[str, str]] = set()
+    columns = TextColumn("tiles"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console) as progress:
+        bar = progress.add_task("tiles", total=_TILES)
+
+        def show() -> str | None:
+            outcome = run.outcome
+            for record in run.log("tiles"):
+                key = (record["timestamp"], record["event"])
+                if "ckpt_provider" in record.get("logger", "") and key not in shown:
+                    shown.add(key)
+                    console.print(f"  {record['event']}", style="yellow" if record["level"] == "warning" else "")
+            progress.update(bar, completed=(run.xcom("tiles", "progress") or {}).get("done", 0))
+            return outcome
+
+        wait_until(show, "the DAG run to end", seconds=900, every=1)
+
+
+def _summarise(run: DagRun, home: Path) -> None:
+    if run.outcome != "success":
+        tasks = run.airflow.api("GET", f"{run.path}/taskInstances")["task_instances"]
+        records = [record for task in tasks if task["state"] == "failed" for record in run.log(task["task_id"])]
+        raise SandboxError(
+            "\n".join(detail["exc_value"] for each in records for detail in each.get("error_detail", []))
+        )
+    summary: dict[str, Any] = run.xcom("tiles")
+    merged = sorted((home / "merged.txt").read_text().splitlines())
+    if merged != sorted(f"tile {tile}" for tile in range(1, _TILES + 1)):
+        raise SandboxError(f"the merged file does not hold each tile once: {merged}")
+    table = Table(show_header=False)
+    table.add_row("Tiles done", f"{summary['done']} of {summary['total']}")
+    table.add_row("Resubmitted", f"{summary['resubmits']} ({summary['resubmission_rate']:.1%})")
+    table.add_row("Partial files moved aside", str(len(list(home.glob("work/.ckpt/tiles/*/aside/*/*")))))
+    table.add_row("Tiles in the merged file", str(len(merged)))
+    table.add_row("DAG run", run.outcome)
+    console.print(table)
+
+
+if __name__ == "__main__":
+    typer.run(main)

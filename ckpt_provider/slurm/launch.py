@@ -1,0 +1,101 @@
+"""What to hand to sbatch: the user's script and options, checked against the cluster, inside our wrapper."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, field_validator
+
+from ckpt_provider.arguments import Arguments
+from ckpt_provider.shell.host import Host, op
+from ckpt_provider.slurm import options
+from ckpt_provider.slurm.options import Options
+from ckpt_provider.slurm.script import MAX_BYTES, Script
+
+_LOG_OPTIONS = ("output", "error")
+
+
+def _mapping(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+class Request(Arguments):
+    """The arguments that jobs and campaigns share."""
+
+    script_path: str | None = None
+    script_args: list[str] = []
+    workdir: str | None = None
+    options: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}
+    env: Annotated[dict[str, str], BeforeValidator(_mapping)] = {}
+
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"{name!r} is not the name of a variable")
+            if "\0" in value:
+                raise ValueError(f"the value of {name} holds a NUL")
+        return env
+
+
+@dataclass(frozen=True)
+class Launch:
+    script: Script
+    given: Options
+    """What goes on sbatch's command line."""
+    effective: Options
+    """What Slurm will go by, whichever way it gets there."""
+    overruled: list[str]
+    """SBATCH_ variables to unset, since they would beat the script's own lines."""
+    workdir: str
+    request: Request
+
+    @classmethod
+    async def prepare(cls, host: Host, request: Request, command: str | None = None) -> Self:
+        given = options.from_mapping(request.options)
+        workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
+        environment = op("environment", patterns=["SBATCH_*", "SLURM_CLUSTERS"])
+        if request.script_path:
+            path = await host.resolve("the script", request.script_path, "file", workdir or "~")
+            text, variables = await host.call(op("read", path=path, limit=MAX_BYTES), environment)
+            script = Script.parse(text or "", path)
+        else:
+            script, (variables,) = Script.of_command(command or ""), await host.call(environment)
+        defaults = options.from_environment(variables)
+        inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
+        effective = options.overlaid(inherited, script.options, given)
+        overruled = [variable for variable, (name, value) in defaults.items() if effective.get(name) != value]
+        if effective.get("clusters"):
+            given["clusters"] = effective["clusters"]
+        return cls(script, given, effective, overruled, workdir or await host.resolve("workdir", "~", None), request)
+
+    async def prepare_logs(self, host: Host, cwd: str, varying: str = "%") -> None:
+        """Check where the logs go, and make their folder: without it Slurm fails the job and says nothing."""
+        for name in _LOG_OPTIONS:
+            if (pattern := self.effective.get(name)) and pattern != "/dev/null":
+                await host.resolve(f"--{name}", pattern, None, cwd)
+                fixed = re.split(varying, pattern)[0].rpartition("/")[0]
+                if fixed:
+                    await host.one("make_folder", path=fixed if fixed.startswith("/") else f"{cwd}/{fixed}")
+
+    def batch_script(self, folder: str, main: str, variables: Mapping[str, str] | None = None) -> str:
+        """The user's own header, for sbatch to read; then our wrapper, and ``main`` to end it."""
+        settings = {
+            "folder": shlex.quote(folder),
+            "interpreter": bash_array(self.script.interpreter),
+            "arguments": bash_array(self.request.script_args),
+            "env": bash_array(f"{name}={value}" for name, value in self.request.env.items()),
+            **(variables or {}),
+        }
+        wrapper = resources.files("ckpt_provider.slurm").joinpath("wrapper.sh").read_text()
+        assignments = "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
+        return f"#!/bin/bash\n{self.script.header}\n{assignments}{wrapper}{main}"
+
+
+def bash_array(words: Iterable[str]) -> str:
+    return f"({shlex.join(words)})"

@@ -1,0 +1,93 @@
+"""Slurm's job states and pending reasons, and what each means to us."""
+
+from enum import StrEnum
+
+
+class End(StrEnum):
+    """
+    The ways a job ends.
+
+    Any other word that Slurm prints, known or not, means that the job is live: flags such as COMPLETING
+    or REQUEUED hide the state, and a state that we do not know is no proof of an end.
+    """
+
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMEOUT = "TIMEOUT"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    NODE_FAIL = "NODE_FAIL"
+    BOOT_FAIL = "BOOT_FAIL"
+    PREEMPTED = "PREEMPTED"
+    DEADLINE = "DEADLINE"
+    LOST = "LOST"
+    """Ours: the job left the queue, and neither accounting nor the job itself says how."""
+
+
+PHRASES = {
+    End.COMPLETED: "completed",
+    End.FAILED: "failed",
+    End.CANCELLED: "was cancelled",
+    End.TIMEOUT: "ran out of time",
+    End.OUT_OF_MEMORY: "ran out of memory",
+    End.NODE_FAIL: "lost its node",
+    End.BOOT_FAIL: "got a node that did not boot",
+    End.PREEMPTED: "was preempted",
+    End.DEADLINE: "missed its deadline",
+    End.LOST: "left the queue without a trace",
+}
+
+NOT_THE_JOBS_FAULT = frozenset({End.NODE_FAIL, End.BOOT_FAIL, End.PREEMPTED})
+WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
+
+_NORMAL = {
+    "Priority": "jobs of higher priority are ahead of it",
+    "Resources": "it is next in line for free nodes",
+    "Dependency": "a job that it depends on has not ended",
+    "BeginTime": "its start time has not come",
+    "Reservation": "its reservation has not begun",
+    "Licenses": "the licenses that it needs are in use",
+    "PartitionDown": "its partition is down",
+    "ReqNodeNotAvail": "nodes are down or reserved, often for maintenance; a shorter time limit may fit before it",
+    "Nodes": "the nodes that it needs are down or drained",
+    "JobArrayTaskLimit": "its array has as many tasks running as it may",
+}
+_STUCK = {
+    "JobHeldUser": "it is on hold; `scontrol release` lets it run",
+    "JobHeldAdmin": "an administrator holds it; ask them why",
+    "JobHoldMaxRequeue": "it was requeued too often; `scontrol release` lets it run",
+    "launch": "it failed to launch and is on hold; `scontrol release` lets it try again",
+    "DependencyNeverSatisfied": "a job that it depends on failed, so it will never start; cancel it",
+}
+_TOO_BIG = {
+    "PartitionTimeLimit": "it asks for more time than its partition allows",
+    "PartitionNodeLimit": "it asks for a number of nodes that its partition does not allow",
+    "PartitionConfig": "it asks for more than its partition has",
+    "BadConstraints": "no node meets its constraints",
+    "MaxMemPerLimit": "it asks for more memory than is allowed",
+}
+
+
+def _word(reason: str) -> str:
+    return reason.replace(",", " ").split(" ")[0]
+
+
+def asks_too_much(reason: str) -> bool:
+    """Whether a pending job can never start as it was requested."""
+    word = _word(reason)
+    return word in _TOO_BIG or (word.startswith(("QOSMax", "AssocMax")) and ("PerJob" in word or "PerNode" in word))
+
+
+def needs_a_person(reason: str) -> bool:
+    return _word(reason) in _STUCK or asks_too_much(reason)
+
+
+def explain(reason: str) -> str:
+    word = _word(reason)
+    if asks_too_much(reason):
+        meaning = _TOO_BIG.get(word, "it asks for more than one job may have") + "; cancel it and ask for less"
+    elif word.startswith(("QOS", "Assoc")):
+        meaning = "your account or QOS is at one of its limits"
+    else:
+        meaning = _NORMAL.get(word) or _STUCK.get(word) or ""
+    return f"{meaning} ({reason})" if meaning else reason

@@ -1,0 +1,303 @@
+"""One run of a campaign: look, plan, and carry the plan out."""
+
+import asyncio
+from typing import Any
+
+from ckpt_provider.errors import InputError, OutageError
+from ckpt_provider.ranges import Ranges
+from ckpt_provider.shell.host import Host
+from ckpt_provider.slurm import answers, commands, parse, states, submit
+from ckpt_provider.slurm.complaints import Refusal
+from ckpt_provider.slurm.submission import new_token, with_token
+from ckpt_provider.store import STATE_FOLDER, OvertakenError
+from ckpt_provider.tiles import planner, report, runs, settle
+from ckpt_provider.tiles.ledger import Batch, Ledger, Policy, Resources, Run
+from ckpt_provider.tiles.observer import Observer
+from ckpt_provider.tiles.pattern import TilePattern
+from ckpt_provider.tiles.request import TileRequest
+from ckpt_provider.tiles.standing import history, standing
+from ckpt_provider.tiles.template import Template
+from ckpt_provider.work import Caller, Log, Memory, Work, digest
+
+_MOST_QUEUED = 5000
+_REPORT_SECONDS = 60
+_FAILURES_LOGGED = 20
+
+
+class CampaignMemory(Memory):
+    caller: Caller
+    folder: str = ""
+    policy: Policy | None = None
+    """Set once this try is in the ledger."""
+    doubted: dict[str, dict[int, float]] = {}
+    report_every: int = 1
+    reported: tuple[float, int] = (0, 0)
+    """When progress was last logged, and how many tiles were done."""
+    logged_serial: int = 0
+
+
+class Campaign(Work[CampaignMemory]):
+    memory_type = CampaignMemory
+
+    def __init__(self, host: Host, memory: CampaignMemory, log: Log) -> None:
+        super().__init__(host, memory, log)
+        self._key = memory.caller.key
+        self._observer = Observer(host, memory.folder, self._key, memory.doubted)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._observer.ledger
+
+    @property
+    def _run(self) -> Run:
+        if self._key not in self._ledger.runs:
+            raise InputError(f"this run is no longer in the ledger in {self.memory.folder}; run it again")
+        return self._ledger.runs[self._key]
+
+    async def advance(self, request: TileRequest) -> dict[str, Any] | None:
+        """Take the next step. Returns the summary once nothing is left to do."""
+        try:
+            return await self._step(request)
+        except OvertakenError:
+            return await self._step(request)  # a second loss counts as an outage, and waits for the next poll
+
+    async def watch(self) -> bool:
+        if not self.memory.policy:
+            await self.host.call(commands.squeue(None))
+            return True
+        logged = self.memory.logged_serial
+        await self._look()
+        adopted = self._adopt(self._run.tiles - self._ledger.done)
+        self._report()
+        # Failures are handed over at once, to be stored before Slurm forgets their cause.
+        news = adopted or self._ledger.serial > logged or self._unanswered() or self._observer.strays()
+        return bool(news or planner.plan(self._ledger, self._key, self.host.now))
+
+    async def cancel(self) -> None:
+        """Cancel our jobs, except those that another live run is waiting for."""
+        if not self.memory.policy:
+            return
+        await self._look()
+        if self._run.caller != self.memory.caller:
+            return  # a later try has taken over
+        await self._recover()
+        others = Ranges.union(self._ledger.runs[key].tiles for key in await self._observer.alive_runs())
+        doomed = [
+            batch
+            for batch in self._ledger.batches
+            if (tiles := batch.tiles_of(batch.open)) & self._run.tiles and not (batch.adopted or tiles & others)
+        ]
+        for batch in doomed:
+            batch.withdrawn = True
+        self._run.finished = True
+        try:
+            await self._observer.commit()
+        finally:  # a full disk must not keep the jobs running
+            for batch in doomed:
+                if batch.job_id:
+                    await submit.cancel(self.host, batch.cluster, batch.job_id, batch.name)
+                    self.log.info("Cancelled job %s", batch.reference)
+
+    async def _step(self, request: TileRequest) -> dict[str, Any] | None:
+        if self.memory.policy:
+            await self._look()
+            self._adopt(self._run.tiles - self._ledger.done)
+        else:
+            await self._join(request)
+        if await self._recover():
+            await self._look()
+        for cluster, job_id, name in self._observer.strays():
+            await submit.cancel(self.host, cluster, job_id, name)
+        while not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
+            if await self._carry_out(plan, request):
+                await self._observer.commit()
+                self._report()
+                return None
+        return await self._finish()
+
+    async def _look(self) -> None:
+        assert self.memory.policy
+        await self._observer.look(self.memory.policy.cluster, self.memory.policy.output_wait)
+        if not self._observer.store.revision:
+            await self._observer.store.report_loss()
+
+    async def _join(self, request: TileRequest) -> None:
+        template = await Template.prepare(self.host, request)
+        folder, name = TilePattern.parse(request.tile_output).split_folder()
+        folder = await self.host.resolve("the output folder", folder, "folder", template.launch.workdir)
+        if "\\" in folder or "{tile" in folder or "/../" in f"/{name}/":
+            raise InputError(f"tile_output cannot lie in {folder}/{name}: no backslash, and no .. after {{tile}}")
+        output = str(name.inside(folder))
+        self.memory.folder = f"{folder.rstrip('/')}/{STATE_FOLDER}/tiles/{digest(output)}"
+        observer = self._observer = Observer(self.host, self.memory.folder, self._key, self.memory.doubted)
+        policy = await self._policy(request, template)
+        await observer.look(policy.cluster, policy.output_wait)
+        ledger = observer.ledger
+        if not observer.store.revision and (jobs := sorted(job for _, job, _ in observer.strays())):
+            raise InputError(
+                f"jobs {', '.join(jobs)} of this campaign are in the queue, but its ledger in {self.memory.folder} "
+                "is gone. Let them end or cancel them, check what they left, and run again"
+            )
+        ledger.output, ledger.max_running = output, request.max_running
+        runs.widen(ledger, request.tiles, request.all_tiles)
+        await self._take_stock()
+        alive = await observer.alive_runs()
+        run = runs.join(ledger, self.memory.caller, policy, request.tiles, request.redo, alive, self.host.now)
+        if adopted := self._adopt(run.tiles):
+            run.done_at_start = min(run.done_at_start, len(ledger.done & run.tiles))
+            self.log.info("Adopted the jobs of tiles %s", Ranges.union(batch.tiles for batch in adopted).brief())
+        await observer.commit()
+        self.memory.policy, self.memory.under_way = policy, True
+        self.memory.report_every, self.memory.logged_serial = request.report_every, ledger.serial
+        done, queued = len(ledger.done & run.tiles), len(ledger.in_flight & run.tiles)
+        self.log.info("%s: %d tiles, of which %d are done and %d already queued", output, len(run.tiles), done, queued)
+        if not template.uses_the_tile:
+            self.log.warning("%s holds neither %s nor $TILE", request.script_path, request.placeholder)
+
+    async def _policy(self, request: TileRequest, template: Template) -> Policy:
+        cluster = template.launch.effective.get("clusters")
+        config, sinfo = await self.host.call(commands.config(cluster), commands.sinfo(cluster))
+        if config["status"] == "missing":
+            answers.require_program("sbatch, like scontrol,", config)
+        limits = parse.limits(answers.stdout("scontrol", config))
+        if not limits.array_size:
+            raise InputError("this cluster has job arrays turned off (MaxArraySize=0), and campaigns need them")
+        partition = template.partition(parse.partitions(answers.stdout("sinfo", sinfo)))
+        return Policy(
+            max_attempts=request.max_attempts,
+            max_resubmits=request.resubmit_budget,
+            max_errors=request.max_errors,
+            pack=request.tiles_per_job,
+            pack_minutes=template.pack_minutes(request.tiles_per_job, partition),
+            output_wait=request.output_wait,
+            poll_interval=self.memory.poll_interval,
+            adopt_name=request.adopt_name,
+            cluster=cluster,
+            array_size=limits.array_size,
+            # MaxJobCount is the whole cluster's, so we never take more than half of it.
+            max_queued=max(1, min(limits.job_count // 2, max(_MOST_QUEUED, 2 * request.max_running))),
+            max_megabytes=request.max_memory,
+            max_minutes=request.max_time,
+            node_megabytes=partition.node_megabytes if partition else None,
+            partition_minutes=partition.max_minutes if partition else None,
+        )
+
+    async def _take_stock(self) -> None:
+        ledger = self._ledger
+        present = await self._observer.present(ledger.full)
+        doubtful = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
+        template = TilePattern.parse(ledger.output).template
+        times = await self.host.one("modified", template=template, tiles=doubtful) if doubtful else {}
+        runs.take_stock(ledger, present, {int(tile): when for tile, when in times.items()})
+
+    def _adopt(self, wanted: Ranges) -> list[Batch]:
+        return settle.adopt(self._ledger, self._key, self._observer.queues[self._run.policy.cluster], wanted)
+
+    def _unanswered(self) -> list[Batch]:
+        batches = [batch for batch in self._ledger.batches if not batch.job_id]
+        return [batch for batch in batches if batch.run == self._key or submit.is_overdue(batch, self.host.now)]
+
+    async def _recover(self) -> bool:
+        """Deal with submissions whose answer never reached the ledger, and say whether there were any."""
+        batches = self._unanswered()
+        for batch in batches:
+            if await submit.recover(self.host, batch, self._observer.queues[batch.cluster]):
+                self.log.info("Found job %s, whose submission had gone unanswered", batch.reference)
+            else:
+                await self._drop(batch)
+        return bool(batches)
+
+    async def _drop(self, batch: Batch) -> None:
+        self._ledger.batches.remove(batch)
+        await self._observer.commit()
+        await self.host.one("discard", folder=batch.folder)
+
+    async def _carry_out(self, plan: planner.Plan, request: TileRequest) -> bool:
+        """Each order is stored before it is given. Returns False if a refusal calls for a new plan."""
+        for batch in plan.withdraw:
+            if planner.cannot_start(batch) and batch.raised not in self._run.unobtainable:
+                self._run.unobtainable.append(batch.raised)
+            batch.withdrawn = True
+        for batch, limit in plan.throttles:
+            batch.throttle = limit
+        if plan.withdraw or plan.throttles:
+            await self._observer.commit()
+        for batch in plan.withdraw:
+            await submit.cancel(self.host, batch.cluster, str(batch.job_id), batch.name, pending_only=True)
+            batch.pending = {}
+        for batch, limit in plan.throttles:
+            answers.delivered(
+                "scontrol", *await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
+            )
+            batch.told_throttle = limit
+        if plan.submit:
+            template = await Template.prepare(self.host, request)  # again, so that a mended script is used
+            for number, array in enumerate(plan.submit):
+                await asyncio.sleep(request.submit_interval if number else 0)
+                if not await self._submit(array, template):
+                    return False
+        return True
+
+    async def _submit(self, array: planner.NewArray, template: Template) -> bool:
+        token = new_token(self._observer.token_prefix)
+        folder, policy = f"{self.memory.folder}/arrays/{token}", self._run.policy
+        batch = array.as_batch(self._key)
+        batch.name, batch.folder = with_token(template.array_name, token), folder
+        batch.cluster, batch.created = policy.cluster, self.host.now
+        script = template.batch_script(batch, self.memory.folder, TilePattern.parse(self._ledger.output))
+        self._ledger.batches.append(batch)
+        self._ledger.tried |= batch.tiles
+        await self._observer.commit(*submit.stage(folder, template.launch, script))
+        refused = await submit.send(self.host, batch, template.launch, template.options(batch, policy.pack_minutes))
+        run = self._run
+        if not refused:
+            run.accepted = True
+            self.log.info(
+                "Submitted tiles %s as job %s, %d at a time",
+                batch.tiles.brief(),
+                batch.reference,
+                batch.throttle,
+            )
+            return True
+        if refused.kind is Refusal.UNANSWERED:
+            raise OutageError(f"sbatch gave no answer ({refused.message}); its job will be looked for")
+        mistake = refused.kind is Refusal.BAD_INPUT and not run.accepted and batch.raised == Resources()
+        if mistake:
+            run.finished = True
+        else:
+            planner.note_refusal(self._ledger, run, batch, refused.kind, refused.message, self.host.now)
+        await self._drop(batch)
+        if mistake:
+            raise refused.as_error()
+        self.say("refusal", f"Slurm refused an array: {refused.message}", warn=refused.kind is not Refusal.NO_ROOM)
+        return False
+
+    async def _finish(self) -> dict[str, Any]:
+        self._report(final=True)
+        where = standing(self._ledger, self._run)
+        await self._take_stock()  # completeness is judged on the disk as it is now
+        self._run.finished = True
+        await self._observer.commit()
+        summary = self.published["report"] = report.summary(self._ledger, self._run, where, self.host.now)
+        return summary
+
+    def _report(self, *, final: bool = False) -> None:
+        ledger, run, memory, now = self._ledger, self._run, self.memory, self.host.now
+        fresh = [
+            tile for tile, past in ledger.failures.items() if past[-1].serial > max(memory.logged_serial, run.since)
+        ]
+        for tile in fresh[:_FAILURES_LOGGED]:
+            self.log.warning("%s", report.describe(tile, history(ledger, run, tile)))
+        if rest := Ranges.of(fresh[_FAILURES_LOGGED:]):
+            self.log.warning("Tiles %s failed too", rest.brief())
+        memory.logged_serial = ledger.serial
+        where = standing(ledger, run)
+        reasons = report.pending_reasons(ledger)
+        pending = "; ".join(map(states.explain, reasons))
+        self.say("pending", pending and f"Pending: {pending}", warn=any(map(states.needs_a_person, reasons)))
+        self.say("halt", where.halt and f"Stopped submitting: {where.halt}", warn=True)
+        counts = self.published["progress"] = report.progress(ledger, run, where, now)
+        when, done = memory.reported
+        if final or counts["done"] - done >= memory.report_every or now - when >= _REPORT_SECONDS:
+            self.say("progress", report.progress_line(counts))
+            memory.reported = (now, counts["done"])

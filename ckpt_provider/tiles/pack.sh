@@ -1,0 +1,68 @@
+# shellcheck shell=bash disable=SC2154
+# Follows wrapper.sh, and runs this task's tiles one after another. Set above: ckpt_spans (low and high of
+# each range of the array's tiles), ckpt_pack, ckpt_placeholder, ckpt_aside, and the function ckpt_name,
+# which sets ckpt_output, ckpt_stdout, ckpt_stderr, ckpt_chdir and ckpt_job_name for $TILE.
+
+ckpt_tiles=()
+ckpt_skip=$((ckpt_task * ckpt_pack))
+for ((ckpt_i = 0; ckpt_i < ${#ckpt_spans[@]} && ${#ckpt_tiles[@]} < ckpt_pack; ckpt_i += 2)); do
+    ckpt_tile=$((ckpt_spans[ckpt_i] + ckpt_skip))
+    ckpt_skip=$((ckpt_tile > ckpt_spans[ckpt_i + 1] ? ckpt_tile - ckpt_spans[ckpt_i + 1] - 1 : 0))
+    while ((ckpt_tile <= ckpt_spans[ckpt_i + 1] && ${#ckpt_tiles[@]} < ckpt_pack)); do
+        ckpt_tiles+=("$((ckpt_tile++))")
+    done
+done
+
+# After a requeue, go on from the tile that was cut short.
+ckpt_resume=0
+if [[ ${SLURM_RESTART_COUNT:-0} != 0 ]]; then
+    while read -r ckpt_kind ckpt_tile _; do
+        [[ $ckpt_kind == start ]] && ckpt_resume=$ckpt_tile
+    done <"$ckpt_record"
+fi
+
+# Only the job that holds a tile moves its file, so nothing can move a later attempt's good output.
+ckpt_move_aside() {
+    [[ -e $ckpt_output || -L $ckpt_output ]] || return 0
+    local folder=$ckpt_aside/$TILE.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$1
+    mkdir -p "$folder" && mv -- "$ckpt_output" "$folder/"
+}
+
+ckpt_open_log() {
+    [[ -d ${1%/*}/ ]] || mkdir -p "${1%/*}"
+    [[ -s $1 ]] && echo "--- tile $TILE, job $SLURM_JOB_ID ---" >>"$1"
+    : >>"$1"
+}
+
+IFS= read -r -d '' ckpt_text <"$ckpt_folder/script"
+ckpt_status=0
+for TILE in "${ckpt_tiles[@]}"; do
+    ((TILE < ckpt_resume)) && continue
+    [[ $ckpt_signals ]] && ckpt_end 1 # the job's end is near: leave the other tiles to another
+    export TILE
+    ckpt_name
+    [[ $ckpt_stdout == /* ]] || ckpt_stdout=${ckpt_chdir:-$PWD}/$ckpt_stdout
+    [[ $ckpt_stderr == /* ]] || ckpt_stderr=${ckpt_chdir:-$PWD}/$ckpt_stderr
+    ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
+    ckpt_script=$ckpt_folder/tile$TILE.script
+    ckpt_code=1
+    if ckpt_move_aside replaced && ckpt_open_log "$ckpt_stdout" &&
+        { [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr"; } &&
+        printf '%s' "${ckpt_text//"$ckpt_placeholder"/$TILE}" >"$ckpt_script"; then
+        (
+            export SLURM_JOB_NAME=$ckpt_job_name
+            [[ -z $ckpt_chdir ]] || cd -- "$ckpt_chdir" || exit
+            ckpt_become "$ckpt_script"
+        ) <&0 >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
+        ckpt_wait
+    fi
+    ckpt_exited "$TILE"
+    rm -f "$ckpt_script"
+    if ((ckpt_code)) || [[ $ckpt_signals == *TERM* ]]; then
+        ckpt_status=$ckpt_code
+        # Slurm's own words, such as "DUE TO TIME LIMIT", belong in the tile's log.
+        [[ $ckpt_signals == *TERM* ]] && cat "$ckpt_folder/$ckpt_task.log" >>"$ckpt_stderr"
+        ckpt_move_aside failed
+    fi
+done
+ckpt_end "$ckpt_status"

@@ -1,0 +1,17 @@
+"""The triggers of ``SlurmSubmitOperator`` and ``SqueueSensor``."""
+
+from ckpt_provider.jobs.job import Job
+from ckpt_provider.jobs.wait import Wait
+from ckpt_provider.triggers.base import WatchTrigger
+
+
+class SlurmJobTrigger(WatchTrigger):
+    """Stream a job's log, and fire when it has ended or must be submitted."""
+
+    work_type = Job
+
+
+class SqueueTrigger(WatchTrigger):
+    """Fire when the jobs have ended, or the queue has room."""
+
+    work_type = Wait

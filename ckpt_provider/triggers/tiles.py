@@ -1,0 +1,10 @@
+"""The trigger of ``SlurmTileOperator``."""
+
+from ckpt_provider.tiles.campaign import Campaign
+from ckpt_provider.triggers.base import WatchTrigger
+
+
+class SlurmTileTrigger(WatchTrigger):
+    """Report a campaign's progress, and fire when a tile fails, a slot is free, or all is over."""
+
+    work_type = Campaign
