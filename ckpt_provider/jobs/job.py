@@ -132,11 +132,11 @@ class Job(Work[JobMemory]):
                 break
         if not (job and job.job_id and job.open):
             return survey, False
-        job.doubted = self.memory.doubted | job.doubted
+        job.doubted |= self.memory.doubted
         (judgement,) = await survey.judge([job], followed.PATIENCE_SECONDS)
         await logs.stream(self.host, job, survey.records(job), judgement, self.memory.offsets, self.log)
         failures = job.absorb(judgement, survey.now)
-        self.memory.doubted = job.doubted
+        self.memory.doubted = job.timers(self.memory.doubted)
         self.say("status", job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
         return survey, failures
 
@@ -180,7 +180,7 @@ class Job(Work[JobMemory]):
     async def _submit(self, request: JobRequest, survey: Survey) -> None:
         launch = await Launch.prepare(self.host, request, request.command)
         options = asked.sbatch_options(request, launch)
-        await launch.prepare_logs(self.host, options.get("chdir") or launch.effective.get("chdir") or launch.workdir)
+        await launch.prepare_folders(self.host)
         await self._check_dependencies(options.get("dependency") or "", survey)
         ledger, token, name = self._store.value, new_token(), asked.job_name(request, launch)
         tasks, main = WHOLE_JOB, asked.MAIN

@@ -74,8 +74,6 @@ def cluster_of(request: JobRequest, launch: Launch) -> str | None:
 def sbatch_options(request: JobRequest, launch: Launch) -> Options:
     """What we add to the user's own options."""
     added: Options = {}
-    if request.workdir and "chdir" not in launch.given:
-        added["chdir"] = launch.workdir
     if cluster := cluster_of(request, launch):
         added["clusters"] = cluster
     # %x would show our token, and a user's tools look for the log under the plain name.

@@ -25,7 +25,7 @@ class SlurmSubmitOperator(ClusterOperator[JobResult]):
     :param script_path: A batch script on the cluster. Give this or ``command``.
     :param command: Bash to run, or a whole script if it starts with ``#!``.
     :param script_args: Arguments for the script.
-    :param workdir: Where the job runs and relative paths start. The login's home by default.
+    :param workdir: Where sbatch is called, and relative paths start. The login's home by default.
     :param options: sbatch options by name, such as ``{"time": "1:00:00", "exclusive": True}``.
     :param env: Variables for the job.
     :param array: Array indices, such as ``0-99%10``. A retry submits only those that failed.

@@ -25,7 +25,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     :param tile_output: The path that a tile writes, with ``{tile}`` or ``{tile:04d}``. It identifies the campaign.
     :param placeholder: The text in the script that stands for the tile's number. ``$TILE`` is set too.
     :param script_args: Arguments for the script.
-    :param workdir: Where the tiles run and relative paths start. The login's home by default.
+    :param workdir: Where sbatch is called, and relative paths start. The login's home by default.
     :param options: sbatch options by name. They win over the script's ``#SBATCH`` lines.
     :param env: Variables for the tiles.
     :param redo: Tiles to run although their output exists. The old output is moved aside.

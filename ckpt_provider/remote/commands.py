@@ -49,7 +49,7 @@ def _run(
 ) -> Dict[str, Any]:
     program = shutil.which(argv[0])
     if program is None:
-        return {"status": "missing", "stdout": "", "stderr": "PATH is " + os.environ.get("PATH", "")}
+        return {"status": "missing", "stdout": "", "stderr": os.environ.get("PATH", "")}
     variables = {name: value for name, value in os.environ.items() if not _matches(name, unset)}
     variables.update(env)
     with subprocess.Popen(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Self
@@ -10,6 +11,10 @@ import asyncssh
 
 from ckpt_provider.errors import CkptError, OutageError, SetupError
 from ckpt_provider.shell.channel import LOGIN_BASH
+
+# asyncssh narrates each login in fifteen lines, which would bury a task's own log.
+if not logging.getLogger("asyncssh").level:
+    asyncssh.set_log_level(logging.WARNING)
 
 
 class SshChannel:

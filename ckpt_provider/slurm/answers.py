@@ -23,8 +23,8 @@ def complaint(result: Result) -> str:
 def require_program(command: str, result: Result) -> None:
     if result["status"] == "missing":
         raise SetupError(
-            f"{command} is not on the PATH of the login ({result['stderr']}). Put what loads Slurm, such as "
-            "`module load slurm`, in the connection's setup extra"
+            f"Slurm's commands (sbatch and the rest) are not on the PATH of the login: no {command} in "
+            f"{result['stderr']}. Put what loads them, such as `module load slurm`, in the connection's setup extra"
         )
 
 

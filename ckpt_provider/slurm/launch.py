@@ -1,6 +1,7 @@
 """What to hand to sbatch: the user's script and options, checked against the cluster, inside our wrapper."""
 
 import json
+import posixpath
 import re
 import shlex
 from collections.abc import Iterable, Mapping
@@ -74,14 +75,21 @@ class Launch:
             given["clusters"] = effective["clusters"]
         return cls(script, given, effective, overruled, workdir or await host.resolve("workdir", "~", None), request)
 
-    async def prepare_logs(self, host: Host, cwd: str, varying: str = "%") -> None:
-        """Check where the logs go, and make their folder: without it Slurm fails the job and says nothing."""
+    @property
+    def cwd(self) -> str:
+        """Where the job runs: as when a person calls sbatch in ``workdir``, ``--chdir`` has the last word."""
+        return posixpath.join(self.workdir, self.effective.get("chdir") or "").rstrip("/") or "/"
+
+    async def prepare_folders(self, host: Host, placeholder: str | None = None) -> None:
+        """Check where the job runs and logs, and make the logs' folder: without it Slurm fails the job in silence."""
+        varies = bool(placeholder and placeholder in (self.effective.get("chdir") or ""))
+        await host.resolve("--chdir", self.cwd, None if varies else "folder")
         for name in _LOG_OPTIONS:
             if (pattern := self.effective.get(name)) and pattern != "/dev/null":
-                await host.resolve(f"--{name}", pattern, None, cwd)
-                fixed = re.split(varying, pattern)[0].rpartition("/")[0]
-                if fixed:
-                    await host.one("make_folder", path=fixed if fixed.startswith("/") else f"{cwd}/{fixed}")
+                await host.resolve(f"--{name}", posixpath.join(self.cwd, pattern), None)
+                fixed = posixpath.dirname(pattern.partition("%")[0].partition(placeholder or "%")[0])
+                if fixed and not varies:
+                    await host.one("make_folder", path=posixpath.join(self.cwd, fixed))
 
     def batch_script(self, folder: str, main: str, variables: Mapping[str, str] | None = None) -> str:
         """The user's own header, for sbatch to read; then our wrapper, and ``main`` to end it."""

@@ -20,7 +20,7 @@ SACCT_FORMAT = "JobID,State,Timelimit,NodeList,ExitCode,JobName"
 USAGE_FORMAT = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS,State"
 
 _ENDS = {end.value: end for end in End}
-_SACCT_ID = re.compile(r"(\d+)(?:_\[?([^\]]+)\]?|\+\d+)?")
+_SACCT_ID = re.compile(r"(\d+)(?:_(\d+|\[.*)|\+\d+)?")  # not a step, such as 12_3.batch
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +104,7 @@ def sacct(stdout: str) -> list[Row]:
             rows.append(
                 Row(
                     job_id=match[1],
-                    tasks=_row_tasks(match[2] or "", "sacct"),
+                    tasks=_row_tasks((match[2] or "").strip("[]"), "sacct"),
                     state=state.partition(" ")[0],  # "CANCELLED by 1000"
                     name=name,
                     minutes=units.minutes(limit),

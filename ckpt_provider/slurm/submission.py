@@ -67,6 +67,10 @@ class Submission(BaseModel):
             return False
         return not self.name or row.name == self.name or not (row.end or split_token(row.name)[1])
 
+    def timers(self, earlier: dict[int, float]) -> dict[int, float]:
+        """What a watcher hands on. It keeps those that ran out, or the worker would wait for them again."""
+        return {task: since for task, since in earlier.items() if task not in self.open} | self.doubted
+
     def patience_left(self, task: int, now: float, seconds: float) -> bool:
         return now - self.doubted.get(task, now) < seconds
 

@@ -65,12 +65,13 @@ class Campaign(Work[CampaignMemory]):
         if not self.memory.policy:
             await self.host.call(commands.squeue(None))
             return True
-        logged = self.memory.logged_serial
         await self._look()
         adopted = self._adopt(self._run.tiles - self._ledger.done)
         self._report()
         # Failures are handed over at once, to be stored before Slurm forgets their cause.
-        news = adopted or self._ledger.serial > logged or self._unanswered() or self._observer.strays()
+        news = (
+            adopted or self._ledger.serial > self.memory.logged_serial or self._unanswered() or self._observer.strays()
+        )
         return bool(news or planner.plan(self._ledger, self._key, self.host.now))
 
     async def cancel(self) -> None:
@@ -106,6 +107,7 @@ class Campaign(Work[CampaignMemory]):
             await self._join(request)
         if await self._recover():
             await self._look()
+        self._log_failures()
         for cluster, job_id, name in self._observer.strays():
             await submit.cancel(self.host, cluster, job_id, name)
         while not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
@@ -157,8 +159,6 @@ class Campaign(Work[CampaignMemory]):
     async def _policy(self, request: TileRequest, template: Template) -> Policy:
         cluster = template.launch.effective.get("clusters")
         config, sinfo = await self.host.call(commands.config(cluster), commands.sinfo(cluster))
-        if config["status"] == "missing":
-            answers.require_program("sbatch, like scontrol,", config)
         limits = parse.limits(answers.stdout("scontrol", config))
         if not limits.array_size:
             raise InputError("this cluster has job arrays turned off (MaxArraySize=0), and campaigns need them")
@@ -281,8 +281,8 @@ class Campaign(Work[CampaignMemory]):
         summary = self.published["report"] = report.summary(self._ledger, self._run, where, self.host.now)
         return summary
 
-    def _report(self, *, final: bool = False) -> None:
-        ledger, run, memory, now = self._ledger, self._run, self.memory, self.host.now
+    def _log_failures(self) -> None:
+        ledger, run, memory = self._ledger, self._run, self.memory
         fresh = [
             tile for tile, past in ledger.failures.items() if past[-1].serial > max(memory.logged_serial, run.since)
         ]
@@ -291,6 +291,9 @@ class Campaign(Work[CampaignMemory]):
         if rest := Ranges.of(fresh[_FAILURES_LOGGED:]):
             self.log.warning("Tiles %s failed too", rest.brief())
         memory.logged_serial = ledger.serial
+
+    def _report(self, *, final: bool = False) -> None:
+        ledger, run, memory, now = self._ledger, self._run, self.memory, self.host.now
         where = standing(ledger, run)
         reasons = report.pending_reasons(ledger)
         pending = "; ".join(map(states.explain, reasons))

@@ -38,16 +38,17 @@ class Observer:
     async def look(self, cluster: str | None, output_wait: float) -> None:
         if not self.store.revision:
             await self.store.refresh()
-        alive = op("touch", path=f"{self.folder}/alive/{self.key}")
         while True:
             # The ledger is checked last: if it is unchanged, it describes all that the survey saw.
-            survey = await Survey.take(self.host, self.ledger.batches, [cluster], [alive, self.store.check()])
+            survey = await Survey.take(
+                self.host, self.ledger.batches, [cluster], [self._sign_of_life(), self.store.check()]
+            )
             if not await self.store.accept(survey.extras[-1]):
                 break
         self.queues = survey.queues
         batches = [batch for batch in self.ledger.batches if batch.job_id]
         for batch in batches:
-            batch.doubted = self.doubted.get(batch.reference, {}) | batch.doubted
+            batch.doubted |= self.doubted.get(batch.reference, {})
         patience = max(output_wait, _LEAST_PATIENCE_SECONDS)
         judgements = await survey.judge(batches, patience)
         present = await self.present(settle.claimed_successes(batches, judgements))
@@ -58,8 +59,10 @@ class Observer:
             self._closed.append((batch, settle.settle(self.ledger, batch, judgement, moment)))
         self._closed = [(batch, tasks) for batch, tasks in self._closed if tasks and batch.folder]
         self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
-        self.doubted.clear()
-        self.doubted.update({batch.reference: batch.doubted for batch in batches if batch.doubted})
+        self.doubted |= {batch.reference: batch.timers(self.doubted.get(batch.reference, {})) for batch in batches}
+
+    def _sign_of_life(self) -> Operation:
+        return op("touch", path=f"{self.folder}/alive/{self.key}")
 
     async def present(self, tiles: Ranges) -> Ranges:
         if not tiles:
@@ -91,10 +94,12 @@ class Observer:
     async def commit(self, *first: Operation) -> None:
         """Store the ledger, then bar the closed tasks from running again and put finished batches away."""
         closed = self._closed if self._closed_at == self.store.epoch else []
+        is_new = not self.store.revision
         await self.store.commit(*first)
         self._closed = []
-        if closed:
-            await self.host.call(*_tidy(closed))
+        self.doubted.clear()  # the ledger has them now
+        if closed or is_new:  # a new campaign had no folder for the first sign
+            await self.host.call(self._sign_of_life(), *_tidy(closed))
 
 
 def _tidy(closed: list[tuple[Batch, Ranges]]) -> Iterable[Operation]:

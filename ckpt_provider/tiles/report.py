@@ -65,7 +65,12 @@ def describe(tile: int, failures: list[Failure]) -> str:
         details.insert(0, units.size(last.had.megabytes))
     if last.cause == End.TIMEOUT and last.had.minutes:
         details.insert(0, units.clock(last.had.minutes * 60))
-    text = f"tile {tile} {cause(last)} " + (f"{times} times (last: " if times > 1 else "(") + f"{', '.join(details)})"
+    pause = "," if times > 1 and cause(last)[-1].isdigit() else ""
+    text = (
+        f"tile {tile} {cause(last)}{pause} "
+        + (f"{times} times (last: " if times > 1 else "(")
+        + f"{', '.join(details)})"
+    )
     return (
         text + (f"; log: {last.log}" if last.log else "") + (f"; it ends: {last.last_line}" if last.last_line else "")
     )

@@ -138,7 +138,7 @@ def adopt(ledger: Ledger, key: str, queue: Sequence[Row], wanted: Ranges) -> lis
     """
     Take over the jobs that another tool has queued for the ``wanted`` tiles.
 
-    A job that has ended counts only for a tile that we never tried: its file may be a failure's.
+    A job that has ended matters only if it failed, and the tile's file may be its.
     """
     policy = ledger.runs[key].policy
     if not policy.adopt_name:
@@ -153,7 +153,8 @@ def adopt(ledger: Ledger, key: str, queue: Sequence[Row], wanted: Ranges) -> lis
     adopted = []
     for tile, candidates in rows.items():
         row = max(candidates, key=lambda each: (not each.end, int(each.job_id)))
-        if tile not in busy and not (row.end and (row.end is End.COMPLETED or tile in ledger.tried)):
+        left_a_file = row.end is not End.COMPLETED and tile in ledger.done and tile not in ledger.tried
+        if tile not in busy and (left_a_file or not row.end):
             adopted.append(
                 Batch(name=row.name, cluster=policy.cluster, job_id=row.job_id, run=key, tiles=Ranges.of([tile]))
             )

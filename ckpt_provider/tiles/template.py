@@ -39,18 +39,12 @@ class Template:
     async def prepare(cls, host: Host, request: TileRequest) -> Self:
         template = cls(await Launch.prepare(host, request), request)
         template._check()
-        if not template._chdir_varies:
-            await template.launch.prepare_logs(host, template.cwd, f"%|{re.escape(request.placeholder)}")
+        await template.launch.prepare_folders(host, request.placeholder)
         return template
 
     @property
-    def cwd(self) -> str:
-        own = None if self.request.workdir and "chdir" not in self.launch.given else self.launch.effective.get("chdir")
-        return posixpath.join(self.launch.workdir, own) if own else self.launch.workdir
-
-    @property
     def _chdir_varies(self) -> bool:
-        return self.cwd != self.launch.workdir and self.request.placeholder in (self.launch.effective["chdir"] or "")
+        return self.request.placeholder in (self.launch.effective.get("chdir") or "")
 
     @property
     def tile_name(self) -> str:
@@ -89,7 +83,7 @@ class Template:
         assert batch.folder
         log = slurm_log(batch.folder.replace("%", "%%"), "%a")
         added: Options = {"array": f"{batch.open}%{batch.throttle}", "output": log, "error": log}
-        added["chdir"] = self.launch.workdir if self._chdir_varies else self.cwd
+        added["chdir"] = self.launch.workdir if self._chdir_varies else self.launch.cwd
         raised, own = batch.raised, self.launch.effective
         # Never less than the script asks for, which its owner may have raised meanwhile.
         if raised.memory_option and (raised.megabytes or 0) > (

@@ -1,0 +1,80 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+# Airflow reads these when it is first imported.
+_HOME = Path(tempfile.mkdtemp(prefix="ckpt-tests-"))
+for _name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLURM_", "SBATCH_"))]:
+    del os.environ[_name]
+os.environ |= {
+    "AIRFLOW_HOME": str(_HOME / "airflow"),
+    "AIRFLOW__CORE__DAGS_FOLDER": str(_HOME / "dags"),
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+pytest.register_assert_rewrite("tests.support")
+
+from ckpt_provider.sandbox.slurm import SlurmSandbox  # noqa: E402
+from ckpt_provider.sandbox.sshd import SshSandbox  # noqa: E402
+from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
+from tests.support.site import Site  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_HOME)
+
+
+@pytest.fixture(scope="session")
+def slurm():
+    with SlurmSandbox(_HOME / "slurm") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def other_slurm(slurm):
+    with SlurmSandbox(_HOME / "other", name="other", beside=slurm) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def forgetful_slurm():
+    """No accounting, ended jobs leave the queue at once, and arrays are small."""
+    limits = {"MinJobAge": 2, "MaxArraySize": 10}
+    with SlurmSandbox(_HOME / "forgetful", name="forgetful", accounting=False, settings=limits) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def sshd():
+    with SshSandbox(_HOME / "ssh", {}) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def site(slurm, sshd, tmp_path, monkeypatch):
+    with Site(slurm, sshd, tmp_path, monkeypatch) as made:
+        yield made
+
+
+@pytest.fixture
+def forgetful_site(forgetful_slurm, sshd, tmp_path, monkeypatch):
+    with Site(forgetful_slurm, sshd, tmp_path, monkeypatch) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def dags_folder():
+    return gather_dags(_HOME / "dags")
+
+
+@pytest.fixture(scope="session")
+def inline(dags_folder):
+    return InlineAirflow(dags_folder)

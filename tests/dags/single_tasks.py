@@ -1,0 +1,49 @@
+"""Airflow DAGs of one task each, which takes its arguments from the run's conf."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG
+
+from ckpt_provider.operators.slurm import SlurmSubmitOperator
+from ckpt_provider.operators.tiles import SlurmTileOperator
+from ckpt_provider.sensors.slurm import SqueueSensor
+
+
+def configure(context):
+    for name, value in context["dag_run"].conf.items():
+        setattr(context["task"], name, timedelta(seconds=value) if name == "execution_timeout" else value)
+
+
+COMMON = {"task_id": "task", "ssh_conn_id": "cluster", "pre_execute": configure}
+RETRYING = {"retries": 1, "retry_delay": timedelta(0)}
+
+with DAG("job"):
+    SlurmSubmitOperator(poll_interval=0.3, **COMMON)
+
+with DAG("retried_job"):
+    SlurmSubmitOperator(poll_interval=0.3, **COMMON, **RETRYING)
+
+with DAG("job_in_a_short_run", dagrun_timeout=timedelta(seconds=25)):
+    SlurmSubmitOperator(poll_interval=0.3, **COMMON)
+
+with DAG("retried_tiles"):
+    SlurmTileOperator(
+        script_path="scripts/tile.sh",
+        tiles="1-4",
+        tile_output="out/tile{tile}.h5",
+        poll_interval=0.3,
+        **COMMON,
+        **RETRYING,
+    )
+
+with DAG("sensor"):
+    SqueueSensor(poke_interval=0.3, **COMMON, **RETRYING)
+
+with DAG("rescheduled_sensor"):
+    SqueueSensor(poke_interval=1, mode="reschedule", **COMMON)
+
+with DAG("chain", default_args={"ssh_conn_id": "cluster", "pre_execute": configure}):
+    first = SlurmSubmitOperator(
+        task_id="first", command="sleep 1; echo {{ task.task_id }} >> order", wait_for_completion=False
+    )
+    SlurmSubmitOperator(task_id="second", command="echo second >> order", depends_on=first.output, poll_interval=0.3)

@@ -1,0 +1,181 @@
+"""Under a real scheduler and triggerer, where ``dag.test()`` shows nothing."""
+
+import json
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from ckpt_provider.sandbox.airflow import AirflowSandbox
+from ckpt_provider.sandbox.daemons import wait_until
+from tests.support.site import GATE
+
+both_ways = pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])
+COUNTED = f"echo ran >> runs; {GATE}"
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, dags_folder):
+    quick = {"AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1", "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_SEC": "1"}
+    with AirflowSandbox(tmp_path_factory.mktemp("airflow"), dags_folder, {}, quick) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def trigger(airflow, site):
+    conn_id = site.work.parent.name
+    fields = site.connection()
+    airflow.api("POST", "connections", json=fields | {"connection_id": conn_id, "extra": json.dumps(fields["extra"])})
+
+    def start(dag_id, **conf):
+        own = {"directory" if dag_id == "tiled_array" else "workdir": str(site.work), "ssh_conn_id": conn_id}
+        run = airflow.trigger(dag_id, own | conf)
+        site.callback(lambda: print(text(run, "tiles" if dag_id == "tiled_array" else "task")))
+        return run
+
+    return start
+
+
+def text(run, task="task"):
+    return "\n".join(f"{record['event']} {record.get('error_detail', '')}" for record in run.log(task))
+
+
+def await_state(run, state, task="task"):
+    wait_until(lambda: run.task(task).get("state") == state, f"the task to be {state}", every=0.3)
+
+
+def await_log(run, words, times=1):
+    wait_until(lambda: text(run).count(words) >= times, f"the log to say {words!r}", every=0.3)
+
+
+def outcome(run):
+    return wait_until(lambda: run.outcome, "the run to end", seconds=500, every=1)
+
+
+def started(run, site, deferrable):
+    await_log(run, "running" if "job" in run.dag_id else "Submitted")
+    if deferrable:
+        await_state(run, "deferred")
+        await_log(run, "starting")
+    wait_until(lambda: site.read("runs") or site.starts(), "the job to start")
+    return run
+
+
+def mark(run, state):
+    run.airflow.api("PATCH", f"{run.path}/taskInstances/task", json={"new_state": state})
+
+
+def clear(run):
+    body = {"dag_run_id": run.run_id, "task_ids": ["task"], "only_failed": False, "dry_run": False}
+    run.airflow.api("POST", f"dags/{run.dag_id}/clearTaskInstances", json=body)
+
+
+def test_1200_tiles_with_failures_then_a_backfill_of_three(trigger, site):
+    site.tile_script("sleep 0.1; (( BOX % 20 == 0 )) && once fail && { echo half > out/tileBOX.h5; exit 1; }")
+    form = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile", "poll_interval": 2}
+    form |= {"tiles_per_dim": 11, "tiles": "1-1200", "max_running": 12}
+    run = trigger("tiled_array", **form)
+    wait_until(lambda: (run.xcom("tiles", "progress") or {}).get("eta_seconds"), "progress in XCom", every=1)
+    assert outcome(run) == "success"
+    assert "Trigger fired event" in text(run, "tiles")
+    assert site.outputs() == {tile: f"tile {tile}\n" for tile in range(1, 1201)}
+    assert site.starts() == Counter([*range(1, 1201), *range(20, 1201, 20)])
+    assert site.audit() == 12
+    assert run.xcom("tiles")["resubmission_rate"] == 0.05
+
+    site.write("events", "")
+    for tile in (1, 600, 1199):
+        (site.work / f"out/tile{tile}.h5").unlink()
+    before = len(site.calls("sbatch"))
+    assert outcome(trigger("tiled_array", **form)) == "success"
+    assert site.starts() == {1: 1, 600: 1, 1199: 1}
+    assert [call.count("--array=0-2%") for call in site.calls("sbatch")[before:]] == [1]
+
+
+def test_a_clean_campaign_costs_few_commands(trigger, site):
+    site.write("scripts/tile.sh", "#!/bin/sh\n: > out/tileBOX.h5\n")
+    run = trigger("retried_tiles", tiles="1-512", poll_interval=2, deferrable=True)
+    assert outcome(run) == "success"
+    assert len(site.outputs()) == 512
+    calls = Counter(call.split()[0] for call in site.calls())
+    print(calls)
+    polls = calls.pop("squeue")
+    assert calls == {"sbatch": 1, "scontrol": 1, "sinfo": 1}
+    assert polls <= run.task("task")["duration"] / 2 + 2
+
+
+@both_ways
+def test_marking_failed_cancels_the_job(trigger, site, deferrable):
+    mark(started(trigger("job", command=COUNTED, deferrable=deferrable), site, deferrable), "failed")
+    site.await_empty_queue()
+    assert len(site.calls("scancel")) == 1
+
+
+@both_ways
+def test_marking_failed_cancels_the_campaign(trigger, site, deferrable):
+    site.tile_script("gate")
+    mark(started(trigger("retried_tiles", max_running=2, deferrable=deferrable), site, deferrable), "failed")
+    site.await_empty_queue()
+    assert (len(site.calls("sbatch")), len(site.calls("scancel"))) == (1, 1)
+
+
+@both_ways
+def test_clearing_reattaches_and_clearing_a_finished_task_runs_it_again(trigger, site, deferrable):
+    run = started(trigger("job", command=COUNTED, deferrable=deferrable), site, deferrable)
+    clear(run)
+    await_log(run, "Reattached")
+    site.open_gate()
+    assert outcome(run) == "success"
+    assert (site.read("runs"), site.calls("scancel")) == ("ran\n", [])
+    clear(run)
+    await_log(run, "Submitted", times=2)
+    assert outcome(run) == "success"
+    assert site.read("runs") == "ran\nran\n"
+
+
+def test_execution_timeout_cancels_while_deferred(trigger, site):
+    run = trigger("job", command=COUNTED, deferrable=True, execution_timeout=8)
+    assert outcome(run) == "failed"
+    assert "execution_timeout" in text(run)
+    assert len(site.calls("scancel")) == 1
+    site.await_empty_queue()
+
+
+def test_dagrun_timeout_cancels(trigger, site):
+    started(trigger("job_in_a_short_run", command=COUNTED, deferrable=True), site, deferrable=True)
+    site.await_empty_queue()
+    assert len(site.calls("scancel")) == 1
+
+
+def test_restarting_the_triggerer_cancels_nothing(trigger, site, airflow):
+    run = started(trigger("job", command=COUNTED, deferrable=True), site, deferrable=True)
+    airflow.daemons["triggerer"].stop()
+    airflow.daemons["triggerer"].start()
+    site.open_gate()
+    assert outcome(run) == "success"
+    assert (site.read("runs"), site.calls("scancel")) == ("ran\n", [])
+
+
+def test_stopping_the_worker_cancels_nothing_and_the_retry_reattaches(trigger, site):
+    run = started(trigger("retried_job", command=COUNTED), site, deferrable=False)
+    os.kill(run.task("task")["pid"], signal.SIGTERM)
+    await_log(run, "Reattached")
+    site.open_gate()
+    assert outcome(run) == "success"
+    assert (site.read("runs"), site.calls("scancel")) == ("ran\n", [])
+
+
+def test_a_rescheduled_sensor_remembers_a_failure_that_slurm_has_forgotten(trigger, site):
+    bad = site.sbatch("until [ -e fail ]; do sleep 0.1; done; exit 1", "--job-name=sweep")
+    site.sbatch(GATE, "--job-name=sweep")
+    run = trigger("rescheduled_sensor", job_name="sweep")
+    await_log(run, "Rescheduling")
+    site.open_gate("fail")
+    wait_until(lambda: site.state(bad) == "FAILED", "the failure")
+    await_log(run, "Rescheduling", times=text(run).count("Rescheduling") + 2)
+    site.fault("squeue", f'"$real" "$@" | grep -v "^ckpt|{bad}|"; exit 0')
+    site.fault("sacct", "exit 0")
+    site.open_gate()
+    assert outcome(run) == "failed"
+    assert f"job {bad} failed" in text(run)

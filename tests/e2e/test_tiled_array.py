@@ -1,0 +1,82 @@
+"""The ready DAG's own logic, with ``dag.test()``."""
+
+import pytest
+from airflow.models.asset import AssetEvent
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from ckpt_provider.forms.tiled_array import FORM
+
+
+def asset_events():
+    with create_session() as session:
+        return [event.extra for event in session.scalars(select(AssetEvent))]
+
+
+@pytest.fixture
+def trigger(inline, site):
+    form = {"ssh_conn_id": "cluster", "directory": f"{site.work}/", "poll_interval": 0.3, "tiles_per_dim": 2}
+    files = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile"}
+    return lambda **conf: inline.run("tiled_array", **form | files | conf)
+
+
+def test_the_form_has_the_old_scripts_defaults_and_explains_every_field():
+    defaults = {name: FORM[name].value for name in FORM}
+    assert (
+        defaults.items()
+        >= {
+            "directory": "./", "slurmdir": None, "output_dir": None, "slurmfile": "scola_sCOLA.sh", "sleep": 1.0,
+            "tilefile": "scola_tile", "jobname": "sCOLA_", "tiles_per_dim": 4, "max_running": 48, "max_errors": 10,
+            "max_resubmits": None, "check_every": 100, "ssh_conn_id": None, "tiles": None,
+        }.items()
+    )
+    assert all(param.schema["description_md"] for param in FORM.values())
+
+
+def test_the_old_scripts_folders_work_with_the_defaults_on_this_machine(inline, site):
+    site.write("slurm_scripts/scola_sCOLA.sh", "#!/bin/sh\n#SBATCH -J sCOLA_BOX\necho BOX > work/scola_tileBOX.h5\n")
+    (site.work / "work").mkdir()
+    outcome = inline.run("tiled_array", directory=str(site.work), poll_interval=0.3)
+    assert len(list(site.work.glob("work/scola_tile*.h5"))) == 64
+    assert {task for task, state in outcome.states.items() if state == "success"} == {
+        "tiles",
+        "all_tiles_done",
+        "publish",
+    }
+
+
+def test_prepare_runs_once_and_merge_and_the_asset_wait_for_the_full_set(trigger, site):
+    site.write("scripts/prepare.sh", "#!/bin/sh\nsleep 1; echo prepared >> steps\n")
+    site.write("scripts/merge.sh", '#!/bin/sh\necho "merged $(ls out | wc -l) $TILE_OUTPUT" >> steps\n')
+    site.tile_script("grep -q prepared steps || exit 9; (( BOX > 6 )) && once fail && exit 1")
+    form = {"prepare_script": "prepare.sh", "merge_script": "merge.sh", "max_attempts": 1}
+    earlier = len(asset_events())
+
+    first = trigger(**form)
+    assert (first.states["tiles"], first.states["publish"]) == ("failed", "upstream_failed")
+    assert first.xcoms["tiles", "report"]["failed_tiles"] == "7-8"
+
+    part = trigger(tiles="7", **form)
+    assert [part.states[task] for task in ("prepare", "tiles", "merge", "publish")] == [
+        "skipped",
+        "success",
+        "skipped",
+        "skipped",
+    ]
+    assert (site.read("steps"), len(asset_events())) == ("prepared\n", earlier)
+
+    rest = trigger(tiles=" 8 ", tiles_per_dim=4, memory="77M", **form)
+    assert rest.states["publish"] == "success"
+    assert "--mem=77M" in site.calls("sbatch")[-2]
+    assert site.read("steps") == f"prepared\nmerged 8 {site.work}/out/tile{{tile}}.h5\n"
+    assert asset_events()[earlier:] == [{"tile_output": f"{site.work}/out/tile{{tile}}.h5"}]
+
+
+@pytest.mark.parametrize(("step", "blocked"), [("prepare", "tiles"), ("merge", "publish")])
+def test_a_failed_step_blocks_what_follows_and_runs_again_next_time(trigger, site, step, blocked):
+    site.tile_script()
+    site.write("scripts/step.sh", "#!/bin/sh\nmkdir failed && exit 1; true\n")
+    first = trigger(**{f"{step}_script": "step.sh"})
+    assert (first.states[f"wait_for_{step}"], first.states[blocked]) == ("failed", "upstream_failed")
+    second = trigger(**{f"{step}_script": "step.sh"})
+    assert (second.states[f"wait_for_{step}"], second.states["publish"]) == ("success", "success")

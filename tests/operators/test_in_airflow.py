@@ -1,0 +1,115 @@
+"""The operators and the sensor under Airflow's task runner."""
+
+import inspect
+import json
+import sys
+
+import pytest
+
+from ckpt_provider.operators.slurm import SlurmSubmitOperator
+from ckpt_provider.operators.tiles import SlurmTileOperator
+from ckpt_provider.sandbox.daemons import run
+from ckpt_provider.sensors.slurm import SqueueSensor
+
+both_ways = pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])
+
+
+@pytest.fixture
+def dag(inline, site):
+    return lambda dag_id, **conf: inline.run(dag_id, workdir=str(site.work), **conf)
+
+
+def test_airflow_lists_the_provider(inline):
+    listed = json.loads(run([sys.executable, "-m", "airflow", "providers", "list", "-o", "json"]).splitlines()[-1])
+    assert "airflow-provider-ckpt" in [provider["package_name"] for provider in listed]
+    assert not inline.bag.import_errors
+
+
+@pytest.mark.parametrize("operator", [SlurmSubmitOperator, SlurmTileOperator, SqueueSensor])
+def test_every_argument_is_documented(operator):
+    names = set(inspect.signature(operator.__init__).parameters) - {"self", "kwargs"}
+    assert {name for name in names if f":param {name}:" not in operator.__doc__} == set()
+
+
+@both_ways
+def test_a_job_returns_its_id_and_its_usage(dag, site, deferrable, capfd):
+    outcome = dag("job", command="sleep 1; echo from the node", deferrable=deferrable)
+    assert outcome.state == "success"
+    assert site.state(outcome.value) == outcome.xcoms["task", "job"]["state"] == "COMPLETED"
+    assert outcome.xcoms["task", "job"]["elapsed_seconds"] >= 1
+    assert capfd.readouterr().out.count(f"[{outcome.value}] from the node") == 1
+
+
+def test_a_job_on_another_cluster_returns_that_too(dag, other_slurm):
+    assert dag("job", command="true", options={"clusters": "other"}).value.endswith(";other")
+
+
+def test_an_empty_connection_id_means_this_machine(dag, site):
+    assert dag("job", command="true", ssh_conn_id="").state == "success"
+    assert not site.calls()
+
+
+def test_jobs_chain_through_xcom(dag, site):
+    assert dag("chain").states == {"first": "success", "second": "success"}
+    assert site.read("order") == "first\nsecond\n"
+
+
+@both_ways
+def test_a_failed_job_is_retried(dag, deferrable):
+    outcome = dag("retried_job", command="mkdir failed && exit 1; true", deferrable=deferrable)
+    assert (outcome.state, outcome.tries["task"]) == ("success", 2)
+
+
+@both_ways
+def test_execution_timeout_cancels_the_job(dag, site, deferrable):
+    assert dag("job", command="sleep 600", execution_timeout=3, deferrable=deferrable).state == "failed"
+    assert len(site.calls("scancel")) == 1
+    site.await_empty_queue()
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "conf"),
+    [
+        ("retried_job", {"script_path": "missing.sh"}),
+        ("retried_job", {"command": "true", "options": {"partition": "gpu"}}),
+        ("retried_job", {"command": "true", "ssh_conn_id": "nowhere"}),
+        ("retried_job", {"command": "true", "poll_interval": "often"}),
+        ("retried_tiles", {"tiles": "9-1"}),
+        ("sensor", {"job_ids": "abc"}),
+    ],
+)
+def test_bad_input_is_not_retried(dag, dag_id, conf):
+    outcome = dag(dag_id, **conf)
+    assert (outcome.state, outcome.tries["task"]) == ("failed", 1)
+
+
+@both_ways
+def test_a_retry_backfills_the_failed_tiles(dag, site, deferrable):
+    site.tile_script("(( BOX == 2 )) && once fail && exit 1")
+    outcome = dag("retried_tiles", max_attempts=1, deferrable=deferrable)
+    assert (outcome.state, outcome.tries["task"], outcome.value["complete"]) == ("success", 2, True)
+    assert outcome.xcoms["task", "progress"]["done"] == 4
+    assert site.starts() == {1: 1, 2: 2, 3: 1, 4: 1}
+
+
+def test_a_spent_budget_is_not_retried_and_leaves_a_report(dag, site):
+    site.tile_script("exit 1")
+    outcome = dag("retried_tiles", max_resubmits=1)
+    assert (outcome.state, outcome.tries["task"]) == ("failed", 1)
+    assert outcome.xcoms["task", "report"]["unfinished_tiles"] == "1-4"
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("command", "conf", "state"),
+    [
+        ("sleep 1", {}, "success"),
+        ("sleep 1; exit 1", {}, "failed"),
+        ("exit 1", {"soft_fail": True}, "skipped"),
+        ("sleep 600", {"timeout": 1}, "failed"),
+    ],
+)
+def test_the_sensor(dag, site, deferrable, command, conf, state):
+    outcome = dag("sensor", job_ids=site.sbatch(command), deferrable=deferrable, **conf)
+    assert (outcome.state, outcome.tries["task"]) == (state, 1)
+    assert not site.calls("scancel")

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from ckpt_provider.sandbox import daemons
+from ckpt_provider.sandbox.daemons import SandboxError, wait_until
+from ckpt_provider.sandbox.slurm import SlurmSandbox
+
+
+def test_every_daemon_listens_on_loopback_alone(slurm, sshd):
+    assert set(slurm.daemons) == {"munged", "mariadbd", "slurmdbd", "slurmctld", "slurmd"}
+    processes = [psutil.Process(each.process.pid) for each in (slurm.daemons | sshd.daemons).values()]
+    listeners = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
+    assert [each.laddr.ip for each in listeners] == ["127.0.0.1"] * 5
+
+
+@pytest.mark.parametrize("controller_is_up", [True, False])
+def test_stopping_leaves_no_process_not_even_a_job(tmp_path, controller_is_up):
+    with SlurmSandbox(tmp_path, accounting=False, settings={"MessageTimeout": 2}) as slurm:
+        slurm.run("sbatch", f"--chdir={tmp_path}", "--wrap=echo $$ > draft; mv draft pid; sleep 600")
+        wait_until((tmp_path / "pid").exists, "the job")
+        job = psutil.Process(int((tmp_path / "pid").read_text()))
+        processes = [job, job.parent(), *(psutil.Process(each.process.pid) for each in slurm.daemons.values())]
+        if not controller_is_up:
+            slurm.daemons["slurmctld"].stop()
+    assert [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_missing_program_is_named():
+    with pytest.raises(SandboxError, match="no-such-daemon is not installed"):
+        daemons.program("no-such-daemon")
+
+
+def test_a_daemon_that_fails_shows_its_log(tmp_path):
+    with pytest.raises(SandboxError, match=r"(?s)slurmctld has exited.*nothing"):
+        SlurmSandbox(tmp_path, accounting=False, settings={"SchedulerType": "sched/nothing"}).__enter__()
+
+
+def test_the_demo_runs():
+    command = [sys.executable, "-m", "ckpt_provider.sandbox.demo"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "tile 17 exited with code 3" in done.stdout
+    assert "64/64 tiles done, 3 resubmitted" in done.stdout

@@ -1,0 +1,42 @@
+import pytest
+
+from ckpt_provider.ranges import Ranges
+from ckpt_provider.slurm.parse import Row
+from ckpt_provider.slurm.record import Record
+from ckpt_provider.slurm.submission import Evidence, Submission, judge
+
+NAME = "sim.ck0123456789abcdef"
+SUCCEEDED, STARTED = {0: Record(exit_code=0)}, {0: Record()}
+
+
+def row(state, tasks="0", name=NAME):
+    return Row("7", tasks and Ranges.parse(tasks), state, name)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "waited", "verdict"),
+    [
+        (Evidence([row("COMPLETING")], SUCCEEDED), 0, "live"),
+        (Evidence([row("A_STATE_OF_THE_FUTURE")]), 0, "live"),
+        (Evidence([row("PENDING")], accounts=[row("NODE_FAIL")]), 0, "live"),
+        (Evidence([row("OUT_OF_MEMORY")], SUCCEEDED), 0, "OUT_OF_MEMORY"),
+        (Evidence([], SUCCEEDED, [row("OUT_OF_MEMORY")]), 0, "OUT_OF_MEMORY"),
+        (Evidence([], SUCCEEDED, [row("RUNNING")]), 0, "COMPLETED"),
+        (Evidence([], SUCCEEDED, None), 0, "COMPLETED"),
+        (Evidence([row("CANCELLED", None)]), 0, "CANCELLED"),
+        (Evidence([row("CANCELLED", None)], SUCCEEDED), 0, "COMPLETED"),
+        (Evidence([], accounts=[row("CANCELLED", "0,6-9"), row("COMPLETED")]), 0, "COMPLETED"),
+        (Evidence([row("RUNNING", name="renamed")]), 99, "live"),
+        (Evidence([row("COMPLETED", name="a reused id")], STARTED), 99, "LOST"),
+        (Evidence([row("RUNNING", name="x.ckffffffffffffffff")]), 99, "LOST"),
+        (Evidence([], STARTED), 59, "unknown"),
+        (Evidence([], STARTED), 61, "LOST"),
+        (Evidence([], STARTED, [row("RUNNING")]), 600, "unknown"),
+        (Evidence([], STARTED, None), 10**6, "unknown"),
+    ],
+)
+def test_whose_word_counts(evidence, waited, verdict):
+    submission = Submission(name=NAME, folder="/f", job_id="7", is_array=True, doubted={0: 0})
+    judgement = judge(submission, evidence, waited, 60)
+    found = ["live"] * (judgement.running + judgement.pending.total()) + ["unknown"] * len(judgement.unknown)
+    assert found + [ending.state for ending in judgement.ended.values()] == [verdict]

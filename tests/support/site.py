@@ -1,0 +1,226 @@
+"""One test's view of a sandbox: a folder, an SSH connection, and Slurm's commands with a tap on them."""
+
+import contextlib
+import json
+import shlex
+import textwrap
+from collections import Counter
+
+from anyio.from_thread import start_blocking_portal
+
+from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.jobs.job import Job
+from ckpt_provider.jobs.request import JobRequest
+from ckpt_provider.jobs.wait import Wait, WaitRequest
+from ckpt_provider.sandbox.daemons import program, wait_until
+from ckpt_provider.tiles.campaign import Campaign
+from ckpt_provider.tiles.request import TileRequest
+from ckpt_provider.work import Caller
+
+POLL = 0.2
+COMMANDS = ("sbatch", "squeue", "sacct", "scancel", "scontrol", "sinfo")
+
+TILE_SCRIPT = """#!/bin/bash
+{header}
+echo "start BOX" >> events
+trap 'echo "stop BOX" >> events' EXIT
+once() {{ mkdir "once-$1-BOX" 2>/dev/null; }}
+gate() {{ until [ -e "${{1:-open}}" ]; do sleep 0.1; done; }}
+{body}
+echo "tile BOX" > out/tileBOX.h5
+echo "made BOX" >> events
+"""
+GATE = "until [ -e open ]; do sleep 0.1; done"
+
+
+class Site(contextlib.ExitStack):
+    def __init__(self, slurm, sshd, folder, monkeypatch):
+        super().__init__()
+        self.slurm, self.sshd, self._monkeypatch = slurm, sshd, monkeypatch
+        self.work, self.bin = folder / "work", folder / "bin"
+        (self.work / "out").mkdir(parents=True)
+        self.bin.mkdir()
+        for command in COMMANDS:
+            tap = self.bin / command
+            tap.write_text(
+                f'#!/bin/bash\necho "{command} $*" >> {self.bin}/calls\nreal={program(command)}\n'
+                f'[ -e "$0.fault" ] && . "$0.fault"\nexec "$real" "$@"\n'
+            )
+            tap.chmod(0o755)
+        self.setup = f"export SLURM_CONF={slurm.conf} PATH={self.bin}:$PATH"
+        self.connect()
+        monkeypatch.setenv("SLURM_CONF", str(slurm.conf))
+        self.callback(slurm.cancel_all)
+        self.portal = self.enter_context(start_blocking_portal())
+
+    def connection(self, **extra):
+        return self.sshd.connection(**{"setup": self.setup, **extra})
+
+    def connect(self, fields=None, **extra):
+        self._monkeypatch.setenv("AIRFLOW_CONN_CLUSTER", json.dumps(self.connection(**extra) | (fields or {})))
+
+    def host(self, conn_id="cluster"):
+        return self.enter_context(self.portal.wrap_async_context_manager(ClusterHook(conn_id).host()))
+
+    def run(self, coroutine):
+        async def awaited():
+            return await coroutine
+
+        return self.portal.call(awaited)
+
+    def fault(self, command, shell, *, once=False):
+        """Run ``shell`` before the real command, which it has as ``$real``."""
+        (self.bin / f"{command}.fault").write_text(('rm "$0.fault"\n' if once else "") + shell + "\n")
+
+    def mend(self, command):
+        (self.bin / f"{command}.fault").unlink()
+
+    def calls(self, command=""):
+        log = self.bin / "calls"
+        return [line for line in log.read_text().splitlines() if line.startswith(command)] if log.exists() else []
+
+    def sbatch(self, command, *options):
+        """Submit as a person would, around the tap."""
+        arguments = ("--parsable", f"--chdir={self.work}", *options, f"--wrap={command}")
+        return self.slurm.run("sbatch", *arguments).strip()
+
+    def queue(self, *options, fields="%i"):
+        return self.slurm.run("squeue", "--noheader", "--array", f"--format={fields}", *options).split()
+
+    def state(self, job_id):
+        return self.queue("--states=all", f"--jobs={job_id}", fields="%T")[0]
+
+    def await_empty_queue(self):
+        wait_until(lambda: not self.queue(), "the queue to empty")
+
+    def await_forgetting(self):
+        def forgotten():
+            self.slurm.run("scontrol", "reconfigure")  # old jobs are otherwise purged once a minute
+            return not self.queue("--states=all")
+
+        wait_until(forgotten, "Slurm to forget its jobs", every=1)
+
+    def write(self, name, text):
+        path = self.work / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return str(path)
+
+    def read(self, name):
+        path = self.work / name
+        return path.read_text() if path.exists() else ""
+
+    def open_gate(self, name="open"):
+        self.write(name, "")
+
+    def tile_script(self, body="", header=""):
+        return self.write("scripts/tile.sh", TILE_SCRIPT.format(body=body, header=header))
+
+    def outputs(self):
+        return {int(path.stem.removeprefix("tile")): path.read_text() for path in self.work.glob("out/tile*.h5")}
+
+    def starts(self):
+        return Counter(int(line.split()[1]) for line in self.read("events").splitlines() if line.startswith("start"))
+
+    def await_starts(self, count):
+        wait_until(lambda: self.starts().total() >= count, f"{count} tiles to start")
+
+    def audit(self):
+        """By the jobs' own record: no tile ran twice at once or after success. Returns the most that ran at once."""
+        running, made, peak = set(), set(), 0
+        for kind, tile in map(str.split, self.read("events").splitlines()):
+            if kind == "start":
+                assert tile not in running, f"tile {tile} ran twice at once"
+                assert tile not in made, f"tile {tile} ran again after it had succeeded"
+                running.add(tile)
+            elif kind == "stop":
+                running.remove(tile)
+            else:
+                made.add(tile)
+            peak = max(peak, len(running))
+        return peak
+
+    def job(self, name="job", try_number=1, clear_number=0, **arguments):
+        request = JobRequest.read(**{"workdir": self.work, **arguments})
+        return Run(self, Job, request, caller=Caller(name=name, try_number=try_number, clear_number=clear_number))
+
+    def campaign(self, name="run", try_number=1, clear_number=0, **arguments):
+        usual = {"workdir": self.work, "script_path": "scripts/tile.sh", "tile_output": "out/tile{tile}.h5"}
+        caller = Caller(name=name, try_number=try_number, clear_number=clear_number)
+        return Run(self, Campaign, TileRequest.read(**usual | arguments), caller=caller)
+
+    def wait(self, **arguments):
+        return Run(self, Wait, None, goal=WaitRequest.read(**{"state_dir": self.work, **arguments}).goal())
+
+
+class Run:
+    """Drives work as a deferred task does: each worker and each trigger starts anew from the memory's JSON."""
+
+    def __init__(self, site, work_type, request, **memory):
+        self.site, self.work_type, self.request = site, work_type, request
+        self.memory = work_type.memory_type(poll_interval=POLL, **memory)
+        self.host = site.host()
+        self.lines, self.published = [], {}
+        self.looks = 0
+        self._trigger = None
+
+    def info(self, message, *arguments):
+        self.lines.append(message % arguments)
+
+    warning = info
+
+    @property
+    def log(self):
+        return "\n".join(self.lines)
+
+    def _anew(self):
+        self.memory = self.work_type.memory_type.model_validate_json(self.memory.model_dump_json())
+        return self.work_type(self.host, self.memory, self)
+
+    def _guarded(self, work, coroutine):
+        self.looks += 1
+        try:
+            with work.riding_out_outages():
+                return self.site.run(coroutine)
+            return None
+        finally:
+            self.published |= work.published
+
+    def step(self):
+        work, self._trigger = self._anew(), None
+        return self._guarded(work, work.advance(self.request) if self.request else work.advance())
+
+    def watch(self):
+        self._trigger = self._trigger or self._anew()
+        return self._guarded(self._trigger, self._trigger.watch())
+
+    def poll(self):
+        return self.step() if not self.looks or self.watch() else None
+
+    def until(self, condition, what="a condition"):
+        def reached():
+            assert not self.poll(), f"it finished before {what}:\n{self.log}"
+            return condition()
+
+        wait_until(reached, what, every=POLL)
+
+    def until_logged(self, text):
+        self.until(lambda: text in self.log, f"the log to say {text!r}")
+
+    def stays_unfinished(self, polls=5):
+        target = self.looks + polls
+        self.until(lambda: self.looks >= target)
+
+    def finish(self):
+        try:
+            return wait_until(self.poll, "the work to finish", seconds=180, every=POLL)
+        finally:
+            print(self.log)
+
+    def cancel(self):
+        self.site.run(self._anew().cancel())
+
+
+def refuse(message):
+    """A fault: fail with Slurm's words."""
+    return f"echo {shlex.quote(message)} >&2; exit 1"

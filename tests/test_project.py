@@ -1,0 +1,49 @@
+"""The documentation's examples run, and the wheel holds what it must."""
+
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from ckpt_provider.sandbox.daemons import run
+
+ROOT = Path(__file__).parents[1]
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)[1]
+
+
+@pytest.fixture
+def run_example(inline, site, dags_folder):
+    def start(page, dag_id):
+        site.connect(setup=f"{site.setup} HOME={site.work}")
+        dag = dags_folder / "example.py"
+        dag.write_text(example(page, "python") + "for task in dag.tasks: task.poll_interval = 0.3\n")
+        dag.write_text(dag.read_text().replace("):\n", ") as dag:\n", 1))
+        site.callback(dag.unlink)
+        return set(inline.run(dag_id).states.values())
+
+    return start
+
+
+def test_the_readmes_dag_runs_the_manuals_script(run_example, site):
+    site.write("run/tile.sh", example("docs/tiles.md", "sh"))
+    Path(site.write("run/simulate", '#!/bin/sh\necho "$2" > "$4"\n')).chmod(0o755)
+    (site.work / "run/out").mkdir()
+    assert run_example("README.md", "my_tiles") == {"success"}
+    assert site.read("run/out/tile64.h5") == "64\n"
+
+
+def test_the_jobs_example_runs(run_example, site):
+    assert run_example("docs/jobs.md", "my_jobs") == {"success"}
+    assert site.read("all.txt").splitlines() == [f"seed 7, task {task}" for task in range(10)]
+
+
+def test_the_wheel_holds_every_file_of_the_package_and_the_dags(tmp_path):
+    run([shutil.which("uv", path=ROOT / ".venv/bin"), "build", "--wheel", "--out-dir", tmp_path, ROOT])
+    names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+    files = [path for path in (ROOT / "ckpt_provider").rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    assert {str(path.relative_to(ROOT)) for path in files} | {"ckpt_provider/dags/tiled_array.py"} <= names
