@@ -25,9 +25,20 @@ def test_the_form_has_the_old_scripts_defaults_and_explains_every_field():
     assert (
         defaults.items()
         >= {
-            "directory": "./", "slurmdir": None, "output_dir": None, "slurmfile": "scola_sCOLA.sh", "sleep": 1.0,
-            "tilefile": "scola_tile", "jobname": "sCOLA_", "tiles_per_dim": 4, "max_running": 48, "max_errors": 10,
-            "max_resubmits": None, "check_every": 100, "ssh_conn_id": None, "tiles": None,
+            "directory": "./",
+            "slurmdir": None,
+            "output_dir": None,
+            "slurmfile": "scola_sCOLA.sh",
+            "sleep": 1.0,
+            "tilefile": "scola_tile",
+            "jobname": "sCOLA_",
+            "tiles_per_dim": 4,
+            "max_running": 48,
+            "max_errors": 10,
+            "max_resubmits": None,
+            "check_every": 100,
+            "ssh_conn_id": None,
+            "tiles": None,
         }.items()
     )
     assert all(param.schema["description_md"] for param in FORM.values())

@@ -153,7 +153,8 @@ class TestTries:
 
 class TestArrays:
     def test_a_retry_submits_only_the_failed_tasks_and_they_see_the_whole_array(self, site):
-        command = 'i=$SLURM_ARRAY_TASK_ID; echo "$i/$SLURM_ARRAY_TASK_COUNT" >> seen; (( i % 4 == 1 )) && mkdir $i && exit 2; true'
+        command = 'i=$SLURM_ARRAY_TASK_ID; echo "$i/$SLURM_ARRAY_TASK_COUNT" >> seen\n'
+        command += "(( i % 4 == 1 )) && mkdir $i && exit 2; true"
         with pytest.raises(JobFailedError, match="did not succeed: 1,5 failed"):
             site.job(command=command, array="1 - 7:2 %2").finish()
         site.job(command=command, array="1-7:2%2", try_number=2).finish()
@@ -184,7 +185,7 @@ class TestDependencies:
         run = site.job(command=COUNTED, options={"dependency": f"afterok:{site.sbatch(f'{GATE}; exit 1')}"})
         run.step()
         site.open_gate()
-        with pytest.raises(JobFailedError, match="was cancelled .* before it started"):
+        with pytest.raises(JobFailedError, match=r"was cancelled .* before it started"):
             run.finish()
 
     def test_a_failed_dependency_that_left_the_queue_is_not_taken_as_met(self, site):

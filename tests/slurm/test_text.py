@@ -60,7 +60,8 @@ def test_a_cut_squeue_row_is_no_answer(line):
 
 def test_sacct_rows():
     pending, killed = parse.sacct(
-        "2_[4,6-9%4]|CANCELLED by 0|Partition_Limit|None assigned|0:0|w\n2_1|FAILED|00:10:00|n1|0:9|w\n2_1.batch|FAILED|||0:9|b"
+        "2_[4,6-9%4]|CANCELLED by 0|Partition_Limit|None assigned|0:0|w\n"
+        "2_1|FAILED|00:10:00|n1|0:9|w\n2_1.batch|FAILED|||0:9|b"
     )
     assert (pending.end, str(pending.tasks), pending.node) == (End.CANCELLED, "4,6-9", "")
     assert (killed.exit_code, killed.minutes) == (137, 10)
@@ -140,8 +141,13 @@ def test_directives_are_read_as_sbatch_reads_them():
     )
     assert script.interpreter == ("/bin/bash", "-l")
     assert script.options == {
-        "job-name": "name", "output": "a b.log", "exclusive": None, "time": "5",
-        "clusters": "c", "mem": "4G", "nice": "-5",
+        "job-name": "name",
+        "output": "a b.log",
+        "exclusive": None,
+        "time": "5",
+        "clusters": "c",
+        "mem": "4G",
+        "nice": "-5",
     }
 
 
