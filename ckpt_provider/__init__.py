@@ -1,3 +1,3 @@
-"""Run Slurm jobs and tiled campaigns from Apache Airflow."""
+"""Run Slurm jobs, tiled campaigns and GPU CI tests from Apache Airflow."""
 
 __version__ = "0.1.0"

@@ -1,6 +1,7 @@
 """Read arguments as forms and templates deliver them: as text, with blanks for what was left out."""
 
 import os
+from datetime import timedelta
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -8,13 +9,18 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ckpt_provider.errors import InputError
 
 
+def _plain(value: object) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return str(value).strip() if isinstance(value, str | os.PathLike) else value
+
+
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
     @classmethod
     def read(cls, **given: object) -> Self:
-        texts = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
-        tidy = {name: value.strip() if isinstance(value, str) else value for name, value in texts.items()}
+        tidy = {name: _plain(value) for name, value in given.items()}
         try:
             # A template renders a parameter that was left empty as "None".
             return cls.model_validate({name: value for name, value in tidy.items() if value not in (None, "", "None")})

@@ -26,5 +26,5 @@ class JobFailedError(CkptError):
     """A job, or some tiles of a campaign, did not succeed. Trying again may help."""
 
 
-class BudgetSpentError(CkptError):
-    """A campaign stopped submitting. Trying again unchanged would only burn more allocation."""
+class GaveUpError(CkptError):
+    """Work was stopped for good: trying again unchanged would burn allocation, or could run it twice."""

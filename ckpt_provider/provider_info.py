@@ -5,24 +5,43 @@ from typing import Any
 from ckpt_provider import __version__
 
 
-def get_provider_info() -> dict[str, Any]:
-    def modules(*names: str) -> list[dict[str, Any]]:
-        return [{"integration-name": "Slurm", "python-modules": [f"ckpt_provider.{name}" for name in names]}]
+def _modules(**by_integration: list[str]) -> list[dict[str, Any]]:
+    return [
+        {"integration-name": integration, "python-modules": [f"ckpt_provider.{name}" for name in names]}
+        for integration, names in by_integration.items()
+    ]
 
+
+def get_provider_info() -> dict[str, Any]:
     return {
         "package-name": "airflow-provider-ckpt",
         "name": "ckpt",
-        "description": "Run Slurm jobs and tiled campaigns from Apache Airflow.",
+        "description": "Run Slurm jobs, tiled campaigns and GPU CI tests from Apache Airflow.",
         "versions": [__version__],
         "integrations": [
+            {"integration-name": "Slurm", "external-doc-url": "https://slurm.schedmd.com/", "tags": ["software"]},
+            {"integration-name": "MosaicML", "external-doc-url": "https://docs.mosaicml.com/", "tags": ["service"]},
+        ],
+        "operators": _modules(Slurm=["operators.slurm", "operators.tiles"], MosaicML=["operators.mcli"]),
+        "sensors": _modules(Slurm=["sensors.slurm"]),
+        "triggers": _modules(Slurm=["triggers.slurm", "triggers.tiles"], MosaicML=["triggers.mcli"]),
+        "hooks": _modules(Slurm=["hooks.cluster"], MosaicML=["hooks.mcli"]),
+        "connection-types": [
             {
-                "integration-name": "Slurm",
-                "external-doc-url": "https://slurm.schedmd.com/",
-                "tags": ["software"],
+                "connection-type": "mcli",
+                "hook-class-name": "ckpt_provider.hooks.mcli.McliHook",
+                "hook-name": "MosaicML (mcli)",
+                "ui-field-behaviour": {
+                    "hidden-fields": ["login", "port", "schema", "extra"],
+                    "relabeling": {"host": "API endpoint", "password": "API key"},
+                    "placeholders": {"host": "Empty for the hosted platform"},
+                },
+                "conn-fields": {
+                    "request_timeout": {
+                        "label": "Seconds to wait for an answer",
+                        "schema": {"type": ["number", "null"], "default": 60},
+                    }
+                },
             }
         ],
-        "operators": modules("operators.slurm", "operators.tiles"),
-        "sensors": modules("sensors.slurm"),
-        "triggers": modules("triggers.slurm", "triggers.tiles"),
-        "hooks": modules("hooks.cluster"),
     }

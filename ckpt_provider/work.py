@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -9,7 +10,10 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import BaseModel
 
 from ckpt_provider.errors import OutageError, SetupError
-from ckpt_provider.shell.host import Host
+
+TAIL_LINES = 20
+RESULT_MARK = "::ckpt-result::"
+"""A line of a job's output that starts with this, and goes on in JSON, is the job's result."""
 
 
 class Log(Protocol):
@@ -20,6 +24,11 @@ class Log(Protocol):
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def last_lines(output: str) -> list[str]:
+    """The end of a job's output, for an error message."""
+    return [line for line in output.splitlines() if not line.startswith(RESULT_MARK)][-TAIL_LINES:]
 
 
 class Caller(BaseModel):
@@ -40,6 +49,23 @@ class Caller(BaseModel):
         return same_request and self.try_number >= earlier.try_number
 
 
+class Rank(BaseModel):
+    """A run's place among those that supersede each other."""
+
+    key: str
+    order: float
+    run: str
+
+
+class Reading(BaseModel):
+    """How far the output has been copied into the task's log."""
+
+    offsets: dict[str, int] = {}
+    rest: str = ""
+    """The start of a line whose end has not come, where the source cannot be asked for it again."""
+    result: Any = None
+
+
 class Memory(BaseModel):
     """
     What passes between worker and trigger. Airflow logs it, so it holds nothing secret.
@@ -51,6 +77,8 @@ class Memory(BaseModel):
     under_way: bool = False
     """The cluster has answered, and the input has been checked against it."""
     said: dict[str, str] = {}
+    reading: Reading = Reading()
+    rank: Rank | None = None
 
     @property
     def shareable_age(self) -> float:
@@ -58,13 +86,17 @@ class Memory(BaseModel):
         return self.poll_interval * 0.9
 
 
+_H = TypeVar("_H")
 _M = TypeVar("_M", bound=Memory)
 
 
-class Work(ABC, Generic[_M]):
-    memory_type: ClassVar[type[Memory]]
+class Work(ABC, Generic[_H, _M]):
+    """Something to see through on a ``host``: a login node, or a platform's API."""
 
-    def __init__(self, host: Host, memory: _M, log: Log) -> None:
+    memory_type: ClassVar[type[Memory]]
+    relays_output: ClassVar[bool] = False
+
+    def __init__(self, host: _H, memory: _M, log: Log) -> None:
         self.host, self.memory, self.log = host, memory, log
         self.published: dict[str, Any] = {}
         """Values for the driver to show, by name."""
@@ -76,6 +108,15 @@ class Work(ABC, Generic[_M]):
     @abstractmethod
     async def cancel(self) -> None:
         """End whatever this work has running."""
+
+    def relay(self, label: str, line: str) -> None:
+        """Copy one line of a job's output to the log."""
+        if line.startswith(RESULT_MARK):
+            with contextlib.suppress(ValueError):
+                self.memory.reading.result = json.loads(line.removeprefix(RESULT_MARK))
+                return
+        # A progress bar redraws its line; only the last drawing is worth keeping.
+        self.log.info("[%s] %s", label, line.rstrip("\r\n").rpartition("\r")[2])
 
     def say(self, topic: str, message: str, *, warn: bool = False) -> None:
         """Log a message unless it is still the latest on its topic."""
@@ -93,4 +134,4 @@ class Work(ABC, Generic[_M]):
             self.say("outage", f"Waiting, and changing nothing: {error}", warn=True)
         else:
             if self.memory.said.pop("outage", None):
-                self.log.info("The cluster answers again")
+                self.log.info("The outage is over")

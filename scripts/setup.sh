@@ -16,6 +16,9 @@ need slurmd slurmd
 need sbatch slurm-client
 need sshd openssh-server
 need ssh openssh-client
+need git git
+need curl curl
+need jq jq
 [ -z "$(env LD_PRELOAD=libnss_wrapper.so true 2>&1)" ] || missing="$missing libnss-wrapper"
 "$PYTHON" -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
 [ -d /etc/ssl/certs ] || missing="$missing ca-certificates"

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from airflow.providers.ssh.hooks.ssh import SSHHookAsync
 from airflow.sdk import BaseHook
-from airflow.sdk.exceptions import AirflowNotFoundException
 from pydantic import BeforeValidator, ConfigDict
 
 from ckpt_provider.arguments import Arguments
-from ckpt_provider.errors import InputError, SetupError
+from ckpt_provider.errors import SetupError
+from ckpt_provider.hooks.connections import find_connection
 from ckpt_provider.shell.channel import Login
 from ckpt_provider.shell.host import Host
 from ckpt_provider.shell.local import local_login
@@ -77,14 +77,7 @@ class ClusterHook(BaseHook):
         conn_id = self.ssh_conn_id
         if conn_id is None:
             return local_login()
-        try:
-            connection = await self.aget_connection(conn_id)
-        except AirflowNotFoundException:
-            raise SetupError(f"Airflow has no connection {conn_id!r}; add an SSH connection of that name") from None
-        try:
-            extras = _Extras.read(**json.loads(connection.extra or "{}"))
-        except (InputError, ValueError, TypeError) as error:
-            raise SetupError(f"the extras of connection {conn_id!r} cannot be read: {error}") from None
+        connection, extras = await find_connection(conn_id, "an SSH", _Extras)
         if not connection.host:
             raise SetupError(f"connection {conn_id!r} has no host; leave ssh_conn_id empty for this machine")
         where = f"{connection.host} (connection {conn_id})"

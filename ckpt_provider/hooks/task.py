@@ -5,12 +5,14 @@ import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from airflow.sdk import Variable
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.execution_time.xcom import XCom
 
 from ckpt_provider.errors import CkptError
-from ckpt_provider.work import Work
+from ckpt_provider.work import Rank, Reading, Work, digest
 
+_READING = "log_position"
 _CANCEL_PAUSES = (0, 0.5, 2, 5, 15, 30, 60)
 # dagrun_timeout leaves a task skipped. A clear, a restart or a move leaves it in neither state.
 _GIVEN_UP = ("failed", "skipped")
@@ -28,17 +30,28 @@ class Task:
     def of(cls, ti: Any) -> Self:
         return cls(ti.dag_id, ti.run_id, ti.task_id, -1 if ti.map_index is None else ti.map_index)
 
-    async def publish(self, work: Work[Any]) -> None:
-        """Put the work's changed values in XCom. They are only for show, so failing to is no reason to stop."""
-        ids: dict[str, Any] = {name: getattr(self, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
-        for key, value in work.published.items():
+    @property
+    def _ids(self) -> dict[str, Any]:
+        return {"dag_id": self.dag_id, "run_id": self.run_id, "task_id": self.task_id, "map_index": self.map_index}
+
+    async def publish(self, work: Work[Any, Any]) -> None:
+        """Put the work's changed values in XCom. Failing to is no reason to stop the work."""
+        reading = work.memory.reading
+        values = work.published | ({_READING: reading.model_dump(mode="json")} if reading.offsets else {})
+        for key, value in (values | ({} if reading.result is None else {"result": reading.result})).items():
             if self._shown.get(key) != value:
                 try:
-                    await asyncio.to_thread(XCom.set, key, value, **ids)
+                    await asyncio.to_thread(XCom.set, key, value, **self._ids)
                 except Exception as error:
                     work.say("xcom", f"Could not put {key} in XCom: {error}", warn=True)
                 else:
                     self._shown[key] = copy.deepcopy(value)
+
+    async def resume_reading(self, work: Work[Any, Any]) -> None:
+        """A trigger that is started again has old arguments, but XCom knows how far the log was copied."""
+        found = await asyncio.to_thread(XCom.get_one, key=_READING, **self._ids)
+        if found:
+            work.memory.reading = Reading.model_validate(found)
 
     async def was_given_up(self) -> bool:
         """Whether a person marked the task failed, or its DAG run timed out."""
@@ -49,7 +62,27 @@ class Task:
         return states.get(self.run_id, {}).get(name) in _GIVEN_UP
 
 
-async def cancel(work: Work[Any]) -> None:
+async def newer_run(work: Work[Any, Any]) -> str | None:
+    """
+    The run that supersedes this work, if any.
+
+    A Variable holds the newest rank. Each poll writes it again if an older run overwrote it in a race.
+    """
+    if not (rank := work.memory.rank):
+        return None
+    name = f"ckpt_newest_{digest(rank.key)}"
+    try:
+        stored = await asyncio.to_thread(Variable.get, name, None)
+        newest = Rank.model_validate_json(stored) if stored else None
+        if newest and (newest.order, newest.run) >= (rank.order, rank.run):
+            return None if newest.run == rank.run else newest.run
+        await asyncio.to_thread(Variable.set, name, rank.model_dump_json(), "The newest run for its key")
+    except Exception as error:
+        work.say("rank", f"Could not tell whether a newer run exists: {error}", warn=True)
+    return None
+
+
+async def cancel(work: Work[Any, Any]) -> None:
     """Cancel the work's jobs, riding out a short outage."""
     for pause in _CANCEL_PAUSES:
         await asyncio.sleep(pause)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
@@ -10,13 +11,11 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from pydantic import Field
 
 from ckpt_provider.arguments import Arguments
-from ckpt_provider.errors import BudgetSpentError, InputError
-from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.errors import GaveUpError, InputError
 from ckpt_provider.hooks.task import Task
-from ckpt_provider.shell.host import Host
 from ckpt_provider.work import Work
 
-_W = TypeVar("_W", bound=Work[Any])
+_W = TypeVar("_W", bound=Work[Any, Any])
 _T = TypeVar("_T")
 
 
@@ -25,14 +24,14 @@ class _Pace(Arguments):
 
 
 def interval(value: float | str | timedelta) -> float:
-    return _Pace.read(poll_interval=value.total_seconds() if isinstance(value, timedelta) else value).poll_interval
+    return _Pace.read(poll_interval=value).poll_interval
 
 
 @contextlib.contextmanager
 def without_useless_retries() -> Iterator[None]:
     try:
         yield
-    except (InputError, BudgetSpentError) as error:
+    except (InputError, GaveUpError) as error:
         raise AirflowFailException(str(error)) from None
 
 
@@ -69,9 +68,11 @@ class Driver(Generic[_W]):
 
 
 @contextlib.contextmanager
-def driving(ssh_conn_id: str | None, make_work: Callable[[Host], _W], ti: Any) -> Iterator[Driver[_W]]:
+def driving(
+    connection: AbstractAsyncContextManager[Any], make_work: Callable[[Any], _W], ti: Any
+) -> Iterator[Driver[_W]]:
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(ClusterHook(ssh_conn_id).host()) as host,
+        portal.wrap_async_context_manager(connection) as host,
     ):
         yield Driver(portal, make_work(host), Task.of(ti))

@@ -5,12 +5,10 @@ from ckpt_provider.slurm import states
 from ckpt_provider.slurm.states import End
 from ckpt_provider.slurm.submission import Ending, Judgement, Submission, record_is_late
 from ckpt_provider.store import STATE_FOLDER, Stored
-from ckpt_provider.work import digest
+from ckpt_provider.work import digest, last_lines
 
 PATIENCE_SECONDS = 60.0
 """How long NFS may hide a new file: its default acdirmax."""
-
-_TAIL_LINES = 20
 
 
 class Followed(Submission):
@@ -71,7 +69,7 @@ class Followed(Submission):
             text += f" before its script started. Check that the node can write its log, and {self.folder}"
         if unit:
             text += f"; log: {' and '.join(dict.fromkeys([unit.stdout, unit.stderr]))}"
-        self.first_failure = "\n".join([text, *ending.log_tail.splitlines()[-_TAIL_LINES:]])
+        self.first_failure = "\n".join([text, *last_lines(ending.log_tail)])
 
 
 class Pointer(Stored):

@@ -20,7 +20,7 @@ from ckpt_provider.slurm.states import End
 from ckpt_provider.slurm.submission import WHOLE_JOB, new_token, split_token, with_token
 from ckpt_provider.slurm.survey import Survey
 from ckpt_provider.store import Store, Stored, encode
-from ckpt_provider.work import Caller, Log, Memory, Work, digest
+from ckpt_provider.work import Caller, Log, Memory, Reading, Work, digest
 
 _ACCOUNTING_LAG_SECONDS = (0, 1, 3)
 
@@ -42,7 +42,6 @@ class JobMemory(Memory):
     attached: bool = False
     """The ledger's job is this try's own, so its end is this try's outcome."""
     doubted: dict[int, float] = {}
-    offsets: dict[str, int] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +50,9 @@ class JobResult:
     done_before: bool = False
 
 
-class Job(Work[JobMemory]):
+class Job(Work[Host, JobMemory]):
     memory_type = JobMemory
+    relays_output = True
 
     def __init__(self, host: Host, memory: JobMemory, log: Log) -> None:
         super().__init__(host, memory, log)
@@ -134,7 +134,7 @@ class Job(Work[JobMemory]):
             return survey, False
         job.doubted |= self.memory.doubted
         (judgement,) = await survey.judge([job], followed.PATIENCE_SECONDS)
-        await logs.stream(self.host, job, survey.records(job), judgement, self.memory.offsets, self.log)
+        await logs.stream(self, job, survey.records(job), judgement)
         failures = job.absorb(judgement, survey.now)
         self.memory.doubted = job.timers(self.memory.doubted)
         self.say("status", job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
@@ -172,7 +172,7 @@ class Job(Work[JobMemory]):
         else:
             retry = job.is_array and ledger.submitted_by and caller.retries(ledger.submitted_by)
             self._store.value = JobLedger(rerun=Ranges.union(job.failed.values()) if retry else Ranges())
-            self.memory.offsets, self.memory.doubted = {}, {}
+            self.memory.reading, self.memory.doubted = Reading(), {}
             return None
         self.memory.attached = True
         return None

@@ -1,26 +1,21 @@
 """Copy what a job's logs have gained into the task's log."""
 
 import re
+from typing import Any
 
 from ckpt_provider.shell.host import Host, op
 from ckpt_provider.slurm.answers import readable
 from ckpt_provider.slurm.record import Record
 from ckpt_provider.slurm.submission import Judgement, Submission
-from ckpt_provider.work import Log
+from ckpt_provider.work import Work
 
 BYTES_PER_POLL = 256 << 10
 STREAMED_FILES = 8
 
 
-async def stream(
-    host: Host,
-    job: Submission,
-    records: dict[int, Record],
-    judgement: Judgement,
-    offsets: dict[str, int],
-    log: Log,
-) -> None:
-    """Log the new lines of the first few files that the job writes, and advance ``offsets``."""
+async def stream(work: Work[Host, Any], job: Submission, records: dict[int, Record], judgement: Judgement) -> None:
+    """Log the new lines of the first few files that the job writes."""
+    offsets = work.memory.reading.offsets
     sources: dict[str, int] = {}
     for task, record in sorted(records.items()):
         for path in (record.last.stdout, record.last.stderr) if record.last else ():
@@ -29,7 +24,7 @@ async def stream(
                 sources[path] = task
     if not sources:
         return
-    chunks = await host.call(
+    chunks = await work.host.call(
         *(
             op("follow", path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in judgement.ended)
             for path, task in sources.items()
@@ -38,7 +33,6 @@ async def stream(
     for (path, task), chunk in zip(sources.items(), chunks, strict=True):
         offsets[path] = chunk["offset"]
         if chunk["skipped"]:
-            log.info("[%s] (%s bytes left out; they are in %s)", job.label(task), f"{chunk['skipped']:,}", path)
+            work.log.info("[%s] (%s bytes left out; they are in %s)", job.label(task), f"{chunk['skipped']:,}", path)
         for line in re.findall(r"[^\n]*\n|[^\n]+", readable(chunk["text"])):
-            # A progress bar redraws its line; only the last drawing is worth keeping.
-            log.info("[%s] %s", job.label(task), line.rstrip("\r\n").rpartition("\r")[2])
+            work.relay(job.label(task), line)

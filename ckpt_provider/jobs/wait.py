@@ -10,6 +10,7 @@ from ckpt_provider.jobs import followed
 from ckpt_provider.jobs.followed import Followed, Pointer, jobs_folder, pointer_path
 from ckpt_provider.jobs.references import Reference, References
 from ckpt_provider.ranges import Ranges
+from ckpt_provider.shell.host import Host
 from ckpt_provider.slurm import answers, commands, states
 from ckpt_provider.slurm.parse import Row
 from ckpt_provider.slurm.submission import WHOLE_JOB, split_token
@@ -53,7 +54,7 @@ class WaitMemory(Memory):
     over: bool = False
 
 
-class Wait(Work[WaitMemory]):
+class Wait(Work[Host, WaitMemory]):
     memory_type = WaitMemory
 
     async def advance(self) -> bool:

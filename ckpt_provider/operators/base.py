@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
-from ckpt_provider.errors import CkptError
+from ckpt_provider.errors import CkptError, GaveUpError
 from ckpt_provider.hooks import task, worker
 from ckpt_provider.triggers.base import WatchTrigger
-from ckpt_provider.work import Caller
+from ckpt_provider.work import Caller, Rank
 
 _Result = TypeVar("_Result")
 
@@ -21,11 +21,11 @@ class _Stopped(BaseException):
     """The worker got SIGTERM."""
 
 
-class ClusterOperator(BaseOperator, Generic[_Result]):
+class WorkOperator(BaseOperator, Generic[_Result]):
     """
-    :param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine.
     :param deferrable: Whether to wait in the triggerer, and hold a worker only to act.
     :param poll_interval: Seconds between looks at the queue.
+    :param supersede_key: When a newer DAG run starts a task with the same key, this one cancels its work and fails.
     """
 
     trigger_type: ClassVar[type[WatchTrigger]]
@@ -33,19 +33,23 @@ class ClusterOperator(BaseOperator, Generic[_Result]):
     def __init__(
         self,
         *,
-        ssh_conn_id: str | None = None,
         deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
         poll_interval: float | str | timedelta = 60,
+        supersede_key: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.ssh_conn_id = ssh_conn_id
         self.deferrable = deferrable
         self.poll_interval = poll_interval
+        self.supersede_key = supersede_key
         self._stoppable = False
 
+    @property
     @abstractmethod
-    def _stepper(self) -> Callable[[Any], Awaitable[_Result | None]]:
+    def _conn_id(self) -> str | None: ...
+
+    @abstractmethod
+    def _stepper(self, context: Context) -> Callable[[Any], Awaitable[_Result | None]]:
         """Check the arguments, and return what takes one step of the work."""
 
     @abstractmethod
@@ -63,19 +67,22 @@ class ClusterOperator(BaseOperator, Generic[_Result]):
         deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
         with worker.without_useless_retries():
             memory = {"caller": caller, "poll_interval": worker.interval(self.poll_interval)}
+        if self.supersede_key:
+            order = context["dag_run"].run_after.timestamp()
+            memory["rank"] = Rank(key=self.supersede_key, order=order, run=f"{ti.dag_id}/{ti.run_id}")
         return self.execute_complete(context, {"memory": memory, "deadline": deadline})
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         work_type = self.trigger_type.work_type
         memory = work_type.memory_type.model_validate(event["memory"])
         with worker.without_useless_retries():
-            stepper = self._stepper()
+            stepper = self._stepper(context)
             with worker.driving(
-                self.ssh_conn_id, lambda host: work_type(host, memory, self.log), context["ti"]
+                self.trigger_type.connect(self._conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
             ) as driver:
                 result = self._drive_or_cancel(driver, stepper, event["deadline"])
             if result is None:
-                trigger = self.trigger_type(self.ssh_conn_id, memory.model_dump(mode="json"), event["deadline"])
+                trigger = self.trigger_type(self._conn_id, memory.model_dump(mode="json"), event["deadline"])
                 self.defer(trigger=trigger, method_name="execute_complete")
             return self._deliver(result, context)
 
@@ -92,14 +99,16 @@ class ClusterOperator(BaseOperator, Generic[_Result]):
     ) -> _Result | None:
         try:
             self._stoppable = True
-            while (result := driver.step(stepper)) is None:
+            while not (newer := driver.call(lambda: task.newer_run(driver.work))):
+                if (result := driver.step(stepper)) is not None:
+                    return result
                 if deadline is not None and time.time() >= deadline:
                     raise AirflowTaskTimeout(f"execution_timeout ({self.execution_timeout}) has passed")
                 if self.deferrable:
-                    break
+                    return None
                 time.sleep(driver.work.memory.poll_interval)
-            return result
-        except AirflowTaskTimeout:
+            raise GaveUpError(f"superseded by {newer}")
+        except (AirflowTaskTimeout, GaveUpError):
             driver.call(lambda: task.cancel(driver.work))
             raise
         except _Stopped:
@@ -109,3 +118,15 @@ class ClusterOperator(BaseOperator, Generic[_Result]):
             raise CkptError("the worker was stopped. The jobs go on, and the next try reattaches") from None
         finally:
             self._stoppable = False
+
+
+class ClusterOperator(WorkOperator[_Result]):
+    """:param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine."""
+
+    def __init__(self, *, ssh_conn_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ssh_conn_id = ssh_conn_id
+
+    @property
+    def _conn_id(self) -> str | None:
+        return self.ssh_conn_id

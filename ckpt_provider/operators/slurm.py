@@ -38,7 +38,7 @@ class SlurmSubmitOperator(ClusterOperator[JobResult]):
     """
 
     trigger_type = SlurmJobTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *_REQUEST_FIELDS)
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *_REQUEST_FIELDS)
     template_fields_renderers = {"command": "bash", "options": "json", "env": "json"}
     ui_color = "#d6ecfa"
 
@@ -75,7 +75,7 @@ class SlurmSubmitOperator(ClusterOperator[JobResult]):
         self.once = once
         self.state_dir = state_dir
 
-    def _stepper(self) -> Callable[[Job], Awaitable[JobResult | None]]:
+    def _stepper(self, context: Context) -> Callable[[Job], Awaitable[JobResult | None]]:
         request = JobRequest.read(default_name=self.task_id, **{name: getattr(self, name) for name in _REQUEST_FIELDS})
         return lambda job: job.advance(request)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider.errors import BudgetSpentError, JobFailedError
+from ckpt_provider.errors import GaveUpError, JobFailedError
 from ckpt_provider.operators.base import ClusterOperator
 from ckpt_provider.tiles import report
 from ckpt_provider.tiles.campaign import Campaign
@@ -45,7 +45,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     """
 
     trigger_type = SlurmTileTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *TileRequest.model_fields)
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *TileRequest.model_fields)
     template_fields_renderers = {"options": "json", "env": "json"}
     ui_color = "#d6ecfa"
 
@@ -98,11 +98,11 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         self.submit_interval = submit_interval
         self.report_every = report_every
 
-    def _stepper(self) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
+    def _stepper(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
         request = TileRequest.read(**{name: getattr(self, name) for name in TileRequest.model_fields})
         return lambda campaign: campaign.advance(request)
 
     def _deliver(self, result: dict[str, Any], context: Context) -> dict[str, Any]:
         if result["unfinished_tiles"]:
-            raise (BudgetSpentError if result["halted"] else JobFailedError)(report.failure_text(result))
+            raise (GaveUpError if result["halted"] else JobFailedError)(report.failure_text(result))
         return result

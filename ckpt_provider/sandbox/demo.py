@@ -1,6 +1,7 @@
-"""Run ``tiled_array`` through Airflow, SSH and Slurm, all started for the purpose."""
+"""Run ``tiled_array`` and ``ci_tests`` through Airflow, SSH and Slurm, all started for the purpose."""
 
 import contextlib
+import shlex
 import signal
 import sys
 import tempfile
@@ -12,8 +13,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from ckpt_provider.ci import verdict
 from ckpt_provider.sandbox.airflow import USER, AirflowSandbox, DagRun, ready_dags
 from ckpt_provider.sandbox.daemons import SandboxError, wait_until
+from ckpt_provider.sandbox.repository import Repository
 from ckpt_provider.sandbox.slurm import SlurmSandbox
 from ckpt_provider.sandbox.sshd import SshSandbox
 
@@ -62,6 +65,7 @@ def main(ui: Annotated[bool, typer.Option(help="Leave Airflow running until Ctrl
             run = airflow.trigger("tiled_array", _FORM)
             _follow(run)
             _summarise(run, login.home)
+            _test_a_repository(airflow, Repository.create(folder / "repository"))
             if ui:
                 console.print(f"\nTo see a backfill, delete some of {login.home}/work/*.h5 and trigger tiled_array")
                 console.print("with ssh_conn_id=sandbox and poll_interval=1. Ctrl-C stops everything.")
@@ -115,6 +119,22 @@ def _summarise(run: DagRun, home: Path) -> None:
     table.add_row("Tiles in the merged file", str(len(merged)))
     table.add_row("DAG run", run.outcome)
     console.print(table)
+
+
+def _test_a_repository(airflow: AirflowSandbox, repository: Repository) -> None:
+    console.print("\nTriggering ci_tests on Slurm, for a good pull request and for a commit with a bug")
+    form = {"backend": "slurm", "ssh_conn_id": "sandbox", "poll_interval": 1, "repository": str(repository.path)}
+    form["pytest_command"] = shlex.join([sys.executable, "-m", "pytest"])
+    runs = {
+        ("pull request 7", "success"): airflow.trigger("ci_tests", form | {"pr_number": 7}),
+        ("the commit", "failed"): airflow.trigger("ci_tests", form | {"git_commit": repository.failing_commit}),
+    }
+    wait_until(lambda: all(run.outcome for run in runs.values()), "the CI runs to end", seconds=900, every=1)
+    for (what, expected), run in runs.items():
+        outcome = run.xcom("verdict", "verdict")
+        if run.outcome != expected or not outcome["cells"][0]["counts"]:
+            raise SandboxError(f"the run for {what} ended {run.outcome}: {outcome}")
+        console.print(f"  {what}: {verdict.describe(outcome)}")
 
 
 if __name__ == "__main__":

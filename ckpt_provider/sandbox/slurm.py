@@ -75,6 +75,9 @@ class SlurmSandbox(Service):
         self.conf.write_text(slurm_conf.slurm_conf(self.name, self.folder, self._munge, self._dbd_port, self._settings))
         version = tuple(map(int, re.findall(r"\d+", self.run("sinfo", "--version"))))
         (self.folder / "cgroup.conf").write_text(slurm_conf.cgroup_conf(version))
+        (self.folder / "gres.conf").write_text(slurm_conf.gres_conf(self.folder))
+        for gpu in range(slurm_conf.GPUS):
+            (self.folder / f"gpu{gpu}").touch()
         if not self._beside:
             self._start_munge()
             if self._dbd_port:

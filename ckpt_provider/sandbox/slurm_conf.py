@@ -7,6 +7,7 @@ from pathlib import Path
 from ckpt_provider.sandbox.daemons import LOOPBACK, free_port
 
 SLOTS = 48
+GPUS = 4
 
 
 def _render(settings: Mapping[str, object]) -> str:
@@ -61,6 +62,7 @@ def slurm_conf(name: str, folder: Path, munge: Path, dbd_port: int | None, extra
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_Core_Memory",
         "DefMemPerCPU": 500,
+        "GresTypes": "gpu",
         "SlurmdParameters": "config_overrides",  # lets the node claim more than the machine has
         "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
         "PreemptType": "preempt/partition_prio",
@@ -74,10 +76,16 @@ def slurm_conf(name: str, folder: Path, munge: Path, dbd_port: int | None, extra
     }
     return (
         _render(settings)
-        + f"NodeName=n1 NodeHostname=localhost NodeAddr={LOOPBACK} CPUs={SLOTS} RealMemory={SLOTS * 1000}\n"
+        + f"NodeName=n1 NodeHostname=localhost NodeAddr={LOOPBACK} CPUs={SLOTS} RealMemory={SLOTS * 1000}"
+        + f" Gres=gpu:toy:{GPUS}\n"
         + "PartitionName=main Nodes=n1 Default=YES MaxTime=1-0 PriorityTier=1\n"
         + "PartitionName=urgent Nodes=n1 MaxTime=10 PriorityTier=2\n"
     )
+
+
+def gres_conf(folder: Path) -> str:
+    """Slurm hands out a GPU only if it has a file. Nothing opens these."""
+    return f"Name=gpu Type=toy File={folder}/gpu[0-{GPUS - 1}]\n"
 
 
 def cgroup_conf(version: tuple[int, ...]) -> str:

@@ -105,7 +105,9 @@ class SqueueSensor(BaseSensorOperator):
             request = WaitRequest.read(**{name: getattr(self, name) for name in WaitRequest.model_fields})
             self.poke_interval = worker.interval(self.poll_interval or self.poke_interval)
         memory = WaitMemory.model_validate(saved or {"goal": request.goal(), "poll_interval": self.poke_interval})
-        with worker.driving(self.ssh_conn_id, lambda host: Wait(host, memory, self.log), context["ti"]) as driver:
+        with worker.driving(
+            SqueueTrigger.connect(self.ssh_conn_id), lambda host: Wait(host, memory, self.log), context["ti"]
+        ) as driver:
             self._driver = driver
             try:
                 yield driver

@@ -36,7 +36,7 @@ class CampaignMemory(Memory):
     logged_serial: int = 0
 
 
-class Campaign(Work[CampaignMemory]):
+class Campaign(Work[Host, CampaignMemory]):
     memory_type = CampaignMemory
 
     def __init__(self, host: Host, memory: CampaignMemory, log: Log) -> None:

@@ -18,7 +18,7 @@ def _megabytes(value: Any) -> int:
 
 
 def _minutes(value: Any) -> int:
-    if not (amount := units.minutes(str(value))):
+    if not (amount := units.minutes(f"{value}s" if isinstance(value, float) else str(value))):
         raise ValueError(f"cannot read the time {value!r}; write it like 12:00:00")
     return amount
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -10,7 +11,6 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from ckpt_provider.errors import InputError
 from ckpt_provider.hooks import task
 from ckpt_provider.hooks.cluster import ClusterHook
-from ckpt_provider.shell.host import Host
 from ckpt_provider.work import Work
 
 _cancellations: set[asyncio.Task[None]] = set()
@@ -22,30 +22,41 @@ class WatchTrigger(BaseTrigger):
 
     The event carries all that the worker needs to go on: the memory and the deadline.
 
-    :param ssh_conn_id: The connection to the cluster, or None for this machine.
+    :param conn_id: The Airflow connection, or None for this machine.
     :param memory: The work's memory, as JSON.
     :param deadline: When to wake the worker in any case, in seconds since the epoch.
     """
 
-    work_type: ClassVar[type[Work[Any]]]
+    work_type: ClassVar[type[Work[Any, Any]]]
 
-    def __init__(self, ssh_conn_id: str | None, memory: dict[str, Any], deadline: float | None = None) -> None:
+    def __init__(self, conn_id: str | None, memory: dict[str, Any], deadline: float | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.ssh_conn_id = ssh_conn_id
+        self.conn_id = conn_id
         self.memory = memory
         self.deadline = deadline
 
+    @staticmethod
+    def connect(conn_id: str | None) -> AbstractAsyncContextManager[Any]:
+        """What the work runs on."""
+        return ClusterHook(conn_id).host()
+
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"ssh_conn_id": self.ssh_conn_id, "memory": self.memory, "deadline": self.deadline}
+        arguments = {"conn_id": self.conn_id, "memory": self.memory, "deadline": self.deadline}
         return f"{type(self).__module__}.{type(self).__qualname__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         shown = task.Task.of(self.task_instance) if self.task_instance else None
-        async with ClusterHook(self.ssh_conn_id).host() as host:
+        async with self.connect(self.conn_id) as host:
             work = self._work(host)
-            while not await self._pause_then_look(work):
-                if shown:
-                    await shown.publish(work)
+            if shown and work.relays_output:
+                await shown.resume_reading(work)
+            needed = False
+            while not needed:
+                try:
+                    needed = await self._pause_then_look(work)
+                finally:  # also when the triggerer stops, so that no line is logged again
+                    if shown:
+                        await asyncio.shield(shown.publish(work))
         yield TriggerEvent({"memory": work.memory.model_dump(mode="json"), "deadline": self.deadline})
 
     async def on_kill(self) -> None:
@@ -55,13 +66,15 @@ class WatchTrigger(BaseTrigger):
         cancellation.add_done_callback(_cancellations.discard)
         await asyncio.shield(cancellation)
 
-    def _work(self, host: Host) -> Work[Any]:
+    def _work(self, host: Any) -> Work[Any, Any]:
         return self.work_type(host, self.work_type.memory_type.model_validate(self.memory), self.log)
 
-    async def _pause_then_look(self, work: Work[Any]) -> bool:
+    async def _pause_then_look(self, work: Work[Any, Any]) -> bool:
         try:
             async with asyncio.timeout(None if self.deadline is None else self.deadline - time.time()):
                 await asyncio.sleep(work.memory.poll_interval)
+                if await task.newer_run(work):
+                    return True
                 with work.riding_out_outages():
                     return await work.watch()
         except (TimeoutError, InputError):
@@ -71,5 +84,5 @@ class WatchTrigger(BaseTrigger):
     async def _cancel_if_given_up(self) -> None:
         """on_kill also fires on a clear and on a move to another triggerer, where the jobs must go on."""
         if self.task_instance and await task.Task.of(self.task_instance).was_given_up():
-            async with ClusterHook(self.ssh_conn_id).host() as host:
+            async with self.connect(self.conn_id) as host:
                 await task.cancel(self._work(host))

@@ -1,0 +1,1 @@
+"""Runs on the MosaicML platform. Only ``sdk`` needs the extra ``mcli``."""

@@ -1,0 +1,89 @@
+"""Run one job on the MosaicML platform."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import Context
+
+from ckpt_provider.hooks.mcli import McliHook, StoredTickets
+from ckpt_provider.mosaic.model import RunRequest
+from ckpt_provider.mosaic.run import PlatformRun
+from ckpt_provider.operators.base import WorkOperator
+from ckpt_provider.triggers.mcli import McliRunTrigger
+
+
+class McliRunOperator(WorkOperator[str]):
+    """
+    Create a run, stream its log, and succeed only if it ends COMPLETED. Returns the run's name.
+
+    A retry or a clear reattaches to a live run. Marking the task failed, or a time-out, stops it.
+    Needs the extra ``mcli``. Also takes ``deferrable``, ``poll_interval`` and ``supersede_key``.
+
+    :param mcli_conn_id: The Airflow connection with the API key.
+    :param config_file: An mcli YAML file on the worker. The fields below win over it; mappings are merged.
+    :param name: At most 56 of a-z, 0-9 and hyphens. The platform adds a suffix.
+    :param image: The Docker image.
+    :param command: What the run executes.
+    :param compute: ``cluster``, ``gpu_type``, ``gpus``, ``nodes`` and the like.
+    :param integrations: As in mcli, such as a ``git_repo``.
+    :param env_variables: Variables for the run.
+    :param parameters: What the run finds in its parameters file.
+    :param scheduling: ``priority``, ``preemptible``, ``max_duration`` in hours, and the like.
+    :param metadata: Stored with the run, beside our token.
+    :param queue_timeout: Seconds that the run may take to start.
+    :param run_timeout: Seconds that it may then take. ``max_duration`` defaults to ten minutes more.
+    :param create_timeout: Seconds to look for a run whose creation went unanswered.
+    """
+
+    trigger_type = McliRunTrigger
+    template_fields: Sequence[str] = ("mcli_conn_id", "poll_interval", "supersede_key", *RunRequest.model_fields)
+    template_fields_renderers = {"command": "bash", "compute": "json", "integrations": "json", "parameters": "json"}
+    ui_color = "#fde3dc"
+
+    def __init__(
+        self,
+        *,
+        mcli_conn_id: str = McliHook.default_conn_name,
+        config_file: str | None = None,
+        name: str | None = None,
+        image: str | None = None,
+        command: str | None = None,
+        compute: Mapping[str, Any] | None = None,
+        integrations: Sequence[Mapping[str, Any]] | None = None,
+        env_variables: Mapping[str, Any] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        scheduling: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        queue_timeout: float | str | timedelta | None = None,
+        run_timeout: float | str | timedelta | None = None,
+        create_timeout: float | str | timedelta = 300,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.mcli_conn_id = mcli_conn_id
+        self.config_file = config_file
+        self.name = name
+        self.image = image
+        self.command = command
+        self.compute = compute
+        self.integrations = integrations
+        self.env_variables = env_variables
+        self.parameters = parameters
+        self.scheduling = scheduling
+        self.metadata = metadata
+        self.queue_timeout = queue_timeout
+        self.run_timeout = run_timeout
+        self.create_timeout = create_timeout
+
+    @property
+    def _conn_id(self) -> str:
+        return self.mcli_conn_id
+
+    def _stepper(self, context: Context) -> Callable[[PlatformRun], Awaitable[str | None]]:
+        request = RunRequest.read(**{name: getattr(self, name) for name in RunRequest.model_fields})
+        tickets = StoredTickets(context["task_state_store"])
+        return lambda run: run.advance(request, tickets)
+
+    def _deliver(self, result: str, context: Context) -> str:
+        return result

@@ -1,0 +1,49 @@
+"""Read the YAML files that users write."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ckpt_provider.errors import InputError
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 takes 1e-4 for text, which nobody means.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE](-[0-9]+|\+?[0-9]{1,2})$"), list("-+0123456789")
+)
+
+
+def read_mapping(path: str) -> dict[str, Any]:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = yaml.load(file, _Loader)
+    except OSError as error:
+        raise InputError(f"cannot read {path} on this Airflow machine: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"cannot read {path} as YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines of the form `key: value`")
+    return content
+
+
+def check_keys(keys: Iterable[object], known: Collection[str], where: str) -> None:
+    for key in map(str, keys):
+        if key not in known:
+            nearest = difflib.get_close_matches(key.lower(), known, n=1)
+            hint = f"did you mean {nearest[0]}?" if nearest else f"it takes {', '.join(sorted(known))}"
+            raise InputError(f"{where} has an unknown key {key!r}; {hint}")
