@@ -74,7 +74,16 @@ class Store(Generic[_S]):
     async def report_loss(self) -> None:
         """Raise for a ledger that should exist. If its whole folder is gone too, that may be an unmounted disk."""
         await self.host.resolve("the folder", self.folder.rpartition(f"/{STATE_FOLDER}/")[0] or "/", "folder")
-        raise InputError(f"the ledger in {self.folder} was removed while in use; docs/state.md says how to recover")
+        raise InputError(
+            f"the ledger in {self.folder} was removed while in use, perhaps by the job itself; "
+            "docs/state.md says how to recover"
+        )
+
+    def lost_while_live(self, job_ids: list[str]) -> InputError:
+        return InputError(
+            f"jobs {', '.join(sorted(set(job_ids)))} are in the queue, but their ledger in {self.folder} is gone. "
+            "Let them end or cancel them, check what they left, and run again"
+        )
 
     async def commit(self, *first: Operation) -> None:
         """Store ``value`` if it changed, after the operations ``first`` and in the same round trip."""

@@ -10,7 +10,7 @@ from typing import Any
 from airflow.sdk import DAG, Asset, get_current_context, task
 
 from ckpt_provider.forms.fields import path, skip_without
-from ckpt_provider.forms.tiled_array import FORM
+from ckpt_provider.forms.tiled_array import FORM, check
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 from ckpt_provider.sensors.slurm import SqueueSensor
@@ -27,6 +27,18 @@ OUTPUT_DIR = "{{ path(params.directory, params.output_dir or 'work') }}"
 OUTPUT_NAME = "{{ params.tilefile | trim }}{tile}{{ (params.extension or '') | trim }}"
 GRID = "1-{{ params.tiles_per_dim ** 3 }}"
 AS_NAMED = ["redo", "placeholder", "tiles_per_job", "output_wait", *(name for name in FORM if name.startswith("max_"))]
+CAMPAIGN: dict[str, Any] = {
+    "script_path": SCRIPT % "slurmfile",
+    "workdir": DIRECTORY,
+    "tile_output": f"{OUTPUT_DIR}/{OUTPUT_NAME}",
+    "tiles": "{% if params.tiles and params.tiles | trim %}{{ params.tiles }}{% else %}" + GRID + "{% endif %}",
+    "all_tiles": GRID,
+    "adopt_name": "{% if params.jobname %}{{ params.jobname }}{tile}{% endif %}",
+    "options": "{{ {'mem': params.memory, 'time': params.time, 'partition': params.partition} | tojson }}",
+    "submit_interval": "{{ params.sleep }}",
+    "report_every": "{{ params.check_every }}",
+    **{name: "{{ params." + name + " }}" for name in AS_NAMED},
+}
 
 
 def optional_job(name: str, **arguments: Any) -> tuple[SlurmSubmitOperator, SqueueSensor]:
@@ -46,26 +58,10 @@ def optional_job(name: str, **arguments: Any) -> tuple[SlurmSubmitOperator, Sque
 
 
 with DAG("tiled_array", params=FORM, doc_md=__doc__, tags={"slurm"}, user_defined_macros={"path": path}):
-    _, prepared = optional_job("prepare", job_key=f"prepare {OUTPUT_NAME}", once=True)
-    tiles = SlurmTileOperator(
-        task_id="tiles",
-        script_path=SCRIPT % "slurmfile",
-        workdir=DIRECTORY,
-        tile_output=f"{OUTPUT_DIR}/{OUTPUT_NAME}",
-        tiles="{% if params.tiles and params.tiles | trim %}{{ params.tiles }}{% else %}" + GRID + "{% endif %}",
-        all_tiles=GRID,
-        adopt_name="{% if params.jobname %}{{ params.jobname }}{tile}{% endif %}",
-        options={
-            "mem": "{{ params.memory or '' }}",
-            "time": "{{ params.time or '' }}",
-            "partition": "{{ params.partition or '' }}",
-        },
-        submit_interval="{{ params.sleep }}",
-        report_every="{{ params.check_every }}",
-        trigger_rule="none_failed",
-        **{name: "{{ params." + name + " }}" for name in AS_NAMED},
-        **CLUSTER,
-    )
+    merge_script = "{% if params.merge_script %}" + SCRIPT % "merge_script" + "{% endif %}"
+    checked = task(task_id="check_input")(check)(CLUSTER["ssh_conn_id"], dict(CAMPAIGN), merge_script)
+    prepare, prepared = optional_job("prepare", job_key=f"prepare {OUTPUT_NAME}", once=True)
+    tiles = SlurmTileOperator(task_id="tiles", trigger_rule="none_failed", **CAMPAIGN, **CLUSTER)
     # Runs that have the same outputs to merge share one job.
     merge, merged = optional_job("merge", job_key=f"merge {OUTPUT_NAME} " + "{{ ti.xcom_pull('tiles').generation }}")
 
@@ -79,6 +75,7 @@ with DAG("tiled_array", params=FORM, doc_md=__doc__, tags={"slurm"}, user_define
     def publish(summary: Any) -> None:
         get_current_context()["outlet_events"][ASSET].extra = {"tile_output": summary["tile_output"]}
 
+    checked >> prepare
     prepared >> tiles
     all_tiles_done(tiles.output) >> merge
     merged >> publish(tiles.output)

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import tempfile
@@ -5,12 +6,16 @@ from pathlib import Path
 
 # Airflow reads these when it is first imported.
 _HOME = Path(tempfile.mkdtemp(prefix="ckpt-tests-"))
-for _name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLURM_", "SBATCH_"))]:
+for _name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLURM_", "SBATCH_", "MOSAICML_"))]:
     del os.environ[_name]
 os.environ |= {
     "AIRFLOW_HOME": str(_HOME / "airflow"),
     "AIRFLOW__CORE__DAGS_FOLDER": str(_HOME / "dags"),
     "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    # The SDK's defaults are the vendor's hosts. Nothing listens on port 1.
+    "MOSAICML_API_ENDPOINT": "http://127.0.0.1:1/graphql",
+    "MOSAICML_MINT_ENDPOINT": "ws://127.0.0.1:1/shell",
+    "MCLI_CONFIG_DIR": str(_HOME / "mcli"),
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
@@ -19,9 +24,11 @@ from hypothesis import settings  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")
 
+from ckpt_provider.sandbox.repository import Repository  # noqa: E402
 from ckpt_provider.sandbox.slurm import SlurmSandbox  # noqa: E402
 from ckpt_provider.sandbox.sshd import SshSandbox  # noqa: E402
 from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
+from tests.support.platform import Platform  # noqa: E402
 from tests.support.site import Site  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -68,6 +75,18 @@ def site(slurm, sshd, tmp_path, monkeypatch):
 def forgetful_site(forgetful_slurm, sshd, tmp_path, monkeypatch):
     with Site(forgetful_slurm, sshd, tmp_path, monkeypatch) as made:
         yield made
+
+
+@pytest.fixture
+def platform(tmp_path_factory, monkeypatch):
+    with Platform(tmp_path_factory.mktemp("platform")) as stand_in:
+        monkeypatch.setenv("AIRFLOW_CONN_MCLI_DEFAULT", json.dumps(stand_in.connection()))
+        yield stand_in
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Repository.create(_HOME / "a repository")
 
 
 @pytest.fixture(scope="session")

@@ -42,8 +42,14 @@ def test_the_jobs_example_runs(run_example, site):
     assert site.read("all.txt").splitlines() == [f"seed 7, task {task}" for task in range(10)]
 
 
+def test_the_mcli_example_runs(run_example, platform):
+    assert run_example("docs/mcli.md", "my_run") == {"success"}
+    assert platform.runs[0].log() == b"hello from the cluster\n"
+
+
 def test_the_wheel_holds_every_file_of_the_package_and_the_dags(tmp_path):
     run([shutil.which("uv", path=ROOT / ".venv/bin"), "build", "--wheel", "--out-dir", tmp_path, ROOT])
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     files = [path for path in (ROOT / "ckpt_provider").rglob("*") if path.is_file() and path.suffix != ".pyc"]
-    assert {str(path.relative_to(ROOT)) for path in files} | {"ckpt_provider/dags/tiled_array.py"} <= names
+    assert {str(path.relative_to(ROOT)) for path in files} <= names
+    assert {f"ckpt_provider/dags/{path.name}" for path in ROOT.glob("dags/*.py")} <= names

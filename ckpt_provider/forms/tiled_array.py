@@ -1,6 +1,15 @@
-"""The form of ``tiled_array``."""
+"""The form of ``tiled_array``, and its early check."""
 
+import asyncio
+import contextlib
+
+from ckpt_provider.errors import OutageError
 from ckpt_provider.forms.fields import section
+from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.hooks.worker import without_useless_retries
+from ckpt_provider.slurm.launch import Launch, Request
+from ckpt_provider.tiles.request import TileRequest
+from ckpt_provider.tiles.template import Template
 
 _POSITIVE = {"minimum": 1}
 _NOT_NEGATIVE = {"minimum": 0}
@@ -65,3 +74,17 @@ FORM = {
         output_wait=(60.0, "Seconds for an output to show after its tile has exited 0.", _NOT_NEGATIVE),
     ),
 }
+
+
+def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str) -> None:
+    """Find now the mistakes that would otherwise show only after the prepare job, or after the last tile."""
+
+    async def on_the_cluster(request: TileRequest) -> None:
+        async with ClusterHook(ssh_conn_id).host() as host:
+            await Template.prepare(host, request)
+            if merge_script:
+                await Launch.prepare(host, Request(script_path=merge_script, workdir=request.workdir))
+
+    # The tasks that follow wait an outage out, and check again.
+    with without_useless_retries(), contextlib.suppress(OutageError):
+        asyncio.run(on_the_cluster(TileRequest.read(**campaign)))

@@ -5,7 +5,7 @@ import dataclasses
 import re
 from typing import Any
 
-from ckpt_provider.errors import JobFailedError, OutageError
+from ckpt_provider.errors import InputError, JobFailedError, OutageError
 from ckpt_provider.jobs import followed, logs
 from ckpt_provider.jobs import request as asked
 from ckpt_provider.jobs.followed import Followed, Pointer, jobs_folder, pointer_path
@@ -13,11 +13,11 @@ from ckpt_provider.jobs.request import JobRequest
 from ckpt_provider.ranges import Ranges
 from ckpt_provider.shell.host import Host, op
 from ckpt_provider.shell.session import Operation
-from ckpt_provider.slurm import answers, commands, parse, states, submit, units
+from ckpt_provider.slurm import answers, commands, complaints, parse, states, submit, units
 from ckpt_provider.slurm.complaints import Refusal
 from ckpt_provider.slurm.launch import Launch
 from ckpt_provider.slurm.states import End
-from ckpt_provider.slurm.submission import WHOLE_JOB, new_token, split_token, with_token
+from ckpt_provider.slurm.submission import WHOLE_JOB, live_with_prefix, new_token, split_token, with_token
 from ckpt_provider.slurm.survey import Survey
 from ckpt_provider.store import Store, Stored, encode
 from ckpt_provider.work import Caller, Log, Memory, Reading, Work, digest
@@ -63,7 +63,7 @@ class Job(Work[Host, JobMemory]):
         if not self.memory.folder:
             await self._locate(request)
         survey, _ = await self._look()
-        self.memory.under_way = True
+        self.memory.under_way |= self._store.value.job is not None
         await self._recover(survey)
         if self._store.value.job and not self.memory.attached and (result := self._meet_earlier_job(request)):
             await self._store.commit()
@@ -130,6 +130,8 @@ class Job(Work[Host, JobMemory]):
             survey = await Survey.take(self.host, jobs, clusters, [self._store.check()], max_age)
             if not await self._store.accept(survey.extras[0]):
                 break
+        if self.memory.attached and not self._store.revision:
+            await self._store.report_loss()
         if not (job and job.job_id and job.open):
             return survey, False
         job.doubted |= self.memory.doubted
@@ -178,11 +180,14 @@ class Job(Work[Host, JobMemory]):
         return None
 
     async def _submit(self, request: JobRequest, survey: Survey) -> None:
+        prefix = digest(self.memory.folder)
+        if not self._store.revision and (live := live_with_prefix(survey.queues[self.memory.cluster], prefix)):
+            raise self._store.lost_while_live([row.job_id for row in live])
         launch = await Launch.prepare(self.host, request, request.command)
         options = asked.sbatch_options(request, launch)
         await launch.prepare_folders(self.host)
         await self._check_dependencies(options.get("dependency") or "", survey)
-        ledger, token, name = self._store.value, new_token(), asked.job_name(request, launch)
+        ledger, token, name = self._store.value, new_token(prefix), asked.job_name(request, launch)
         tasks, main = WHOLE_JOB, asked.MAIN
         if array := asked.array_of(request, launch):
             whole, limit = array
@@ -203,7 +208,7 @@ class Job(Work[Host, JobMemory]):
         )
         ledger.submitted_by = self.memory.caller
         await self._store.commit(*submit.stage(folder, launch, launch.batch_script(folder, main)))
-        self.memory.attached = True
+        self.memory.attached = self.memory.under_way = True
         refused = await submit.send(self.host, job, launch, options)
         if not refused:
             self.log.info("Submitted job %s", job.reference)
@@ -216,6 +221,10 @@ class Job(Work[Host, JobMemory]):
             raise refused.as_error()
         if refused.kind is Refusal.UNEXPLAINED:
             raise JobFailedError(f"sbatch failed: {refused.message}")
+        if job.is_array and complaints.is_users_own_limit(refused.message):
+            queues = survey.queues, (await Survey.take(self.host, [], survey.queues)).queues
+            if all(row.end for each in queues for queue in each.values() for row in queue):
+                raise InputError(f"{len(job.open)} tasks exceed your submit limit even alone: {refused.message}")
         self.say("status", f"Waiting for room under a submit limit: {refused.message}")
 
     async def _check_dependencies(self, dependency: str, survey: Survey) -> None:

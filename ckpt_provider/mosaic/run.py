@@ -170,11 +170,13 @@ class PlatformRun(Work[Platform, RunMemory]):
     async def _follow(self, run: RunView) -> bool:
         """Report on the run, and say whether it is time to conclude."""
         self.say("status", f"Run {run.name} is {run.status}" + (f": {run.reason}" if run.reason else ""))
+        before = dict(self.memory.reading.offsets)
         try:
             await self._stream(run)
         except OutageError as error:  # a lost log must neither hide the verdict nor hold off a time-out
             self.say("log", str(error), warn=True)
-            self.memory.log_failures += run.status in ENDED
+            stuck = run.status in ENDED and self.memory.reading.offsets == before
+            self.memory.log_failures = self.memory.log_failures + 1 if stuck else 0
             if run.status in ENDED and self.memory.log_failures < _LOG_TRIES:
                 return False
         return run.status in ENDED or bool(self._overdue(run))

@@ -98,7 +98,8 @@ class Api:
                 finally:
                     await messages.aclose()
         except (TransportError, OSError) as error:
-            raise OutageError(f"the log cannot be read: {self._scrubbed(error) or 'no answer in time'}") from None
+            cause = self._scrubbed(error.__cause__ or error) or "no answer in time"
+            raise OutageError(f"the log cannot be read: {cause}") from None
 
     async def _ask(self, query: str, field: str, variables: Mapping[str, Any]) -> Any:
         try:

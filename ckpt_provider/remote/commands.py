@@ -23,6 +23,10 @@ def environment(patterns: List[str]) -> Dict[str, str]:
     return {name: value for name, value in os.environ.items() if _matches(name, patterns)}
 
 
+def which(program: str) -> Optional[str]:
+    return shutil.which(program)
+
+
 def run(argv: List[str], max_age: float = 0, **how: Any) -> Dict[str, Any]:
     """
     Run a program, or share the result of the same one if that began at most ``max_age`` seconds ago.
@@ -49,7 +53,7 @@ def _run(
 ) -> Dict[str, Any]:
     program = shutil.which(argv[0])
     if program is None:
-        return {"status": "missing", "stdout": "", "stderr": os.environ.get("PATH", "")}
+        return {"status": "missing", "stdout": "", "stderr": ""}
     variables = {name: value for name, value in os.environ.items() if not _matches(name, unset)}
     variables.update(env)
     with subprocess.Popen(

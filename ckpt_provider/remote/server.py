@@ -14,6 +14,7 @@ from ckpt_provider.remote import commands, files, outputs, state
 _OPERATIONS: List[Callable[..., Any]] = [
     commands.environment,
     commands.run,
+    commands.which,
     files.append,
     files.follow,
     files.locate,

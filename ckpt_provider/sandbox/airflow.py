@@ -75,6 +75,10 @@ class AirflowSandbox(Service):
             raise SandboxError(f"{method} {path} gave {response.status_code}: {response.text}")
         return response.json()
 
+    def add_connection(self, conn_id: str, fields: Mapping[str, object]) -> str:
+        self.api("POST", "connections", json={**fields, "connection_id": conn_id, "extra": json.dumps(fields["extra"])})
+        return conn_id
+
     def trigger(self, dag_id: str, conf: Mapping[str, object]) -> "DagRun":
         wait_until(lambda: self.api("GET", f"dags/{dag_id}"), f"Airflow to load {dag_id}", every=0.5)
         created = self.api("POST", f"dags/{dag_id}/dagRuns", json={"conf": conf, "logical_date": None})
@@ -101,8 +105,7 @@ class AirflowSandbox(Service):
         token = self._http.post("/auth/token", json={"username": USER, "password": self.password}).json()
         self._http.headers["Authorization"] = f"Bearer {token['access_token']}"
         for conn_id, fields in self._connections.items():
-            body = {**fields, "connection_id": conn_id, "extra": json.dumps(fields["extra"])}
-            self.api("POST", "connections", json=body)
+            self.add_connection(conn_id, fields)
 
     def _healthy(self) -> bool:
         for daemon in self.daemons.values():
@@ -134,5 +137,5 @@ class DagRun:
     def log(self, task_id: str) -> list[dict[str, Any]]:
         """The task's log records, from workers and triggers, in order."""
         folder = self.airflow.folder / f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id={task_id}"
-        lines = [line for file in folder.glob("*.log") for line in file.read_text().split("\n")[:-1]]
+        lines = [line for file in folder.rglob("*.log") for line in file.read_text().split("\n")[:-1]]
         return sorted(map(json.loads, lines), key=lambda record: str(record["timestamp"]))

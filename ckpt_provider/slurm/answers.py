@@ -20,12 +20,16 @@ def complaint(result: Result) -> str:
     return said or ("no answer in time" if result["status"] == "stopped" else f"exit code {result['status']}")
 
 
+def not_on_path(command: str, where: str = "the cluster") -> SetupError:
+    return SetupError(
+        f"{command} is not on the PATH of the login to {where}. Put what loads Slurm, such as `module load slurm`, "
+        "in the connection's setup extra"
+    )
+
+
 def require_program(command: str, result: Result) -> None:
     if result["status"] == "missing":
-        raise SetupError(
-            f"Slurm's commands (sbatch and the rest) are not on the PATH of the login: no {command} in "
-            f"{result['stderr']}. Put what loads them, such as `module load slurm`, in the connection's setup extra"
-        )
+        raise not_on_path(command)
 
 
 def stdout(command: str, result: Result) -> str:
@@ -43,6 +47,11 @@ def delivered(command: str, result: Result) -> None:
     stderr = result["stderr"]
     if not (("already" in stderr or "Invalid job id" in stderr) and not complaints.is_outage(stderr)):
         stdout(command, result)
+
+
+def is_denied(result: Result) -> bool:
+    """Whether the site does not let users give this order at all."""
+    return result["status"] != 0 and complaints.is_denied(result["stderr"])
 
 
 def accounting(result: Result) -> list[parse.Row] | None:

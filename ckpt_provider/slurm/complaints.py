@@ -51,6 +51,17 @@ def is_misconfigured(stderr: str) -> bool:
     return bool(_MISCONFIGURED.search(stderr))
 
 
+def is_users_own_limit(stderr: str) -> bool:
+    """Whether only the user's own jobs count against the limit that was hit."""
+    return "AssocMaxSubmitJobLimit" in stderr or "QOSMaxSubmitJobPerUserLimit" in stderr
+
+
+def is_denied(stderr: str) -> bool:
+    return bool(
+        re.search(r"permission denied|Invalid user id|not (permitted|supported|allowed)|disabled", stderr, re.I)
+    )
+
+
 def lacks_accounting(stderr: str) -> bool:
     return bool(_NO_ACCOUNTING.search(stderr)) and not is_outage(stderr)
 

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, field_validator
 
 from ckpt_provider.arguments import Arguments
 from ckpt_provider.shell.host import Host, op
-from ckpt_provider.slurm import options
+from ckpt_provider.slurm import answers, options
 from ckpt_provider.slurm.options import Options
 from ckpt_provider.slurm.script import MAX_BYTES, Script
 
@@ -60,13 +60,16 @@ class Launch:
     async def prepare(cls, host: Host, request: Request, command: str | None = None) -> Self:
         given = options.from_mapping(request.options)
         workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
-        environment = op("environment", patterns=["SBATCH_*", "SLURM_CLUSTERS"])
+        variables, sbatch = await host.call(
+            op("environment", patterns=["SBATCH_*", "SLURM_CLUSTERS"]), op("which", program="sbatch")
+        )
+        if not sbatch:
+            raise answers.not_on_path("sbatch", host.where)
         if request.script_path:
             path = await host.resolve("the script", request.script_path, "file", workdir or "~")
-            text, variables = await host.call(op("read", path=path, limit=MAX_BYTES), environment)
-            script = Script.parse(text or "", path)
+            script = Script.parse(await host.one("read", path=path, limit=MAX_BYTES) or "", path)
         else:
-            script, (variables,) = Script.of_command(command or ""), await host.call(environment)
+            script = Script.of_command(command or "")
         defaults = options.from_environment(variables)
         inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
         effective = options.overlaid(inherited, script.options, given)

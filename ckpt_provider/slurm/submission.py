@@ -22,8 +22,13 @@ _TOKEN = re.compile(r"\.ck([0-9a-f]{16})$")
 _RUNAWAY_SECONDS = 3600
 
 
-def new_token(prefix: str = "") -> str:
-    return (prefix + secrets.token_hex(8))[:16]
+def new_token(ledger_id: str) -> str:
+    """It begins as its ledger's id does, so that a ledger's jobs can be told even without the ledger."""
+    return ledger_id[:8] + secrets.token_hex(4)
+
+
+def live_with_prefix(queue: Sequence[Row], ledger_id: str) -> list[Row]:
+    return [row for row in queue if not row.end and (split_token(row.name)[1] or "").startswith(ledger_id[:8])]
 
 
 def with_token(name: str, token: str) -> str:

@@ -41,8 +41,16 @@ ckpt_claim() {
 }
 
 # --signal=B:… and `scancel --batch` address the batch shell alone, which used to be the user's script.
+# But when Slurm ends a job it sends TERM to every process, and a second one would cut the script's clean-up
+# short. An idle child tells the two apart: it dies only if we were not the only one to get the signal.
+exec {ckpt_lifeline}> >(trap '' HUP INT QUIT ALRM USR1 USR2 XCPU && read -r _)
+ckpt_canary=$!
 ckpt_forward() {
     ckpt_signals+=" $1" ckpt_interrupted=yes
+    if [[ $1 == TERM ]]; then
+        sleep 0.5
+        kill -0 "$ckpt_canary" 2>/dev/null || return
+    fi
     [[ $ckpt_child ]] && kill -s "$1" "$ckpt_child" 2>/dev/null
 }
 for ckpt_signal in HUP INT QUIT ALRM URG USR1 USR2 TERM XCPU; do
@@ -60,6 +68,7 @@ ckpt_start() {
 # ckpt_become SCRIPT, in a subshell: turn into the user's script.
 ckpt_become() {
     trap - INT QUIT
+    exec {ckpt_lifeline}>&-
     [[ ${#ckpt_env[@]} == 0 ]] || export "${ckpt_env[@]}"
     exec "${ckpt_interpreter[@]}" "$1" "${ckpt_arguments[@]}"
 }

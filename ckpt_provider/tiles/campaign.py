@@ -66,7 +66,7 @@ class Campaign(Work[Host, CampaignMemory]):
             await self.host.call(commands.squeue(None))
             return True
         await self._look()
-        adopted = self._adopt(self._run.tiles - self._ledger.done)
+        adopted = self._adopt(self._ledger.full - self._ledger.done)
         self._report()
         # Failures are handed over at once, to be stored before Slurm forgets their cause.
         news = (
@@ -83,26 +83,32 @@ class Campaign(Work[Host, CampaignMemory]):
             return  # a later try has taken over
         await self._recover()
         others = Ranges.union(self._ledger.runs[key].tiles for key in await self._observer.alive_runs())
-        doomed = [
-            batch
-            for batch in self._ledger.batches
-            if (tiles := batch.tiles_of(batch.open)) & self._run.tiles and not (batch.adopted or tiles & others)
-        ]
-        for batch in doomed:
+        ours = [b for b in self._ledger.batches if not b.adopted and (b.tiles_of(b.open) & self._run.tiles) - others]
+        for batch in ours:
             batch.withdrawn = True
         self._run.finished = True
         try:
             await self._observer.commit()
         finally:  # a full disk must not keep the jobs running
-            for batch in doomed:
-                if batch.job_id:
-                    await submit.cancel(self.host, batch.cluster, batch.job_id, batch.name)
-                    self.log.info("Cancelled job %s", batch.reference)
+            for batch in ours:
+                await self._cancel_batch(batch, spare=others)
+
+    async def _cancel_batch(self, batch: Batch, spare: Ranges) -> None:
+        if not (target := batch.job_id):
+            return
+        if batch.tiles & spare:  # the other run submits again those of its tiles that were still pending
+            await submit.cancel(self.host, batch.cluster, target, batch.name, pending_only=True)
+            tasks = Ranges.of(task for task in batch.open if not batch.tiles_of(Ranges.of([task])) & spare)
+            target = f"{target}_[{tasks}]" if tasks else ""
+        if target:
+            await submit.cancel(self.host, batch.cluster, target, batch.name)
+        self.log.info("Cancelled job %s", batch.reference)
 
     async def _step(self, request: TileRequest) -> dict[str, Any] | None:
         if self.memory.policy:
             await self._look()
-            self._adopt(self._run.tiles - self._ledger.done)
+            self._run.abandoned = False
+            self._adopt(self._ledger.full - self._ledger.done)
         else:
             await self._join(request)
         if await self._recover():
@@ -135,17 +141,15 @@ class Campaign(Work[Host, CampaignMemory]):
         policy = await self._policy(request, template)
         await observer.look(policy.cluster, policy.output_wait)
         ledger = observer.ledger
-        if not observer.store.revision and (jobs := sorted(job for _, job, _ in observer.strays())):
-            raise InputError(
-                f"jobs {', '.join(jobs)} of this campaign are in the queue, but its ledger in {self.memory.folder} "
-                "is gone. Let them end or cancel them, check what they left, and run again"
-            )
-        ledger.output, ledger.max_running = output, request.max_running
-        runs.widen(ledger, request.tiles, request.all_tiles)
+        if not observer.store.revision and (strays := observer.strays()):
+            raise observer.store.lost_while_live([job_id for _, job_id, _ in strays])
+        ledger.output = output
+        added = runs.widen(ledger, request.tiles, request.all_tiles)
         await self._take_stock()
         alive = await observer.alive_runs()
         run = runs.join(ledger, self.memory.caller, policy, request.tiles, request.redo, alive, self.host.now)
-        if adopted := self._adopt(run.tiles):
+        run.added_to_full |= added
+        if adopted := self._adopt(ledger.full):
             run.done_at_start = min(run.done_at_start, len(ledger.done & run.tiles))
             self.log.info("Adopted the jobs of tiles %s", Ranges.union(batch.tiles for batch in adopted).brief())
         await observer.commit()
@@ -164,6 +168,7 @@ class Campaign(Work[Host, CampaignMemory]):
             raise InputError("this cluster has job arrays turned off (MaxArraySize=0), and campaigns need them")
         partition = template.partition(parse.partitions(answers.stdout("sinfo", sinfo)))
         return Policy(
+            max_running=request.max_running,
             max_attempts=request.max_attempts,
             max_resubmits=request.resubmit_budget,
             max_errors=request.max_errors,
@@ -226,9 +231,12 @@ class Campaign(Work[Host, CampaignMemory]):
             await submit.cancel(self.host, batch.cluster, str(batch.job_id), batch.name, pending_only=True)
             batch.pending = {}
         for batch, limit in plan.throttles:
-            answers.delivered(
-                "scontrol", *await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
-            )
+            (result,) = await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
+            if answers.is_denied(result):
+                batch.throttle, batch.throttle_is_fixed = batch.told_throttle, True
+                self.say("throttle", "This cluster does not let us raise a throttle, so slots may idle", warn=True)
+                return False
+            answers.delivered("scontrol", result)
             batch.told_throttle = limit
         if plan.submit:
             template = await Template.prepare(self.host, request)  # again, so that a mended script is used
@@ -239,7 +247,7 @@ class Campaign(Work[Host, CampaignMemory]):
         return True
 
     async def _submit(self, array: planner.NewArray, template: Template) -> bool:
-        token = new_token(self._observer.token_prefix)
+        token = new_token(self._observer.campaign_id)
         folder, policy = f"{self.memory.folder}/arrays/{token}", self._run.policy
         batch = array.as_batch(self._key)
         batch.name, batch.folder = with_token(template.array_name, token), folder
@@ -263,7 +271,7 @@ class Campaign(Work[Host, CampaignMemory]):
             raise OutageError(f"sbatch gave no answer ({refused.message}); its job will be looked for")
         mistake = refused.kind is Refusal.BAD_INPUT and not run.accepted and batch.raised == Resources()
         if mistake:
-            run.finished = True
+            runs.retract(self._ledger, run)
         else:
             planner.note_refusal(self._ledger, run, batch, refused.kind, refused.message, self.host.now)
         await self._drop(batch)

@@ -44,6 +44,8 @@ class Batch(Submission):
     throttle: int = 1
     """The most that Slurm may have been told. It only ever rises, so a late order is never too high."""
     told_throttle: int = 1
+    throttle_is_fixed: bool = False
+    """The site does not let us change it."""
     raised: Resources = Resources()
     is_retry: bool = False
     withdrawn: bool = False
@@ -71,6 +73,7 @@ class Batch(Submission):
 
 
 class Policy(BaseModel):
+    max_running: int
     max_attempts: int
     max_resubmits: int
     max_errors: int
@@ -101,6 +104,10 @@ class Run(BaseModel):
     started: float
     done_at_start: int = 0
     finished: bool = False
+    abandoned: bool = False
+    """Another run found no sign of its life."""
+    added_to_full: Ranges = Ranges()
+    added_to_redo: Ranges = Ranges()
     earlier_resubmits: int = 0
     errors: int = 0
     last_error: str = ""
@@ -117,15 +124,22 @@ class Ledger(Stored):
     full: Ranges = Ranges()
     done: Ranges = Ranges()
     suspect: Ranges = Ranges()
-    """Tiles whose output does not count even if it exists."""
+    """Tiles whose last attempt failed, and may have left a file."""
+    redo: Ranges = Ranges()
+    """Tiles that a person wants run again, until an attempt has ended."""
     tried: Ranges = Ranges()
     generation: int = 0
     """Rises with every tile that succeeds."""
     serial: int = 0
-    max_running: int = 1
     batches: list[Batch] = []
     failures: dict[int, list[Failure]] = {}
     runs: dict[str, Run] = {}
+
+    @property
+    def max_running(self) -> int:
+        """Runs that overlap share one cap: the lowest."""
+        caps = [run.policy.max_running for run in self.runs.values() if not (run.finished or run.abandoned)]
+        return min(caps or [run.policy.max_running for run in self.runs.values()])
 
     @property
     def in_flight(self) -> Ranges:

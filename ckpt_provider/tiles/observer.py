@@ -6,15 +6,12 @@ from ckpt_provider.ranges import Ranges
 from ckpt_provider.shell.host import Host, op
 from ckpt_provider.shell.session import Operation
 from ckpt_provider.slurm.parse import Row
-from ckpt_provider.slurm.submission import split_token
+from ckpt_provider.slurm.submission import live_with_prefix
 from ckpt_provider.slurm.survey import Survey
 from ckpt_provider.store import Store
 from ckpt_provider.tiles import settle
 from ckpt_provider.tiles.ledger import Batch, Ledger
 from ckpt_provider.tiles.pattern import TilePattern
-
-TOKEN_PREFIX = 8
-"""A batch's token starts with this much of its campaign's id."""
 
 _LEAST_PATIENCE_SECONDS = 10
 
@@ -32,8 +29,8 @@ class Observer:
         return self.store.value
 
     @property
-    def token_prefix(self) -> str:
-        return self.folder.rpartition("/")[2][:TOKEN_PREFIX]
+    def campaign_id(self) -> str:
+        return self.folder.rpartition("/")[2]
 
     async def look(self, cluster: str | None, output_wait: float) -> None:
         if not self.store.revision:
@@ -85,10 +82,8 @@ class Observer:
         return {
             (cluster, row.job_id, row.name)
             for cluster, queue in self.queues.items()
-            for row in queue
-            if not row.end
-            and (split_token(row.name)[1] or "").startswith(self.token_prefix)
-            and owners.get(row.name, "") not in (None, row.job_id)
+            for row in live_with_prefix(queue, self.campaign_id)
+            if owners.get(row.name, "") not in (None, row.job_id)
         }
 
     async def commit(self, *first: Operation) -> None:

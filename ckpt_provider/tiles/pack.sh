@@ -13,11 +13,13 @@ for ((ckpt_i = 0; ckpt_i < ${#ckpt_spans[@]} && ${#ckpt_tiles[@]} < ckpt_pack; c
     done
 done
 
-# After a requeue, go on from the tile that was cut short.
-ckpt_resume=0
+# After a requeue, go on from the tile that was cut short. Requeueing an array also brings back the tasks
+# that had ended well, and those have nothing to do.
+ckpt_resume=0 ckpt_ended=''
 if [[ ${SLURM_RESTART_COUNT:-0} != 0 ]]; then
-    while read -r ckpt_kind ckpt_tile _; do
-        [[ $ckpt_kind == start ]] && ckpt_resume=$ckpt_tile
+    while read -r ckpt_kind ckpt_rest; do
+        [[ $ckpt_kind == start ]] && ckpt_resume=${ckpt_rest%% *} ckpt_ended=''
+        [[ $ckpt_kind == end ]] && ckpt_ended=$ckpt_rest
     done <"$ckpt_record"
 fi
 
@@ -41,6 +43,7 @@ for TILE in "${ckpt_tiles[@]}"; do
     [[ $ckpt_signals ]] && ckpt_end 1 # the job's end is near: leave the other tiles to another
     export TILE
     ckpt_name
+    [[ $ckpt_ended == 0 && -e $ckpt_output ]] && continue
     [[ $ckpt_stdout == /* ]] || ckpt_stdout=${ckpt_chdir:-$PWD}/$ckpt_stdout
     [[ $ckpt_stderr == /* ]] || ckpt_stderr=${ckpt_chdir:-$PWD}/$ckpt_stderr
     ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
@@ -65,4 +68,9 @@ for TILE in "${ckpt_tiles[@]}"; do
         ckpt_move_aside failed
     fi
 done
+# A script that requeues itself can exit 0 before Slurm's signal comes, and must not look as if it had ended well.
+if [[ $ckpt_text == *scontrol*requeue* && -z $ckpt_signals ]]; then
+    sleep 3 &
+    ckpt_wait
+fi
 ckpt_end "$ckpt_status"

@@ -74,7 +74,7 @@ def plan(ledger: Ledger, key: str, now: float) -> Plan:
         unwanted = where.broken and batch.run == key and not batch.is_retry
         if batch.withdrawn or over_cap or unwanted or cannot_start(batch):
             result.withdraw += [batch] if batch.pending else []
-        elif batch.live > batch.throttle:
+        elif batch.live > batch.throttle and not batch.throttle_is_fixed:
             throttled.append(batch)
         elif batch.told_throttle < batch.throttle:
             result.throttles.append((batch, batch.throttle))

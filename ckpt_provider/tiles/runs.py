@@ -13,13 +13,26 @@ _KEPT_FAILURES = 5
 _CLOCK_SKEW_SECONDS = 30
 
 
-def widen(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None) -> None:
-    """The full set only grows, so that no backfill, however its form was filled, can make it look complete."""
+def widen(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None) -> Ranges:
+    """
+    Return what the full set has gained.
+
+    It only grows, so that no backfill, however its form was filled, can make it look complete.
+    """
     if all_tiles and (outside := tiles - all_tiles - ledger.full):
         raise InputError(
             f"tiles {outside.brief()} are not in the campaign, which is {(ledger.full or all_tiles).brief()}"
         )
-    ledger.full = (ledger.full or all_tiles or Ranges()) | tiles
+    added = (tiles | (all_tiles or Ranges())) - ledger.full if tiles - ledger.full else Ranges()
+    ledger.full |= added
+    return added
+
+
+def retract(ledger: Ledger, run: Run) -> None:
+    """End a run that Slurm refused outright, and leave the campaign as it found it."""
+    run.finished = True
+    ledger.redo -= run.added_to_redo
+    ledger.full -= run.added_to_full - Ranges.union(each.tiles for each in ledger.runs.values() if not each.finished)
 
 
 def take_stock(ledger: Ledger, present: Ranges, modified: dict[int, float]) -> None:
@@ -30,7 +43,7 @@ def take_stock(ledger: Ledger, present: Ranges, modified: dict[int, float]) -> N
         for tile, when in modified.items()
         if ledger.failures.get(tile) and when > ledger.failures[tile][-1].at + _CLOCK_SKEW_SECONDS
     )
-    done = present - ledger.suspect - ledger.in_flight
+    done = present - ledger.suspect - ledger.redo - ledger.in_flight
     ledger.generation += len(done - ledger.done)
     ledger.done = done
 
@@ -59,10 +72,13 @@ def join(
             run.earlier_resubmits = standing(ledger, earlier).resubmits
             run.errors, run.last_error = earlier.errors, earlier.last_error
         else:
-            ledger.suspect |= redo
+            run.added_to_redo = redo - ledger.redo
+            ledger.redo |= redo
             ledger.done -= redo
         run.done_at_start = len(ledger.done & tiles)
-    ledger.runs[key] = run
+    for other_key, other in ledger.runs.items():
+        other.abandoned = other_key not in alive
+    ledger.runs[key], run.abandoned = run, False
     for batch in ledger.batches:
         if batch.run not in alive and batch.tiles_of(batch.open) & tiles:
             batch.run = key

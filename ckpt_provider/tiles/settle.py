@@ -98,6 +98,7 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
     )
     ledger.done = (ledger.done | Ranges.of(succeeded)) - Ranges.of(failed)
     ledger.suspect = (ledger.suspect - Ranges.of(succeeded)) | Ranges.of(failed)
+    ledger.redo -= Ranges.of([*succeeded, *failed])
     ledger.generation += len(succeeded)
     if cancelled_unstarted and not (batch.withdrawn or batch.adopted) and (run := ledger.runs.get(batch.run)):
         # No tile is to blame, but submitting again must not go on for ever against a person's scancel.

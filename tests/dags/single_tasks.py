@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG
 
+from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 from ckpt_provider.sensors.slurm import SqueueSensor
@@ -35,6 +36,9 @@ with DAG("retried_tiles"):
         **COMMON,
         **RETRYING,
     )
+
+with DAG("mcli_run"):
+    McliRunOperator(task_id="task", name="probe", image="python", poll_interval=0.3, pre_execute=configure, **RETRYING)
 
 with DAG("sensor"):
     SqueueSensor(poke_interval=0.3, **COMMON, **RETRYING)

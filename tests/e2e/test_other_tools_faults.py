@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from ckpt_provider.errors import JobFailedError
+from ckpt_provider.errors import InputError, JobFailedError
 from ckpt_provider.sandbox.daemons import wait_until
 from tests.support.site import GATE, refuse
 
@@ -115,6 +115,10 @@ class TestASubmitLimitSpendsNoBudget:
         result = site.campaign(tiles="1-20", max_errors=1, max_resubmits=0, max_attempts=1).finish()
         assert (result["done"], result["errors"], result["resubmits"]) == (20, 0, 0)
         assert site.audit() <= 4
+
+    def test_one_array_that_can_never_fit_is_refused(self, site):
+        with pytest.raises(InputError, match="7 tasks exceed your submit limit even alone"):
+            site.job(command="true", array="1-7").step()
 
     def test_a_full_quota_is_waited_out(self, site, one_tile):
         others = site.sbatch("true", "--hold", "--array=1-6")

@@ -2,16 +2,23 @@
 
 import json
 import os
+import re
 import signal
+import subprocess
+import sys
+import uuid
 from collections import Counter
+from pathlib import Path
 
 import pytest
+import yaml
 
-from ckpt_provider.sandbox.airflow import AirflowSandbox
+from ckpt_provider.sandbox.airflow import USER, AirflowSandbox
 from ckpt_provider.sandbox.daemons import wait_until
 from tests.support.site import GATE
 
 both_ways = pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])
+BEGUN = "until [ -e {}/begin ]; do sleep 0.1; done"
 COUNTED = f"echo ran >> runs; {GATE}"
 
 
@@ -22,11 +29,13 @@ def airflow(tmp_path_factory, dags_folder):
         yield sandbox
 
 
+def connect(airflow, fields):
+    return airflow.add_connection(f"c{uuid.uuid4().hex}", fields)
+
+
 @pytest.fixture
 def trigger(airflow, site):
-    conn_id = site.work.parent.name
-    fields = site.connection()
-    airflow.api("POST", "connections", json=fields | {"connection_id": conn_id, "extra": json.dumps(fields["extra"])})
+    conn_id = connect(airflow, site.connection())
 
     def start(dag_id, **conf):
         own = {"directory" if dag_id == "tiled_array" else "workdir": str(site.work), "ssh_conn_id": conn_id}
@@ -148,13 +157,33 @@ def test_dagrun_timeout_cancels(trigger, site):
     assert len(site.calls("scancel")) == 1
 
 
-def test_restarting_the_triggerer_cancels_nothing(trigger, site, airflow):
-    run = started(trigger("job", command=COUNTED, deferrable=True), site, deferrable=True)
+def test_restarting_the_triggerer_cancels_nothing(trigger, site, airflow, platform):
+    """Nor does it lose or repeat a line of the log, or mix up two connections' keys."""
+    command = f"cd {site.work}; echo before; printf 'cut '; {COUNTED}; echo in two"
+    runs = [trigger("job", command=command, deferrable=True)]
+    for key in platform.KEYS:
+        conn_id = connect(airflow, platform.connection(key))
+        runs.append(
+            airflow.trigger(
+                "mcli_run",
+                {"command": f"{BEGUN.format(site.work)}; {command}", "deferrable": True, "mcli_conn_id": conn_id},
+            )
+        )
+    for run in runs:
+        await_state(run, "deferred")
+    site.open_gate("begin")
+    for run in runs:
+        await_log(run, "] before")
     airflow.daemons["triggerer"].stop()
     airflow.daemons["triggerer"].start()
     site.open_gate()
-    assert outcome(run) == "success"
-    assert (site.read("runs"), site.calls("scancel")) == ("ran\n", [])
+    for run in runs:
+        assert outcome(run) == "success"
+        assert re.findall(r"(?m)^\[.*?\] (.*\S)", text(run)) == ["before", "cut in two"]
+    assert (site.read("runs"), site.calls("scancel")) == ("ran\n" * 3, [])
+    assert sorted((run.key, run.status) for run in platform.runs) == [(key, "COMPLETED") for key in platform.KEYS]
+    logs = b"".join(path.read_bytes() for path in airflow.folder.rglob("*.log"))
+    assert not any(key.encode() in logs for key in platform.KEYS)
 
 
 def test_stopping_the_worker_cancels_nothing_and_the_retry_reattaches(trigger, site):
@@ -179,3 +208,50 @@ def test_a_rescheduled_sensor_remembers_a_failure_that_slurm_has_forgotten(trigg
     site.open_gate()
     assert outcome(run) == "failed"
     assert f"job {bad} failed" in text(run)
+
+
+@both_ways
+def test_a_platform_run_survives_a_clear_and_stops_on_mark_failed(airflow, platform, deferrable):
+    conf = {"command": "sleep 600", "deferrable": deferrable, "mcli_conn_id": connect(airflow, platform.connection())}
+    run = airflow.trigger("mcli_run", conf)
+    await_log(run, "starting" if deferrable else "is RUNNING")
+    clear(run)
+    await_log(run, "Reattached")
+    await_log(run, "starting" if deferrable else "is RUNNING", times=2)
+    assert [each.status for each in platform.runs] == ["RUNNING"]
+    mark(run, "failed")
+    wait_until(lambda: platform.runs[0].status == "STOPPED", "the run to be stopped")
+
+
+@pytest.mark.parametrize("backend", ["mcli", "slurm"])
+def test_a_newer_run_for_a_pull_request_supersedes_the_older(airflow, trigger, site, platform, repository, backend):
+    form = {
+        "backend": backend,
+        "name": backend,
+        "repository": str(repository.path),
+        "pr_number": 7,
+        "poll_interval": 0.5,
+    }
+    form["mcli_conn_id"] = connect(airflow, platform.connection())
+    older = trigger("ci_tests", pytest_command="sleep 600", **form)
+    wait_until(lambda: platform.runs or site.queue(), "the older run to start")
+    newer = trigger("ci_tests", pytest_command="true", **form)
+    assert (outcome(older), outcome(newer)) == ("failed", "success")
+    assert f"superseded by ci_tests/{newer.run_id}" in text(older, backend)
+    assert [run.status for run in platform.runs] == (["STOPPED", "COMPLETED"] if backend == "mcli" else [])
+    site.await_empty_queue()
+
+
+def test_the_manuals_github_job_waits_for_the_verdict(airflow, platform, repository):
+    airflow.add_connection("mcli_default", platform.connection())
+    page = (Path(__file__).parents[2] / "docs/ci.md").read_text()
+    (step,) = yaml.safe_load(re.search(r"```yaml\n(on:.*?)```", page, re.S)[1])["jobs"]["gpu-tests"]["steps"]
+    script = step["run"].replace("sleep 30", "sleep 1").replace("{repository:", "{poll_interval: 1, repository:")
+    values = {"AIRFLOW_URL": airflow.url, "AIRFLOW_USER": USER, "AIRFLOW_PASSWORD": airflow.password, "PR": "7"}
+    values |= {"REPOSITORY": str(repository.path)}
+    assert values.keys() | {"PYTEST"} == step["env"].keys()
+    for markers, code in (("", 0), ("--no-such-flag", 1)):
+        env = values | {"PATH": os.environ["PATH"], "PYTEST": f"{sys.executable} -m pytest {markers}"}
+        done = subprocess.run(["bash", "-e", "-c", script], env=env, capture_output=True, text=True, check=False)
+        assert done.returncode == code, done.stderr
+        assert json.loads(done.stdout)["passed"] is (code == 0)

@@ -51,6 +51,7 @@ def test_the_old_scripts_folders_work_with_the_defaults_on_this_machine(inline, 
     assert len(list(site.work.glob("work/scola_tile*.h5"))) == 64
     assert {task for task, state in outcome.states.items() if state == "success"} == {
         "tiles",
+        "check_input",
         "all_tiles_done",
         "publish",
     }
@@ -91,3 +92,12 @@ def test_a_failed_step_blocks_what_follows_and_runs_again_next_time(trigger, sit
     assert (first.states[f"wait_for_{step}"], first.states[blocked]) == ("failed", "upstream_failed")
     second = trigger(**{f"{step}_script": "step.sh"})
     assert (second.states[f"wait_for_{step}"], second.states["publish"]) == ("success", "success")
+
+
+@pytest.mark.parametrize("mistake", [{"tiles": "8-1"}, {"slurmfile": "nope.sh"}, {"merge_script": "nope.sh"}])
+def test_a_mistake_shows_before_anything_is_submitted(trigger, site, mistake):
+    site.tile_script()
+    site.write("scripts/prepare.sh", "#!/bin/sh\n")
+    outcome = trigger(prepare_script="prepare.sh", **mistake)
+    assert (outcome.states["check_input"], outcome.states["publish"]) == ("failed", "upstream_failed")
+    assert not site.calls("sbatch")

@@ -92,12 +92,20 @@ def test_a_pending_job_is_explained_once(site, options, explanation):
     assert run.log.count(explanation) == 1
 
 
-def test_a_signal_for_the_batch_shell_reaches_the_script(site):
-    run = site.job(command=f"trap 'echo saved; exit 0' USR1; echo ready; {GATE}; exit 1")
+@pytest.mark.parametrize("signal", ["USR1", "TERM"])
+def test_a_signal_for_the_batch_shell_reaches_the_script(site, signal):
+    run = site.job(command=f"trap 'echo saved; exit 0' {signal}; echo ready; {GATE}; exit 1")
     run.until_logged("ready")
-    site.slurm.run("scancel", "--batch", "--signal=USR1", *site.queue())
+    site.slurm.run("scancel", "--batch", f"--signal={signal}", *site.queue())
     run.finish()
     assert "saved" in run.log
+
+
+def test_a_cancelled_script_gets_term_once(site):
+    run = site.job(command="trap 'echo TERM >> signals' TERM; echo ready; while true; do sleep 0.1; done")
+    run.until_logged("ready")
+    site.slurm.cancel_all()
+    assert site.read("signals") == "TERM\n"
 
 
 class TestTries:
@@ -149,6 +157,28 @@ class TestTries:
         assert one.finish() == two.finish()
         assert site.job("three", **arguments).finish().done_before
         assert runs(site) == 1
+
+
+class TestALostLedgerSubmitsNothing:
+    def test_when_it_is_removed(self, site):
+        run = site.job(command=f"{COUNTED}; {GATE}")
+        run.until(lambda: runs(site))
+        (site.work / ".ckpt").rename(site.work / "removed")
+        with pytest.raises(InputError, match="was removed while in use"):
+            run.step()
+        with pytest.raises(InputError, match="are in the queue, but their ledger"):
+            site.job(command=COUNTED, try_number=2).step()
+        assert len(site.calls("sbatch")) == 1
+
+    def test_when_its_disk_is_away(self, site):
+        run = site.job(command="true", options={"hold": True}, state_dir="out")
+        run.step()
+        (site.work / "out").rename(site.work / "away")
+        assert run.step() is None
+        (site.work / "away").rename(site.work / "out")
+        site.slurm.run("scontrol", "release", *site.queue())
+        run.finish()
+        assert len(site.calls("sbatch")) == 1
 
 
 class TestArrays:
@@ -247,6 +277,7 @@ class TestBadInput:
             ({"command": "true", "options": {"mem": "9T"}}, "Memory specification can not be satisfied"),
             ({"command": "true", "options": {"clusters": "nowhere"}}, "No cluster 'nowhere'"),
             ({"command": "true", "options": {"wait": True}}, "remove --wait"),
+            ({"command": "#SBATCH --chdir=gone\ntrue"}, "--chdir .*/gone does not exist"),
             ({"command": "true", "array": "5-1"}, "runs backwards"),
             ({"command": "true", "array": "0-5000"}, "Invalid job array specification"),
             ({"command": "true", "env": {"A B": 1}}, "not the name of a variable"),

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 from ckpt_provider.sandbox.daemons import run
@@ -25,7 +26,7 @@ def test_airflow_lists_the_provider(inline):
     assert not inline.bag.import_errors
 
 
-@pytest.mark.parametrize("operator", [SlurmSubmitOperator, SlurmTileOperator, SqueueSensor])
+@pytest.mark.parametrize("operator", [McliRunOperator, SlurmSubmitOperator, SlurmTileOperator, SqueueSensor])
 def test_every_argument_is_documented(operator):
     names = set(inspect.signature(operator.__init__).parameters) - {"self", "kwargs"}
     assert {name for name in names if f":param {name}:" not in operator.__doc__} == set()
@@ -113,3 +114,22 @@ def test_the_sensor(dag, site, deferrable, command, conf, state):
     outcome = dag("sensor", job_ids=site.sbatch(command), deferrable=deferrable, **conf)
     assert (outcome.state, outcome.tries["task"]) == (state, 1)
     assert not site.calls("scancel")
+
+
+@both_ways
+def test_a_platform_run_returns_its_name_after_a_retry(inline, platform, tmp_path, deferrable):
+    outcome = inline.run("mcli_run", command=f"mkdir {tmp_path}/failed && exit 1; sleep 1", deferrable=deferrable)
+    assert [run.status for run in platform.runs] == ["FAILED", "COMPLETED"]
+    assert (outcome.state, outcome.value) == ("success", platform.runs[1].name)
+
+
+def test_without_the_extra_the_dags_import_and_the_operator_says_what_to_install(inline, monkeypatch, capfd):
+    for name in [name for name in sys.modules if name.startswith(("mcli.", "gql.", "ckpt_provider.mosaic.sdk"))]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "mcli", None)
+    monkeypatch.setitem(sys.modules, "gql", None)
+    outcome = inline.run("mcli_run", command="true")
+    assert (outcome.state, outcome.tries["task"]) == ("failed", 1)
+    assert "pip install 'airflow-provider-ckpt[mcli]'" in capfd.readouterr().out
+    blocked = "import sys, runpy; sys.modules.update(mcli=None, gql=None); runpy.run_path(sys.argv[1])"
+    run([sys.executable, "-c", blocked, inline.folder / "ci_tests.py"])

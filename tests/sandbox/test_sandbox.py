@@ -43,4 +43,5 @@ def test_the_demo_runs():
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "tile 17 exited with code 3" in done.stdout
+    assert "test_tiny.py::test_oblong" in done.stdout
     assert "64/64 tiles done, 3 resubmitted" in done.stdout

@@ -16,8 +16,8 @@ from ckpt_provider.sandbox.daemons import program, wait_until
 from ckpt_provider.tiles.campaign import Campaign
 from ckpt_provider.tiles.request import TileRequest
 from ckpt_provider.work import Caller
+from tests.support.driver import Run, complete
 
-POLL = 0.2
 COMMANDS = ("sbatch", "squeue", "sacct", "scancel", "scontrol", "sinfo")
 
 TILE_SCRIPT = """#!/bin/bash
@@ -63,10 +63,7 @@ class Site(contextlib.ExitStack):
         return self.enter_context(self.portal.wrap_async_context_manager(ClusterHook(conn_id).host()))
 
     def run(self, coroutine):
-        async def awaited():
-            return await coroutine
-
-        return self.portal.call(awaited)
+        return complete(self.portal, coroutine)
 
     def fault(self, command, shell, *, once=False):
         """Run ``shell`` before the real command, which it has as ``$real``."""
@@ -140,85 +137,20 @@ class Site(contextlib.ExitStack):
             peak = max(peak, len(running))
         return peak
 
+    def _drive(self, work_type, *arguments, **memory):
+        return Run(self.portal, self.host(), work_type, *arguments, **memory)
+
     def job(self, name="job", try_number=1, clear_number=0, **arguments):
         request = JobRequest.read(**{"workdir": self.work, **arguments})
-        return Run(self, Job, request, caller=Caller(name=name, try_number=try_number, clear_number=clear_number))
+        return self._drive(Job, request, caller=Caller(name=name, try_number=try_number, clear_number=clear_number))
 
     def campaign(self, name="run", try_number=1, clear_number=0, **arguments):
         usual = {"workdir": self.work, "script_path": "scripts/tile.sh", "tile_output": "out/tile{tile}.h5"}
         caller = Caller(name=name, try_number=try_number, clear_number=clear_number)
-        return Run(self, Campaign, TileRequest.read(**usual | arguments), caller=caller)
+        return self._drive(Campaign, TileRequest.read(**usual | arguments), caller=caller)
 
     def wait(self, **arguments):
-        return Run(self, Wait, None, goal=WaitRequest.read(**{"state_dir": self.work, **arguments}).goal())
-
-
-class Run:
-    """Drives work as a deferred task does: each worker and each trigger starts anew from the memory's JSON."""
-
-    def __init__(self, site, work_type, request, **memory):
-        self.site, self.work_type, self.request = site, work_type, request
-        self.memory = work_type.memory_type(poll_interval=POLL, **memory)
-        self.host = site.host()
-        self.lines, self.published = [], {}
-        self.looks = 0
-        self._trigger = None
-
-    def info(self, message, *arguments):
-        self.lines.append(message % arguments)
-
-    warning = info
-
-    @property
-    def log(self):
-        return "\n".join(self.lines)
-
-    def _anew(self):
-        self.memory = self.work_type.memory_type.model_validate_json(self.memory.model_dump_json())
-        return self.work_type(self.host, self.memory, self)
-
-    def _guarded(self, work, coroutine):
-        self.looks += 1
-        try:
-            with work.riding_out_outages():
-                return self.site.run(coroutine)
-            return None
-        finally:
-            self.published |= work.published
-
-    def step(self):
-        work, self._trigger = self._anew(), None
-        return self._guarded(work, work.advance(self.request) if self.request else work.advance())
-
-    def watch(self):
-        self._trigger = self._trigger or self._anew()
-        return self._guarded(self._trigger, self._trigger.watch())
-
-    def poll(self):
-        return self.step() if not self.looks or self.watch() else None
-
-    def until(self, condition, what="a condition"):
-        def reached():
-            assert not self.poll(), f"it finished before {what}:\n{self.log}"
-            return condition()
-
-        wait_until(reached, what, every=POLL)
-
-    def until_logged(self, text):
-        self.until(lambda: text in self.log, f"the log to say {text!r}")
-
-    def stays_unfinished(self, polls=5):
-        target = self.looks + polls
-        self.until(lambda: self.looks >= target)
-
-    def finish(self):
-        try:
-            return wait_until(self.poll, "the work to finish", seconds=180, every=POLL)
-        finally:
-            print(self.log)
-
-    def cancel(self):
-        self.site.run(self._anew().cancel())
+        return self._drive(Wait, goal=WaitRequest.read(**{"state_dir": self.work, **arguments}).goal())
 
 
 def refuse(message):

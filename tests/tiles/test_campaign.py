@@ -138,7 +138,53 @@ class TestWhatIsDone:
         ]
 
 
+class TestWhatARunLeavesBehind:
+    def test_a_larger_grid_counts_whole_even_if_a_part_of_it_is_run(self, site):
+        site.tile_script()
+        site.campaign(tiles="1-2", all_tiles="1-2").finish()
+        assert site.campaign("larger", tiles="3", all_tiles="1-8").finish()["missing_tiles"] == "4-8"
+
+    def test_a_refused_run_changes_nothing(self, site):
+        site.tile_script()
+        site.campaign(tiles="1-3").finish()
+        with pytest.raises(InputError, match="invalid partition"):
+            site.campaign("typo", tiles="1-64", redo="1-3", options={"partition": "gpu"}).step()
+        assert site.campaign("next", tiles="1-3").finish()["complete"]
+        assert site.starts().total() == 3
+
+    def test_redo_outlives_a_try_even_for_a_tile_that_once_failed(self, site):
+        site.tile_script("once fail && exit 1")
+        site.campaign(tiles="1").finish()
+        os.utime(site.work / "out/tile1.h5", (time.time() + 60,) * 2)
+        site.fault("sbatch", refuse("sbatch: error: AssocMaxSubmitJobLimit"))
+        site.campaign("redo", tiles="1", redo="1").step()
+        site.mend("sbatch")
+        site.campaign("redo", tiles="1", redo="1", try_number=2).finish()
+        assert site.starts() == {1: 3}
+
+
 class TestTheCap:
+    def test_another_runs_higher_cap_does_not_raise_it(self, site):
+        site.tile_script("gate")
+        site.write("out/tile9.h5", "")
+        run = site.campaign(tiles="1-8", max_running=2)
+        run.step()
+        site.campaign("other", tiles="9").finish()
+        run.stays_unfinished()
+        site.open_gate()
+        run.finish()
+        assert site.audit() == 2
+
+    def test_a_site_that_forbids_raising_a_throttle_still_gets_its_retries(self, forgetful_site):
+        site = forgetful_site
+        site.tile_script("(( BOX > 10 )) && gate; (( BOX == 10 )) && once fail && exit 1")
+        site.fault("scontrol", f'[ "$1" = update ] && {{ {refuse("Access/permission denied for job 2")}; }}')
+        run = site.campaign(tiles="1-20", max_running=6)
+        run.until(lambda: len(site.outputs()) == 10 and "does not let us raise" in run.log)
+        site.open_gate()
+        assert run.finish()["complete"]
+        assert len(site.calls("scontrol update")) <= 2
+
     def test_it_holds_across_arrays_and_retries(self, forgetful_site):
         site = forgetful_site
         site.tile_script("sleep 0.2; (( BOX % 9 == 0 )) && once fail && exit 1")
@@ -256,6 +302,28 @@ class TestFailures:
         assert site.starts() == {1: 1, 2: 1}
 
 
+class TestRequeue:
+    def test_requeueing_the_whole_array_reruns_no_tile_that_had_succeeded(self, site):
+        site.tile_script("(( BOX == 3 )) && once wait && gate")
+        run = site.campaign(tiles="1-3")
+        run.until(lambda: run.published["progress"]["done"] == 2)
+        (array,) = site.queue(fields="%F")
+        site.slurm.run("scontrol", "requeue", array)
+        wait_until(lambda: len(site.queue("--states=PD")) == 3, "the requeue")
+        site.slurm.run("scontrol", "update", f"JobId={array}", "StartTime=now")
+        site.await_empty_queue()
+        assert run.finish()["complete"]
+        assert (site.starts(), moved_aside(site)) == ({1: 1, 2: 1, 3: 2}, [])
+
+    def test_a_script_that_requeues_itself_and_exits_0_is_not_done(self, site):
+        site.tile_script("once again && { echo half > out/tileBOX.h5; scontrol requeue $SLURM_JOB_ID; exit 0; }")
+        run = site.campaign(tiles="1")
+        run.until(lambda: site.starts() and site.queue("--states=PD"))
+        site.slurm.run("scontrol", "update", f"JobId={site.queue()[0]}", "StartTime=now")
+        run.finish()
+        assert site.outputs() == whole(1)
+
+
 class TestPacks:
     def test_status_logs_and_retries_stay_per_tile(self, site):
         site.tile_script("echo log BOX; (( BOX == 5 )) && once fail && exit 1", "#SBATCH -t 2 -o logs/BOX")
@@ -292,6 +360,12 @@ class TestAdoption:
         assert site.outputs() == {1: "old\n"} | whole(2, 3)
         assert site.starts() == {2: 1, 3: 1}
 
+    def test_a_running_old_job_outside_the_backfill_keeps_the_campaign_incomplete(self, site):
+        site.tile_script()
+        site.sbatch(f"echo half > out/tile2.h5; {GATE}", "--job-name=part2")
+        wait_until(site.outputs, "the old job to start")
+        assert site.campaign(tiles="1", all_tiles="1-2", adopt_name="part{tile}").finish()["missing_tiles"] == "2"
+
     def test_the_file_of_an_old_job_that_has_just_failed_is_not_done(self, site):
         site.tile_script()
         site.sbatch("echo half > out/tile1.h5; exit 1", "--job-name=old1")
@@ -324,6 +398,18 @@ class TestTwoRuns:
         site.open_gate()
         one.finish()
         assert (site.outputs(), site.starts().total()) == (whole(1, 2), 4)
+
+    def test_cancelling_spares_no_more_of_an_array_than_the_other_waits_for(self, site):
+        site.tile_script("gate")
+        one, two = site.campaign("one", tiles="1-8", max_running=3), site.campaign("two", tiles="2,7")
+        one.step()
+        two.step()
+        site.await_starts(3)
+        one.cancel()
+        wait_until(lambda: len(site.queue()) == 1, "all but tile 2 to end")
+        site.open_gate()
+        two.finish()
+        assert (site.outputs(), site.starts()) == (whole(2, 7), {1: 1, 2: 1, 3: 1, 7: 1})
 
     def test_a_cancelled_run_leaves_no_job_and_charges_no_tile(self, site):
         site.tile_script("gate")
@@ -386,5 +472,5 @@ class TestOutages:
         (site.work / "out/.ckpt").rename(site.work / "removed")
         with pytest.raises(InputError, match="was removed while in use"):
             run.step()
-        with pytest.raises(InputError, match="are in the queue, but its ledger"):
+        with pytest.raises(InputError, match="are in the queue, but their ledger"):
             site.campaign("next", tiles="1").step()

@@ -21,8 +21,11 @@ KEY = CALLER.key
 
 
 def joined(tiles, max_running=48, done=Ranges(), **policy):  # noqa: B008
-    ledger = Ledger(max_running=max_running, done=done)
-    policy = Policy(**{"max_attempts": 3, "max_resubmits": 10, "max_errors": 10, "poll_interval": 1, **policy})
+    ledger = Ledger(done=done)
+    policy = Policy(
+        **{"max_attempts": 3, "max_resubmits": 10, "max_errors": 10, "poll_interval": 1, **policy},
+        max_running=max_running,
+    )
     runs.join(ledger, CALLER, policy, tiles, Ranges(), [], 0)
     return ledger
 
