@@ -6,7 +6,7 @@ Each image and marker set gets a run of its own. The XCom `verdict` has the coun
 
 from typing import Any
 
-from airflow.sdk import DAG, conf, get_current_context, task
+from airflow.sdk import DAG, Context, conf, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
 from ckpt_provider.ci import backends
@@ -16,7 +16,15 @@ from ckpt_provider.hooks.worker import without_useless_retries
 from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 
-WAITING: dict[str, Any] = {"poll_interval": "{{ params.poll_interval }}", "deferrable": True}
+
+def configure(context: Context) -> None:
+    """Airflow renders mapped arguments as templates, so the form's text reaches the operator only after that."""
+    cell = ci.cells(context["params"])[context["ti"].map_index or 0]
+    for name, value in backends.arguments(cell).items():
+        setattr(context["task"], name, value)
+
+
+SHARED: dict[str, Any] = {"pre_execute": configure, "poll_interval": "{{ params.poll_interval }}", "deferrable": True}
 
 with DAG(
     "ci_tests",
@@ -28,10 +36,10 @@ with DAG(
 ):
 
     @task
-    def plan(backend: str) -> list[dict[str, Any]]:
+    def plan(backend: str) -> list[str | None]:
         with without_useless_retries():
             cells = ci.cells(get_current_context()["params"])
-        return [backends.arguments(cell) for cell in cells if cell.backend == backend]
+        return [cell.supersede_key for cell in cells if cell.backend == backend]
 
     @task(trigger_rule="all_done", retries=0)
     def verdict() -> None:
@@ -47,9 +55,9 @@ with DAG(
             raise AirflowFailException(verdicts.describe(outcome))
         print(verdicts.describe(outcome))
 
-    on_mcli = McliRunOperator.partial(task_id="mcli", mcli_conn_id="{{ params.mcli_conn_id }}", **WAITING)
-    on_slurm = SlurmSubmitOperator.partial(task_id="slurm", ssh_conn_id="{{ params.ssh_conn_id }}", **WAITING)
+    on_mcli = McliRunOperator.partial(task_id="mcli", mcli_conn_id="{{ params.mcli_conn_id }}", **SHARED)
+    on_slurm = SlurmSubmitOperator.partial(task_id="slurm", ssh_conn_id="{{ params.ssh_conn_id }}", **SHARED)
     [
-        on_mcli.expand_kwargs(plan.override(task_id="plan_mcli")("mcli")),
-        on_slurm.expand_kwargs(plan.override(task_id="plan_slurm")("slurm")),
+        on_mcli.expand(supersede_key=plan.override(task_id="plan_mcli")("mcli")),
+        on_slurm.expand(supersede_key=plan.override(task_id="plan_slurm")("slurm")),
     ] >> verdict()

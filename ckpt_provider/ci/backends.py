@@ -22,7 +22,7 @@ exit 1"""
 
 
 def arguments(run: CiRun) -> dict[str, Any]:
-    return (_for_mcli if run.backend == "mcli" else _for_slurm)(run) | {"supersede_key": run.supersede_key}
+    return (_for_mcli if run.backend == "mcli" else _for_slurm)(run)
 
 
 def _for_mcli(run: CiRun) -> dict[str, Any]:

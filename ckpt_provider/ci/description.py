@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from ckpt_provider.arguments import Arguments
+from ckpt_provider.work import digest
 
 MAX_NAME = 56
 _MCLI_DEFAULTS = {"cluster": "r1z4", "gpu_type": "a100_40gb", "gpu_num": 2, "image": "mosaicml/pytorch:latest"}
@@ -103,7 +104,7 @@ class CiRun(Arguments):
     @property
     def supersede_key(self) -> str | None:
         """Runs under other names are other suites, which may test one PR side by side."""
-        return f"{self.name} {self.repository} pull {self.pr_number}" if self.pr_number else None
+        return digest(self.name, self.repository, self.pr_number) if self.pr_number else None
 
     def matrix(self) -> list[Self]:
         images: list[str | None] = [*self.images] or [self.image]

@@ -94,6 +94,12 @@ def test_a_failed_step_blocks_what_follows_and_runs_again_next_time(trigger, sit
     assert (second.states[f"wait_for_{step}"], second.states["publish"]) == ("success", "success")
 
 
+def test_the_forms_text_is_not_rendered_as_a_template(trigger, site):
+    site.write("scripts/{{ 1 }}.sh", '#!/bin/sh\ntouch "out/{{ 2 }}BOX.h5"\n')
+    assert trigger(slurmfile="{{ 1 }}.sh", tilefile="{{ 2 }}").states["publish"] == "success"
+    assert asset_events()[-1] == {"tile_output": f"{site.work}/out/{{{{ 2 }}}}{{tile}}.h5"}
+
+
 @pytest.mark.parametrize("mistake", [{"tiles": "8-1"}, {"slurmfile": "nope.sh"}, {"merge_script": "nope.sh"}])
 def test_a_mistake_shows_before_anything_is_submitted(trigger, site, mistake):
     site.tile_script()
