@@ -19,7 +19,7 @@ def _words(value: Any) -> Any:
     """Quotes group words, as in a shell, but nothing is expanded."""
     if not isinstance(value, str):
         return value
-    words = shlex.split(value)
+    words = shlex.split(value.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     if operator := next((word for word in words if word in ("&&", "||", "|", ";", ">", "<", "&")), None):
         raise ValueError(f"no shell reads this, so {operator} has no meaning; use one command a line, or a script")
     return words

@@ -41,7 +41,7 @@ fi"""
 
 
 def build(run: CiRun) -> str:
-    reporter = resources.files("ckpt_provider.ci").joinpath("reporter.py").read_text()
+    reporter = resources.files("ckpt_provider.ci").joinpath("reporter.py").read_text("utf-8")
     lines = [_PROLOGUE.format(mark=shlex.quote(RESULT_MARK), reporter=shlex.quote(reporter)), *_checkout(run)]
     if run.install:
         lines.append("begin install")

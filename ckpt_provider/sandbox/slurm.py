@@ -106,7 +106,10 @@ class SlurmSandbox(Service):
         run([program("mariadb-install-db"), *shared, "--skip-test-db", "--skip-name-resolve"])
         grants = self.folder / "grants.sql"
         grants.touch(0o600)
-        grants.write_text(f"GRANT ALL ON *.* TO 'slurm'@'{LOOPBACK}' IDENTIFIED BY '{password}';\n")
+        # slurmdbd would make the database itself, but MariaDB 11.8's client library breaks on its second connect.
+        grants.write_text(
+            f"CREATE DATABASE slurm_acct_db;\nGRANT ALL ON *.* TO 'slurm'@'{LOOPBACK}' IDENTIFIED BY '{password}';\n"
+        )
         serve = [f"--socket={sockets}/mariadb", f"--port={port}", f"--bind-address={LOOPBACK}"]
         serve += [f"--init-file={grants}", "--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
         self._serve("mariadbd", [*shared, *serve], lambda: listening(port))

@@ -44,7 +44,7 @@ package.server.serve(sys.argv[1])
 def _helper_source() -> bytes:
     folder = resources.files("ckpt_provider.remote")
     names = ("files", "commands", "outputs", "state", "server")  # each after those that it imports
-    return json.dumps([(name, folder.joinpath(f"{name}.py").read_text()) for name in names]).encode() + b"\n"
+    return json.dumps([(name, folder.joinpath(f"{name}.py").read_text("utf-8")) for name in names]).encode() + b"\n"
 
 
 def _start_script(login: Login, frame: str) -> bytes:

@@ -103,7 +103,7 @@ class Launch:
             "env": bash_array(f"{name}={value}" for name, value in self.request.env.items()),
             **(variables or {}),
         }
-        wrapper = resources.files("ckpt_provider.slurm").joinpath("wrapper.sh").read_text()
+        wrapper = resources.files("ckpt_provider.slurm").joinpath("wrapper.sh").read_text("utf-8")
         assignments = "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
         return f"#!/bin/bash\n{self.script.header}\n{assignments}{wrapper}{main}"
 

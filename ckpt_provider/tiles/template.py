@@ -120,7 +120,7 @@ class Template:
             "placeholder": shlex.quote(self.request.placeholder),
             "aside": shlex.quote(f"{campaign}/aside"),
         }
-        loop = resources.files("ckpt_provider.tiles").joinpath("pack.sh").read_text()
+        loop = resources.files("ckpt_provider.tiles").joinpath("pack.sh").read_text("utf-8")
         return self.launch.batch_script(batch.folder, f"ckpt_name() {{\n{function}}}\n{loop}", variables)
 
     def _chdir(self) -> list[Piece]:

@@ -148,3 +148,7 @@ def test_the_llm_foundry_example_is_the_old_recipe():
         1800,
     )
     assert arguments["compute"] == {"cluster": "r1z4", "gpu_type": "a100_40gb", "gpus": 2}
+
+
+def test_a_command_pasted_from_a_web_page_is_split_too():
+    assert CiRun.read(repository="r", install="pip\xa0install .\r\n\r\n").install == [["pip", "install", "."]]
