@@ -29,7 +29,8 @@ class Arguments(BaseModel):
             for fault in error.errors():
                 place = ".".join(map(str, fault["loc"]))
                 message = fault["msg"].removeprefix("Value error, ")
-                if fault["type"] not in ("value_error", "missing") and not place.startswith("env"):
+                may_be_secret = place.startswith("env") or isinstance(fault["input"], dict | list)
+                if fault["type"] != "value_error" and not may_be_secret:
                     message += f", not {fault['input']!r}"
                 faults.append(f"{place}: {message}" if place else message)
             raise InputError("; ".join(faults)) from None

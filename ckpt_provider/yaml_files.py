@@ -10,21 +10,39 @@ import yaml
 
 from ckpt_provider.errors import InputError
 
+# What stands under these keys is text as typed: 3.10 is not 3.1, nor is the commit 0123456 an octal number.
+_TEXT_KEYS = {"env_variables", "git_commit", "git_branch"}
+
+
+def _as_text(node: yaml.Node) -> None:
+    if isinstance(node, yaml.MappingNode):
+        for _, value in node.value:
+            _as_text(value)
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _as_text(item)
+    elif not node.tag.endswith(":null"):
+        node.tag = "tag:yaml.org,2002:str"
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
+                if key.value in _TEXT_KEYS:
+                    _as_text(value)
         return super().construct_mapping(node, deep)
 
 
-# YAML 1.1 takes 1e-4 for text, which nobody means.
+# YAML 1.1 takes 1e-4 for text, which nobody means. 12345e6 stays text: it is more likely a commit.
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE](-[0-9]+|\+?[0-9]{1,2})$"), list("-+0123456789")
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?([0-9]+\.[0-9]*[eE][-+]?|[0-9]+[eE][-+]|[0-9]{1,2}[eE])[0-9]{1,3}$"),
+    list("-+0123456789"),
 )
 
 

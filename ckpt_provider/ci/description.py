@@ -12,6 +12,7 @@ from ckpt_provider.arguments import Arguments
 from ckpt_provider.work import digest
 
 MAX_NAME = 56
+_BUILTINS = {".", "source", "cd", "export", "unset", "set", "exit", "exec", "eval", "trap", "alias"}
 _MCLI_DEFAULTS = {"cluster": "r1z4", "gpu_type": "a100_40gb", "gpu_num": 2, "image": "mosaicml/pytorch:latest"}
 
 
@@ -22,12 +23,14 @@ def _words(value: Any) -> Any:
     words = shlex.split(value.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     if operator := next((word for word in words if word in ("&&", "||", "|", ";", ">", "<", "&")), None):
         raise ValueError(f"no shell reads this, so {operator} has no meaning; use one command a line, or a script")
+    if words and (words[0] in _BUILTINS or re.match(r"[A-Za-z_]\w*=", words[0])):
+        raise ValueError(f"no shell reads this, so {words[0]} cannot work; use `env NAME=value command`, or a script")
     return words
 
 
 def _lines(value: Any) -> Any:
     lines = value.splitlines() if isinstance(value, str) else value
-    return [line for line in lines if str(line).strip()] if isinstance(lines, list) else lines
+    return [line for line in lines if str(line).strip()[:1] not in ("", "#")] if isinstance(lines, list) else lines
 
 
 def _not_an_option(value: str) -> str:
@@ -75,7 +78,16 @@ class CiRun(Arguments):
     @model_validator(mode="before")
     @classmethod
     def _platform_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return _MCLI_DEFAULTS | fields if fields.get("backend", "mcli") == "mcli" else fields
+        if fields.get("backend", "mcli") != "mcli":
+            return fields
+        return _MCLI_DEFAULTS | ({"image": None} if fields.get("images") else {}) | fields
+
+    @model_validator(mode="after")
+    def _arguments_must_arrive(self) -> Self:
+        has_arguments = self.pytest_markers or self.marker_sets or self.pytest_args or self.single_pass_args
+        if has_arguments and self.pytest_command[-3:-1] in (["sh", "-c"], ["bash", "-c"]):
+            raise ValueError("""sh -c would drop the markers and arguments; write sh -c 'pytest "$@"' sh""")
+        return self
 
     @field_validator("repository")
     @classmethod
@@ -107,8 +119,11 @@ class CiRun(Arguments):
         return digest(self.name, self.repository, self.pr_number) if self.pr_number else None
 
     def matrix(self) -> list[Self]:
-        images: list[str | None] = [*self.images] or [self.image]
-        marker_sets: list[str | None] = [*self.marker_sets] or [self.pytest_markers]
+        """A single value wins over a list, so that a trigger can narrow a site's default matrix."""
+        images: list[str | None] = [self.image] if self.image or not self.images else [*self.images]
+        marker_sets: list[str | None] = [self.pytest_markers]
+        if self.marker_sets and not self.pytest_markers:
+            marker_sets = [*self.marker_sets]
         cells = itertools.product(images, marker_sets)
         return [self.model_copy(update={"image": image, "pytest_markers": markers}) for image, markers in cells]
 

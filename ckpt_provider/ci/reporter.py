@@ -13,12 +13,14 @@ import sys
 from typing import Any, Dict, List, Optional, Tuple
 
 _SEVERITY = ["skipped", "passed", "error", "failed"]
+_SESSION = ""
 _NAMES_KEPT = 50
 
 
 class _Recorder:
     def __init__(self, path: str) -> None:
         self._path = path
+        self._write(_SESSION, "begun")
 
     def _write(self, test: str, outcome: str) -> None:
         with open(self._path, "a") as file:
@@ -34,12 +36,27 @@ class _Recorder:
         if report.failed or report.skipped:
             self._write(report.nodeid, "error" if report.failed else "skipped")
 
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        self._write(_SESSION, "bad" if exitstatus else "good")
+
+
+def _recorder() -> Optional[_Recorder]:
+    """Take our variables out of the environment, so that neither xdist's workers nor a test's own pytest load us."""
+    prefix = os.environ.pop("CKPT_OUTCOMES", None)
+    if not prefix:
+        return None
+    plugins = os.environ.get("PYTEST_PLUGINS", "").split(",")
+    os.environ["PYTEST_PLUGINS"] = ",".join(name for name in plugins if name != __name__)
+    return _Recorder("{}.{}.outcomes".format(prefix, os.getpid()))
+
+
+# On import, so that a pytest which rejects its arguments has still been seen to begin.
+_RECORDER = _recorder()
+
 
 def pytest_configure(config: Any) -> None:
-    # Taken out of the environment, so that neither xdist's workers nor a pytest inside a test records too.
-    prefix = os.environ.pop("CKPT_OUTCOMES", None)
-    if prefix:
-        config.pluginmanager.register(_Recorder("{}.{}.outcomes".format(prefix, os.getpid())))
+    if _RECORDER:
+        config.pluginmanager.register(_RECORDER)
 
 
 def _coverage(folder: str) -> Optional[float]:
@@ -57,6 +74,10 @@ def summary(folder: str, commit: str, failed_step: str) -> Dict[str, Any]:
         with open(path) as file:
             for test, outcome in (json.loads(line) for line in file if line.endswith("\n")):
                 outcomes[os.path.basename(path).split(".")[0], test].append(outcome)
+    for name in ("tests", "distributed"):
+        sessions = outcomes.pop((name, _SESSION), [])
+        if sessions.count("good") < sessions.count("begun"):  # even if what ran pytest exited 0
+            failed_step = failed_step or name
     worst = {key: max(seen, key=_SEVERITY.index) for key, seen in outcomes.items()}
     counts = collections.Counter(worst.values())
     failed = sorted({test for (_, test), outcome in worst.items() if outcome in ("failed", "error")})

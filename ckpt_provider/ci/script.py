@@ -25,18 +25,29 @@ begin checkout"""
 
 # What is installed for one run must not stay in a shared home folder, or in the site's Python.
 _OWN_USER_SITE = 'export PYTHONUSERBASE="$scratch/user" PATH="$scratch/user/bin:$PATH"'
-_OWN_VENV = '''"$python" -m venv --system-site-packages "$scratch/venv"
-export PATH="$scratch/venv/bin:$PATH" python="$scratch/venv/bin/python"'''
+_OWN_VENV = r"""packages() { "$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+outer=$(packages)
+"$python" -m venv --system-site-packages "$scratch/venv"
+export PATH="$scratch/venv/bin:$PATH" && python=$scratch/venv/bin/python
+echo "$outer" > "$(packages)/outer.pth"
+# pip writes no command for what the site already has, and the site's command would not see this environment.
+for tool in pytest=pytest coverage=coverage torchrun=torch.distributed.run; do
+    printf '#!/bin/sh\nexec python -m %s "$@"\n' "${tool#*=}" > "$scratch/venv/bin/${tool%=*}"
+    chmod +x "$scratch/venv/bin/${tool%=*}"
+done"""
 
 _PLUGIN = """export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$scratch/plugin"
 export PYTEST_PLUGINS="${PYTEST_PLUGINS:+$PYTEST_PLUGINS,}ckpt_reporter\""""
 
-_COVERAGE = """parts=$(compgen -G '.coverage.*' || true)
-if [[ $parts || -e .coverage ]]; then
+_COVERAGE = """if [[ $(compgen -G '.coverage.*' || true) ]]; then
     begin coverage
-    [[ -z $parts ]] || "$python" -m coverage combine --append
-    "$python" -m coverage json --fail-under=0 -o "$scratch/coverage.json"
-    "$python" -m coverage report
+    if "$python" -c 'import coverage' 2>/dev/null; then
+        "$python" -m coverage combine
+        "$python" -m coverage json --fail-under=0 -o "$scratch/coverage.json"
+        "$python" -m coverage report
+    else
+        echo "ckpt: no coverage report, since $python has no coverage module"
+    fi
 fi"""
 
 
@@ -49,8 +60,14 @@ def build(run: CiRun) -> str:
         lines += map(shlex.join, run.install)
     lines.append(_PLUGIN)
     for name, words in passes(run).items():
-        lines += [f"begin {name}", f'CKPT_OUTCOMES="$scratch/{name}" {shlex.join(words)}']
+        lines += [f"begin {name}", f'CKPT_OUTCOMES="$scratch/{name}" {" ".join(map(_quoted, words))}']
+        lines.append(f"[[ ! -e .coverage ]] || mv .coverage .coverage.{name}")  # the next pass would overwrite it
     return "\n".join([*lines, *([_COVERAGE] if run.coverage else []), "step=''\n"])
+
+
+def _quoted(word: str) -> str:
+    """A command that sets its own PYTHONPATH must still find our plugin."""
+    return shlex.quote(word) + (':"$scratch/plugin"' if word.startswith("PYTHONPATH=") else "")
 
 
 def passes(run: CiRun) -> dict[str, list[str]]:

@@ -9,11 +9,11 @@ _NO_RESULT: dict[str, Any] = {"commit": None, "failed_step": None, "counts": Non
 
 
 def verdict(cells: Sequence[CiRun], states: Sequence[str | None], results: Sequence[Any]) -> dict[str, Any]:
-    """A cell passes only if its task succeeded and no test failed: a wrapper may have swallowed pytest's exit code."""
+    """A cell passes only if its task succeeded and its result agrees: a wrapper may have swallowed an exit code."""
     rows = []
     for cell, state, result in zip(cells, states, results, strict=True):
         row: dict[str, Any] = _NO_RESULT | (result if isinstance(result, dict) else {})
-        passed = state == "success" and not row["failed_tests"]
+        passed = state == "success" and bool(row["counts"]) and not (row["failed_tests"] or row["failed_step"])
         rows.append(row | {"image": cell.image, "markers": cell.pytest_markers, "state": state, "passed": passed})
     return {"passed": all(row["passed"] for row in rows), "cells": rows}
 
@@ -25,6 +25,6 @@ def describe(outcome: dict[str, Any]) -> str:
         facts += [f"coverage {cell['coverage']}%"] if cell["coverage"] is not None else []
         facts += [f"stopped in step {cell['failed_step']}"] if cell["failed_step"] else []
         label = " ".join(filter(None, ["PASS" if cell["passed"] else "FAIL", cell["image"], cell["markers"]]))
-        lines.append(f"{label}: {', '.join(facts) or 'no result; see the log of its task'}")
+        lines.append(f"{label}: {', '.join(facts) or ('no test counted' if cell['counts'] else 'no result')}")
         lines += [f"    {test}" for test in cell["failed_tests"]]
     return "\n".join(lines)

@@ -6,13 +6,13 @@ import importlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from airflow.sdk import BaseHook
+from airflow.sdk import BaseHook, conf
 from pydantic import ConfigDict, Field
 
 from ckpt_provider.arguments import Arguments
-from ckpt_provider.errors import CkptError, InputError
+from ckpt_provider.errors import CkptError, InputError, SetupError
 from ckpt_provider.hooks.connections import find_connection
-from ckpt_provider.mosaic.model import Platform
+from ckpt_provider.mosaic.model import Credentials, Platform
 from ckpt_provider.mosaic.run import Ticket
 
 _TICKET_KEY = "ckpt_mcli_ticket"
@@ -48,15 +48,18 @@ class McliHook(BaseHook):
             raise InputError(
                 f"{error.name} is missing; run `pip install 'airflow-provider-ckpt[mcli]'` on workers and triggerers"
             ) from None
-        connection, extras = await find_connection(self.mcli_conn_id, "an mcli", _Extras)
-        key, where = (connection.password or "").strip(), f"connection {self.mcli_conn_id!r}"
-        if not (key and key.isascii() and key.isprintable()):
-            raise InputError(f"{where} needs an API key, on one line, as its password")
-        api = sdk.Api((connection.host or "").strip(), key, extras.request_timeout, where)
+        api = sdk.Api(self._credentials, f"connection {self.mcli_conn_id!r}")
         try:
             yield api
         finally:
             await api.close()
+
+    async def _credentials(self) -> Credentials:
+        connection, extras = await find_connection(self.mcli_conn_id, "an mcli", _Extras)
+        key = (connection.password or "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise SetupError(f"connection {self.mcli_conn_id!r} needs an API key, on one line, as its password")
+        return Credentials((connection.host or "").strip(), key, extras.request_timeout)
 
     def test_connection(self) -> tuple[bool, str]:
         async def ask() -> int:
@@ -64,7 +67,7 @@ class McliHook(BaseHook):
                 return len(await platform.runs(active=True))
 
         try:
-            return True, f"Connected; {asyncio.run(ask())} runs are active"
+            return True, f"Connected; {asyncio.run(ask())} runs from Airflow are active"
         except CkptError as error:
             return False, str(error)
 
@@ -74,6 +77,7 @@ class StoredTickets:
 
     def __init__(self, store: Any) -> None:
         self._store = store
+        self.installation = conf.get("api", "base_url", fallback="")
 
     async def load(self) -> Ticket | None:
         stored = await asyncio.to_thread(self._store.get, _TICKET_KEY)

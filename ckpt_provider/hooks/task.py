@@ -49,9 +49,11 @@ class Task:
 
     async def resume_reading(self, work: Work[Any, Any]) -> None:
         """A trigger that is started again has old arguments, but XCom knows how far the log was copied."""
-        found = await asyncio.to_thread(XCom.get_one, key=_READING, **self._ids)
-        if found:
-            work.memory.reading = Reading.model_validate(found)
+        try:
+            if found := await asyncio.to_thread(XCom.get_one, key=_READING, **self._ids):
+                work.memory.reading = Reading.model_validate(found)
+        except Exception as error:
+            work.say("xcom", f"Could not read {_READING} from XCom, so some lines may repeat: {error}", warn=True)
 
     async def was_given_up(self) -> bool:
         """Whether a person marked the task failed, or its DAG run timed out."""
@@ -90,5 +92,5 @@ async def cancel(work: Work[Any, Any]) -> None:
             return await work.cancel()
         except CkptError as error:
             work.say("cancel", f"Could not cancel yet: {error}", warn=True)
-    work.log.warning("Gave up cancelling. The jobs may still be running; cancel them with scancel")
+    work.log.warning("Gave up cancelling. The jobs may still be running; cancel them by hand")
     return None

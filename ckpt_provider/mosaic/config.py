@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any, get_type_hints
 
 from mcli.api.exceptions import MCLIRunConfigValidationError
-from mcli.api.exceptions import ValidationError as SdkValidationError
 from mcli.models.run_config import FinalRunConfig, RunConfig
 from mcli.utils.utils_config import ComputeConfig, SchedulingConfig
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -38,13 +37,15 @@ def run_input(request: RunRequest, metadata: Mapping[str, str]) -> dict[str, Any
         config[key] = {
             name: _typed(hints[name], value, f"{key}.{name}") for name, value in given.items() if value != ""
         }
+    if not all({"integration_type", "type"} & each.keys() for each in config.get("integrations", [])):
+        raise InputError("each of the integrations needs an integration_type")  # the SDK's error would print it whole
     if request.run_timeout and not config["scheduling"].get("max_duration"):
         # In hours. It ends the run if Airflow is not there to.
         config["scheduling"]["max_duration"] = (request.run_timeout + _BACKSTOP_MARGIN_SECONDS) / 3600
     config["metadata"] = config.get("metadata", {}) | dict(metadata)
     try:
         result: dict[str, Any] = FinalRunConfig.finalize_config(RunConfig(**config)).to_create_run_api_input()
-    except (MCLIRunConfigValidationError, SdkValidationError) as error:
+    except MCLIRunConfigValidationError as error:
         raise InputError(f"the run's config is not valid: {error}") from None
     return dict(json.loads(json.dumps(result, default=str)))  # YAML's dates become text again
 

@@ -1,7 +1,7 @@
 """What the engine knows of a run, and asks of the platform."""
 
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pydantic import Field
@@ -9,9 +9,11 @@ from pydantic import Field
 from ckpt_provider.arguments import Arguments
 from ckpt_provider.errors import OutageError
 
+TASK_KEY, TOKEN_KEY = "ckpt_task", "ckpt_token"
+"""What we put in a run's metadata."""
+
 ENDED = ("COMPLETED", "STOPPED", "FAILED")
 ACTIVE = ("PENDING", "QUEUED", "STARTING", "RUNNING")
-"""Neither ended nor TERMINATING."""
 
 
 class NotSentError(OutageError):
@@ -45,6 +47,18 @@ class RunView:
     """Rises when the platform resumes the run, which starts a new log."""
     metadata: Mapping[str, Any]
 
+    @property
+    def needs_stopping(self) -> bool:
+        """A status that we do not know is no proof of an end."""
+        return self.status not in (*ENDED, "TERMINATING")
+
+
+@dataclass(frozen=True)
+class Credentials:
+    endpoint: str
+    key: str = field(repr=False)
+    seconds: float
+
 
 class Platform(Protocol):
     def run_input(self, request: RunRequest, metadata: Mapping[str, str]) -> dict[str, Any]:
@@ -53,7 +67,8 @@ class Platform(Protocol):
     async def create(self, run_input: dict[str, Any]) -> RunView:
         """Send exactly one request."""
 
-    async def runs(self, *, name: str = "", since: float | None = None, active: bool = False) -> list[RunView]: ...
+    async def runs(self, *, name: str = "", since: float | None = None, active: bool = False) -> list[RunView]:
+        """Only runs that have our metadata."""
 
     async def stop(self, name: str, reason: str) -> None: ...
 

@@ -8,10 +8,8 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError, SetupError
-from ckpt_provider.mosaic.model import ACTIVE, ENDED, NotSentError, Platform, RunRequest, RunView
-from ckpt_provider.work import TAIL_LINES, Caller, Memory, Work, last_lines
-
-TASK_KEY, TOKEN_KEY = "ckpt_task", "ckpt_token"
+from ckpt_provider.mosaic.model import ENDED, TASK_KEY, TOKEN_KEY, NotSentError, Platform, RunRequest, RunView
+from ckpt_provider.work import TAIL_LINES, Caller, Memory, Work, digest, last_lines
 
 _CLOCK_SKEW_SECONDS = 900
 _LONGEST_LINE = 32 << 10
@@ -23,6 +21,7 @@ class Ticket(BaseModel):
 
     token: str
     sent: float
+    sent_by: Caller
     name: str = ""
     complaint: str = ""
     delivered_to: Caller | None = None
@@ -32,6 +31,9 @@ class Ticket(BaseModel):
 class Tickets(Protocol):
     """Keeps a task's ticket from one try to the next."""
 
+    installation: str
+    """Tells this Airflow from another that has the same DAGs and API key."""
+
     async def load(self) -> Ticket | None: ...
 
     async def save(self, ticket: Ticket | None) -> None: ...
@@ -39,6 +41,10 @@ class Tickets(Protocol):
 
 class RunMemory(Memory):
     caller: Caller
+    label: str = ""
+    """Marks the runs that are this task's, with or without a ticket."""
+    began: float = 0
+    missing_since: float | None = None
     ticket: Ticket | None = None
     inherited: bool = False
     """The ticket is an earlier try's, and what it means to this one is not yet decided."""
@@ -56,19 +62,22 @@ class PlatformRun(Work[Platform, RunMemory]):
     async def advance(self, request: RunRequest, tickets: Tickets) -> str | None:
         """Take the next step. Returns the run's name once it has completed, and raises if it ended otherwise."""
         memory, self._tickets = self.memory, tickets
-        if not memory.under_way:
-            self.host.run_input(request, {})  # a mistake must not wait for an outage to end
+        if not memory.label:
+            memory.label = digest(tickets.installation, memory.caller.key, self.host.run_input(request, {}))
+            memory.began = time.time()
             memory.queue_timeout, memory.run_timeout = request.queue_timeout, request.run_timeout
             memory.create_timeout = request.create_timeout
             memory.ticket = await tickets.load()
             memory.inherited = memory.ticket is not None
+        elif self._creation_is_overdue():
+            raise JobFailedError(f"no run could be created within queue_timeout ({memory.queue_timeout:g} s)")
         run, duplicates = await self._look()
         memory.under_way = True
         if memory.inherited:
             run = self._meet_earlier_run(run)
         if not memory.ticket and duplicates:  # Airflow has lost our ticket, but the platform has not
             run, *duplicates = duplicates
-            memory.ticket = Ticket(token=run.metadata[TOKEN_KEY], sent=run.created)
+            memory.ticket = Ticket(token=run.metadata[TOKEN_KEY], sent=run.created, sent_by=memory.caller)
             self.log.info("Reattached to run %s", run.name)
         for duplicate in duplicates:
             await self.host.stop(duplicate.name, "a duplicate")
@@ -86,46 +95,48 @@ class PlatformRun(Work[Platform, RunMemory]):
         return await self._conclude(run)
 
     async def watch(self) -> bool:
+        if self._creation_is_overdue():
+            return True
         run, duplicates = await self._look()
         ticket = self.memory.ticket
         if not ticket or duplicates:
             return True
         if run is None:
-            return bool(ticket.name) or self._search_is_over(ticket)
+            return self._search_is_over(ticket)
         return self.memory.inherited or not ticket.name or await self._follow(run)
 
     async def cancel(self) -> None:
         run, duplicates = await self._look()
         for each in (run, *duplicates):
-            if each and each.status in ACTIVE:
+            if each and each.needs_stopping:
                 await self.host.stop(each.name, "stopped from Airflow")
                 self.log.info("Stopped run %s", each.name)
         await self._note_stop()
+        if run is None and (ticket := self.memory.ticket) and not self._search_is_over(ticket):
+            raise OutageError("the run that we asked for has not appeared yet")
 
     async def _look(self) -> tuple[RunView | None, list[RunView]]:
         """The ticket's run, and the task's other active runs, oldest first."""
         ticket = self.memory.ticket
-        searching = ticket and not ticket.name
-        runs = await self.host.runs(since=ticket.sent - _CLOCK_SKEW_SECONDS) if ticket and searching else []
-        runs += await self.host.runs(active=True)
-        ours = {run.name: run for run in runs if run.metadata.get(TASK_KEY) == self.memory.caller.key}
+        active = await self.host.runs(active=True)
         run = None
-        if ticket and searching:
+        if ticket:
+            run = next((each for each in active if each.name == ticket.name), None)
+            since = None if ticket.name else ticket.sent - _CLOCK_SKEW_SECONDS
+            found = [run] if run else await self.host.runs(name=ticket.name, since=since)
             run = min(
-                (run for run in ours.values() if run.metadata.get(TOKEN_KEY) == ticket.token),
-                key=lambda each: each.created,
-                default=None,
+                (each for each in found if each.metadata.get(TOKEN_KEY) == ticket.token), key=_creation, default=None
             )
-        elif ticket:
-            run = ours.get(ticket.name) or next(iter(await self.host.runs(name=ticket.name)), None)
-        others = [other for other in ours.values() if other.status in ACTIVE and not (run and other.name == run.name)]
-        return run, sorted(others, key=lambda each: each.created)
+            self.memory.missing_since = None if run else self.memory.missing_since or time.time()
+        others = [each for each in active if each.metadata[TASK_KEY] == self.memory.label]
+        return run, sorted((each for each in others if not run or each.name != run.name), key=_creation)
 
     def _meet_earlier_run(self, run: RunView | None) -> RunView | None:
         """Keep the earlier try's ticket if its run lives, may yet appear, or is a success still to be returned."""
         ticket, caller = self.memory.ticket, self.memory.caller
         assert ticket
-        if run is None and not ticket.name and not self._search_is_over(ticket):
+        if run is None and not ticket.name and (caller.retries(ticket.sent_by) or not self._search_is_over(ticket)):
+            self.memory.inherited = not caller.retries(ticket.sent_by)  # only a person may have it sent again
             return None
         self.memory.inherited = False
         unclaimed = not ticket.delivered_to or caller.retries(ticket.delivered_to)
@@ -136,8 +147,8 @@ class PlatformRun(Work[Platform, RunMemory]):
         return None
 
     async def _create(self, request: RunRequest) -> RunView:
-        ticket = Ticket(token=secrets.token_hex(8), sent=time.time())
-        run_input = self.host.run_input(request, {TASK_KEY: self.memory.caller.key, TOKEN_KEY: ticket.token})
+        ticket = Ticket(token=secrets.token_hex(8), sent=time.time(), sent_by=self.memory.caller)
+        run_input = self.host.run_input(request, {TASK_KEY: self.memory.label, TOKEN_KEY: ticket.token})
         await self._save(ticket)
         try:
             run = await self.host.create(run_input)
@@ -154,13 +165,18 @@ class PlatformRun(Work[Platform, RunMemory]):
         return run
 
     def _search_is_over(self, ticket: Ticket) -> bool:
-        return time.time() > ticket.sent + self.memory.create_timeout
+        """One empty answer may come from a replica that lags."""
+        since = (self.memory.missing_since or time.time()) if ticket.name else ticket.sent
+        return time.time() > since + self.memory.create_timeout
+
+    def _creation_is_overdue(self) -> bool:
+        limit = self.memory.queue_timeout
+        return bool(limit and not self.memory.ticket and time.time() > self.memory.began + limit)
 
     def _check_search(self, ticket: Ticket) -> None:
-        if ticket.name:  # one empty answer may be a replica that lags
-            if self._search_is_over(ticket):
-                raise GaveUpError(f"the platform no longer knows run {ticket.name}, so its outcome is unknown")
-        elif self._search_is_over(ticket) and not self.memory.inherited:
+        if ticket.name and self._search_is_over(ticket):
+            raise GaveUpError(f"the platform no longer knows run {ticket.name}, so its outcome is unknown")
+        if self._search_is_over(ticket) and not self.memory.inherited:
             raise GaveUpError(
                 f"creating the run went unanswered ({ticket.complaint}), and none with {TOKEN_KEY}={ticket.token} in "
                 f"its metadata appeared within {self.memory.create_timeout:g} s. It was not sent again; clear the "
@@ -170,40 +186,42 @@ class PlatformRun(Work[Platform, RunMemory]):
     async def _follow(self, run: RunView) -> bool:
         """Report on the run, and say whether it is time to conclude."""
         self.say("status", f"Run {run.name} is {run.status}" + (f": {run.reason}" if run.reason else ""))
-        before = dict(self.memory.reading.offsets)
-        try:
-            await self._stream(run)
-        except OutageError as error:  # a lost log must neither hide the verdict nor hold off a time-out
-            self.say("log", str(error), warn=True)
-            stuck = run.status in ENDED and self.memory.reading.offsets == before
-            self.memory.log_failures = self.memory.log_failures + 1 if stuck else 0
-            if run.status in ENDED and self.memory.log_failures < _LOG_TRIES:
-                return False
-        return run.status in ENDED or bool(self._overdue(run))
+        caught_up = await self._stream(run, final=run.status in ENDED)
+        return (run.status in ENDED and caught_up) or bool(self._overdue(run))
 
-    async def _stream(self, run: RunView) -> None:
-        """Relay whole lines. Offset and rest move together, so an interruption anywhere loses and repeats nothing."""
+    async def _stream(self, run: RunView, *, final: bool) -> bool:
+        """Relay what is new, and say whether that is all. A log that stays unreadable must not hide the verdict."""
+        memory, offsets = self.memory, self.memory.reading.offsets
+        for attempt in range(max(map(int, offsets), default=0), run.attempt + 1 if run.started else 0):
+            before, is_over = offsets.setdefault(str(attempt), 0), final or attempt < run.attempt
+            try:
+                await self._relay_lines(run.name, attempt)
+            except OutageError as error:
+                self.say("log", str(error), warn=True)
+                memory.log_failures = memory.log_failures + 1 if is_over and offsets[str(attempt)] == before else 0
+                if memory.log_failures < _LOG_TRIES:
+                    return False
+            if is_over and memory.reading.rest:
+                self.relay(run.name, memory.reading.rest.encode("latin-1").decode(errors="replace"))
+                memory.reading.rest = ""
+        return True
+
+    async def _relay_lines(self, name: str, attempt: int) -> None:
+        """Offset and rest move together, so an interruption anywhere loses and repeats nothing."""
         reading = self.memory.reading
-        if run.started is None:
-            return
-        for attempt in range(max(map(int, reading.offsets), default=0), run.attempt + 1):
-            offset = reading.offsets.setdefault(str(attempt), 0)
-            async for chunk, end in self.host.log(run.name, attempt, offset=offset):
-                *lines, rest = (reading.rest.encode("latin-1") + chunk).split(b"\n")
-                if len(rest) > _LONGEST_LINE:
-                    lines, rest = [*lines, rest], b""
-                for line in lines:
-                    self.relay(run.name, line.decode(errors="replace"))
-                reading.offsets[str(attempt)], reading.rest = end, rest.decode("latin-1")
-            if reading.rest and (attempt < run.attempt or run.status in ENDED):
-                self.relay(run.name, reading.rest.encode("latin-1").decode(errors="replace"))
-                reading.rest = ""
+        async for chunk, end in self.host.log(name, attempt, offset=reading.offsets[str(attempt)]):
+            *lines, rest = (reading.rest.encode("latin-1") + chunk).split(b"\n")
+            if len(rest) > _LONGEST_LINE:
+                lines, rest = [*lines, rest], b""
+            for line in lines:
+                self.relay(name, line.decode(errors="replace"))
+            reading.offsets[str(attempt)], reading.rest = end, rest.decode("latin-1")
 
     def _overdue(self, run: RunView) -> str:
         memory, now = self.memory, time.time()
-        if run.status not in ACTIVE:
+        if not run.needs_stopping:
             return ""
-        if run.started is None or (run.attempt == 0 and run.status != "RUNNING"):
+        if run.started is None or (run.attempt == 0 and run.status in ("PENDING", "QUEUED", "STARTING")):
             late = memory.queue_timeout and now > run.created + memory.queue_timeout
             return f"did not start within queue_timeout ({memory.queue_timeout:g} s)" if late else ""
         late = memory.run_timeout and now > run.started + memory.run_timeout
@@ -213,6 +231,7 @@ class PlatformRun(Work[Platform, RunMemory]):
         if overdue := self._overdue(run):
             await self.host.stop(run.name, overdue)
             await self._note_stop()
+            await self._stream(run, final=True)  # the line that was never finished names what hung
         self.published["run"] = {"name": run.name, "status": "STOPPED" if overdue else run.status}
         if run.status == "COMPLETED":
             assert self.memory.ticket
@@ -233,3 +252,7 @@ class PlatformRun(Work[Platform, RunMemory]):
         assert self._tickets
         await self._tickets.save(ticket)
         self.memory.ticket = ticket
+
+
+def _creation(run: RunView) -> float:
+    return run.created

@@ -7,7 +7,7 @@ The SDK's own calls retry ``createRun`` blindly, keep one key for the whole proc
 import asyncio
 import base64
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,7 +23,7 @@ from mcli.version import __version__ as sdk_version
 
 from ckpt_provider.errors import CkptError, OutageError, SetupError
 from ckpt_provider.mosaic import config
-from ckpt_provider.mosaic.model import ACTIVE, NotSentError, RunRequest, RunView
+from ckpt_provider.mosaic.model import ACTIVE, TASK_KEY, Credentials, NotSentError, RunRequest, RunView
 
 # At DEBUG, both log the websocket's first message, which holds the key.
 logging.getLogger("gql.transport").setLevel(logging.WARNING)
@@ -33,14 +33,29 @@ if not logging.getLogger("httpx").level:
     logging.getLogger("httpx").setLevel(logging.WARNING)
 
 _TLS = httpx.create_ssl_context()  # slow to make, so once
+_NOT_STARTED = {"executionIndex": 0, "status": "PENDING"} | dict.fromkeys(
+    ["clusterName", "gpus", "cpus", "gpuType", "nodes", "startTime", "endTime"]
+)
 _CODES = {"UNAUTHENTICATED": 401, "FORBIDDEN": 403, "BAD_USER_INPUT": 400, "GRAPHQL_VALIDATION_FAILED": 400}
 
 
 class Api:
-    def __init__(self, endpoint: str | None, key: str, seconds: float, where: str) -> None:
-        self._endpoint, self._key, self._seconds, self._where = endpoint or MOSAICML_API_ENDPOINT, key, seconds, where
-        self._headers = {"Authorization": key, "x-mosaicml-client": "mcli", "x-mosaicml-client-version": sdk_version}
-        self._http = httpx.AsyncClient(headers=self._headers, timeout=seconds, verify=_TLS)
+    def __init__(self, find_credentials: Callable[[], Awaitable[Credentials]], where: str) -> None:
+        self._find_credentials, self._where = find_credentials, where
+        self._endpoint, self._key, self._seconds = "", "", 0.0
+        self._is_current = False
+        self._http = httpx.AsyncClient(verify=_TLS)
+
+    async def _headers(self) -> dict[str, str]:
+        """The connection is read again after a refusal, so that a renewed key takes effect in a running task."""
+        if not self._is_current:
+            try:
+                found = await self._find_credentials()
+            except OutageError as error:
+                raise NotSentError(str(error)) from error
+            self._endpoint, self._key, self._seconds = found.endpoint or MOSAICML_API_ENDPOINT, found.key, found.seconds
+            self._is_current = True
+        return {"Authorization": self._key, "x-mosaicml-client": "mcli", "x-mosaicml-client-version": sdk_version}
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -77,7 +92,7 @@ class Api:
         await self._ask(query.QUERY, query.QUERY_FUNCTION, {**variables, query.OPTIONAL_DATA_NAME: {"reason": reason}})
 
     async def log(self, name: str, attempt: int, *, offset: int = 0, tail: int = 0) -> AsyncIterator[tuple[bytes, int]]:
-        query = api_get_run_logs
+        query, headers = api_get_run_logs, await self._headers()
         wanted = {"name": name, "follow": False, "attemptIndex": attempt} | (
             {"tail": tail} if tail else {"offset": offset}
         )
@@ -85,7 +100,7 @@ class Api:
         transport = WebsocketsTransport(
             url=self._endpoint.replace("http", "ws", 1),
             ssl=_TLS if self._endpoint.startswith("https") else False,
-            init_payload=self._headers,
+            init_payload=headers,
             connect_args={"logger": _QUIET, "max_size": None},
         )
         try:
@@ -102,8 +117,9 @@ class Api:
             raise OutageError(f"the log cannot be read: {cause}") from None
 
     async def _ask(self, query: str, field: str, variables: Mapping[str, Any]) -> Any:
+        headers, request = await self._headers(), {"query": query, "variables": variables}
         try:
-            response = await self._http.post(self._endpoint, json={"query": query, "variables": variables})
+            response = await self._http.post(self._endpoint, json=request, headers=headers, timeout=self._seconds)
         except (httpx.UnsupportedProtocol, httpx.InvalidURL):
             raise SetupError(f"the endpoint of {self._where} is not a URL such as https://host/graphql") from None
         except httpx.RequestError as error:
@@ -124,6 +140,7 @@ class Api:
     def _error(self, status: int, message: str) -> CkptError:
         message = self._scrubbed(message)
         if status in (401, 403):
+            self._is_current = False
             return SetupError(f"the platform refused the API key of {self._where}: {message}")
         if status == 429:
             return NotSentError(f"the platform asks us to slow down: {message}")
@@ -137,14 +154,18 @@ class Api:
 
 def _views(answers: Any) -> list[RunView]:
     try:
-        return [_view(answer) for answer in answers]
-    except (MAPIException, LookupError, TypeError, ValueError) as error:
+        # The user's other runs are none of our business, and one that cannot be read must not hold us up.
+        return [_view(answer) for answer in answers if TASK_KEY in _metadata(answer)]
+    except (MAPIException, LookupError, TypeError, ValueError, AttributeError) as error:
         raise OutageError(f"the platform's answer cannot be read ({type(error).__name__})") from None
 
 
+def _metadata(answer: dict[str, Any]) -> dict[str, Any]:
+    return (answer.get("details") or {}).get("metadata") or {}
+
+
 def _view(answer: dict[str, Any]) -> RunView:
-    # The user's other runs pass through here too, and their configs are none of our business.
-    run = Run.from_mapi_response(answer | {"details": {}})
+    run = Run.from_mapi_response(answer | {"details": {}, "resumptions": answer["resumptions"] or [_NOT_STARTED]})
     return RunView(
         name=run.name,
         status=run.status.value,
@@ -152,5 +173,5 @@ def _view(answer: dict[str, Any]) -> RunView:
         created=run.created_at.timestamp(),
         started=run.started_at.timestamp() if run.started_at else None,
         attempt=run.latest_resumption.index,
-        metadata=(answer.get("details") or {}).get("metadata") or {},
+        metadata=_metadata(answer),
     )

@@ -90,15 +90,36 @@ def test_a_file_that_cannot_be_collected_is_named(execute):
     assert (done.result["counts"]["error"], done.result["failed_tests"]) == (1, ["test_bad.py"])
 
 
-def test_on_slurm_an_install_goes_into_an_environment_of_its_own(execute):
-    prefix = "python -c 'import sys; print(sys.prefix)'"
-    assert re.search(r"(?m)/venv$", execute(backend="slurm", install=prefix, pytest_command="true").stdout)
+def test_on_slurm_the_tests_run_in_the_environment_that_install_filled(execute):
+    test = "import sys\ndef test_where(): assert sys.prefix.endswith('/venv') and '.venv' not in sys.prefix"
+    done = execute(backend="slurm", install=[["python", "-c", f"open('test_where.py', 'w').write({test!r})"]])
+    assert (done.returncode, done.result["counts"]["passed"]) == (0, 3)
 
 
-def test_a_swallowed_exit_code_does_not_pass(execute):
-    done = execute(git_branch="broken", pytest_command="sh -c 'pytest; true'")
+@pytest.mark.parametrize("pytest_line", ["pytest", "pytest --no-such-flag", "pytest -k nothing"])
+def test_a_swallowed_exit_code_does_not_pass(execute, pytest_line):
+    done = execute(git_branch="broken", pytest_command=f"sh -c '{pytest_line}; true'")
     assert done.returncode == 0
     assert not verdict.verdict([CiRun(repository="r")], ["success"], [done.result])["passed"]
+
+
+def test_no_result_is_no_pass():
+    assert not verdict.verdict([CiRun(repository="r")], ["success"], [None])["passed"]
+
+
+def test_a_command_may_set_its_own_pythonpath(execute):
+    assert execute(pytest_command="env PYTHONPATH=. pytest").result["counts"]["passed"] == 2
+
+
+def test_the_second_pass_adds_to_the_firsts_coverage(execute):
+    only_collect = shlex.join(["sh", "-c", '"$@" --collect-only', "launcher"])
+    done = execute(pytest_command="coverage run --include=tiny.py -m pytest", launcher=only_collect)
+    assert done.result["coverage"] == 75.0
+
+
+def test_one_value_narrows_a_default_matrix():
+    cells = CiRun.read(repository="r", images=["a", "b"], marker_sets=["x", "y"], pytest_markers="gpu").matrix()
+    assert [(cell.image, cell.pytest_markers) for cell in cells] == [("a", "gpu"), ("b", "gpu")]
 
 
 @given(
@@ -121,6 +142,9 @@ def test_names_fit_the_platform_and_keep_the_pull_request(name, branch, pr):
         ({"git_branch": "a:b"}, "not the name of a branch"),
         ({"git_commit": "main"}, "git_commit"),
         ({"install": "pip install . && make"}, "one command a line"),
+        ({"install": "# a comment\nexport A=1"}, "export cannot work"),
+        ({"pytest_command": "A=1 pytest"}, "use `env NAME=value command`"),
+        ({"pytest_command": "bash -c pytest", "pytest_markers": "gpu"}, "would drop the markers"),
         ({"pytest_command": "pytest 'open"}, "No closing quotation"),
     ],
 )

@@ -8,7 +8,7 @@ from airflow.providers_manager import ProvidersManager
 from airflow.sdk import Connection
 from anyio.from_thread import start_blocking_portal
 
-from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
+from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError
 from ckpt_provider.hooks.mcli import McliHook
 from ckpt_provider.mosaic.model import RunRequest
 from ckpt_provider.mosaic.run import PlatformRun
@@ -19,7 +19,7 @@ from tests.support.site import GATE
 
 
 class Tickets:
-    ticket = None
+    ticket, installation = None, "production"
 
     async def load(self):
         return self.ticket
@@ -104,10 +104,11 @@ class TestOutcome:
 
 class TestTimeOuts:
     def test_a_silent_run_is_stopped_and_has_a_backstop(self, start, platform):
-        run = start(command="sleep 600", run_timeout=1, queue_timeout=0.01)
+        run = start(command="printf test_that_hangs; sleep 600", run_timeout=1, queue_timeout=1)
         with pytest.raises(JobFailedError, match=r"did not end within run_timeout \(1 s\), and was stopped"):
             run.finish()
         assert statuses(platform) == ["STOPPED"]
+        assert relayed(run) == ["test_that_hangs"]
         assert platform.runs[0].given["scheduling"] == {"maxDuration": 601 / 3600}
 
     def test_the_first_look_after_the_limit_stops_it(self, start, platform):
@@ -201,6 +202,66 @@ class TestOneRunOnly:
         assert statuses(platform) == ["RUNNING", "STOPPED"]
 
 
+class TestOddAnswers:
+    def test_another_airflows_run_of_the_same_task_is_left_alone(self, start, platform, monkeypatch):
+        start(command="sleep 600").step()
+        monkeypatch.setattr(Tickets, "installation", "staging")
+        start(command="sleep 600", amnesia=True).stays_unfinished()
+        assert statuses(platform) == ["RUNNING", "RUNNING"]
+
+    def test_a_cancel_does_not_rest_while_the_run_may_still_appear(self, start, platform, connect):
+        connect(request_timeout=1)
+        platform.faults["createRun"] = ["hang"]
+        run = start(command="sleep 600")
+        run.step()
+        with pytest.raises(OutageError, match="has not appeared yet"):
+            run.cancel()
+        platform.release.set()
+        wait_until(lambda: platform.runs, "the late run")
+        run.cancel()
+        assert statuses(platform) == ["STOPPED"]
+
+    def test_a_retry_never_sends_an_unanswered_create_again(self, start, platform):
+        platform.faults["createRun"] = [502]
+        start().step()
+        with pytest.raises(GaveUpError, match="It was not sent again"):
+            start(try_number=2, create_timeout=0.001).finish()
+        assert platform.count("createRun") == 1
+
+    def test_one_empty_answer_does_not_end_an_old_run(self, start, platform):
+        run = start(command="sleep 600")
+        run.step()
+        run.memory.ticket.sent -= 3600
+        hidden = platform.runs.pop()
+        assert run.step() is None
+        platform.runs.append(hidden)
+        run.stays_unfinished(2)
+
+    @pytest.mark.parametrize("oddity", [{"status": "HIBERNATING"}, {"resumptions": []}])
+    def test_a_run_in_a_strange_state_is_still_stopped(self, start, platform, oddity):
+        run = start(command="sleep 600")
+        run.step()
+        usual = platform.runs[0].answer
+        platform.runs[0].answer = lambda: usual() | oddity
+        run.cancel()
+        assert statuses(platform) == ["STOPPED"]
+
+    def test_a_platform_that_never_answers_runs_into_queue_timeout(self, start, connect):
+        connect(fields={"host": f"http://127.0.0.1:{free_port()}"})
+        with pytest.raises(JobFailedError, match="no run could be created within queue_timeout"):
+            start(queue_timeout=0.5).finish()
+
+    def test_a_renewed_key_takes_effect(self, start, platform, connect):
+        run = start(command=GATE)
+        run.step()
+        platform.KEYS = ("renewed",)
+        platform.runs[0].key = "renewed"
+        run.until_logged("refused the API key")
+        connect(key="renewed")
+        open_gate(platform)
+        assert run.finish()
+
+
 class TestTheLog:
     def test_whole_lines_none_lost_or_repeated_over_dropped_connections(self, start, platform):
         platform.chunk_size, platform.drop_every = 7, 3
@@ -242,7 +303,7 @@ class TestKeys:
         monkeypatch.setenv("MOSAICML_API_KEY", platform.KEYS[0])
         connect(key="")
         with pytest.raises(InputError, match="needs an API key"):
-            start()
+            start().step()
         assert not platform.requests
 
     def test_a_refused_key_gives_the_cause_but_not_the_key(self, start, connect):
@@ -264,7 +325,7 @@ class TestKeys:
         manager = ProvidersManager()
         assert isinstance(Connection(conn_id="c", conn_type="mcli").get_hook(), McliHook)
         assert manager.field_behaviours["mcli"]["relabeling"]["password"] == "API key"
-        assert McliHook().test_connection() == (True, "Connected; 0 runs are active")
+        assert McliHook().test_connection() == (True, "Connected; 0 runs from Airflow are active")
         for arguments, cause in (
             ({"key": "wrong"}, "refused the API key"),
             ({"fields": {"host": f"http://127.0.0.1:{free_port()}"}}, "no answer from"),
@@ -283,10 +344,10 @@ image: python:3.11
 gpu_num: 8
 compute: {cluster: c1}
 scheduling: {preemptible: yes, max_duration: 2}
-env_variables: [{key: SEED, value: 17}]
+env_variables: [{key: SEED, value: 3.10}]
 integrations:
   - {integration_type: git_repo, git_repo: a/b}
-parameters: {lr: 1e-4, commit: 1234e567, day: 2026-01-02}
+parameters: {lr: 1e-4, commit: 12345e6, day: 2026-01-02}
 metadata:
 command: |
   echo one
@@ -299,10 +360,10 @@ command: |
         run = start(config_file=tmp_path / "run.yaml", compute={"cluster": "c2"}, run_timeout=60)
         run.finish()
         given = platform.runs[0].given
-        assert relayed(run) == ["one", "17"]
+        assert relayed(run) == ["one", "3.10"]
         assert (given["runName"], given["compute"]) == ("from-file", {"gpus": 8, "cluster": "c2"})
         assert given["scheduling"] == {"preemptible": True, "maxDuration": 2}
-        assert given["parameters"] == {"lr": 0.0001, "commit": "1234e567", "day": "2026-01-02"}
+        assert given["parameters"] == {"lr": 0.0001, "commit": "12345e6", "day": "2026-01-02"}
         assert given["integrations"] == [{"type": "git_repo", "params": {"gitRepo": "a/b"}}]
 
     @pytest.mark.parametrize(
@@ -330,7 +391,8 @@ command: |
             ({"name": "Has Spaces"}, "at most 56 of"),
             ({"name": "x" * 57}, "at most 56 of"),
             ({"image": "NOT VALID"}, "is not valid"),
-            ({"integrations": [{"git_repo": "a/b"}]}, "integration_type"),
+            ({"integrations": [{"api_key": "s3cret"}]}, "needs an integration_type$"),
+            ({"integrations": {"api_key": "s3cret"}}, "should be a valid list$"),
             ({"compute": {"cluster": "nowhere"}}, "refused the request: no such cluster"),
         ],
     )
