@@ -6,22 +6,20 @@ from typing import Any
 from ckpt_provider.errors import InputError, OutageError
 from ckpt_provider.ranges import Ranges
 from ckpt_provider.shell.host import Host
-from ckpt_provider.slurm import answers, commands, parse, states, submit
+from ckpt_provider.slurm import answers, commands, submit
 from ckpt_provider.slurm.complaints import Refusal
 from ckpt_provider.slurm.submission import new_token, with_token
 from ckpt_provider.store import STATE_FOLDER, OvertakenError
 from ckpt_provider.tiles import planner, report, runs, settle
 from ckpt_provider.tiles.ledger import Batch, Ledger, Policy, Resources, Run
+from ckpt_provider.tiles.narrator import Narrator
 from ckpt_provider.tiles.observer import Observer
 from ckpt_provider.tiles.pattern import TilePattern
+from ckpt_provider.tiles.policy import policy_for
 from ckpt_provider.tiles.request import TileRequest
-from ckpt_provider.tiles.standing import history, standing
+from ckpt_provider.tiles.standing import standing
 from ckpt_provider.tiles.template import Template
 from ckpt_provider.work import Caller, Log, Memory, Work, digest
-
-_MOST_QUEUED = 5000
-_REPORT_SECONDS = 60
-_FAILURES_LOGGED = 20
 
 
 class CampaignMemory(Memory):
@@ -30,10 +28,7 @@ class CampaignMemory(Memory):
     policy: Policy | None = None
     """Set once this try is in the ledger."""
     doubted: dict[str, dict[int, float]] = {}
-    report_every: int = 1
-    reported: tuple[float, int] = (0, 0)
-    """When progress was last logged, and how many tiles were done."""
-    logged_serial: int = 0
+    narrator: Narrator = Narrator()
 
 
 class Campaign(Work[Host, CampaignMemory]):
@@ -69,9 +64,8 @@ class Campaign(Work[Host, CampaignMemory]):
         adopted = self._adopt(self._ledger.full - self._ledger.done)
         self._report()
         # Failures are handed over at once, to be stored before Slurm forgets their cause.
-        news = (
-            adopted or self._ledger.serial > self.memory.logged_serial or self._unanswered() or self._observer.strays()
-        )
+        failed = self._ledger.serial > self.memory.narrator.logged_serial
+        news = failed or adopted or self._unanswered() or self._observer.strays()
         return bool(news or planner.plan(self._ledger, self._key, self.host.now))
 
     async def cancel(self) -> None:
@@ -113,7 +107,7 @@ class Campaign(Work[Host, CampaignMemory]):
             await self._join(request)
         if await self._recover():
             await self._look()
-        self._log_failures()
+        self.memory.narrator.failures(self, self._ledger, self._run)
         for cluster, job_id, name in self._observer.strays():
             await submit.cancel(self.host, cluster, job_id, name)
         while not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
@@ -138,7 +132,7 @@ class Campaign(Work[Host, CampaignMemory]):
         output = str(name.inside(folder))
         self.memory.folder = f"{folder.rstrip('/')}/{STATE_FOLDER}/tiles/{digest(output)}"
         observer = self._observer = Observer(self.host, self.memory.folder, self._key, self.memory.doubted)
-        policy = await self._policy(request, template)
+        policy = await policy_for(self.host, template, self.memory.poll_interval)
         await observer.look(policy.cluster, policy.output_wait)
         ledger = observer.ledger
         if not observer.store.revision and (strays := observer.strays()):
@@ -154,38 +148,11 @@ class Campaign(Work[Host, CampaignMemory]):
             self.log.info("Adopted the jobs of tiles %s", Ranges.union(batch.tiles for batch in adopted).brief())
         await observer.commit()
         self.memory.policy, self.memory.under_way = policy, True
-        self.memory.report_every, self.memory.logged_serial = request.report_every, ledger.serial
+        self.memory.narrator = Narrator(report_every=request.report_every, logged_serial=ledger.serial)
         done, queued = len(ledger.done & run.tiles), len(ledger.in_flight & run.tiles)
         self.log.info("%s: %d tiles, of which %d are done and %d already queued", output, len(run.tiles), done, queued)
         if not template.uses_the_tile:
             self.log.warning("%s holds neither %s nor $TILE", request.script_path, request.placeholder)
-
-    async def _policy(self, request: TileRequest, template: Template) -> Policy:
-        cluster = template.launch.effective.get("clusters")
-        config, sinfo = await self.host.call(commands.config(cluster), commands.sinfo(cluster))
-        limits = parse.limits(answers.stdout("scontrol", config))
-        if not limits.array_size:
-            raise InputError("this cluster has job arrays turned off (MaxArraySize=0), and campaigns need them")
-        partition = template.partition(parse.partitions(answers.stdout("sinfo", sinfo)))
-        return Policy(
-            max_running=request.max_running,
-            max_attempts=request.max_attempts,
-            max_resubmits=request.resubmit_budget,
-            max_errors=request.max_errors,
-            pack=request.tiles_per_job,
-            pack_minutes=template.pack_minutes(request.tiles_per_job, partition),
-            output_wait=request.output_wait,
-            poll_interval=self.memory.poll_interval,
-            adopt_name=request.adopt_name,
-            cluster=cluster,
-            array_size=limits.array_size,
-            # MaxJobCount is the whole cluster's, so we never take more than half of it.
-            max_queued=max(1, min(limits.job_count // 2, max(_MOST_QUEUED, 2 * request.max_running))),
-            max_megabytes=request.max_memory,
-            max_minutes=request.max_time,
-            node_megabytes=partition.node_megabytes if partition else None,
-            partition_minutes=partition.max_minutes if partition else None,
-        )
 
     async def _take_stock(self) -> None:
         ledger = self._ledger
@@ -289,26 +256,5 @@ class Campaign(Work[Host, CampaignMemory]):
         summary = self.published["report"] = report.summary(self._ledger, self._run, where, self.host.now)
         return summary
 
-    def _log_failures(self) -> None:
-        ledger, run, memory = self._ledger, self._run, self.memory
-        fresh = [
-            tile for tile, past in ledger.failures.items() if past[-1].serial > max(memory.logged_serial, run.since)
-        ]
-        for tile in fresh[:_FAILURES_LOGGED]:
-            self.log.warning("%s", report.describe(tile, history(ledger, run, tile)))
-        if rest := Ranges.of(fresh[_FAILURES_LOGGED:]):
-            self.log.warning("Tiles %s failed too", rest.brief())
-        memory.logged_serial = ledger.serial
-
     def _report(self, *, final: bool = False) -> None:
-        ledger, run, memory, now = self._ledger, self._run, self.memory, self.host.now
-        where = standing(ledger, run)
-        reasons = report.pending_reasons(ledger)
-        pending = "; ".join(map(states.explain, reasons))
-        self.say("pending", pending and f"Pending: {pending}", warn=any(map(states.needs_a_person, reasons)))
-        self.say("halt", where.halt and f"Stopped submitting: {where.halt}", warn=True)
-        counts = self.published["progress"] = report.progress(ledger, run, where, now)
-        when, done = memory.reported
-        if final or counts["done"] - done >= memory.report_every or now - when >= _REPORT_SECONDS:
-            self.say("progress", report.progress_line(counts))
-            memory.reported = (now, counts["done"])
+        self.memory.narrator.progress(self, self._ledger, self._run, self.host.now, final=final)
