@@ -128,8 +128,8 @@ class Wait(Work[Host, WaitMemory]):
         if recorded and (not rows or rows[0].name == recorded.name):
             job = recorded
         elif tasks := Ranges.union(row.tasks for row in rows if row.tasks):
-            # A row with no task list stands for cancelled tasks that nothing else names.
-            unnamed = [tasks.spans[-1][1] + 1] if any(row.tasks is None for row in rows) else []
+            # An ended row with no task list stands for cancelled tasks that nothing else names.
+            unnamed = [tasks.spans[-1][1] + 1] if any(row.end and row.tasks is None for row in rows) else []
             job.is_array, job.open = True, tasks | Ranges.of(unnamed)
         if reference.task is not None:
             job.is_array, job.open = True, Ranges.of([reference.task])

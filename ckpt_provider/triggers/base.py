@@ -13,6 +13,10 @@ from ckpt_provider.hooks import task
 from ckpt_provider.hooks.cluster import ClusterHook
 from ckpt_provider.work import Work
 
+# Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit, which
+# takes it one loop.
+_LEAST_DEFERRAL_SECONDS = 3
+
 _cancellations: set[asyncio.Task[None]] = set()
 
 
@@ -45,6 +49,7 @@ class WatchTrigger(BaseTrigger):
         return f"{type(self).__module__}.{type(self).__qualname__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        began = time.monotonic()
         shown = task.Task.of(self.task_instance) if self.task_instance else None
         async with self.connect(self.conn_id) as host:
             work = self._work(host)
@@ -57,6 +62,8 @@ class WatchTrigger(BaseTrigger):
                 finally:  # also when the triggerer stops, so that no line is logged again
                     if shown:
                         await asyncio.shield(shown.publish(work))
+        if self.trigger_id is not None:  # dag.test() has no scheduler
+            await asyncio.sleep(began + _LEAST_DEFERRAL_SECONDS - time.monotonic())
         yield TriggerEvent({"memory": work.memory.model_dump(mode="json"), "deadline": self.deadline})
 
     async def on_kill(self) -> None:

@@ -90,8 +90,9 @@ def test_the_cluster_is_carried_to_every_later_call(site, other_slurm, one_tile)
     sensor = site.wait(job_ids=f"{job_id};other")
     sensor.stays_unfinished()
     run.cancel()
-    with pytest.raises(JobFailedError, match="was cancelled"):
+    with pytest.raises(JobFailedError, match="was cancelled") as failure:
         sensor.finish()
+    assert "without a trace" not in str(failure.value)
     assert site.calls("scancel")
     assert [call for call in site.calls() if "--clusters=other" not in call] == []
 

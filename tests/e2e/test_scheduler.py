@@ -81,7 +81,7 @@ def clear(run):
 
 
 def test_1200_tiles_with_failures_then_a_backfill_of_three(trigger, site):
-    site.tile_script("sleep 0.1; (( BOX % 20 == 0 )) && once fail && { echo half > out/tileBOX.h5; exit 1; }")
+    site.tile_script("crowd 12; sleep 0.1; (( BOX % 20 == 0 )) && once fail && { echo half > out/tileBOX.h5; exit 1; }")
     form = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile", "poll_interval": 2}
     form |= {"tiles_per_dim": 11, "tiles": "1-1200", "max_running": 12}
     run = trigger("tiled_array", **form)

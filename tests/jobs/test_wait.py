@@ -32,6 +32,15 @@ def test_an_array_fails_for_any_task_and_one_task_can_be_waited_for(site):
         site.wait(job_ids=array).finish()
 
 
+def test_an_array_that_accounting_still_shows_as_one_pending_row_can_succeed(site):
+    array = site.sbatch(GATE, "--array=0-1")
+    site.fault("sacct", f"echo '{array}|PENDING|00:10:00|None assigned|0:0|wrap'; exit 0")
+    run = site.wait(job_ids=array)
+    run.stays_unfinished()
+    site.open_gate()
+    assert run.finish()
+
+
 def test_an_array_whose_pending_tasks_were_cancelled_has_failed(site):
     array = site.sbatch(GATE, "--array=0-9%1")
     wait_until(lambda: site.queue("--states=R"), "a task to start")

@@ -25,6 +25,7 @@ TILE_SCRIPT = """#!/bin/bash
 echo "start BOX" >> events
 trap 'echo "stop BOX" >> events' EXIT
 once() {{ mkdir "once-$1-BOX" 2>/dev/null; }}
+crowd() {{ until [ -e crowded ] || (( $(grep -c start events) >= $1 )); do sleep 0.1; done; : > crowded; }}
 gate() {{ until [ -e "${{1:-open}}" ]; do sleep 0.1; done; }}
 {body}
 echo "tile BOX" > out/tileBOX.h5

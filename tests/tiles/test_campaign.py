@@ -170,6 +170,7 @@ class TestTheCap:
         run = site.campaign(tiles="1-8", max_running=2)
         run.step()
         site.campaign("other", tiles="9").finish()
+        site.await_starts(2)
         run.stays_unfinished()
         site.open_gate()
         run.finish()
@@ -187,7 +188,7 @@ class TestTheCap:
 
     def test_it_holds_across_arrays_and_retries(self, forgetful_site):
         site = forgetful_site
-        site.tile_script("sleep 0.2; (( BOX % 9 == 0 )) && once fail && exit 1")
+        site.tile_script("crowd 4; sleep 0.2; (( BOX % 9 == 0 )) && once fail && exit 1")
         site.campaign(tiles="1-45", max_running=4).finish()
         assert site.outputs() == whole(range(1, 46))
         assert site.audit() == 4
@@ -212,7 +213,7 @@ class TestTheCap:
         assert site.audit() == 6
 
     def test_a_later_run_lowers_it(self, site):
-        site.tile_script("gate; sleep 0.1")
+        site.tile_script("gate; (( BOX > 6 )) && crowd 8; sleep 0.1")
         site.campaign(tiles="1-14", max_running=6).step()
         site.await_starts(6)
         second = site.campaign(tiles="1-14", max_running=2, try_number=2)
