@@ -37,7 +37,7 @@ class Task:
     async def publish(self, work: Work[Any, Any]) -> None:
         """Put the work's changed values in XCom. Failing to is no reason to stop the work."""
         reading = work.memory.reading
-        values = work.published | ({_READING: reading.model_dump(mode="json")} if reading.offsets else {})
+        values = work.published | ({_READING: reading.model_dump(mode="json")} if work.relays_output else {})
         for key, value in (values | ({} if reading.result is None else {"result": reading.result})).items():
             if self._shown.get(key) != value:
                 try:

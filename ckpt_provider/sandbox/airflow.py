@@ -53,6 +53,8 @@ class AirflowSandbox(Service):
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": self.folder / "passwords.json",
+            "WORKERS__MIN_HEARTBEAT_INTERVAL": 1,
+            "WORKERS__EXECUTION_API_TIMEOUT": 30,  # a laptop that also plays the cluster can be slow
             "API__BASE_URL": self.url,
             "API_AUTH__JWT_SECRET": secrets.token_hex(64),
         }
@@ -139,3 +141,15 @@ class DagRun:
         folder = self.airflow.folder / f"logs/dag_id={self.dag_id}/run_id={self.run_id}/task_id={task_id}"
         lines = [line for file in folder.rglob("*.log") for line in file.read_text().split("\n")[:-1]]
         return sorted(map(json.loads, lines), key=lambda record: str(record["timestamp"]))
+
+    def post_mortem(self) -> str:
+        """What failed. Airflow can fail a task without a word in the task's own log, so its services are heard too."""
+        lines = []
+        for task in self.airflow.api("GET", f"{self.path}/taskInstances")["task_instances"]:
+            if task["state"] == "failed":
+                details = [each for record in self.log(task["task_id"]) for each in record.get("error_detail", [])]
+                lines += [f"task {task['task_id']} failed", *(f"  {d['exc_type']}: {d['exc_value']}" for d in details)]
+        for name, daemon in self.airflow.daemons.items():
+            errors = [line for line in daemon.log.read_text(errors="replace").splitlines() if "[error" in line]
+            lines += [f"{name}: {line[:600]}" for line in errors[-3:]]
+        return "\n".join(lines)

@@ -103,11 +103,7 @@ def _follow(run: DagRun) -> None:
 
 def _summarise(run: DagRun, home: Path) -> None:
     if run.outcome != "success":
-        tasks = run.airflow.api("GET", f"{run.path}/taskInstances")["task_instances"]
-        records = [record for task in tasks if task["state"] == "failed" for record in run.log(task["task_id"])]
-        raise SandboxError(
-            "\n".join(detail["exc_value"] for each in records for detail in each.get("error_detail", []))
-        )
+        raise SandboxError(run.post_mortem())
     summary: dict[str, Any] = run.xcom("tiles")
     merged = sorted((home / "merged.txt").read_text().splitlines())
     if merged != sorted(f"tile {tile}" for tile in range(1, _TILES + 1)):
@@ -133,7 +129,7 @@ def _test_a_repository(airflow: AirflowSandbox, repository: Repository) -> None:
     for (what, expected), run in runs.items():
         outcome = run.xcom("verdict", "verdict")
         if run.outcome != expected or not outcome["cells"][0]["counts"]:
-            raise SandboxError(f"the run for {what} ended {run.outcome}: {outcome}")
+            raise SandboxError(f"the run for {what} ended {run.outcome}: {outcome}\n{run.post_mortem()}")
         console.print(f"  {what}: {verdict.describe(outcome)}")
 
 

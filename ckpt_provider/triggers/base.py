@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
+from airflow.sdk import conf
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from ckpt_provider.errors import InputError
@@ -13,9 +14,9 @@ from ckpt_provider.hooks import task
 from ckpt_provider.hooks.cluster import ClusterHook
 from ckpt_provider.work import Work
 
-# Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit, which
-# takes it one loop.
-_LEAST_DEFERRAL_SECONDS = 3
+# Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit. The
+# worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
+_LEAST_DEFERRAL_SECONDS = conf.getint("workers", "min_heartbeat_interval") + 4
 
 _cancellations: set[asyncio.Task[None]] = set()
 

@@ -44,8 +44,8 @@ with DAG("sensor"):
     SqueueSensor(poke_interval=0.3, **COMMON, **RETRYING)
 
 with DAG("rescheduled_sensor"):
-    # Airflow fails a sensor that is due again within one loop of its scheduler.
-    SqueueSensor(poke_interval=5, mode="reschedule", **COMMON)
+    # Airflow fails a sensor that is due again before its scheduler has heard of the last poke's end.
+    SqueueSensor(poke_interval=6, mode="reschedule", **COMMON)
 
 with DAG("chain", default_args={"ssh_conn_id": "cluster", "pre_execute": configure}):
     first = SlurmSubmitOperator(
