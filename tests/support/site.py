@@ -92,11 +92,7 @@ class Site(contextlib.ExitStack):
         wait_until(lambda: not self.queue(), "the queue to empty")
 
     def await_forgetting(self):
-        def forgotten():
-            self.slurm.run("scontrol", "reconfigure")  # old jobs are otherwise purged once a minute
-            return not self.queue("--states=all")
-
-        wait_until(forgotten, "Slurm to forget its jobs", every=1)
+        wait_until(lambda: not self.queue("--states=all"), "Slurm to forget its jobs", every=0.5)
 
     def write(self, name, text):
         path = self.work / name
