@@ -1,0 +1,7 @@
+"""What Airflow loads."""
+
+from airflow.plugins_manager import AirflowPlugin
+
+
+class CkptPlugin(AirflowPlugin):
+    name = "ckpt"
