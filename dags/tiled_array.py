@@ -9,11 +9,12 @@ from typing import Any
 
 from airflow.sdk import DAG, Asset, get_current_context, task
 
-from ckpt_provider.forms.fields import path, skip_without
+from ckpt_provider.forms.fields import skip_without
 from ckpt_provider.forms.tiled_array import FORM, check
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 from ckpt_provider.sensors.slurm import SqueueSensor
+from ckpt_provider.tiles.cube import Cube
 
 ASSET = Asset("tiled_array")
 CLUSTER: dict[str, Any] = {
@@ -21,22 +22,15 @@ CLUSTER: dict[str, Any] = {
     "poll_interval": "{{ params.poll_interval }}",
     "deferrable": True,
 }
-DIRECTORY = "{{ path(params.directory) }}"
-SCRIPT = "{{ path(params.directory, params.slurmdir or 'slurm_scripts', params.%s) }}"
-OUTPUT_DIR = "{{ path(params.directory, params.output_dir or 'work') }}"
-OUTPUT_NAME = "{{ params.tilefile | trim }}{tile}{{ (params.extension or '') | trim }}"
-GRID = "1-{{ params.tiles_per_dim ** 3 }}"
+SCRIPT = "{{ cube(params).script('%s') }}"
+OUTPUT_DIR = "{{ cube(params).output_dir }}"
+OUTPUT_NAME = "{{ cube(params).output_name }}"
+DERIVED = ["script_path", "workdir", "tile_output", "tiles", "all_tiles", "adopt_name", "options"]
 AS_NAMED = ["redo", "placeholder", "tiles_per_job", "output_wait", *(name for name in FORM if name.startswith("max_"))]
 CAMPAIGN: dict[str, Any] = {
-    "script_path": SCRIPT % "slurmfile",
-    "workdir": DIRECTORY,
-    "tile_output": f"{OUTPUT_DIR}/{OUTPUT_NAME}",
-    "tiles": "{% if params.tiles and params.tiles | trim %}{{ params.tiles }}{% else %}" + GRID + "{% endif %}",
-    "all_tiles": GRID,
-    "adopt_name": "{% if params.jobname %}{{ params.jobname }}{tile}{% endif %}",
-    "options": "{{ {'mem': params.memory, 'time': params.time, 'partition': params.partition} | tojson }}",
     "submit_interval": "{{ params.sleep }}",
     "report_every": "{{ params.check_every }}",
+    **{name: "{{ cube(params)." + name + " }}" for name in DERIVED},
     **{name: "{{ params." + name + " }}" for name in AS_NAMED},
 }
 
@@ -45,9 +39,9 @@ def optional_job(name: str, **arguments: Any) -> tuple[SlurmSubmitOperator, Sque
     submit = SlurmSubmitOperator(
         task_id=name,
         script_path=SCRIPT % f"{name}_script",
-        workdir=DIRECTORY,
+        workdir=CAMPAIGN["workdir"],
         state_dir=OUTPUT_DIR,
-        env={"TILE_OUTPUT": f"{OUTPUT_DIR}/{OUTPUT_NAME}"},
+        env={"TILE_OUTPUT": CAMPAIGN["tile_output"]},
         wait_for_completion=False,
         pre_execute=skip_without(f"{name}_script"),
         **CLUSTER,
@@ -57,7 +51,7 @@ def optional_job(name: str, **arguments: Any) -> tuple[SlurmSubmitOperator, Sque
     return submit, wait
 
 
-with DAG("tiled_array", params=FORM, doc_md=__doc__, tags={"slurm"}, user_defined_macros={"path": path}):
+with DAG("tiled_array", params=FORM, doc_md=__doc__, tags={"slurm"}, user_defined_macros={"cube": Cube}):
     merge_script = "{% if params.merge_script %}" + SCRIPT % "merge_script" + "{% endif %}"
     checked = task(task_id="check_input")(check)(CLUSTER["ssh_conn_id"], dict(CAMPAIGN), merge_script)
     prepare, prepared = optional_job("prepare", job_key=f"prepare {OUTPUT_NAME}", once=True)

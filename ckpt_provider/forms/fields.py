@@ -1,11 +1,14 @@
 """Building blocks of forms."""
 
-import posixpath
 from collections.abc import Callable
 from typing import Any
 
 from airflow.sdk import Context, Param
 from airflow.sdk.exceptions import AirflowSkipException
+
+from ckpt_provider.tiles.cube import path
+
+__all__ = ["path", "section", "skip_without"]
 
 
 def section(title: str, **fields: tuple[Any, str] | tuple[Any, str, dict[str, Any]]) -> dict[str, Param]:
@@ -16,14 +19,6 @@ def section(title: str, **fields: tuple[Any, str] | tuple[Any, str, dict[str, An
         rules: dict[str, Any] = {"type": kind, **dict(*schema)}
         params[name] = Param(default, section=title, description_md=description, **rules)
     return params
-
-
-def path(*parts: str | None) -> str:
-    """Join a path from the login's home. As with ``cd``, a part that begins with ``/`` or ``~`` starts afresh."""
-    joined = "~"
-    for part in filter(None, ((part or "").strip() for part in parts)):
-        joined = part if part.startswith("~") else posixpath.join(joined, part)
-    return joined
 
 
 def skip_without(field: str) -> Callable[[Context], None]:

@@ -6,22 +6,22 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
+from ckpt_provider import shipped
 from ckpt_provider.sandbox.daemons import LOOPBACK, Daemon, SandboxError, Service, free_port, run, wait_until
 
 USER = "admin"
+VIEWER = "viewer"
+"""An account that may look and not act. It has the same password."""
 
 
 def ready_dags() -> Path:
-    """The folder of the DAGs that we ship: inside the package in a wheel, beside it in a checkout."""
-    package = Path(str(resources.files("ckpt_provider")))
-    return package / "dags" if (package / "dags").is_dir() else package.parent / "dags"
+    return shipped.folder("dags")
 
 
 class AirflowSandbox(Service):
@@ -30,6 +30,7 @@ class AirflowSandbox(Service):
     :param dags: The folder of its DAGs.
     :param connections: By id, in Airflow's JSON form.
     :param env: More variables for every service.
+    :param prefix: The path that Airflow is served under, such as ``/airflow``.
     """
 
     def __init__(
@@ -38,10 +39,11 @@ class AirflowSandbox(Service):
         dags: Path,
         connections: Mapping[str, Mapping[str, object]],
         env: Mapping[str, str] | None = None,
+        prefix: str = "",
     ) -> None:
         super().__init__(folder)
         self._port = free_port()
-        self.url = f"http://{LOOPBACK}:{self._port}"
+        self.url = f"http://{LOOPBACK}:{self._port}{prefix}"
         self.password = secrets.token_urlsafe(12)
         self._connections = connections
         self._http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
@@ -51,7 +53,7 @@ class AirflowSandbox(Service):
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": False,
             "CORE__PARALLELISM": 4,
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
-            "CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
+            "CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin,{VIEWER}:viewer",
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": self.folder / "passwords.json",
             "WORKERS__MIN_HEARTBEAT_INTERVAL": 1,
             "WORKERS__EXECUTION_API_TIMEOUT": 30,  # a laptop that also plays the cluster can be slow
@@ -90,7 +92,7 @@ class AirflowSandbox(Service):
         airflow = [sys.executable, "-m", "airflow"]
         passwords = self.folder / "passwords.json"
         passwords.touch(0o600)
-        passwords.write_text(json.dumps({USER: self.password}))
+        passwords.write_text(json.dumps(dict.fromkeys((USER, VIEWER), self.password)))
         run([*airflow, "db", "migrate"], self.env)
         services = {
             "api-server": ["--host", LOOPBACK, "--port", str(self._port)],

@@ -9,8 +9,8 @@ from ckpt_provider.shell.host import Host
 from ckpt_provider.slurm import answers, commands, submit
 from ckpt_provider.slurm.complaints import Refusal
 from ckpt_provider.slurm.submission import new_token, with_token
-from ckpt_provider.store import STATE_FOLDER, OvertakenError
-from ckpt_provider.tiles import planner, report, runs, settle
+from ckpt_provider.store import OvertakenError
+from ckpt_provider.tiles import address, planner, report, runs, settle
 from ckpt_provider.tiles.ledger import Batch, Ledger, Policy, Resources, Run
 from ckpt_provider.tiles.narrator import Narrator
 from ckpt_provider.tiles.observer import Observer
@@ -19,7 +19,7 @@ from ckpt_provider.tiles.policy import policy_for
 from ckpt_provider.tiles.request import TileRequest
 from ckpt_provider.tiles.standing import standing
 from ckpt_provider.tiles.template import Template
-from ckpt_provider.work import Caller, Log, Memory, Work, digest
+from ckpt_provider.work import Caller, Log, Memory, Work
 
 
 class CampaignMemory(Memory):
@@ -87,6 +87,14 @@ class Campaign(Work[Host, CampaignMemory]):
             for batch in ours:
                 await self._cancel_batch(batch, spare=others)
 
+    async def leave(self) -> None:
+        """End this run and let its jobs go on, so that the next run takes them over at once."""
+        if self.memory.policy:
+            await self._look()
+            await self._recover()
+            self._run.finished = True
+            await self._observer.commit()
+
     async def _cancel_batch(self, batch: Batch, spare: Ranges) -> None:
         if not (target := batch.job_id):
             return
@@ -125,12 +133,7 @@ class Campaign(Work[Host, CampaignMemory]):
 
     async def _join(self, request: TileRequest) -> None:
         template = await Template.prepare(self.host, request)
-        folder, name = TilePattern.parse(request.tile_output).split_folder()
-        folder = await self.host.resolve("the output folder", folder, "folder", template.launch.workdir)
-        if "\\" in folder or "{tile" in folder or "/../" in f"/{name}/":
-            raise InputError(f"tile_output cannot lie in {folder}/{name}: no backslash, and no .. after {{tile}}")
-        output = str(name.inside(folder))
-        self.memory.folder = f"{folder.rstrip('/')}/{STATE_FOLDER}/tiles/{digest(output)}"
+        output, self.memory.folder = await address.locate(self.host, request.tile_output, template.launch.workdir)
         observer = self._observer = Observer(self.host, self.memory.folder, self._key, self.memory.doubted)
         policy = await policy_for(self.host, template, self.memory.poll_interval)
         await observer.look(policy.cluster, policy.output_wait)
@@ -257,4 +260,5 @@ class Campaign(Work[Host, CampaignMemory]):
         return summary
 
     def _report(self, *, final: bool = False) -> None:
-        self.memory.narrator.progress(self, self._ledger, self._run, self.host.now, final=final)
+        running = self._observer.running
+        self.memory.narrator.progress(self, self._ledger, self._run, self.host.now, final=final, running=running)
