@@ -6,6 +6,7 @@ from typing import Any
 from airflow.sdk import Context
 
 from ckpt_provider.errors import GaveUpError, JobFailedError
+from ckpt_provider.links import TilesLink
 from ckpt_provider.operators.base import ClusterOperator
 from ckpt_provider.tiles import report
 from ckpt_provider.tiles.campaign import Campaign
@@ -18,7 +19,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
 
     Returns a summary, which is also the XCom ``report``, even if tiles failed. The XCom ``progress``
-    is kept current. Also takes ``ssh_conn_id``, ``deferrable`` and ``poll_interval``.
+    is kept current, and so is the run's Tiles tab. Also takes ``ssh_conn_id``, ``deferrable`` and ``poll_interval``.
 
     :param script_path: The batch script of one tile, on the cluster.
     :param tiles: A range list, such as ``1-4096`` or ``3,17,200-260``.
@@ -47,6 +48,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     trigger_type = SlurmTileTrigger
     template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *TileRequest.model_fields)
     template_fields_renderers = {"options": "json", "env": "json"}
+    operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"
 
     def __init__(
@@ -97,6 +99,10 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         self.adopt_name = adopt_name
         self.submit_interval = submit_interval
         self.report_every = report_every
+
+    def execute(self, context: Context) -> Any:
+        TilesLink().save(self, context)
+        return super().execute(context)
 
     def _stepper(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
         request = TileRequest.read(**{name: getattr(self, name) for name in TileRequest.model_fields})

@@ -1,10 +1,13 @@
 """All that a campaign remembers. docs/state.md describes the stored form."""
 
+from collections.abc import Collection
+
 from pydantic import BaseModel, ConfigDict
 
 from ckpt_provider.ranges import Ranges
 from ckpt_provider.slurm.submission import Submission
 from ckpt_provider.store import Stored
+from ckpt_provider.tiles.trace import Array, Trace
 from ckpt_provider.work import Caller
 
 NO_OUTPUT = "NO_OUTPUT"
@@ -71,6 +74,14 @@ class Batch(Submission):
     def tiles_of(self, tasks: Ranges) -> Ranges:
         return self.tiles.at(Ranges.merged((low * self.pack, (high + 1) * self.pack - 1) for low, high in tasks.spans))
 
+    def tiles_by_task(self, tasks: Collection[int]) -> dict[int, list[int]]:
+        tiles = list(self.tiles_of(Ranges.of(tasks)))  # only the batch's last pack can be short
+        return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(sorted(tasks))}
+
+    @property
+    def outline(self) -> Array:
+        return Array(job_id=str(self.job_id), is_array=self.is_array, tiles=self.tiles, pack=self.pack)
+
 
 class Policy(BaseModel):
     max_running: int
@@ -134,6 +145,7 @@ class Ledger(Stored):
     batches: list[Batch] = []
     failures: dict[int, list[Failure]] = {}
     runs: dict[str, Run] = {}
+    trace: Trace = Trace()
 
     @property
     def max_running(self) -> int:

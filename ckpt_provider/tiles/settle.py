@@ -44,15 +44,10 @@ def claimed_successes(batches: Sequence[Batch], judgements: Sequence[Judgement])
     return Ranges.of(
         tile
         for batch, judgement in zip(batches, judgements, strict=True)
-        for task, tiles in _tiles_by_task(batch, judgement).items()
+        for task, tiles in batch.tiles_by_task(judgement.ended).items()
         for tile, state in outcomes(tiles, judgement.ended[task]).items()
         if state is End.COMPLETED
     )
-
-
-def _tiles_by_task(batch: Batch, judgement: Judgement) -> dict[int, list[int]]:
-    tiles = list(batch.tiles_of(Ranges.of(judgement.ended)))  # only the batch's last pack can be short
-    return {task: tiles[n * batch.pack : (n + 1) * batch.pack] for n, task in enumerate(sorted(judgement.ended))}
 
 
 @dataclass(frozen=True)
@@ -68,7 +63,7 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
     """Close the batch's tasks that are over, and return them."""
     closed, succeeded, failed, waiting = [], [], [], []
     cancelled_unstarted = False
-    for task, tiles in _tiles_by_task(batch, judgement).items():
+    for task, tiles in batch.tiles_by_task(judgement.ended).items():
         ending = judgement.ended[task]
         states = outcomes(tiles, ending)
         absent = [tile for tile, state in states.items() if state is End.COMPLETED and tile not in moment.present]
