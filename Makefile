@@ -5,10 +5,10 @@ export AWS_EC2_METADATA_DISABLED := true
 .PHONY: demo demo-ui test lint setup pins
 
 demo: setup
-	$(BIN)/python -m ckpt_provider.sandbox.demo
+	$(BIN)/ckpt demo
 
 demo-ui: setup
-	$(BIN)/python -m ckpt_provider.sandbox.demo --ui
+	$(BIN)/ckpt demo --ui
 
 test: lint
 	$(BIN)/python scripts/old_python.py .tools/python3.6

@@ -1,0 +1,52 @@
+"""The exit code and the words for each way that a command can fail. docs/cli.md lists the codes."""
+
+import re
+import traceback
+from enum import IntEnum
+
+from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError, SetupError
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    MISTAKE = 2
+    MISSING = 3
+    OUTAGE = 4
+    GAVE_UP = 5
+    BUG = 70
+
+
+_CODES: dict[type[Exception], Exit] = {  # each before its base class
+    JobFailedError: Exit.FAILED,
+    SetupError: Exit.MISSING,
+    InputError: Exit.MISTAKE,
+    OutageError: Exit.OUTAGE,
+    GaveUpError: Exit.GAVE_UP,
+    OSError: Exit.MISSING,
+}
+# The engines' advice speaks of an Airflow connection, whose part the options play here.
+_IN_OPTIONS = {
+    r"the connection's setup and python extras": "--setup and --python",
+    r"the connection's setup extra": "--setup",
+    r"the connection's allowed_paths": "--allowed-paths",
+    r"the connection's host_key extra or in ": "",
+    r"the connection's host\b": "--ssh",
+    r"the user and key_file": "the user and the key in your ssh config",
+    r"this Airflow machine": "this machine",
+}
+
+
+def reworded(message: str) -> str:
+    for pattern, words in _IN_OPTIONS.items():
+        message = re.sub(pattern, words, message)
+    return message
+
+
+def explain(error: Exception) -> tuple[Exit, str]:
+    code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), Exit.BUG)
+    if code is Exit.BUG:
+        return code, "this is a bug; please report it.\n" + "".join(traceback.format_exception(error))
+    if isinstance(error, OSError) and error.filename:
+        return code, f"{error.strerror}: {error.filename}"
+    return code, reworded(str(error))

@@ -1,0 +1,77 @@
+"""Run a command's coroutine until it ends or a signal stops it, and drive work to its end."""
+
+import asyncio
+import getpass
+import secrets
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ckpt_provider.errors import OutageError
+
+if TYPE_CHECKING:
+    from ckpt_provider.work import Caller, Work
+
+_T = TypeVar("_T")
+_FIRST_PAUSE_SECONDS = 1.0
+
+
+def run(coroutine: Coroutine[Any, Any, int | None]) -> int | None:
+    """Ctrl-C, SIGTERM and SIGHUP cancel the coroutine. The exit code is then 128 plus the signal, as in a shell."""
+    received: list[int] = []
+
+    def stop(number: int, task: asyncio.Task[Any]) -> None:
+        received.append(number)
+        task.cancel()
+
+    async def stoppable() -> int | None:
+        task = asyncio.create_task(coroutine)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                task.get_loop().add_signal_handler(number, stop, number, task)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            return 128 + received[0]
+
+    return asyncio.run(stoppable())
+
+
+def caller() -> "Caller":
+    """Each call of the command is a run of its own, with its own budgets."""
+    from ckpt_provider.work import Caller
+
+    return Caller(name=f"ckpt/{getpass.getuser()}@{socket.gethostname()}/{secrets.token_hex(4)}")
+
+
+async def drive(
+    work: "Work[Any, Any]", step: Callable[[], Awaitable[_T | None]], show: Callable[[], None] = lambda: None
+) -> _T:
+    """
+    Take steps until one returns a result, and ``show`` the progress after each.
+
+    An outage is waited out once the work is under way. Before that it is an error, since a person is there
+    to hear of it. The pauses double up to the poll interval, so that a broken script shows within seconds.
+    """
+    pause = _FIRST_PAUSE_SECONDS
+    while (result := await _attempt(work, step)) is None:
+        show()
+        pause = min(pause, work.memory.poll_interval)
+        await asyncio.sleep(pause)
+        pause *= 2
+    return result
+
+
+async def _attempt(work: "Work[Any, Any]", step: Callable[[], Awaitable[_T | None]]) -> _T | None:
+    early = None
+    with work.riding_out_outages():
+        try:
+            return await step()
+        except OutageError as error:
+            if work.memory.under_way:
+                raise
+            early = error
+    if early:
+        raise early
+    return None
