@@ -26,6 +26,7 @@ def get_provider_info() -> dict[str, Any]:
         "sensors": _modules(Slurm=["sensors.slurm"]),
         "triggers": _modules(Slurm=["triggers.slurm", "triggers.tiles"], MosaicML=["triggers.mcli"]),
         "hooks": _modules(Slurm=["hooks.cluster"], MosaicML=["hooks.mcli"]),
+        "extra-links": ["ckpt_provider.links.TilesLink"],
         "connection-types": [
             {
                 "connection-type": "mcli",

@@ -20,8 +20,11 @@ _FAILURES_PER_TILE = 10
 _MOST_RUNNING = 1000
 _MOST_REASONS = 5
 
-State = Literal["done", "running", "queued", "waiting", "failed", "done_elsewhere", "missing_elsewhere"]
-"""The last two are the campaign's tiles that this run was not asked for."""
+State = Literal["done", "checking", "running", "queued", "waiting", "failed", "done_elsewhere", "missing_elsewhere"]
+"""
+A tile is ``checking`` when its job is gone and its output or record has yet to show. The last two are the
+campaign's tiles that this run was not asked for.
+"""
 
 
 class Cause(BaseModel):
@@ -59,7 +62,7 @@ class TileMap(BaseModel):
 
 
 class Attempt(Sighting):
-    state: Literal["done", "running", "queued", "failed"]
+    state: Literal["done", "checking", "running", "queued", "failed"]
     cause: str = ""
     at: float | None = None
     charged: bool = True
@@ -108,13 +111,15 @@ def tile_map(
 ) -> TileMap:
     latest = {tile: past[-1] for tile in ledger.failures if tile in run.tiles and (past := history(ledger, run, tile))}
     active = Ranges.of(each.tile for each in running) & where.in_flight
+    checking = (Ranges.union(b.tiles_of(Ranges.of(b.doubted)) for b in ledger.batches) & where.in_flight) - active
     # A run that halts leaves tiles that failed and had a retry still to come.
     failed = Ranges.of(latest) - where.done - where.in_flight if final else where.given_up | where.denied
     elsewhere = ledger.full - run.tiles
     by_state: dict[State, Ranges] = {
         "done": where.done,
+        "checking": checking,
         "running": active,
-        "queued": where.in_flight - active,
+        "queued": where.in_flight - active - checking,
         "waiting": run.tiles - where.done - where.in_flight - failed,
         "failed": failed,
         "done_elsewhere": elsewhere & ledger.done,
@@ -167,7 +172,9 @@ def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs)
     for array in ended.trace.arrays:
         for node in (node for node, tiles in array.made.items() if tile in tiles):
             found[array.job_of(tile)] = Attempt(tile=tile, job=array.job_of(tile), node=node, state="done")
-    if state in ("running", "queued") and (holders := [array for array in jobs.arrays if tile in array.tiles]):
+    if state in ("checking", "running", "queued") and (
+        holders := [array for array in jobs.arrays if tile in array.tiles]
+    ):
         job = holders[-1].job_of(tile)
         found.setdefault(job, Attempt(tile=tile, job=job, state=state))
     for seen in (*ended.trace.ended, *jobs.running):

@@ -1,7 +1,45 @@
-"""What Airflow loads."""
+"""What Airflow loads. Every one of its processes does, so this imports little."""
+
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
+from airflow.sdk import conf
+
+from ckpt_provider.links import TabLink, TilesLink
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
+PREFIX = "/ckpt"
+
+
+class LazyApp:
+    """Builds the web app at its first request, which spares each task's process the API server's imports."""
+
+    _app: "ASGIApp | None" = None
+
+    async def __call__(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
+        if self._app is None:
+            from ckpt_ui.app import create_app
+
+            self._app = create_app(scope["app"])
+        await self._app(scope, receive, send)
+
+
+def tab(link: type[TabLink]) -> dict[str, str]:
+    base = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+    folder = f"{base}{PREFIX}/static/{link.page}"
+    return {
+        "name": link.name,
+        "destination": "dag_run",
+        "url_route": link.url_route(),
+        "href": f"{folder}/index.html?dag_id={{DAG_ID}}&run_id={{RUN_ID}}",
+        "icon": f"{folder}/icon.svg",
+    }
 
 
 class CkptPlugin(AirflowPlugin):
     name = "ckpt"
+    fastapi_apps = [{"name": "ckpt", "app": LazyApp(), "url_prefix": PREFIX}]
+    external_views = [tab(TilesLink)]

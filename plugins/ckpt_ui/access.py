@@ -1,0 +1,21 @@
+"""Who may do what. Airflow leaves a plugin's routes open to all, so every data route is put behind ``MAY_READ``."""
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
+from airflow.api_fastapi.core_api.security import requires_access_dag
+from airflow.models.dag import DagModel
+from fastapi import Depends
+
+_SHOWN = (DagAccessEntity.RUN, DagAccessEntity.TASK_INSTANCE, DagAccessEntity.XCOM)
+
+MAY_READ = [Depends(requires_access_dag("GET", entity)) for entity in _SHOWN]
+MAY_START = [Depends(requires_access_dag("POST", DagAccessEntity.RUN))]
+
+
+def may_start(user: BaseUser, dag_id: str) -> bool:
+    """For a page to tell beforehand. Airflow's own API decides when the page starts the run."""
+    details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+    return get_auth_manager().is_authorized_dag(
+        method="POST", access_entity=DagAccessEntity.RUN, details=details, user=user
+    )

@@ -1,0 +1,97 @@
+"""Read a DAG run, and what its tasks published, from Airflow's database."""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
+
+from airflow.api_fastapi.common.dagbag import DagBagDep, get_dag_for_run_or_latest_version, get_latest_version_of_dag
+from airflow.api_fastapi.common.db.common import SessionDep
+from airflow.models.dagrun import DagRun
+from airflow.models.taskinstance import TaskInstance
+from airflow.models.xcom import XComModel
+from airflow.utils.state import State
+from fastapi import Depends, HTTPException
+from pydantic import BaseModel, ValidationError
+from sqlalchemy import select
+
+from ckpt_provider.errors import InputError
+from ckpt_provider.links import TabLink
+
+_M = TypeVar("_M", bound=BaseModel)
+
+
+class Task(BaseModel):
+    task_id: str
+    map_index: int
+    label: str
+    state: str | None
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Published(Generic[_M]):
+    value: _M
+    age: float
+    """Seconds since it last changed."""
+
+
+class Run:
+    """The run that a request names. Its id is in the query, since it may hold a slash."""
+
+    def __init__(self, dag_id: str, run_id: str, session: SessionDep, dag_bag: DagBagDep) -> None:
+        row = session.scalar(select(DagRun).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id))
+        if row is None:
+            raise HTTPException(404, f"{dag_id} has no run {run_id}. It may have been deleted.")
+        self.dag_id, self.run_id, self.row = dag_id, run_id, row
+        self._session, self._dag_bag = session, dag_bag
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self.row.dag_model and self.row.dag_model.is_paused)
+
+    def params(self) -> dict[str, Any]:
+        """The params that a new run of the DAG would have, with their defaults."""
+        return dict(get_latest_version_of_dag(self._dag_bag, self.dag_id, self._session).params)
+
+    def tasks(self, link: type[TabLink]) -> list[Task]:
+        """Those that have the link, whatever their operator's class is called."""
+        dag = get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session)
+        ids = [task.task_id for task in dag.tasks if link.name in task.extra_links]
+        rows = self._session.execute(
+            select(TaskInstance.task_id, TaskInstance.map_index, TaskInstance.state)
+            .where(TaskInstance.dag_id == self.dag_id, TaskInstance.run_id == self.run_id)
+            .where(TaskInstance.task_id.in_(ids))
+            .order_by(TaskInstance.task_id, TaskInstance.map_index)
+        )
+        return [
+            Task(
+                task_id=task_id,
+                map_index=index,
+                label=task_id if index < 0 else f"{task_id} [{index}]",
+                state=state,
+                finished=state in State.finished,
+            )
+            for task_id, index, state in rows
+        ]
+
+    def published(self, task_id: str, map_index: int, key: str, kind: type[_M]) -> Published[_M] | None:
+        """The stored JSON is only validated. Like Airflow's API, we let no XCom backend make objects of it."""
+        query = XComModel.get_many(
+            run_id=self.run_id, dag_ids=self.dag_id, task_ids=task_id, map_indexes=map_index, key=key, limit=1
+        )
+        row = self._session.execute(query.with_only_columns(XComModel.value, XComModel.timestamp)).first()
+        if row is None:
+            return None
+        try:
+            value = (
+                kind.model_validate_json(row.value) if isinstance(row.value, str) else kind.model_validate(row.value)
+            )
+        except ValidationError:
+            raise InputError(
+                f"The XCom {key} of {task_id} cannot be read. Either a custom XCom backend keeps it outside Airflow's "
+                "database, or the worker and the API server have different versions of airflow-provider-ckpt."
+            ) from None
+        return Published(value, max(0, time.time() - row.timestamp.timestamp()))
+
+
+RunDep = Annotated[Run, Depends()]

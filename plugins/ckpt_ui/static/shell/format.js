@@ -1,0 +1,22 @@
+// Numbers and times, for people.
+
+export const count = (number) => number.toLocaleString("en-US");
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** The two largest units, such as "3 h 20 min". */
+export function duration(seconds) {
+  const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+  const first = units.findIndex(([size]) => seconds >= size);
+  if (first < 0) return "under 1 s";
+  const [[large, largeName], [small, smallName] = []] = units.slice(first);
+  const rest = small && Math.floor((seconds % large) / small);
+  return `${Math.floor(seconds / large)} ${largeName}${rest ? ` ${rest} ${smallName}` : ""}`;
+}
+
+/** Seconds since the epoch, in the browser's time zone. */
+export function moment(seconds) {
+  return new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

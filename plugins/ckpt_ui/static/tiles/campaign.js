@@ -1,0 +1,105 @@
+// A published map, unpacked: one byte for each tile, by its position among the campaign's tiles.
+
+import * as ranges from "./ranges.js";
+import { NAMES, OPEN } from "./states.js";
+
+export const STATE_BITS = 15;
+export const RETRIED = 16;
+export const DIMMED = 32;
+
+const ELSEWHERE = ["done_elsewhere", "missing_elsewhere"];
+
+/** The last index whose value is at most `wanted`, or -1. */
+function floorIndex(sorted, wanted) {
+  let [low, high] = [0, sorted.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (sorted[middle] <= wanted) low = middle + 1;
+    else high = middle;
+  }
+  return low - 1;
+}
+
+export class Campaign {
+  #lows = [];
+  #offsets = [];
+
+  /** Once the task is `over`, nothing says any more what became of the tiles that were open. */
+  constructor(map, over) {
+    Object.assign(this, { map, over, counts: { ...map.counts, unfinished: 0 }, spans: { unfinished: [] } });
+    for (const [name, text] of Object.entries(map.states)) this.spans[name] = ranges.parse(text);
+    if (over) {
+      this.spans.unfinished = ranges.union(OPEN.map((name) => this.spans[name]));
+      for (const name of OPEN) {
+        this.counts.unfinished += this.counts[name];
+        [this.counts[name], this.spans[name]] = [0, []];
+      }
+    }
+    this.causes = map.causes.map((cause) => {
+      const [failed, retrying, recovered] = [cause.failed, cause.retrying, cause.recovered].map(ranges.parse);
+      return { ...cause, failed, retrying, recovered };
+    });
+    this.retried = this.causes.flatMap((cause) => [...cause.retrying, ...cause.recovered]);
+    this.asked = NAMES.filter((name) => !ELSEWHERE.includes(name));
+    this.total = this.#sum(this.asked);
+    this.length = 0;
+    this.all = ranges.union(Object.values(this.spans));
+    for (const [low, high] of this.all) {
+      this.#lows.push(low);
+      this.#offsets.push(this.length);
+      this.length += high - low + 1;
+    }
+    this.isCut = this.length < this.#sum(NAMES);
+    const side = Math.round(Math.cbrt(this.length));
+    this.side = side > 1 && side ** 3 === this.length && this.all.length === 1 ? side : null;
+    this.cells = new Uint8Array(this.length);
+    NAMES.forEach((name, code) => this.#change(this.spans[name], () => code));
+    this.#change(this.retried, (cell) => cell | RETRIED);
+  }
+
+  #sum(names) {
+    return names.reduce((sum, name) => sum + this.counts[name], 0);
+  }
+
+  #change(spans, change) {
+    for (const [low, high] of spans) {
+      const start = this.indexOf(low);
+      for (let index = start; index <= start + high - low; index++) this.cells[index] = change(this.cells[index]);
+    }
+  }
+
+  /** Dim all tiles but these; with null, none. */
+  highlight(spans) {
+    this.#change(this.all, (cell) => (spans ? cell | DIMMED : cell & ~DIMMED));
+    this.#change(spans ?? [], (cell) => cell & ~DIMMED);
+  }
+
+  indexOf(tile) {
+    const span = floorIndex(this.#lows, tile);
+    return span >= 0 && tile <= this.all[span][1] ? this.#offsets[span] + tile - this.#lows[span] : -1;
+  }
+
+  tileAt(index) {
+    const span = floorIndex(this.#offsets, index);
+    return this.#lows[span] + index - this.#offsets[span];
+  }
+
+  stateOf(tile) {
+    return NAMES[this.cells[this.indexOf(tile)] & STATE_BITS];
+  }
+
+  causeOf(tile) {
+    const holds = (spans) => spans.some(([low, high]) => low <= tile && tile <= high);
+    return this.causes.find((cause) => [cause.failed, cause.retrying, cause.recovered].some(holds));
+  }
+
+  /** The nearest failed tile after `index`, or before it if `step` is -1, going round. -1 if none has failed. */
+  nextFailed(index, step) {
+    const failed = NAMES.indexOf("failed");
+    for (let away = 1; away <= this.length; away++) {
+      const other = (index + step * away + 2 * this.length) % this.length;
+      if ((this.cells[other] & STATE_BITS) === failed) return other;
+    }
+    return -1;
+  }
+}

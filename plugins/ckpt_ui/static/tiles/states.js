@@ -1,0 +1,49 @@
+// The states of a tile, and how each is drawn: a colour, and where there is room a sign.
+
+import { el } from "../shell/dom.js";
+import { colour } from "../shell/theme.js";
+
+// Signs are paths in a box of 14 by 14.
+export const STATES = {
+  done: { label: "Done", colour: "good" },
+  checking: { label: "Being checked", colour: "busy", sign: "M4 7h.1M7 7h.1M10 7h.1", ink: "#3d2f00" },
+  running: { label: "Running", colour: "busy", sign: "M5.5 4.5v5l4-2.5z", ink: "#3d2f00" },
+  queued: { label: "Queued", colour: "idle", sign: "M4.5 7h5" },
+  waiting: { label: "Waiting", colour: "idle-faint" },
+  failed: { label: "Failed", colour: "bad", sign: "M4.5 4.5l5 5m0-5l-5 5" },
+  unfinished: { label: "Not finished", colour: "idle", sign: "M4.5 9.5l5-5" },
+  done_elsewhere: { label: "Done by other runs", colour: "good-faint" },
+  missing_elsewhere: { label: "Missing, not in this run", colour: "idle-faint", sign: "M7 6.8v.4", ink: "#7d8696" },
+};
+export const NAMES = Object.keys(STATES);
+export const OPEN = ["checking", "running", "queued", "waiting"];
+
+/** Draw one cell. A tile that was retried has a corner in the colour of failure. */
+export function stamp(name, pixels, retried = false) {
+  const state = STATES[name];
+  const canvas = el("canvas", { width: pixels, height: pixels });
+  const pen = canvas.getContext("2d");
+  pen.scale(pixels / 14, pixels / 14);
+  pen.roundRect(0, 0, 14, 14, 2);
+  pen.clip();
+  pen.fillStyle = colour(state.colour);
+  pen.fillRect(0, 0, 14, 14);
+  Object.assign(pen, { lineWidth: 1.5, lineCap: "round", lineJoin: "round", strokeStyle: state.ink ?? colour("page") });
+  if (state.sign) pen.stroke(new Path2D(state.sign));
+  if (retried) {
+    const corner = new Path2D("M6.5-1H15v8.5z");
+    Object.assign(pen, { fillStyle: colour("bad"), strokeStyle: colour("page") });
+    pen.stroke(corner);
+    pen.fill(corner);
+  }
+  return canvas;
+}
+
+/** A state's cell, to go beside its name. The attribute makes `fill` see a change of state or theme. */
+export function mark(name, retried = false) {
+  const canvas = stamp(name, Math.ceil(14 * devicePixelRatio), retried);
+  canvas.className = "mark";
+  canvas.ariaHidden = "true";
+  canvas.dataset.look = `${name} ${colour("page")}`;
+  return canvas;
+}

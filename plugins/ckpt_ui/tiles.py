@@ -1,0 +1,68 @@
+"""The data routes of the Tiles tab."""
+
+from typing import Annotated, Any
+
+from airflow.api_fastapi.core_api.security import GetUserDep
+from airflow.utils.types import DagRunType
+from fastapi import APIRouter, Body
+from pydantic import BaseModel
+
+from ckpt_provider.links import TilesLink
+from ckpt_provider.tiles import picture
+from ckpt_provider.tiles.picture import Attempt, TileHistory, TileJobs, TileMap
+from ckpt_ui import access, backfill
+from ckpt_ui.runs import RunDep, Task
+
+router = APIRouter(prefix="/tiles")
+
+
+class BackfillTerms(BaseModel):
+    allowed: bool
+    settable: list[str]
+    is_scheduled: bool
+
+
+class Overview(BaseModel):
+    tasks: list[Task]
+    task: Task | None
+    map: TileMap | None
+    age: float | None
+    is_paused: bool
+    backfill: BackfillTerms
+
+
+@router.get("")
+def overview(run: RunDep, user: GetUserDep, task_id: str | None = None, map_index: int = -1) -> Overview:
+    tasks = run.tasks(TilesLink)
+    asked = (each for each in tasks if (each.task_id, each.map_index) == (task_id, map_index))
+    task = next(asked, tasks[0] if tasks else None)
+    found = run.published(task.task_id, task.map_index, TileMap.key, TileMap) if task else None
+    return Overview(
+        tasks=tasks,
+        task=task,
+        map=found.value if found else None,
+        age=found.age if found else None,
+        is_paused=run.is_paused,
+        backfill=BackfillTerms(
+            allowed=access.may_start(user, run.dag_id),
+            settable=backfill.settable(run.params()),
+            is_scheduled=run.row.run_type != DagRunType.MANUAL,
+        ),
+    )
+
+
+@router.get("/{tile}")
+def attempts(run: RunDep, tile: int, task_id: str, map_index: int = -1) -> list[Attempt]:
+    shown = run.published(task_id, map_index, TileMap.key, TileMap)
+    ended = run.published(task_id, map_index, TileHistory.key, TileHistory)
+    jobs = run.published(task_id, map_index, TileJobs.key, TileJobs)
+    if not (shown and ended and jobs):
+        return []
+    state = next((state for state, tiles in shown.value.states.items() if tile in tiles), None)
+    return picture.attempts(tile, state, ended.value, jobs.value)
+
+
+@router.post("/backfill", dependencies=access.MAY_START)
+def backfill_conf(run: RunDep, wish: Annotated[dict[str, str | None], Body()]) -> dict[str, Any]:
+    """Check a wish and return the new run's conf. The page starts the run, through Airflow's own API."""
+    return backfill.conf_for(backfill.Wish.read(**wish), run.row.conf or {}, run.params())
