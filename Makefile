@@ -11,6 +11,7 @@ demo-ui: setup
 	$(BIN)/ckpt demo --ui
 
 test: lint
+	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
 	$(BIN)/python scripts/old_python.py .tools/python3.6
 	$(BIN)/pytest $(PYTEST_ARGS)
 

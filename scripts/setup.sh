@@ -1,5 +1,6 @@
 #!/bin/sh
 # Install whatever the demo and the tests lack: system packages, then .venv from pins.txt.
+# With --browser, also Chromium, which only the tests need.
 set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:/sbin
@@ -19,6 +20,7 @@ need ssh openssh-client
 need git git
 need curl curl
 need jq jq
+[ "${1:-}" != --browser ] || need chromium chromium
 [ -z "$(env LD_PRELOAD=libnss_wrapper.so true 2>&1)" ] || missing="$missing libnss-wrapper"
 "$PYTHON" -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
 [ -d /etc/ssl/certs ] || missing="$missing ca-certificates"
