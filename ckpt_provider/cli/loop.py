@@ -55,12 +55,20 @@ async def drive(
     to hear of it. The pauses double up to the poll interval, so that a broken script shows within seconds.
     """
     pause = _FIRST_PAUSE_SECONDS
+    _heed_a_lost_signal()
     while (result := await _attempt(work, step)) is None:
+        _heed_a_lost_signal()
         show()
         pause = min(pause, work.memory.poll_interval)
         await asyncio.sleep(pause)
         pause *= 2
     return result
+
+
+def _heed_a_lost_signal() -> None:
+    """Python 3.11's ``wait_for`` swallows a cancellation that comes together with its result."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
 
 
 async def _attempt(work: "Work[Any, Any]", step: Callable[[], Awaitable[_T | None]]) -> _T | None:
