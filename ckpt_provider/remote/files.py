@@ -30,6 +30,11 @@ def read(path: str, limit: int = -1) -> Optional[str]:
         return None
 
 
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
 def tail(path: str, limit: int) -> str:
     """The end of a log. Logs only add detail, so one that cannot be read counts as empty."""
     return str(follow(path, 0, limit, True)["text"])

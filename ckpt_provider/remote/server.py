@@ -9,19 +9,23 @@ import time
 import traceback
 from typing import Any, Callable, Dict, List
 
-from ckpt_provider.remote import commands, files, outputs, state
+from ckpt_provider.remote import commands, detached, files, hasher, outputs, state, trash, trees
 
 _OPERATIONS: List[Callable[..., Any]] = [
     commands.environment,
     commands.run,
     commands.which,
+    detached.inspect,
+    detached.start,
     files.append,
     files.follow,
     files.locate,
     files.make_folder,
     files.read,
+    files.remove,
     files.tail,
     files.write,
+    hasher.abilities,
     outputs.modified,
     outputs.present,
     state.ages,
@@ -32,6 +36,19 @@ _OPERATIONS: List[Callable[..., Any]] = [
     state.load,
     state.records,
     state.touch,
+    trash.audit,
+    trash.close,
+    trash.condemn,
+    trash.keep_reserve,
+    trash.move_in,
+    trash.purge,
+    trash.stamp,
+    trash.trashed,
+    trash.undelete,
+    trees.find_folders,
+    trees.inventory,
+    trees.json_facts,
+    trees.scan,
 ]
 _BY_NAME = {operation.__name__: operation for operation in _OPERATIONS}
 

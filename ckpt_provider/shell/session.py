@@ -43,7 +43,8 @@ package.server.serve(sys.argv[1])
 @functools.cache
 def _helper_source() -> bytes:
     folder = resources.files("ckpt_provider.remote")
-    names = ("files", "commands", "outputs", "state", "server")  # each after those that it imports
+    # Each comes after those that it imports.
+    names = ("files", "commands", "outputs", "state", "detached", "hasher", "trees", "trash", "server")
     return json.dumps([(name, folder.joinpath(f"{name}.py").read_text("utf-8")) for name in names]).encode() + b"\n"
 
 
