@@ -19,6 +19,11 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
     @classmethod
+    def read_from(cls, holder: object, **others: object) -> Self:
+        """From the attributes of the same names, such as an operator's."""
+        return cls.read(**{name: getattr(holder, name) for name in cls.model_fields if name not in others}, **others)
+
+    @classmethod
     def read(cls, **given: object) -> Self:
         tidy = {name: _plain(value) for name, value in given.items()}
         try:

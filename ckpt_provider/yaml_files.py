@@ -25,6 +25,12 @@ def _as_text(node: yaml.Node) -> None:
         node.tag = "tag:yaml.org,2002:str"
 
 
+class _Lined(dict[Any, Any]):
+    """A mapping that knows the line of each key."""
+
+    lines: dict[str, int]
+
+
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -46,10 +52,33 @@ _Loader.add_implicit_resolver(
 )
 
 
-def read_mapping(path: str) -> dict[str, Any]:
+class _ExactLoader(_Loader):
+    """YAML 1.1 reads the time 1:00:00 as the number 3600, and the step 0100 as 64. Here both stay as typed."""
+
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        if re.search(r":|^[-+]?0[0-9]", node.value):
+            return node.value
+        return self.construct_yaml_int(node) if node.tag.endswith(":int") else self.construct_yaml_float(node)
+
+    def construct_lined(self, node: yaml.MappingNode) -> _Lined:
+        mapping = _Lined(self.construct_mapping(node, deep=True))
+        mapping.lines = {str(key.value): key.start_mark.line + 1 for key, _ in node.value}
+        return mapping
+
+
+_ExactLoader.add_constructor("tag:yaml.org,2002:int", _ExactLoader.construct_number)
+_ExactLoader.add_constructor("tag:yaml.org,2002:float", _ExactLoader.construct_number)
+_ExactLoader.add_constructor("tag:yaml.org,2002:map", _ExactLoader.construct_lined)
+
+
+def line_of(mapping: object, key: object) -> str:
+    return f", line {mapping.lines[str(key)]}" if isinstance(mapping, _Lined) and str(key) in mapping.lines else ""
+
+
+def read_mapping(path: str, *, numbers_as_typed: bool = False) -> dict[str, Any]:
     try:
         with Path(path).expanduser().open("rb") as file:
-            content = yaml.load(file, _Loader)
+            content = yaml.load(file, _ExactLoader if numbers_as_typed else _Loader)
     except OSError as error:
         raise InputError(f"cannot read {path} on this Airflow machine: {error.strerror}") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -64,4 +93,4 @@ def check_keys(keys: Iterable[object], known: Collection[str], where: str) -> No
         if key not in known:
             nearest = difflib.get_close_matches(key.lower(), known, n=1)
             hint = f"did you mean {nearest[0]}?" if nearest else f"it takes {', '.join(sorted(known))}"
-            raise InputError(f"{where} has an unknown key {key!r}; {hint}")
+            raise InputError(f"{where} has an unknown key {key!r}{line_of(keys, key)}; {hint}")

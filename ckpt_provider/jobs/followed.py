@@ -17,6 +17,7 @@ class Followed(Submission):
     exit_code: int | None = None
     log: str = ""
     elapsed_seconds: int | None = None
+    signals: tuple[str, ...] = ()
 
     def absorb(self, judgement: Judgement, now: float) -> bool:
         """Close the tasks that have ended, and say whether any of them failed."""
@@ -52,6 +53,7 @@ class Followed(Submission):
         unit = ending.record.last if ending.record else None
         if unit and unit.ended is not None:
             self.elapsed_seconds = max(self.elapsed_seconds or 0, unit.ended - unit.started)
+        self.signals = ending.record.signals if ending.record else ()
         if self.first_failure:
             return
         self.exit_code, self.log = ending.exit_code, unit.stdout if unit else ""

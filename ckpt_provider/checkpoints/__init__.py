@@ -1,0 +1,1 @@
+"""Checkpoints on disk: what they are, which to keep, and how they are deleted."""

@@ -1,0 +1,117 @@
+"""What there is to know about how a trainer writes checkpoints. ``layouts`` has one of these for each trainer."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Globs = tuple[str, ...]
+"""Paths inside a checkpoint's folder. ``*`` also matches ``/``."""
+
+FOLDER, FILE, EITHER = ("folder",), ("file",), ("folder", "file")
+
+
+@dataclass(frozen=True)
+class Name:
+    """
+    A regular expression for whole names in the run's folder.
+
+    Its groups may be ``step``; ``series``, for checkpoints that are counted apart; ``part``, in which the files of
+    one checkpoint differ; ``stem``, which they share if more than the part differs; ``keep``, for a name that the
+    trainer resumes from; and ``unfinished``, for a marker beside a save that is under way.
+    """
+
+    pattern: str
+    kinds: tuple[str, ...] = FOLDER
+    unit: Literal["step", "epoch", "save"] = "step"
+    """What the number counts."""
+    signs: Globs = ()
+    """For a name that anything might have: it counts only with one of these directly inside."""
+    trusted: bool = False
+    """The signs are not needed once a person has named the layout."""
+    staging: bool = False
+    tracked: bool = False
+    """It is complete only once the trainer's pointer has reached it."""
+    settles: bool = False
+    """Failing a pointer, nothing marks the end of its save but time."""
+    resumes: bool = False
+    """It bears no step, yet may be the newest state that the trainer saved."""
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A file or link in the run's folder that names a checkpoint."""
+
+    pattern: str
+    key: str | None = None
+    """Where in it, if it is JSON."""
+    holds_step: bool = False
+    """A number in it is a step, and not a name."""
+    leads: bool = True
+    """The trainer resumes from it."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    names: tuple[Name, ...]
+    pointers: tuple[Pointer, ...] = ()
+    needs_pointer: bool = False
+    """Without a pointer, nothing that is tracked is complete."""
+    signs: Globs = ()
+    """Tell it from another layout with the same names."""
+    needs: tuple[Globs, ...] = ()
+    """A complete folder holds a file of each of these groups."""
+    seal: Globs = ()
+    """The file that a save ends with."""
+    veto: Globs = ()
+    """Files that only an unfinished folder holds."""
+    commit: tuple[str, str, str] | None = None
+    """A JSON file, the key that a save begins with, and the key that it ends with."""
+    payload: Globs = ()
+    """Files that every save writes, and nothing else does. Their sizes and times identify the save."""
+    weights: Globs = ()
+    optimizer: Globs = ()
+    """With weights and none of these, training cannot resume from it."""
+    shrinks: bool = False
+    """A save of weights alone differs from a full one only by its size."""
+    metrics: tuple[str, ...] = ()
+    """JSON files in the folder."""
+    best_key: str | None = None
+    """The key in those that names the best checkpoint so far."""
+    late: Globs = ()
+    """Markers that other tools write into a checkpoint afterwards."""
+    leases: dict[str, float] = field(default_factory=dict)
+    """Markers that hold a checkpoint, and for how many seconds."""
+    eval_markers: tuple[str, ...] = ()
+    upload_marker: str | None = None
+    loads: Literal["checkpoint", "root"] = "checkpoint"
+    """What the trainer's loader is given."""
+    part_field: str = ""
+    """What stands for the part in the path that the loader expands."""
+    parts: int | None = None
+    """How many files make a checkpoint. By default, as many as any step has."""
+    settle_seconds: float = 60
+
+    def match(self, name: str, kind: str | None = None) -> tuple[Name, re.Match[str]] | None:
+        for each in self.names:
+            if (kind is None or kind in each.kinds) and (found := re.fullmatch(each.pattern, name)):
+                return each, found
+        return None
+
+    def search(self, markers: tuple[str, ...], *, named: bool) -> dict[str, Any]:
+        """What the helper's scan is to look for."""
+        json = [*self.metrics, *(self.commit[:1] if self.commit else ())]
+        groups = (*self.needs, self.signs, self.seal, self.veto, self.weights, self.optimizer, self.leases, json)
+        extra = [*map(literal, (*markers, *self.eval_markers)), *filter(None, [self.upload_marker])]
+        return {
+            "names": [(n.pattern, n.kinds, () if n.trusted and named else n.signs) for n in self.names],
+            "late": [*self.late, *map(literal, markers)],
+            "payload": [*self.payload, *self.seal] if self.payload else [],
+            "sought": sorted({*(glob for group in groups for glob in group), *extra}),
+            "json": json,
+        }
+
+
+def literal(name: str) -> str:
+    """The glob that matches this name alone."""
+    return re.sub(r"([*?[])", r"[\1]", name)

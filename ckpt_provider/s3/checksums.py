@@ -1,0 +1,73 @@
+"""What an object's headers can prove about its content. No I/O."""
+
+import base64
+import binascii
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+# The cheapest first. Each was computed or verified by S3, unlike what an uploader puts in the metadata.
+_HEADERS = {
+    "crc64nvme": "ChecksumCRC64NVME",
+    "crc32c": "ChecksumCRC32C",
+    "crc32": "ChecksumCRC32",
+    "sha1": "ChecksumSHA1",
+    "sha256": "ChecksumSHA256",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    algorithm: str
+    digest: str
+    parts: int = 0
+    """How many digests of parts it is the digest of; 0 if it is of the content itself."""
+
+
+def claims(head: Mapping[str, Any]) -> list[Claim]:
+    etag = re.fullmatch(r'"?([0-9a-fA-F]{32})(?:-([0-9]+))?"?', head.get("ETag", ""))
+    parts = int(etag[2] or 0) if etag else 0
+    found = [claim for name in _HEADERS if (claim := _checksum(name, head, parts))]
+    if etag and not why_etag_is_opaque(head):
+        found.append(Claim("md5", etag[1].lower(), parts))
+    return found
+
+
+def why_etag_is_opaque(head: Mapping[str, Any]) -> str:
+    if head.get("ServerSideEncryption", "").startswith("aws:kms") or head.get("SSECustomerAlgorithm"):
+        return "it is encrypted with KMS or a customer's key"
+    if head.get("StorageClass") == "EXPRESS_ONEZONE":
+        return "it is in a directory bucket"
+    return ""
+
+
+def _checksum(algorithm: str, head: Mapping[str, Any], parts: int) -> Claim | None:
+    value, _, count = head.get(_HEADERS[algorithm], "").partition("-")
+    try:
+        digest = base64.b64decode(value, validate=True).hex()
+    except binascii.Error:
+        return None
+    kind = head.get("ChecksumType")
+    if not digest or (count and not count.isdigit()):
+        return None
+    if count:
+        return Claim(algorithm, digest, int(count))
+    if not parts or kind == "FULL_OBJECT" or algorithm == "crc64nvme":
+        return Claim(algorithm, digest)
+    # With neither a count nor a type, a CRC32 of an object in parts could be of either kind.
+    return Claim(algorithm, digest, parts) if kind == "COMPOSITE" or algorithm.startswith("sha") else None
+
+
+def even_parts(size: int, first: int, count: int) -> list[int] | None:
+    """The parts' sizes if all but the last are as big as the first, as most uploaders make them."""
+    last = size - first * (count - 1)
+    return [*[first] * (count - 1), last] if 0 < last <= first or (count == 1 and size == last) else None
+
+
+def recipe(claim: Claim, sizes: Sequence[int]) -> str:
+    """How to compute the claim's digest, in the hasher's words."""
+    if not claim.parts:
+        return claim.algorithm
+    return f"{claim.algorithm}:" + ",".join(f"{size}*{len(list(run))}" for size, run in itertools.groupby(sizes))
