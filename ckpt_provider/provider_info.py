@@ -16,15 +16,20 @@ def get_provider_info() -> dict[str, Any]:
     return {
         "package-name": "airflow-provider-ckpt",
         "name": "ckpt",
-        "description": "Run Slurm jobs, tiled campaigns and GPU CI tests from Apache Airflow.",
+        "description": "Run Slurm work and look after ML checkpoints from Apache Airflow.",
         "versions": [__version__],
         "integrations": [
             {"integration-name": "Slurm", "external-doc-url": "https://slurm.schedmd.com/", "tags": ["software"]},
             {"integration-name": "MosaicML", "external-doc-url": "https://docs.mosaicml.com/", "tags": ["service"]},
         ],
-        "operators": _modules(Slurm=["operators.slurm", "operators.tiles"], MosaicML=["operators.mcli"]),
-        "sensors": _modules(Slurm=["sensors.slurm"]),
-        "triggers": _modules(Slurm=["triggers.slurm", "triggers.tiles"], MosaicML=["triggers.mcli"]),
+        "operators": _modules(
+            Slurm=["operators.slurm", "operators.tiles", "operators.checkpoints"], MosaicML=["operators.mcli"]
+        ),
+        "sensors": _modules(Slurm=["sensors.slurm", "sensors.s3", "sensors.checkpoints"]),
+        "triggers": _modules(
+            Slurm=["triggers.slurm", "triggers.tiles", "triggers.s3", "triggers.checkpoints"],
+            MosaicML=["triggers.mcli"],
+        ),
         "hooks": _modules(Slurm=["hooks.cluster"], MosaicML=["hooks.mcli"]),
         "extra-links": ["ckpt_provider.links.TilesLink"],
         "connection-types": [

@@ -76,7 +76,7 @@ class SlurmSubmitOperator(ClusterOperator[JobResult]):
         self.state_dir = state_dir
 
     def _stepper(self, context: Context) -> Callable[[Job], Awaitable[JobResult | None]]:
-        request = JobRequest.read(default_name=self.task_id, **{name: getattr(self, name) for name in _REQUEST_FIELDS})
+        request = JobRequest.read_from(self, default_name=self.task_id)
         return lambda job: job.advance(request)
 
     def _deliver(self, result: JobResult, context: Context) -> str:

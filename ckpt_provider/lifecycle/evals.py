@@ -1,0 +1,208 @@
+"""Evaluate checkpoints: one Slurm job for each save and each eval that has no record."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from ckpt_provider.checkpoints.catalog import Errand
+from ckpt_provider.checkpoints.errands import METRICS_FILE, Errands
+from ckpt_provider.checkpoints.folder import RunFolder
+from ckpt_provider.checkpoints.queue import ErrandTemplate
+from ckpt_provider.checkpoints.rules import Place
+from ckpt_provider.checkpoints.tree import Checkpoint
+from ckpt_provider.errors import InputError
+from ckpt_provider.lifecycle.chore import Chore
+from ckpt_provider.lifecycle.jobs import checkpoint_env, launch_with
+from ckpt_provider.quantities import Words, structure
+from ckpt_provider.shell.host import op
+from ckpt_provider.slurm.launch import Launch, Request
+from ckpt_provider.store import STATE_FOLDER
+
+LATEST = "latest"
+_CONFIG_BYTES = 16 << 20
+
+
+def _every(value: Any) -> Any:
+    text = str(value).strip().lower()
+    if not re.fullmatch(rf"all|{LATEST}|0*[1-9][0-9]*", text):
+        raise ValueError(f"cannot read {value!r}; write all, {LATEST} or a number of steps")
+    return text if text == LATEST else 1 if text == "all" else int(text)
+
+
+Every = Annotated[int | str, BeforeValidator(_every)]
+
+
+class Eval(Request):
+    command: str | None = None
+    configs: Words = ()
+    every: Every | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.script_path) == bool(self.command):
+            raise ValueError("give exactly one of script_path and command")
+        if len({posixpath.basename(path) for path in self.configs}) < len(self.configs):
+            raise ValueError("two of its configs have the same name, and would overwrite each other")
+        return self
+
+
+class EvalRequest(Place):
+    evals: Annotated[dict[str, Eval], BeforeValidator(structure)] = Field(min_length=1)
+    every: Every = 1
+    checkpoint: str | None = None
+    results_dir: str | None = None
+    max_running: int = Field(4, ge=1)
+    max_attempts: int = Field(3, ge=1)
+    retry_failed: bool = False
+    wait_for_completion: bool = True
+
+    @field_validator("evals")
+    @classmethod
+    def _check_names(cls, evals: dict[str, Eval]) -> dict[str, Eval]:
+        for name in evals:
+            if not re.fullmatch(r"\w[\w+-]*", name):
+                raise ValueError(f"the name {name!r} may hold only letters, digits, _, + and -")
+        return evals
+
+    def required(self) -> dict[str, int]:
+        """The evals that a checkpoint must wait for before it is deleted, as ``require_evals`` takes them."""
+        spacing = {name: each.every or self.every for name, each in self.evals.items()}
+        return {name: every for name, every in spacing.items() if isinstance(every, int)}
+
+
+class Evals(Chore[EvalRequest]):
+    line = "evals"
+
+    async def _pass(self, request: EvalRequest, folder: RunFolder, errands: Errands) -> dict[str, Any] | None:
+        if request.checkpoint and self.memory.wanted is None:
+            await self.wait_for_collector(folder, request.checkpoint)
+        await self._settle(errands)
+        is_first, targets = self.memory.wanted is None, self._targets(folder, request.checkpoint)
+        pairs = list(_pairs(request, targets))
+        # Only a person's request tries again what has failed for good.
+        again = is_first and (request.retry_failed or bool(request.checkpoint))
+        enlisted = await self._enlist(request, folder, pairs, errands, again=again)
+        await folder.store.commit()
+        self.memory.wanted = {each.name: each.save for each in targets} if is_first else self.memory.wanted
+        self.memory.owned += enlisted if request.wait_for_completion else []
+        ours = [number for number, errand in errands.due().items() if errand.name in request.evals]
+        refusals = await errands.dispatch(ours, request.max_running, lambda _, e: self._prepare(request, folder, e))
+        if refusals:
+            raise InputError("\n".join(refusals))
+        latest = _latest_records(folder)
+        records = [folder.catalog.errands[latest[each.name, each.save, name]] for each, name in pairs]
+        counts = {state: sum(each.state == state for each in records) for state in ("done", "due", "failed")}
+        self.say(
+            "status", f"Evals: {counts['done']} done, {counts['due']} queued or running, {counts['failed']} failed"
+        )
+        if counts["due"] and request.wait_for_completion:
+            return None
+        return await self._outcome(request, folder, records)
+
+    async def _enlist(
+        self,
+        request: EvalRequest,
+        folder: RunFolder,
+        pairs: Sequence[tuple[Checkpoint, str]],
+        errands: Errands,
+        *,
+        again: bool,
+    ) -> list[int]:
+        catalog, latest = folder.catalog, _latest_records(folder)
+        new = []
+        for checkpoint, name in pairs:
+            number = latest.get((checkpoint.name, checkpoint.save, name))
+            if number and again and catalog.errands[number].state == "failed":
+                del catalog.errands[number]
+            elif number:
+                continue
+            new.append((checkpoint, name))
+        if not new:
+            return []
+        for name in dict.fromkeys(name for _, name in new):  # a mistake must show before anything is leased
+            await self._check(request.evals[name])
+        results = f"{folder.root}/{STATE_FOLDER}/evals"
+        if request.results_dir:
+            results = await folder.host.resolve("results_dir", request.results_dir, None, folder.root)
+            members = (member for each in folder.tree.checkpoints for member in each.members)
+            if any(f"{results}/".startswith(f"{folder.root}/{member}/") for member in members):
+                raise InputError(f"results_dir {results} is inside a checkpoint, and would be deleted with it")
+        for name in {name for _, name in new if not request.checkpoint and _spacing(request, name) == LATEST}:
+            overtaken = [n for n, each in errands.due().items() if each.name == name and n not in errands.running]
+            catalog.errands = {number: each for number, each in catalog.errands.items() if number not in overtaken}
+        return [
+            catalog.enlist(
+                Errand(
+                    kind="eval",
+                    name=name,
+                    checkpoint=checkpoint.name,
+                    save=checkpoint.save,
+                    step=checkpoint.step,
+                    attempts=request.max_attempts,
+                    results=f"{results}/{name}/{checkpoint.name}.{checkpoint.save[:6]}",
+                )
+            )
+            for checkpoint, name in new
+        ]
+
+    async def _check(self, spec: Eval) -> None:
+        host = self.host.cluster
+        launch = await Launch.prepare(host, spec, spec.command)
+        ErrandTemplate.of(launch, "")
+        for path in spec.configs:
+            await host.resolve("the config", path, "file", launch.workdir)
+
+    async def _prepare(self, request: EvalRequest, folder: RunFolder, errand: Errand) -> ErrandTemplate:
+        host, spec, metrics = folder.host, request.evals[errand.name], f"{errand.results}/{METRICS_FILE}"
+        env = checkpoint_env(folder.tree, folder.require(errand.checkpoint))
+        env |= {"CKPT_EVAL": errand.name, "CKPT_RESULTS": errand.results, "CKPT_METRICS": metrics}
+        await host.one("make_folder", path=errand.results)
+        launch = await launch_with(host, spec, spec.command, env, f"eval-{errand.name}", f"{errand.results}/eval.log")
+        for config in spec.configs:
+            path = await host.resolve("the config", config, "file", launch.workdir)
+            text = await host.one("read", path=path, limit=_CONFIG_BYTES) or ""
+            if len(text.encode(errors="surrogateescape")) >= _CONFIG_BYTES:
+                raise InputError(f"the config {path} is larger than {_CONFIG_BYTES >> 20} MiB")
+            # Written once, so that every attempt runs with the same.
+            await host.call(op("claim", path=f"{errand.results}/{posixpath.basename(config)}", text=text))
+        return ErrandTemplate.of(launch, metrics)
+
+    async def _outcome(self, request: EvalRequest, folder: RunFolder, records: Sequence[Errand]) -> dict[str, Any]:
+        """A failure fails one task, or every task that waits for it. A schedule would raise it for ever."""
+        failed = [each for each in records if each.state == "failed"]
+        errors = [each for each in failed if request.wait_for_completion or not each.reported]
+        for errand in failed:
+            if errand not in errors:
+                self.log.warning("The %s still holds its checkpoint: it %s", errand.title, errand.detail)
+            errand.reported = True
+        await folder.store.commit()
+        fields = {"checkpoint", "step", "name", "state", "detail", "results", "metrics"}
+        return {
+            "path": folder.root,
+            "evals": [each.model_dump(include=fields) for each in records],
+            "errors": [f"the {each.title} {each.detail}" for each in errors],
+        }
+
+
+def _spacing(request: EvalRequest, name: str) -> int | str:
+    return request.evals[name].every or request.every
+
+
+def _pairs(request: EvalRequest, targets: Sequence[Checkpoint]) -> Iterator[tuple[Checkpoint, str]]:
+    """What must have been evaluated, the newest first."""
+    latest = max(targets, key=lambda each: each.by_time, default=None)
+    for checkpoint in reversed(targets):
+        for name in request.evals:
+            every = _spacing(request, name)
+            if request.checkpoint or (
+                checkpoint is latest if isinstance(every, str) else not (checkpoint.step or 0) % every
+            ):
+                yield checkpoint, name
+
+
+def _latest_records(folder: RunFolder) -> dict[tuple[str, str, str], int]:
+    errands = folder.catalog.errands.items()
+    return {(each.checkpoint, each.save, each.name): number for number, each in errands if each.kind == "eval"}

@@ -1,0 +1,35 @@
+"""Wait for a trainer to save."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ckpt_provider.lifecycle.arrivals import ArrivalRequest
+from ckpt_provider.sensors.base import WorkSensor
+from ckpt_provider.triggers.checkpoints import ArrivalTrigger
+
+
+class NewCheckpointSensor(WorkSensor):
+    """
+    Wait for a new complete checkpoint, and return its ``step``, ``path``, ``name`` and the time that it was ``saved``.
+
+    Also takes ``ssh_conn_id``, ``deferrable`` and ``poll_interval``.
+
+    :param path: The run's folder, which need not exist yet.
+    :param layout: A layout's name, or a pattern.
+    :param after_step: Wait for a higher step than this. By default, for a save after those of the first poke.
+    """
+
+    trigger_type = ArrivalTrigger
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *ArrivalRequest.model_fields)
+    ui_color = "#e3f3e0"
+
+    def __init__(
+        self, *, path: str, layout: str | Mapping[str, Any] = "auto", after_step: int | str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.path = path
+        self.layout = layout
+        self.after_step = after_step
+
+    def _first_memory(self) -> dict[str, Any]:
+        return {"request": ArrivalRequest.read_from(self)}

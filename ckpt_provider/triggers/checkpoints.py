@@ -1,0 +1,116 @@
+"""The triggers of the checkpoint operators, and the event trigger for an ``AssetWatcher``."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from airflow.triggers.base import BaseEventTrigger, TriggerEvent
+
+from ckpt_provider.checkpoints.collection import Collection
+from ckpt_provider.errors import InputError
+from ckpt_provider.hooks import worker
+from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.lifecycle.admin import Admin
+from ckpt_provider.lifecycle.arrivals import ArrivalMemory, ArrivalRequest, Arrivals
+from ckpt_provider.lifecycle.evals import Evals
+from ckpt_provider.lifecycle.latest import Latest
+from ckpt_provider.lifecycle.training import Training
+from ckpt_provider.lifecycle.uploads import Uploads
+from ckpt_provider.triggers.base import WatchTrigger
+from ckpt_provider.triggers.s3 import ReachTrigger
+from ckpt_provider.work import digest
+
+
+class RetentionTrigger(ReachTrigger):
+    """Fire when the cluster answers again."""
+
+    work_type = Collection
+
+
+class UploadTrigger(ReachTrigger):
+    """Fire when an upload has ended."""
+
+    work_type = Uploads
+
+
+class EvalTrigger(ReachTrigger):
+    """Fire when an eval has ended."""
+
+    work_type = Evals
+
+
+class AdminTrigger(ReachTrigger):
+    """Fire when a download has ended."""
+
+    work_type = Admin
+
+
+class LatestTrigger(WatchTrigger):
+    """Fire when it is time to look again."""
+
+    work_type = Latest
+
+
+class TrainingTrigger(WatchTrigger):
+    """Stream the training job's log, and fire when it has ended."""
+
+    work_type = Training
+
+
+class ArrivalTrigger(WatchTrigger):
+    """Fire when there is a new complete checkpoint."""
+
+    work_type = Arrivals
+
+
+class NewCheckpointTrigger(BaseEventTrigger):
+    """
+    For an ``AssetWatcher``: one event for each new complete checkpoint, with its ``step``, ``path`` and ``name``.
+
+    Those that are there when the asset is first watched raise none. How far it has come is kept in the asset's
+    state, so what is saved while no triggerer runs is not missed.
+
+    :param path: The run's folder.
+    :param ssh_conn_id: An Airflow SSH connection to the cluster. None means this machine.
+    :param layout: A layout's name, or a pattern.
+    :param poll_interval: Seconds between looks.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        ssh_conn_id: str | None = None,
+        layout: str | dict[str, Any] = "auto",
+        poll_interval: float = 60,
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.path = path
+        self.ssh_conn_id = ssh_conn_id
+        self.layout = layout
+        self.poll_interval = poll_interval
+        self._request = ArrivalRequest.read(path=path, layout=layout)  # a mistake shows when the DAG is parsed
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        names = ("path", "ssh_conn_id", "layout", "poll_interval")
+        return f"{type(self).__module__}.{type(self).__qualname__}", {name: getattr(self, name) for name in names}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        key, store = f"ckpt_since_{digest(self.ssh_conn_id, self.path)}", self.asset_state_store
+        fields = {"request": self._request, "poll_interval": worker.interval(self.poll_interval), "under_way": True}
+        memory = ArrivalMemory.model_validate(fields | {"since": await store.aget(key) if store else None})
+        stored = memory.since
+        async with ClusterHook(self.ssh_conn_id).host() as host:
+            work = Arrivals(host, memory, self.log)
+            while True:
+                news = []
+                try:
+                    with work.riding_out_outages():
+                        news = await work.look()
+                except InputError as error:  # Airflow would start a trigger that raises again at once
+                    work.say("input", str(error), warn=True)
+                for each in news:
+                    yield TriggerEvent(each)
+                    memory.since = (each["saved"], each["step"])
+                if store and memory.since and memory.since != stored:
+                    await store.aset(key, list(stored := memory.since))
+                await asyncio.sleep(memory.poll_interval)

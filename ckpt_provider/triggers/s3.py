@@ -1,0 +1,22 @@
+"""The trigger of ``S3SyncedSensor``."""
+
+from contextlib import AbstractAsyncContextManager
+
+from ckpt_provider.checkpoints.synced import Synced
+from ckpt_provider.hooks import s3
+from ckpt_provider.s3.buckets import Reach
+from ckpt_provider.triggers.base import WatchTrigger
+
+
+class ReachTrigger(WatchTrigger):
+    """For work that needs S3 as well as the cluster."""
+
+    @staticmethod
+    def connect(conn_id: str | None) -> AbstractAsyncContextManager[Reach]:
+        return s3.reach(conn_id)
+
+
+class S3SyncedTrigger(ReachTrigger):
+    """Fire when all is proven, or when files wait for a worker to have them hashed."""
+
+    work_type = Synced
