@@ -12,7 +12,7 @@ demo-ui: setup
 
 test: lint
 	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
-	$(BIN)/python scripts/old_python.py .tools/python3.6
+	$(BIN)/python scripts/conda_tools.py
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 lint: setup

@@ -1,0 +1,26 @@
+"""Install from conda-forge, into .tools, what the tests need and Debian lacks."""
+
+import asyncio
+from pathlib import Path
+
+import rattler
+
+TOOLS = Path(__file__).absolute().parents[1] / ".tools"
+ENVIRONMENTS = {
+    "python3.6": ["python 3.6.* *_cpython"],  # for the remote helper
+    "s3": ["minio-server", "rclone", "s5cmd", "awscli 2.*"],
+}
+
+
+async def install(prefix: Path, packages: list[str]) -> None:
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    for name, packages in ENVIRONMENTS.items():
+        stamp = TOOLS / name / "stamp"
+        if not stamp.exists() or stamp.read_text() != str(packages):
+            print(f"Installing {', '.join(packages)} from conda-forge into .tools/{name}", flush=True)
+            asyncio.run(install(stamp.parent, packages))
+            stamp.write_text(str(packages))
