@@ -6,7 +6,7 @@ from pathlib import Path
 
 # Airflow reads these when it is first imported.
 _HOME = Path(tempfile.mkdtemp(prefix="ckpt-tests-"))
-for _name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLURM_", "SBATCH_", "MOSAICML_"))]:
+for _name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", "SLURM_", "SBATCH_", "MOSAICML_"))]:
     del os.environ[_name]
 os.environ |= {
     "AIRFLOW_HOME": str(_HOME / "airflow"),
@@ -17,6 +17,9 @@ os.environ |= {
     "MOSAICML_MINT_ENDPOINT": "ws://127.0.0.1:1/shell",
     "MCLI_CONFIG_DIR": str(_HOME / "mcli"),
     "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "AWS_CONFIG_FILE": str(_HOME / "aws"),
+    "AWS_SHARED_CREDENTIALS_FILE": str(_HOME / "aws"),
 }
 
 import pytest  # noqa: E402
@@ -25,11 +28,14 @@ from hypothesis import settings  # noqa: E402
 pytest.register_assert_rewrite("tests.support")
 
 from ckpt_provider.sandbox.repository import Repository  # noqa: E402
+from ckpt_provider.sandbox.s3 import S3Sandbox  # noqa: E402
 from ckpt_provider.sandbox.slurm import SlurmSandbox  # noqa: E402
 from ckpt_provider.sandbox.sshd import SshSandbox  # noqa: E402
 from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
+from tests.support.bucket import TOOLS, Bucket  # noqa: E402
 from tests.support.platform import Platform  # noqa: E402
 from tests.support.site import Site  # noqa: E402
+from tests.support.training_run import TrainingRun  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -75,6 +81,30 @@ def site(slurm, sshd, tmp_path, monkeypatch):
 def forgetful_site(forgetful_slurm, sshd, tmp_path, monkeypatch):
     with Site(forgetful_slurm, sshd, tmp_path, monkeypatch) as made:
         yield made
+
+
+@pytest.fixture
+def run(site):
+    return TrainingRun(site)
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with S3Sandbox(_HOME / "minio", TOOLS / "minio") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with S3Sandbox(_HOME / "moto") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def bucket(minio, site, monkeypatch):
+    made = Bucket(minio, monkeypatch)
+    made.equip(site)
+    return made
 
 
 @pytest.fixture

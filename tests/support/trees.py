@@ -1,0 +1,143 @@
+"""Checkpoint trees as each trainer leaves them."""
+
+import io
+import json
+import os
+import time
+import zipfile
+from pathlib import Path
+
+DAY = 86400
+M4_EVALS = [
+    "run_evals_0_shots_done",
+    "run_evals_4_shots_done",
+    "run_evals_perplexity_validation_done",
+    "run_evals_0_shots_a_la_flamingo_done",
+]
+M4_READY = [*M4_EVALS, "finished-upload-checkpoint"]
+_BEGAN = time.time() - 10 * DAY
+
+
+def when(step):
+    """Long ago, and a minute later for each step."""
+    return _BEGAN + 60 * step
+
+
+def torch_file(text):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("archive/data.pkl"), text)
+    return buffer.getvalue()
+
+
+def write(root, files, at):
+    """Write files by their paths below ``root``, and date them and their folders."""
+    for name, content in files.items():
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        for each in (path, *(Path(root, folder) for folder in Path(name).parents[:-1])):
+            os.utime(each, (at, at))
+
+
+def _inside(folder, *names, **texts):
+    return {f"{folder}/{name}": f"{name} of {folder}" for name in names} | {
+        f"{folder}/{k}": v for k, v in texts.items()
+    }
+
+
+def _shards(step, *more):
+    shards = (f"actor/{kind}_world_size_1_rank_0.pt" for kind in ("model", "optim", "extra_state"))
+    return _inside(f"global_step_{step}", *shards, *more)
+
+
+def hf_state(step, best=None, **metrics):
+    history = [{"step": step - 1, "eval_loss": -1}, {"step": step, **metrics}]
+    return json.dumps({"global_step": step, "best_model_checkpoint": best, "log_history": history})
+
+
+# For each layout: a whole save of a step; the same cut short; and what the trainer then points at it with.
+SAVES = {
+    "m4": lambda n: _inside(
+        f"opt_step-{n}", "accelerator_state/states.pt", "unwrapped_model/config.json", **{"finished-saving": ""}
+    ),
+    "easyr1": lambda n: _shards(n, "dataloader.pt"),
+    "verl": lambda n: _shards(n, "data.pt"),
+    "hulk": lambda n: {f"ckpt_task{task}_iter_{n}.pth.tar": torch_file(f"{task} {n}") for task in range(3)},
+    "hf": lambda n: _inside(
+        f"checkpoint-{n}", "model.safetensors", "optimizer.pt", **{"trainer_state.json": hf_state(n)}
+    ),
+    "deepspeed": lambda n: _inside(
+        f"global_step{n}", "mp_rank_00_model_states.pt", "zero_pp_rank_0_mp_rank_00_optim_states.pt"
+    ),
+    "megatron": lambda n: _inside(f"iter_{n:07}", "mp_rank_00/model_optim_rng.pt"),
+    "torchtitan": lambda n: _inside(f"step-{n}", "__0_0.distcp", ".metadata"),
+    "lightning": lambda n: {f"epoch={n // 10}-step={n}.ckpt": torch_file(str(n))},
+    "nemo": lambda n: {f"gpt--val_loss=1.5000-step={n}{ema}.ckpt": torch_file(str(n)) for ema in ("", "-EMA")},
+    "composer": lambda n: {f"ep0-ba{n}-rank{rank}.pt": torch_file(str(n)) for rank in range(2)},
+    "orbax": lambda n: _inside(str(n), "default/_METADATA", _CHECKPOINT_METADATA=_COMMITTED),
+    "olmo": lambda n: _inside(f"step{n}", "rank0.pt", "config.yaml"),
+}
+_COMMITTED = json.dumps({"init_timestamp_nsecs": 1, "commit_timestamp_nsecs": 2})
+CRASHES = {
+    "m4": lambda n: _inside(f"opt_step-{n}", "accelerator_state/states.pt"),
+    "easyr1": _shards,
+    "verl": SAVES["verl"],
+    "hulk": lambda n: dict(list(SAVES["hulk"](n).items())[:2]),
+    "hf": lambda n: _inside(f"checkpoint-{n}", "model.safetensors", **{"trainer_state.json": hf_state(n)[:20]}),
+    "deepspeed": SAVES["deepspeed"],
+    "megatron": SAVES["megatron"],
+    "torchtitan": lambda n: _inside(f"step-{n}", "__0_0.distcp"),
+    "lightning": lambda n: {name: content[:-30] for name, content in SAVES["lightning"](n).items()},
+    "nemo": lambda n: SAVES["nemo"](n) | {f"gpt--val_loss=1.5000-step={n}-unfinished": ""},
+    "composer": SAVES["composer"],
+    "orbax": lambda n: _inside(f"{n}.orbax-checkpoint-tmp-0", "default/_METADATA"),
+    "olmo": lambda n: _inside(f"step{n}-tmp", "rank0.pt"),
+}
+_POINTERS = {
+    "m4": lambda n: {"latest_opt_step_dir": f"/another/mount/opt_step-{n}"},
+    "easyr1": lambda n: {"checkpoint_tracker.json": json.dumps({"last_global_step": n, "best_global_step": None})},
+    "verl": lambda n: {"latest_checkpointed_iteration.txt": str(n)},
+    "deepspeed": lambda n: {"latest": f"global_step{n}"},
+    "megatron": lambda n: {"latest_checkpointed_iteration.txt": str(n)},
+}
+_LINKS = {"composer": lambda n: ("latest-rank0.pt", f"ep0-ba{n}-rank0.pt"), "olmo": lambda n: ("latest", f"step{n}")}
+
+
+def point(root, layout, step):
+    if layout in _POINTERS:
+        write(root, _POINTERS[layout](step), when(step))
+    if layout in _LINKS:
+        name, target = _LINKS[layout](step)
+        Path(root, name).unlink(missing_ok=True)
+        Path(root, name).symlink_to(target)
+
+
+def save(root, layout, *steps, markers=(), at=None):
+    for step in steps:
+        files = SAVES[layout](step)
+        folder = next(iter(files)).partition("/")[0]
+        write(root, files | {f"{folder}/{marker}": "" for marker in markers}, at or when(step))
+        point(root, layout, step)
+
+
+def crash(root, layout, *steps):
+    for step in steps:
+        write(root, CRASHES[layout](step), when(step))
+
+
+def contents(root):
+    """Every file outside .ckpt, by its path."""
+    paths = (path for path in Path(root).rglob("*") if path.is_file() and ".ckpt" not in path.relative_to(root).parts)
+    return {str(path.relative_to(root)): path.read_bytes() for path in paths}
+
+
+def flip_a_byte(path):
+    """As bit rot or a careless tool would: the size and the mtime stay."""
+    before = os.stat(path)
+    with open(path, "r+b") as file:
+        file.seek(before.st_size // 2)
+        byte = file.read(1)
+        file.seek(before.st_size // 2)
+        file.write(bytes([byte[0] ^ 1]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
