@@ -22,9 +22,11 @@ export const asked = new URLSearchParams(outer.location.search);
 
 async function request(url, body) {
   const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS), ...post }).catch(() => {
-    throw new Error("Airflow's API server does not answer.");
-  });
+  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS), ...post }).catch(
+    () => {
+      throw new Error("Airflow's API server does not answer.");
+    },
+  );
   const answer = await response.json().catch(() => null);
   if (response.ok && answer !== null) return answer;
   const detail = typeof answer?.detail === "string" ? answer.detail : null;

@@ -44,5 +44,9 @@ export function emptyState(title, ...children) {
 /** A list of `[term, value]` that leaves out those with no value. */
 export function facts(pairs, className = "facts") {
   const rows = pairs.filter(([, value]) => value);
-  return el("dl", { class: className }, rows.map(([term, value]) => el("div", {}, el("dt", {}, term), el("dd", {}, value))));
+  return el(
+    "dl",
+    { class: className },
+    rows.map(([term, value]) => el("div", {}, el("dt", {}, term), el("dd", {}, value))),
+  );
 }

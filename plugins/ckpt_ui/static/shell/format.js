@@ -6,7 +6,12 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 
 /** The two largest units, such as "3 h 20 min". */
 export function duration(seconds) {
-  const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+    [1, "s"],
+  ];
   const first = units.findIndex(([size]) => seconds >= size);
   if (first < 0) return "under 1 s";
   const [[large, largeName], [small, smallName] = []] = units.slice(first);

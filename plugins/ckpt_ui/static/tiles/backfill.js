@@ -26,11 +26,13 @@ function choicesOf(campaign) {
     ...campaign.causes.map((cause) => ({ label: sentence(cause.cause), spans: cause.failed, checked: true })),
     { label: "Not finished", spans: campaign.spans.unfinished, checked: !campaign.counts.failed },
   ];
-  return groups.filter(({ spans }) => spans.length).map(({ label, spans, checked }) => {
-    const box = el("input", { type: "checkbox", checked });
-    const size = el("span", { class: "muted push" }, plural(ranges.size(spans), "tile"));
-    return { spans, box, row: el("label", {}, box, label, size) };
-  });
+  return groups
+    .filter(({ spans }) => spans.length)
+    .map(({ label, spans, checked }) => {
+      const box = el("input", { type: "checkbox", checked });
+      const size = el("span", { class: "muted push" }, plural(ranges.size(spans), "tile"));
+      return { spans, box, row: el("label", {}, box, label, size) };
+    });
 }
 
 function resourceField(name, title, example, campaign, settable) {
@@ -38,7 +40,13 @@ function resourceField(name, title, example, campaign, settable) {
   const hint = settable.includes(name)
     ? `${had ? `${had} was too little. ` : ""}Write it like ${example}.`
     : ["To change it here, give the DAG a param ", code(name), " and pass it in ", code("options"), "."];
-  const input = el("input", { type: "text", name, placeholder: "As before", autocomplete: "off", disabled: !settable.includes(name) });
+  const input = el("input", {
+    type: "text",
+    name,
+    placeholder: "As before",
+    autocomplete: "off",
+    disabled: !settable.includes(name),
+  });
   return el("label", { class: "field" }, title, input, el("small", {}, hint));
 }
 
@@ -47,11 +55,18 @@ function caveats(campaign, { backfill, is_paused: isPaused }) {
     !backfill.settable.includes("tiles") &&
       notice(
         "info",
-        "This DAG has no text param ", code("tiles"), ", so the new run is for every tile that has no output. ",
-        "To choose tiles here, add that param and pass it as ", code('tiles="{{ params.tiles }}"'), ".",
+        "This DAG has no text param ",
+        code("tiles"),
+        ", so the new run is for every tile that has no output. ",
+        "To choose tiles here, add that param and pass it as ",
+        code('tiles="{{ params.tiles }}"'),
+        ".",
       ),
     backfill.is_scheduled &&
-      notice("warning", "The new run has no logical date and no asset events. If paths depend on those, clear the task instead."),
+      notice(
+        "warning",
+        "The new run has no logical date and no asset events. If paths depend on those, clear the task instead.",
+      ),
     !campaign.over && notice("info", "This run is still going. The two share one limit on running tiles."),
     isPaused && notice("warning", "The DAG is paused, so the new run will wait until you unpause it."),
   ];
@@ -92,8 +107,17 @@ function open(campaign, overview) {
       "form",
       { class: "stack", onsubmit: submit, onchange: recount },
       el("h2", { id: "dialog-title" }, "Backfill tiles"),
-      el("p", { class: "muted" }, "Starts a new run with this run's other params. Tiles that are done by then are skipped."),
-      choices.length > 0 && el("fieldset", { id: "choices", "aria-label": "Tiles" }, choices.map(({ row }) => row)),
+      el(
+        "p",
+        { class: "muted" },
+        "Starts a new run with this run's other params. Tiles that are done by then are skipped.",
+      ),
+      choices.length > 0 &&
+        el(
+          "fieldset",
+          { id: "choices", "aria-label": "Tiles" },
+          choices.map(({ row }) => row),
+        ),
       el(
         "div",
         { class: "row" },
@@ -102,7 +126,12 @@ function open(campaign, overview) {
       ),
       caveats(campaign, overview),
       trouble,
-      el("div", { class: "row" }, el("button", { type: "button", class: "quiet push", onclick: () => dialog.close() }, "Cancel"), start),
+      el(
+        "div",
+        { class: "row" },
+        el("button", { type: "button", class: "quiet push", onclick: () => dialog.close() }, "Cancel"),
+        start,
+      ),
     ),
   );
   recount();

@@ -93,12 +93,15 @@ export class Campaign {
     return this.causes.find((cause) => [cause.failed, cause.retrying, cause.recovered].some(holds));
   }
 
+  hasFailed(index) {
+    return NAMES[this.cells[index] & STATE_BITS] === "failed";
+  }
+
   /** The nearest failed tile after `index`, or before it if `step` is -1, going round. -1 if none has failed. */
   nextFailed(index, step) {
-    const failed = NAMES.indexOf("failed");
     for (let away = 1; away <= this.length; away++) {
       const other = (index + step * away + 2 * this.length) % this.length;
-      if ((this.cells[other] & STATE_BITS) === failed) return other;
+      if (this.hasFailed(other)) return other;
     }
     return -1;
   }

@@ -4,7 +4,7 @@ import { el } from "../shell/dom.js";
 import { count, sentence } from "../shell/format.js";
 import * as ranges from "./ranges.js";
 
-const CHIPS = 8;
+const CHIPS = 6;
 
 export function causes(campaign, toggle, choose) {
   const none = el("p", { class: "muted" }, `No tile ${campaign.over ? "failed" : "has failed"} in this run.`);
@@ -31,6 +31,11 @@ function group(cause, over, toggle, choose) {
     el("button", { class: "quiet cause", ...toggle(cause.cause) }, title, ` ${count(total)}`),
     total > ranges.size(cause.failed) && el("p", { class: "muted" }, shares.join(" · ")),
     cause.last_line && el("code", { class: "one-line", title: cause.last_line }, cause.last_line),
-    el("div", { class: "row chips" }, tiles.map(chip), total > CHIPS && el("span", { class: "muted" }, `+${count(total - CHIPS)}`)),
+    el(
+      "div",
+      { class: "row chips" },
+      tiles.map(chip),
+      total > CHIPS && el("span", { class: "muted" }, `+${count(total - CHIPS)}`),
+    ),
   );
 }

@@ -40,7 +40,9 @@ function history(campaign, tile, attempts) {
 
 function entry(attempt, number, over) {
   const isOpen = OPEN.includes(attempt.state);
-  const what = attempt.cause ? sentence(attempt.cause) : STATES[attempt.state].label + (isOpen && over ? " when last seen" : "");
+  const what = attempt.cause
+    ? sentence(attempt.cause)
+    : STATES[attempt.state].label + (isOpen && over ? " when last seen" : "");
   const remarks = [
     attempt.seconds !== null && `${isOpen ? "for" : "ran"} ${duration(attempt.seconds)}`,
     attempt.at && moment(attempt.at),
@@ -64,7 +66,11 @@ function entry(attempt, number, over) {
 function tail({ tail: text, last_line: lastLine, state, job }) {
   const label = `End of the log of job ${job}`;
   if (text || lastLine) {
-    return el("pre", { class: "log", tabindex: 0, role: "group", "aria-label": label, "data-key": job }, text || lastLine);
+    return el(
+      "pre",
+      { class: "log", tabindex: 0, role: "group", "aria-label": label, "data-key": job },
+      text || lastLine,
+    );
   }
   const absent = {
     checking: "Its job has left the queue. The task is waiting for its output, or for a record of its end.",

@@ -1,16 +1,18 @@
 // Where each cell goes. A cube has a panel for each slice; any other campaign is one panel of numbered rows.
 
 export const MARGIN = 4;
+const LEAST_FOR_GAPS = 5;
 const LARGEST_CELL = 40;
 const ZOOM_FACTOR = 1.5;
 const CAPTION = 16;
 const GAP = 10;
-const ROW_LENGTHS = [1, 2, 5, 10, 20, 25, 40, 50, 80, 100, 125, 150, 200, 250, 300, 400, 500, 800, 1000];
+const ROW_LENGTHS = [1, 2, 5, 10, 20, 25, 30, 40, 50, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500, 600, 800, 1000];
 
 export class Layout {
   /** `side` is a cube's, or null. `gutter` is the room that the rows' numbers need. */
   constructor({ length, side, gutter, width }, cell) {
     Object.assign(this, { length, side, cell });
+    this.gap = cell < LEAST_FOR_GAPS ? 0 : cell < 20 ? 1 : 2;
     this.left = MARGIN + (side ? 0 : gutter);
     this.caption = side ? CAPTION : 0;
     const room = width - this.left - MARGIN;
@@ -27,11 +29,11 @@ export class Layout {
     this.fitsWidth = this.columns * cell <= room;
   }
 
-  /** The largest cells that show everything at once, if any of two pixels do; then `zoom` steps larger. */
+  /** The largest cells that show everything at once, and then `zoom` steps larger. */
   static fitting(frame, zoom) {
     const sizes = Array.from({ length: LARGEST_CELL }, (_, index) => new Layout(frame, index + 1));
     const usable = sizes.filter((each) => each.fitsWidth || each.cell === 1);
-    const whole = Math.max(2, usable.findLast((each) => each.height <= frame.height)?.cell ?? 0);
+    const whole = usable.findLast((each) => each.height <= frame.height)?.cell ?? 1;
     const cell = Math.min(usable.length, Math.max(1, Math.round(whole * ZOOM_FACTOR ** zoom)));
     return Object.assign(usable[cell - 1], { canGrow: cell < usable.length, canShrink: cell > 1 });
   }

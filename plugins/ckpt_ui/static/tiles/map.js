@@ -2,7 +2,7 @@
 
 import { byId } from "../shell/dom.js";
 import { Layout, MARGIN } from "./layout.js";
-import { paint } from "./paint.js";
+import { ENLARGED, paint } from "./paint.js";
 import { STATES } from "./states.js";
 
 export class TileMap {
@@ -61,7 +61,7 @@ export class TileMap {
     byId("zoom-out").disabled = !layout.canShrink;
     byId("cursor").hidden = this.#selected < 0;
     const { x, y } = layout.place(Math.max(0, this.#selected));
-    const size = `${layout.cell - (layout.cell < 5 ? 0 : layout.cell < 20 ? 1 : 2)}px`;
+    const size = `${layout.cell - layout.gap}px`;
     Object.assign(byId("cursor").style, { left: `${x}px`, top: `${y}px`, width: size, height: size });
     this.#repaint();
   }
@@ -70,7 +70,7 @@ export class TileMap {
     cancelAnimationFrame(this.#frame);
     this.#frame = requestAnimationFrame(() => {
       const { scrollTop: top, clientWidth: width, clientHeight: height } = this.#view;
-      if (this.#layout) paint(this.#canvas, this.#campaign, this.#layout, { top, width, height });
+      if (this.#layout && width && height) paint(this.#canvas, this.#campaign, this.#layout, { top, width, height });
     });
   }
 
@@ -95,8 +95,12 @@ export class TileMap {
     this.#choose(index < 0 ? null : this.#campaign.tileAt(index));
   }
 
+  /** Where cells are tiny, a failed one is drawn larger, and is as large to the pointer. */
   #indexUnder(event) {
-    return this.#layout.indexAt(event.offsetX, event.offsetY + this.#view.scrollTop);
+    const at = (dx, dy) => this.#layout.indexAt(event.offsetX + dx, event.offsetY + dy + this.#view.scrollTop);
+    const reach = this.#layout.gap ? [0] : [0, -ENLARGED, ENLARGED, -ENLARGED - 1, ENLARGED + 1];
+    const near = reach.flatMap((dx) => reach.map((dy) => at(dx, dy)));
+    return near.find((index) => this.#campaign.hasFailed(index)) ?? near[0];
   }
 
   #hover(event) {

@@ -10,16 +10,27 @@ const GRACE_SECONDS = 120;
 export function whyNoMap({ task, is_paused: isPaused }) {
   if (!task) {
     const operator = el("code", {}, "SlurmTileOperator");
-    return emptyState("This run has no tiles", "The tab shows tasks of ", operator, ", such as that of the DAG tiled_array.");
+    return emptyState(
+      "This run has no tiles",
+      "The tab shows tasks of ",
+      operator,
+      ", such as that of the DAG tiled_array.",
+    );
   }
   const [name, log] = [el("code", {}, task.label), logLink(task, "Its log")];
   if (task.state === "upstream_failed" || task.state === "skipped") {
     const why = task.state === "skipped" ? " was skipped." : " did not run, because a task before it failed.";
     return emptyState("No tiles were run", "The task ", name, why);
   }
-  if (task.finished) return emptyState("No map was published", "The task ", name, " ended without one. ", log, " says why.");
+  if (task.finished)
+    return emptyState("No map was published", "The task ", name, " ended without one. ", log, " says why.");
   if (task.state === "running" || task.state === "deferred") {
-    return emptyState("Looking at the cluster", "The map appears after the first answer. ", log, " says if there is none.");
+    return emptyState(
+      "Looking at the cluster",
+      "The map appears after the first answer. ",
+      log,
+      " says if there is none.",
+    );
   }
   const when = isPaused ? " starts. The DAG is paused, so unpause it first." : " starts.";
   return emptyState("Waiting for the task", "The map appears when ", name, when);
@@ -30,9 +41,21 @@ export function notices({ map, over, isCut, length }, { task, age }) {
   const isStale = !over && age > MISSED_POLLS * map.poll_interval + GRACE_SECONDS;
   return [
     map.halted && notice("error", `Stopped submitting: ${map.halted}.`),
-    over && !map.final && notice("warning", "The task ended before the campaign did. This is the last that it saw. ", log, " says more."),
-    isStale && notice("warning", `No news for ${duration(age)}. The cluster may be out of reach, or the task waiting for a worker. `, log, " may say."),
+    over &&
+      !map.final &&
+      notice("warning", "The task ended before the campaign did. This is the last that it saw. ", log, " says more."),
+    isStale &&
+      notice(
+        "warning",
+        `No news for ${duration(age)}. The cluster may be out of reach, or the task waiting for a worker. `,
+        log,
+        " may say.",
+      ),
     !over && map.pending.length > 0 && notice(map.stuck ? "warning" : "info", `Pending: ${map.pending.join("; ")}.`),
-    isCut && notice("info", `The states are too scattered to publish whole. The map, the causes and a backfill cover the first ${count(length)} tiles.`),
+    isCut &&
+      notice(
+        "info",
+        `The states are too scattered to publish whole. The map, the causes and a backfill cover the first ${count(length)} tiles.`,
+      ),
   ];
 }

@@ -33,7 +33,10 @@ function show(answer) {
   overview = answer;
   const { tasks, task } = overview;
   byId("task-choice").hidden = tasks.length < 2;
-  fill(byId("tasks"), tasks.map(({ label }) => el("option", { selected: label === task.label }, label)));
+  fill(
+    byId("tasks"),
+    tasks.map(({ label }) => el("option", { selected: label === task.label }, label)),
+  );
   const over = overview.map && (overview.map.final || task.finished);
   const isNews = overview.map?.at !== campaign?.map.at || over !== campaign?.over;
   if (isNews) campaign = overview.map && new Campaign(overview.map, over);

@@ -5,7 +5,8 @@ import { DIMMED, RETRIED, STATE_BITS } from "./campaign.js";
 import { NAMES, STATES, stamp } from "./states.js";
 
 const LEAST_FOR_SIGNS = 10;
-const LEAST_FOR_GAPS = 5;
+export const ENLARGED = 1;
+const MOST_ENLARGED = 1000;
 const FAILED = NAMES.indexOf("failed");
 
 const opacity = (cell) => (cell & DIMMED ? 0.16 : 1);
@@ -17,15 +18,15 @@ export function paint(canvas, campaign, layout, { top, width, height }) {
   const pen = canvas.getContext("2d");
   const rows = [...layout.rowsBetween(top, top + height)].map((row) => ({ ...row, y: row.y - top }));
   const snap = (length) => Math.round(length * ratio); // edges between device pixels would blur
-  (layout.cell >= LEAST_FOR_SIGNS ? paintStamps : paintRuns)(pen, campaign.cells, rows, layout.cell, snap);
+  (layout.cell >= LEAST_FOR_SIGNS ? paintStamps : paintPixels)(pen, campaign.cells, rows, layout, snap);
   pen.globalAlpha = 1;
   pen.scale(ratio, ratio);
   paintLabels(pen, campaign, rows, layout);
 }
 
-function paintStamps(pen, cells, rows, size, snap) {
+function paintStamps(pen, cells, rows, { cell: size, gap }, snap) {
   const stamps = [];
-  const pixels = snap(size - (size < 20 ? 1 : 2));
+  const pixels = snap(size - gap);
   for (const { x, y, start, end } of rows) {
     for (let index = start; index < end; index++) {
       const cell = cells[index];
@@ -36,34 +37,45 @@ function paintStamps(pen, cells, rows, size, snap) {
   }
 }
 
-/** Neighbours of one state are one rectangle. */
-function paintRuns(pen, cells, rows, size, snap) {
+/** The pixel for each value of a cell, as image data holds it. */
+function palette() {
+  const pen = new OffscreenCanvas(2 * DIMMED, 1).getContext("2d", { willReadFrequently: true });
   const colours = NAMES.map((name) => colour(STATES[name].colour));
-  const box = (x, y, wide, high) => [snap(x), snap(y), snap(x + wide) - snap(x), snap(y + high) - snap(y)];
-  const runs = [];
-  for (const { x, y, start, end } of rows) {
-    for (let from = start, to = start; from < end; from = to) {
-      while (to < end && cells[to] === cells[from]) to++;
-      (runs[cells[from]] ??= []).push([x + (from - start) * size, y, (to - from) * size]);
-    }
-  }
-  runs.forEach((same, cell) => {
+  for (let cell = 0; cell < 2 * DIMMED; cell++) {
     Object.assign(pen, { fillStyle: colours[cell & STATE_BITS], globalAlpha: opacity(cell) });
-    for (const [x, y, wide] of same) pen.fillRect(...box(x, y, wide, size));
-  });
-  if (size >= LEAST_FOR_GAPS) {
-    for (const { x, y, start, end } of rows) {
-      pen.clearRect(...box(x, y + size - 1, (end - start) * size, 1));
-      for (let column = 1; column <= end - start; column++) pen.clearRect(...box(x + column * size - 1, y, 1, size));
+    pen.fillRect(cell, 0, 1, 1);
+  }
+  return new Uint32Array(pen.getImageData(0, 0, 2 * DIMMED, 1).data.buffer);
+}
+
+/** Too many cells for a call each: write one line of pixels for each row, and copy it down. */
+function paintPixels(pen, cells, rows, { cell: size, gap }, snap) {
+  const { width, height } = pen.canvas;
+  const image = pen.createImageData(width, height);
+  const [pixels, colours] = [new Uint32Array(image.data.buffer), palette()];
+  const failures = [];
+  for (const { x, y, start, end } of rows) {
+    const [top, bottom] = [Math.max(0, snap(y)), Math.min(height, snap(y + size - gap))];
+    if (top >= bottom) continue;
+    const line = top * width;
+    for (let index = start, left = x; index < end; index++, left += size) {
+      for (let at = snap(left), stop = snap(left + size - gap); at < stop; at++)
+        pixels[line + at] = colours[cells[index]];
+      if (cells[index] === FAILED) failures.push([left, y]);
     }
-  } else {
-    // One failure among 100,000 tiles must still catch the eye, so it is drawn larger, and with a rim.
-    for (const [grow, fillStyle] of [[2, colour("page")], [1, colours[FAILED]]]) {
-      Object.assign(pen, { fillStyle, globalAlpha: 1 });
-      for (const [x, y, wide] of runs[FAILED] ?? []) {
-        pen.fillRect(...box(x - grow, y - grow, wide + 2 * grow, size + 2 * grow));
-      }
-    }
+    const [from, to] = [snap(x), snap(x + (end - start) * size)];
+    for (let below = top + 1; below < bottom; below++) pixels.copyWithin(below * width + from, line + from, line + to);
+  }
+  pen.putImageData(image, 0, 0);
+  if (gap || failures.length > MOST_ENLARGED) return;
+  // One failure among 100,000 tiles must still catch the eye, so it is drawn larger, and with a rim.
+  for (const [grow, name] of [
+    [ENLARGED + 1, "page"],
+    [ENLARGED, STATES.failed.colour],
+  ]) {
+    pen.fillStyle = colour(name);
+    const side = snap(size + 2 * grow);
+    for (const [x, y] of failures) pen.fillRect(snap(x - grow), snap(y - grow), side, side);
   }
 }
 
@@ -73,6 +85,7 @@ function paintLabels(pen, campaign, rows, layout) {
   const every = [1, 2, 5, 10, 20].find((each) => each * layout.cell >= 20);
   for (const { panel, row, x, y, start } of rows) {
     if (layout.side && row === 0) pen.fillText(`z ${panel}`, x, y - 4);
-    if (!layout.side && row % every === 0) pen.fillText(campaign.tileAt(start), x - 6, y + Math.max(7, layout.cell / 2 + 3));
+    if (!layout.side && row % every === 0)
+      pen.fillText(campaign.tileAt(start), x - 6, y + Math.max(7, layout.cell / 2 + 3));
   }
 }

@@ -1,7 +1,12 @@
 // Range lists as the campaign publishes them, such as "3,17,200-260". Spans are inclusive pairs.
 
 export function parse(text) {
-  return text ? text.split(",").map((part) => part.split("-").map(Number)).map(([low, high = low]) => [low, high]) : [];
+  return text
+    ? text
+        .split(",")
+        .map((part) => part.split("-").map(Number))
+        .map(([low, high = low]) => [low, high])
+    : [];
 }
 
 export function union(lists) {

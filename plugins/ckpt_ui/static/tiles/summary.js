@@ -22,8 +22,13 @@ function rate(samples, from, to) {
 function throughput(samples, elapsed) {
   const mean = elapsed && rate(samples, 0, elapsed);
   if (!mean) return "–";
-  const [seconds, unit] = [[60, "min"], [3600, "h"]].find(([size]) => mean * size >= 1) ?? [86400, "day"];
-  const rates = Array.from({ length: BARS }, (_, bar) => rate(samples, (elapsed * bar) / BARS, (elapsed * (bar + 1)) / BARS));
+  const [seconds, unit] = [
+    [60, "min"],
+    [3600, "h"],
+  ].find(([size]) => mean * size >= 1) ?? [86400, "day"];
+  const rates = Array.from({ length: BARS }, (_, bar) =>
+    rate(samples, (elapsed * bar) / BARS, (elapsed * (bar + 1)) / BARS),
+  );
   const bars = rates.map((each) => el("i", { style: { height: `${Math.round((100 * each) / Math.max(...rates))}%` } }));
   const figure = Number((mean * seconds).toFixed(mean * seconds < 10 ? 1 : 0));
   return [`${count(figure)}/${unit}`, samples.length > 3 && el("span", { class: "pace", "aria-hidden": "true" }, bars)];
@@ -54,14 +59,19 @@ export function summary({ map, counts, total, over }) {
 export function bar({ counts, total, asked }) {
   const order = ["done", "failed", ...asked.filter((name) => name !== "done" && name !== "failed")];
   const part = (name) => el("i", { style: { flexGrow: counts[name], background: `var(--${STATES[name].colour})` } });
-  const value = { "aria-valuenow": counts.done, "aria-valuemax": total, "aria-label": `Done, of ${plural(total, "tile")}` };
+  const value = {
+    "aria-valuenow": counts.done,
+    "aria-valuemax": total,
+    "aria-label": `Done, of ${plural(total, "tile")}`,
+  };
   return el("div", { role: "progressbar", ...value }, order.filter((name) => counts[name]).map(part));
 }
 
 /** Each entry is a button that highlights its tiles; `toggle` gives the attributes for that. */
 export function legend({ counts, retried }, toggle) {
   const entry = (key, sign, label, number) =>
-    number > 0 && el("button", { class: "quiet marked", ...toggle(key) }, sign, `${label} `, el("b", {}, count(number)));
+    number > 0 &&
+    el("button", { class: "quiet marked", ...toggle(key) }, sign, `${label} `, el("b", {}, count(number)));
   return [
     NAMES.map((name) => entry(name, mark(name), STATES[name].label, counts[name])),
     entry("retried", mark("done", true), "Retried", ranges.size(retried)),

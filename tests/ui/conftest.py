@@ -1,0 +1,105 @@
+"""One real Airflow for all tests of the tabs, served under a path, and Chromium to look at it with."""
+
+import shutil
+import uuid
+from pathlib import Path
+from urllib.parse import urlencode
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ckpt_provider.sandbox.airflow import USER, AirflowSandbox
+from ckpt_provider.sandbox.daemons import program
+from tests.support.airflow import gather_dags
+
+PATIENCE_MS = 120_000
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Both would take the CPU from what is being tested.
+CALM = {"AIRFLOW__API__AUTO_REFRESH_INTERVAL": "600", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600"}
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+def token_of(airflow, user):
+    login = {"username": user, "password": airflow.password}
+    return httpx.post(f"{airflow.url}/auth/token", json=login, timeout=60, trust_env=False).json()["access_token"]
+
+
+class Visitor:
+    """A person at a browser. ``tab`` is our frame in Airflow's ``page``."""
+
+    def __init__(self, context, airflow):
+        self.context, self.airflow = context, airflow
+        self.page = context.new_page()
+        self.tab = self.page.frame_locator("iframe[src*='/ckpt/']")
+        self.faults = []
+        self.page.on("pageerror", lambda error: "/ckpt/" in (error.stack or "") and self.faults.append(error.stack))
+        self.page.on("request", self._check_stays_home)
+
+    def _check_stays_home(self, request):
+        if "/ckpt/" in request.frame.url and not request.url.startswith(f"{self.airflow.url}/"):
+            self.faults.append(f"a tab asked for {request.url}")
+
+    def log_in(self, then):
+        """As the admin, through the form, on the way to the page ``then``."""
+        self.page.goto(f"{self.airflow.url}/auth/login?{urlencode({'next': f'{self.airflow.url}/{then}'})}")
+        self.page.locator("input[name=username]").fill(USER)
+        self.page.locator("input[name=password]").fill(self.airflow.password)
+        self.page.locator("button[type=submit]").click()
+
+    def become(self, user):
+        """Take the cookie that logging in gives, without the seconds that Airflow's pages take to load."""
+        self.context.add_cookies(
+            [{"name": "_token", "value": token_of(self.airflow, user), "url": f"{self.airflow.url}/"}]
+        )
+
+    def open(self, dag_id, run_id, tab):
+        """Show a tab as the whole ``page``, without Airflow's around it."""
+        query = urlencode({"dag_id": dag_id, "run_id": run_id})
+        self.page.goto(f"{self.airflow.url}/ckpt/static/{tab}/index.html?{query}")
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory):
+    dags = gather_dags(tmp_path_factory.mktemp("dags"))
+    shutil.copytree(Path(__file__).with_name("dags"), dags, dirs_exist_ok=True)
+    with AirflowSandbox(tmp_path_factory.mktemp("airflow"), dags, {}, CALM, prefix="/team/airflow") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def conn_id(airflow, site):
+    return airflow.add_connection(f"c{uuid.uuid4().hex}", site.connection())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session: while Playwright runs, this thread cannot start an event loop."""
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def visitor(browser, airflow):
+    """The test fails if a tab throws, or asks anything of another server."""
+    with browser.new_context(viewport={"width": 1280, "height": 800}, reduced_motion="reduce") as context:
+        context.set_default_timeout(PATIENCE_MS)
+        made = Visitor(context, airflow)
+        yield made
+    assert not made.faults
+
+
+@pytest.fixture
+def status(airflow):
+    """The status code that a request gets, from a user or, with None, from nobody."""
+
+    def ask(user, method, path, **arguments):
+        headers = {"Authorization": f"Bearer {token_of(airflow, user)}"} if user else {}
+        return httpx.request(
+            method, airflow.url + path, headers=headers, timeout=60, trust_env=False, **arguments
+        ).status_code
+
+    return ask

@@ -1,0 +1,29 @@
+import pytest
+from ckpt_ui.backfill import Wish, conf_for
+
+from ckpt_provider.errors import InputError
+
+PARAMS = {"tiles": None, "redo": None, "memory": None, "time": "1:00:00", "directory": "./"}
+
+
+def test_a_backfill_keeps_the_other_params_and_redoes_nothing():
+    first = {"directory": "/w", "tiles": "1-64", "redo": "1-8", "memory": "2G", "time": "5"}
+    wish = Wish.read(tiles="3, 17,18", memory=" 16G ", time="")
+    assert conf_for(wish, first, PARAMS) == {"directory": "/w", "tiles": "3,17-18", "memory": "16G", "time": "5"}
+
+
+@pytest.mark.parametrize(
+    ("wish", "params", "message"),
+    [
+        ({"tiles": ""}, PARAMS, "at least one tile"),
+        ({"tiles": "1-x"}, PARAMS, "cannot read '1-x'"),
+        ({"tiles": "1", "memory": "lots"}, PARAMS, "Write it like 16G"),
+        ({"tiles": "1", "time": "soon"}, PARAMS, "Write it like 2:00:00"),
+        ({"tiles": "1", "directory": "/"}, PARAMS, "directory: Extra inputs"),
+        ({"memory": "4G"}, {}, "no text param named memory"),
+        ({"tiles": "3"}, {"tiles": 64}, "no text param named tiles"),
+    ],
+)
+def test_a_wish_that_cannot_be_met_is_explained(wish, params, message):
+    with pytest.raises(InputError, match=message):
+        conf_for(Wish.read(**wish), {}, params)
