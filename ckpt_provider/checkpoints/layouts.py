@@ -22,7 +22,8 @@ def _lightning(counter: str) -> str:
 
 
 def _nemo(counter: str) -> str:
-    stem = rf"(?P<stem>(?P<series>[^=]+?)--{_fields(counter)}(?P<keep>-last|-end)?)"
+    # NeMo 2's recipes put {model_name} first, which Lightning fills in as a metric that was never logged.
+    stem = rf"(?P<stem>(?P<series>[^=]+?|model_name=0)--{_fields(counter)}(?P<keep>-last|-end)?)"
     return rf"{stem}(?:(?P<unfinished>-unfinished)|(?P<part>-EMA)?(?:\.ckpt)?)"
 
 
@@ -142,6 +143,7 @@ _ALL = (
         "nemo",
         (Name(_nemo("step"), EITHER), Name(_nemo("epoch"), EITHER, unit="epoch")),
         payload=("*.pt", "*.distcp", "*.ckpt"),
+        shrinks=True,  # by default, NeMo 2 leaves the optimizer out at max_steps
     ),
     Layout(
         "composer",

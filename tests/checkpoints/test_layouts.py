@@ -185,6 +185,19 @@ def test_nemo_keeps_last_and_counts_each_name_apart(run):
     assert run.collect(keep_last=1)["deleted"] == ["a--l=1-epoch=1"]
 
 
+def test_nemo_2s_recipes_link_last_and_end_with_weights_alone(run):
+    names = {step: f"model_name=0--val_loss=1.25-step={step}-consumed_samples={step}0.0" for step in (9, 19, 29)}
+    for step, name in names.items():
+        shard = "x" * (100 if step == 29 else 700)
+        run.write({f"{name}/weights/__0_0.distcp": shard, f"{name}/context/model.yaml": "x"}, when(step))
+    (run.root / f"{names[29]}-last").symlink_to(names[29])
+    plan = run.collect(keep_last=1)
+    assert (plan["layout"], plan["deleted"]) == ("nemo", [names[9]])
+    assert plan.why(19) == "the newest resumable checkpoint"
+    assert f"{names[29]}-last points to it" in plan.why(29)
+    assert run.latest() == {"step": 19, "path": f"{run.root}/{names[19]}"}
+
+
 def test_olmo_counts_sharded_and_unsharded_apart(run):
     run.write({"step5-unsharded/model.pt": "x"})
     run.save("olmo", 10, 20)
