@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo demo-ui test lint setup pins
+.PHONY: demo demo-ui test test-trainers lint setup pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -14,6 +14,14 @@ test: lint
 	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
 	$(BIN)/python scripts/conda_tools.py
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-trainers: setup .tools/trainers/stamp
+	$(BIN)/pytest tests/trainers/real_libraries.py $(PYTEST_ARGS)
+
+.tools/trainers/stamp: tests/trainers/requirements.txt | setup
+	$(BIN)/python -m venv .tools/trainers
+	.tools/trainers/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .
