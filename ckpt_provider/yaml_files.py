@@ -61,6 +61,9 @@ class _ExactLoader(_Loader):
         return self.construct_yaml_int(node) if node.tag.endswith(":int") else self.construct_yaml_float(node)
 
     def construct_lined(self, node: yaml.MappingNode) -> _Lined:
+        for key, value in node.value:
+            if key.value in ("env", "script_args", "path"):
+                _as_text(value)
         mapping = _Lined(self.construct_mapping(node, deep=True))
         mapping.lines = {str(key.value): key.start_mark.line + 1 for key, _ in node.value}
         return mapping

@@ -134,7 +134,7 @@ class Collection(Work[Reach, CollectionMemory]):
 
     async def _check_again(self, folder: RunFolder, request: RetentionRequest, leased: set[str]) -> list[Decision]:
         await folder.look()
-        self._proofs = {name: proof for name, proof in self._proofs.items() if proof.reason}
+        self._proofs = {name: proof for name, proof in self._proofs.items() if name not in leased}
         again = [each for each in self._decide(folder, request) if each.needs_proof and each.checkpoint.name in leased]
         await self._prove(folder, request, again, afresh=True)
         return policy.decide(

@@ -57,7 +57,7 @@ class RunFolder:
 
         In that order, a change to the catalog that is based on this look fails if a sweep has come between.
         """
-        candidates = self._choice.candidates()
+        candidates = [layout for layout in self._choice.candidates() if only is None or layout.match(only)]
         searches = {layout.name: layout.search(self.markers, named=self._choice.named) for layout in candidates}
         pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
         loaded, scan, trashed, *results = await self.host.call(

@@ -81,12 +81,14 @@ def decide(
             _gate(decision, tree.layout, catalog, errands[name], policy)
             decision.blocks += [*tree.doubts, *(["the collection is paused"] if paused else [])]
             _demand_proof(decision, policy, unproven)
-            if leased is not None and name not in leased and not decision.blocks:
-                decision.blocks.append("a later run deletes it")
     ordered = list(decisions.values())
     _keep_what_is_linked(ordered)
-    if policy.max_deletions is not None:
-        _cap(ordered, policy.max_deletions)
+    for rank, decision in enumerate(deletion_order(ordered)):
+        if policy.max_deletions is not None and rank >= policy.max_deletions:
+            decision.blocks.append(f"max_deletions ({policy.max_deletions}) is reached; a later run deletes it")
+        elif leased is not None and decision.checkpoint.name not in leased:
+            decision.blocks.append("a later run deletes it")
+    _keep_what_is_linked(ordered)
     return ordered
 
 
@@ -251,9 +253,3 @@ def deletion_order(decisions: Sequence[Decision]) -> list[Decision]:
             stack.append((decision, True))
             stack += [(linker, False) for member in decision.checkpoint.members for linker in linkers[member]]
     return ordered
-
-
-def _cap(decisions: Sequence[Decision], most: int) -> None:
-    for decision in deletion_order(decisions)[most:]:
-        decision.blocks.append(f"max_deletions ({most}) is reached; a later run deletes it")
-    _keep_what_is_linked(decisions)

@@ -56,6 +56,11 @@ class Policy(ProofRequest):
     remove_incomplete_after: Span | None = None
     max_deletions: int | None = Field(None, ge=0)
 
+    @field_validator("keep_last", "keep_every", "max_deletions", mode="before")
+    @classmethod
+    def _no_yes_or_no(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, bool) else value  # True would pass for 1
+
     @field_validator("keep_steps", mode="before")
     @classmethod
     def _without_brackets(cls, value: Any) -> Any:

@@ -64,7 +64,7 @@ class Training(Job):
     memory_type = TrainingMemory
     memory: TrainingMemory
 
-    async def train(self, request: TrainingRequest) -> dict[str, Any] | None:
+    async def advance(self, request: TrainingRequest) -> dict[str, Any] | None:  # type: ignore[override]
         """Take the next step. Returns a summary once training has completed."""
         if not self.memory.folder:
             # Runs that train into one folder share one job, or they would overwrite each other's checkpoints.
@@ -72,7 +72,7 @@ class Training(Job):
             await self._locate(request.model_copy(update={"job_key": "training", "state_dir": folder.root}))
         while True:
             try:
-                if await self.advance(request) is None:
+                if await super().advance(request) is None:
                     return None
                 failure = None
             except JobFailedError as error:

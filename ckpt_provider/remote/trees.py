@@ -184,7 +184,7 @@ def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[s
 
 def _is_partner(entry: Any, name: Optional[str], searches: Dict[str, Any]) -> bool:
     """Whether a file may belong to the same series as ``name``."""
-    patterns = [pattern for search in searches.values() for pattern, _, _ in search["names"]]
+    patterns = [pattern for search in searches.values() for pattern, kinds, _ in search["names"] if "file" in kinds]
     return not entry.is_dir() and any(each.fullmatch(name) and each.fullmatch(entry.name) for each in patterns)
 
 

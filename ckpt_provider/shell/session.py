@@ -98,7 +98,8 @@ class Session:
         future = self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
             self._write(line.encode(errors="surrogateescape"))
-            reply: dict[str, Any] | None = await asyncio.wait_for(future, seconds) if self.alive else None
+            async with asyncio.timeout(seconds):  # not wait_for, which can swallow a cancellation on Python 3.11
+                reply: dict[str, Any] | None = await future if self.alive else None
         except TimeoutError:
             await self.close()
             raise OutageError(f"{self.login.where} did not answer within {seconds:g} s") from None

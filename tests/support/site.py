@@ -5,6 +5,7 @@ import json
 import shlex
 import textwrap
 from collections import Counter
+from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 
@@ -18,6 +19,7 @@ from ckpt_provider.tiles.request import TileRequest
 from ckpt_provider.work import Caller
 from tests.support.driver import Run, complete
 
+OLD_PYTHON = Path(__file__).parents[2] / ".tools/python3.6/bin/python3.6"
 COMMANDS = ("sbatch", "squeue", "sacct", "scancel", "scontrol", "sinfo")
 
 TILE_SCRIPT = """#!/bin/bash

@@ -121,7 +121,7 @@ class TrainResumeOperator(ResumingOperator[Report]):
 
     def _stepper(self, context: Context) -> Callable[[Training], Awaitable[Report | None]]:
         request = TrainingRequest.read_from(self, **dict.fromkeys(_NOT_FOR_TRAINING) | {"default_name": self.task_id})
-        return lambda work: work.train(request)
+        return lambda work: work.advance(request)
 
     def _deliver(self, result: Report, context: Context) -> Report:
         return result

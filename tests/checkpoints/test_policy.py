@@ -1,0 +1,202 @@
+"""The pure policy: examples of each rule, and seeded properties of the floor."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ckpt_provider.checkpoints.catalog import Catalog, Errand, Pin
+from ckpt_provider.checkpoints.layouts import LAYOUTS
+from ckpt_provider.checkpoints.policy import Verdict, decide, deletion_order
+from ckpt_provider.checkpoints.rules import Policy, RetentionRequest
+from ckpt_provider.checkpoints.tree import Checkpoint, Tree
+from ckpt_provider.errors import InputError
+
+NOW = 10**6
+
+
+def checkpoint(step, **fields):
+    name = f"c{step}"
+    return Checkpoint(**{"name": name, "step": step, "members": {name: ""}, "saved": step, "changed": step, **fields})
+
+
+def decisions(checkpoints, catalog=None, unproven=None, **policy):
+    tree = Tree("/run", NOW, LAYOUTS["hf"], checkpoints)
+    return decide(tree, catalog or Catalog(), Policy.read(**policy), unproven or {})
+
+
+def kept(checkpoints, *more, **policy):
+    return [d.checkpoint.step for d in decisions(checkpoints, *more, **policy) if d.verdict is not Verdict.DELETE]
+
+
+TEN = [checkpoint(step, metrics={"loss": abs(step - 42)}) for step in range(10, 101, 10)]
+
+
+@pytest.mark.parametrize(
+    ("policy", "steps"),
+    [
+        ({}, [90, 100]),
+        ({"keep_last": 0}, [100]),
+        ({"keep_last": "99"}, list(range(10, 101, 10))),
+        ({"keep_last": 1, "keep_steps": [20, 25]}, [20, 100]),
+        ({"keep_last": 1, "keep_steps": "[20, 30]"}, [20, 30, 100]),
+        ({"keep_last": 1, "keep_steps": "10 - 30, 50"}, [10, 20, 30, 50, 100]),
+        ({"keep_last": 1, "keep_every": 40}, [40, 80, 100]),
+        ({"keep_last": 1, "keep_best": "loss:min:2"}, [40, 50, 100]),
+        ({"keep_last": 1, "keep_best": {"metric": "loss", "mode": "MAX", "count": 2}}, [90, 100]),
+        ({"keep_last": 1, "keep_within": "25s"}, [80, 90, 100]),
+        ({"keep_last": 2, "keep_steps": 10, "keep_every": 60, "keep_best": "loss:min"}, [10, 40, 60, 90, 100]),
+        ({"max_deletions": 3}, [40, 50, 60, 70, 80, 90, 100]),
+    ],
+)
+def test_rules_join_by_union(policy, steps):
+    assert kept(TEN, **policy) == steps
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+def test_nan_is_worst_and_unknown_is_kept(mode):
+    losses = {1: math.nan, 2: 5.0, 4: math.nan}
+    some = [checkpoint(step, metrics={"loss": losses[step]} if step in losses else {}) for step in (1, 2, 3, 4)]
+    assert kept(some, keep_last=0, keep_best=f"loss:{mode}") == [2, 3, 4]
+
+
+def test_an_evals_metric_is_not_awaited_where_the_eval_never_runs():
+    catalog = Catalog()
+    for step in (20, 40):
+        catalog.enlist(
+            Errand(kind="eval", name="qa", checkpoint=f"c{step}", save="", state="done", metrics={"f1": -step})
+        )
+    assert kept(TEN[:7], catalog, keep_last=1, keep_best="qa.f1:max", require_evals={"qa": 20}) == [20, 60, 70]
+
+
+def test_order_goes_by_number_and_a_rollback_protects_both_newest():
+    some = [checkpoint(10), checkpoint(20, saved=500), checkpoint(30), checkpoint(40), checkpoint(50)]
+    found = decisions(some, keep_last=1)
+    assert [each.checkpoint.step for each in found if each.keeps] == [20, 50]
+    assert found[1].reasons == ["the newest complete checkpoint by time; was the run rolled back?"]
+
+
+def test_an_incomplete_one_goes_only_when_asked_old_and_superseded():
+    some = [
+        checkpoint(10, flaw="x"),
+        checkpoint(20, flaw="x", changed=NOW - 5),
+        checkpoint(30),
+        checkpoint(40, flaw="x"),
+    ]
+    assert kept(some) == [10, 20, 30, 40]
+    assert kept(some, remove_incomplete_after="1h") == [20, 30, 40]
+
+
+def test_a_marker_of_an_earlier_save_does_not_count():
+    some = [checkpoint(1000, markers={"ok": 1}), checkpoint(2000, markers={"ok": 2000}), checkpoint(3000)]
+    assert decisions(some, keep_last=1, require_markers="ok")[0].reasons == ["ok is older than this save"]
+    assert kept(some, keep_last=1, require_markers="ok") == [1000, 3000]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"keep_last": -1}, "keep_last"),
+        ({"keep_every": 0}, "keep_every"),
+        ({"keep_steps": "1,000"}, "thousands"),
+        ({"keep_within": 7}, "has no unit"),
+        ({"undo_window": "soon"}, "like 36h"),
+        ({"keep_best": 3}, "eval_loss:min:3"),
+        ({"keep_best": {"metric": "loss"}}, "mode"),
+        ({"s3_root": "bucket/run"}, "s3://bucket/folder"),
+        ({"require_markers": ["../done"]}, "inside a checkpoint"),
+        ({"hash_on_login": "20"}, "with a unit"),
+        ({"delete": "maybe"}, "delete"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        RetentionRequest.read(path="run", **arguments)
+
+
+@pytest.mark.parametrize("text", ["2 weeks", "14d", "336 h", "14-00:00:00", "14 days, 0:00:00", 1209600, "1209600"])
+def test_durations_as_people_and_templates_write_them(text):
+    assert Policy.read(keep_within=text).keep_within == 14 * 86400
+
+
+NAMES = [f"c{number}" for number in range(9)]
+some_names = st.sets(st.sampled_from(NAMES), max_size=2)
+
+
+@st.composite
+def worlds(draw):
+    checkpoints = [
+        Checkpoint(
+            name,
+            draw(st.integers(0, 12)),
+            members={name: ""},
+            series=draw(st.sampled_from(["", "", "", "other"])),
+            saved=(saved := draw(st.integers(0, 12))),
+            changed=draw(st.sampled_from([saved, saved, NOW])),
+            flaw=draw(st.sampled_from(["", "", "is cut short"])),
+            resumable=draw(st.sampled_from([True, True, False])),
+            protected=draw(st.sampled_from([[], [], [], [], ["leased"]])),
+            metrics=draw(st.dictionaries(st.just("m"), st.floats())),
+            markers=draw(st.sampled_from([{}, {"ok": 20}, {"ok": 20}])),
+            reaches=draw(st.one_of(st.just(set()), st.just(set()), some_names)),
+        )
+        for name in NAMES[: draw(st.integers(1, len(NAMES)))]
+    ]
+    tree = Tree("/run", NOW, LAYOUTS["hf"], sorted(checkpoints, key=lambda each: each.by_step))
+    tree.pointed = {"latest": sorted(draw(some_names))}
+    catalog = Catalog(pins=dict.fromkeys(draw(some_names), Pin()))
+    for name in sorted(draw(some_names)):
+        catalog.enlist(Errand(kind="eval", name="e", checkpoint=name, save=""))
+    options = {
+        "keep_steps": st.lists(st.integers(0, 12), max_size=2),
+        "keep_every": st.integers(2, 9),
+        "keep_best": st.sampled_from(["m:min", "m:max:2"]),
+        "keep_within": st.sampled_from(["0s", "3s"]),
+        "require_markers": st.just(["ok"]),
+        "s3_root": st.just("s3://b"),
+        "skip_evals": st.booleans(),
+        "remove_incomplete_after": st.sampled_from([0, "1h"]),
+        "max_deletions": st.integers(0, 4),
+    }
+    policy = Policy.read(**draw(st.fixed_dictionaries({"keep_last": st.integers(0, 2)}, optional=options)))
+    return tree, catalog, policy, dict.fromkeys(NAMES, "") | dict.fromkeys(draw(some_names), "differs")
+
+
+@settings(max_examples=600)
+@given(worlds())
+def test_no_policy_and_no_tree_breaks_the_floor(world):
+    tree, catalog, policy, unproven = world
+    found = decide(*world)
+    gone = {each.checkpoint.name for each in found if each.verdict is Verdict.DELETE}
+    staying = [each for each in tree.checkpoints if each.name not in gone]
+    for series in {each.series for each in tree.checkpoints}:
+        for fit in (lambda c: c.complete, lambda c: c.complete and c.resumable):
+            before, after = (
+                [c for c in group if c.series == series and fit(c)] for group in (tree.checkpoints, staying)
+            )
+            assert max((c.step for c in before), default=None) == max((c.step for c in after), default=None)
+            assert max((c.saved for c in before), default=None) == max((c.saved for c in after), default=None)
+        complete = [c for c in tree.checkpoints if c.series == series and c.complete]
+        assert sum(c.name not in gone for c in complete) >= min(policy.keep_last, len(complete))
+    assert not gone & {*tree.pointed["latest"], *catalog.pins, *(each.checkpoint for each in catalog.errands.values())}
+    assert not gone & {name for each in staying for name in each.reaches}
+    assert all(each.reasons for each in found)
+    assert policy.max_deletions is None or len(gone) <= policy.max_deletions
+    assert sorted(each.checkpoint.name for each in deletion_order(found)) == sorted(gone)
+    for each in (each for each in tree.checkpoints if each.name in gone):
+        assert not each.protected
+        assert each.step not in policy.keep_steps
+        if each.complete:
+            assert not (policy.s3_root and unproven[each.name])
+            assert set(policy.require_markers) <= set(each.markers)
+        else:
+            assert NOW - each.changed >= policy.remove_incomplete_after
+            assert any(c.complete and c.step >= each.step and c.saved > each.saved for c in tree.checkpoints)
+
+
+@given(worlds())
+def test_a_doubt_or_a_pause_keeps_everything(world):
+    assert Verdict.DELETE not in {each.verdict for each in decide(*world, paused=True)}
+    world[0].doubts.append("latest is empty")
+    assert Verdict.DELETE not in {each.verdict for each in decide(*world)}
