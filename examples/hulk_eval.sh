@@ -15,5 +15,5 @@ srun python -u "${HULK_TESTER:-../../test_mae.py}" \
     --test_config "$CKPT_RESULTS/${test_config##*/}" \
     --expname "${CKPT_EVAL}_$CKPT_STEP" \
     --port "$((20000 + SLURM_JOB_ID % 10000))" \
-    --load-path "${CKPT_PATH%/*}/${CKPT_NAME/ckpt_task_/ckpt_task${task}_}" \
+    --load-path "$CKPT_PATH" \
     "$@"

@@ -6,12 +6,17 @@ import sys
 
 import pytest
 
+from ckpt_provider.operators import checkpoints
 from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 from ckpt_provider.sandbox.daemons import run
+from ckpt_provider.sensors.checkpoints import NewCheckpointSensor
+from ckpt_provider.sensors.s3 import S3SyncedSensor
 from ckpt_provider.sensors.slurm import SqueueSensor
 
+SENSORS = [SqueueSensor, S3SyncedSensor, NewCheckpointSensor]
+CHECKPOINT_OPERATORS = [getattr(checkpoints, name) for name in checkpoints.__all__]
 both_ways = pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])
 
 
@@ -26,10 +31,13 @@ def test_airflow_lists_the_provider(inline):
     assert not inline.bag.import_errors
 
 
-@pytest.mark.parametrize("operator", [McliRunOperator, SlurmSubmitOperator, SlurmTileOperator, SqueueSensor])
+@pytest.mark.parametrize(
+    "operator", [McliRunOperator, SlurmSubmitOperator, SlurmTileOperator, *SENSORS, *CHECKPOINT_OPERATORS]
+)
 def test_every_argument_is_documented(operator):
-    names = set(inspect.signature(operator.__init__).parameters) - {"self", "kwargs"}
-    assert {name for name in names if f":param {name}:" not in operator.__doc__} == set()
+    for kind in (kind for kind in operator.__mro__ if kind.__module__.startswith("ckpt_provider")):
+        names = set(inspect.signature(kind.__init__).parameters) - {"self", "kwargs"}
+        assert {name for name in names if f":param {name}:" not in kind.__doc__} == set()
 
 
 @both_ways

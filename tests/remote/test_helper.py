@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +12,9 @@ from ckpt_provider.remote import outputs, server, state
 from ckpt_provider.shell.host import op
 from ckpt_provider.store import OvertakenError, Store
 from ckpt_provider.tiles.ledger import Ledger
-
-OLD_PYTHON = Path(__file__).parents[2] / ".tools/python3.6/bin/python3.6"
+from tests.support import trees
+from tests.support.site import OLD_PYTHON
+from tests.support.training_run import TrainingRun
 
 
 @pytest.fixture(params=[OLD_PYTHON, sys.executable], ids=["3.6", "current"])
@@ -29,7 +29,7 @@ def test_the_old_python_is_3_6(site):
     assert site.run(site.host().one("run", argv=argv, seconds=60, unset=[], env={}))["stdout"].startswith("Python 3.6.")
 
 
-def test_every_operation_runs_with_accents_in_its_paths(site, host, monkeypatch):
+def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monkeypatch):
     used, call = set(), host.call
     monkeypatch.setattr(host, "call", lambda *ops: used.update(name for name, _ in ops) or call(*ops))
     site.work = site.work / "données"
@@ -48,6 +48,20 @@ def test_every_operation_runs_with_accents_in_its_paths(site, host, monkeypatch)
     job = site.job(command="echo $GREETING", env={"GREETING": "grüß"})
     job.finish()
     assert "grüß" in job.log
+    run = TrainingRun(site)
+    run.save("hf", 1, 2, 3, 4)
+    run.write(
+        {"checkpoint-1/é": "ü", "checkpoint-4/trainer_state.json": trees.hf_state(4, "é/checkpoint-4")}, trees.when(1)
+    )
+    before = run.contents()
+    run.uploads(s3_root=bucket.uri, run_on="login").finish()
+    run.evals(evals={"é": {"command": "echo '{\"é\": 1}' > $CKPT_METRICS"}}, every="latest").finish()
+    run.collect(s3_root=bucket.uri, keep_last=3)
+    assert run.collect(undo_window="1h")["deleted"] == ["checkpoint-2"]
+    for step in (1, 2):
+        run.admin("restore", step, run_on="login").finish()
+    assert run.contents() == before
+    assert site.run(host.one("find_folders", pattern=f"{site.work}/r*")) == [str(run.root)]
     assert used == set(server._BY_NAME)
 
 

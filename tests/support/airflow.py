@@ -25,6 +25,10 @@ class Outcome:
     states: dict
     tries: dict
     xcoms: dict
+    instances: list
+
+    def mapped(self, task_id):
+        return [state for name, _, state in sorted(self.instances) if name == task_id]
 
     @property
     def state(self):
@@ -51,4 +55,5 @@ class InlineAirflow:
         with create_session() as session:
             rows = session.scalars(select(XComModel).where(XComModel.dag_run_id == dag_run.id))
             xcoms = {(row.task_id, row.key): row.value for row in rows}
-        return Outcome({ti.task_id: ti.state for ti in tasks}, {ti.task_id: ti.try_number for ti in tasks}, xcoms)
+        states, tries = {ti.task_id: ti.state for ti in tasks}, {ti.task_id: ti.try_number for ti in tasks}
+        return Outcome(states, tries, xcoms, [(ti.task_id, ti.map_index, ti.state) for ti in tasks])

@@ -50,13 +50,14 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
 
     ``path`` may also be a file pattern, such as ``run/ckpt_task_iter_N.pth.tar`` or ``run/model_{step}.pt``. Also
     takes ``ssh_conn_id``, ``layout`` and the arguments of :class:`ResumingOperator`.
+
+    :param poll_interval: Seconds between looks, while a save settles or the cluster is out of reach.
     """
 
     trigger_type = LatestTrigger
     template_fields: Sequence[str] = templated(LatestRequest)
 
     def __init__(self, *, poll_interval: float | str = 5, **kwargs: Any) -> None:
-        """:param poll_interval: Seconds between looks, while a save settles or the cluster is out of reach."""
         super().__init__(poll_interval=poll_interval, **kwargs)
 
     def _stepper(self, context: Context) -> Callable[[Latest], Awaitable[Start | None]]:

@@ -1,0 +1,147 @@
+"""Where to resume from, and waiting for a trainer to save."""
+
+import time
+
+import pytest
+
+from ckpt_provider.errors import InputError, SetupError
+from ckpt_provider.lifecycle.arrivals import ArrivalRequest, Arrivals
+from ckpt_provider.lifecycle.latest import Latest, LatestRequest
+from tests.support import trees
+from tests.support.driver import Run
+from tests.support.trees import torch_file, when
+
+
+@pytest.fixture
+def hulk(run):
+    run.save("hulk", 900, 1000)
+    run.crash("hulk", 1100)
+    run.write({f"ckpt_task{task}_iter_newest.pth.tar": torch_file("newest") for task in range(3)}, when(1100))
+    return run
+
+
+@pytest.mark.parametrize(
+    ("pattern", "tag", "step"),
+    [
+        ("", "1000", 1000),
+        ("ckpt_task_iter_N.pth.tar", "1000", 1000),
+        ("ckpt_task*_iter_*.pth.tar", "1000", 1000),
+        ("ckpt_task_iter_900.pth.tar", "900", 900),
+        ("ckpt_task_iter_newest.pth.tar", "newest", None),
+    ],
+)
+def test_a_step_counts_only_when_every_task_wrote_it(hulk, pattern, tag, step):
+    assert hulk.latest(path=f"{hulk.root}/{pattern}") == {
+        "step": step,
+        "path": f"{hulk.root}/ckpt_task_iter_{tag}.pth.tar",
+    }
+
+
+@pytest.mark.parametrize(("tag", "cause"), [("1100", "has 2 of 3 files"), ("final", "does not name one checkpoint")])
+def test_a_named_one_that_is_broken_or_missing_is_no_fresh_start(hulk, tag, cause):
+    with pytest.raises(InputError, match=cause):
+        hulk.latest(path=f"{hulk.root}/ckpt_task_iter_{tag}.pth.tar", start_fresh=True)
+
+
+@pytest.mark.parametrize("pattern", ["model-*.pt", "model-{step}.pt", "model-{step:04d}.pt"])
+def test_a_file_pattern(run, pattern):
+    for step in (9, 10):
+        run.write({f"model-{step:04}.pt": torch_file("x"), f"other-{step}0.pt": "x"}, when(step))
+    assert run.latest(path=run.root / pattern) == {"step": 10, "path": f"{run.root}/model-0010.pt"}
+
+
+def test_with_none_it_fails_or_starts_fresh_if_it_may(run):
+    run.write({"config.yaml": "x", "logs/a": "x"})
+    with pytest.raises(InputError, match="set start_fresh"):
+        run.latest()
+    assert run.latest(start_fresh=True) == {"step": 0, "path": ""}
+    template = run.root / "ckpt_task_iter_newest.pth.tar"
+    assert run.latest(path=template, fallback_path="/pre.pth") == {"step": 0, "path": "/pre.pth"}
+    with pytest.raises(SetupError, match="does not exist"):
+        run.latest(path=run.root / "unmounted", start_fresh=True)
+
+
+@pytest.mark.parametrize("layout", trees.CRASHES)
+def test_with_only_broken_ones_it_always_fails(run, layout):
+    run.crash(layout, 10)
+    if layout in ("deepspeed", "composer"):  # only their pointers tell
+        trees.point(run.root, layout, 5)
+    named = {"name": layout, "parts": 3 if layout == "hulk" else None}
+    with pytest.raises(InputError, match=r"can be resumed from|cannot tell where"):
+        _look(run, layout=named, start_fresh=True, waited=True)
+
+
+def _look(run, waited=False, **arguments):
+    request = LatestRequest.read(path=run.root, **arguments)
+    return Run(run.site.portal, run.reach.cluster, Latest, request, waiting_since=1 if waited else None).step()
+
+
+@pytest.mark.parametrize("name", ["model_500.pt", "my-step-7/w", "300/w"])
+def test_what_looks_like_a_checkpoint_forbids_a_fresh_start(run, name):
+    run.write({name: "x"})
+    with pytest.raises(InputError, match="set layout"):
+        run.latest(start_fresh=True)
+
+
+def test_a_folder_that_once_had_checkpoints_forbids_it_too(run, bucket):
+    run.save("lightning", 1)
+    run.uploads(s3_root=bucket.uri, run_on="login").finish()
+    (run.root / "epoch=0-step=1.ckpt").unlink()
+    with pytest.raises(InputError, match="has had checkpoints"):
+        run.latest(start_fresh=True)
+
+
+def test_when_step_and_time_disagree_the_pointer_decides(run):
+    run.save("m4", 10, 30)
+    run.save("m4", 20, at=when(40))
+    assert run.latest()["step"] == 20
+    trees.point(run.root, "m4", 30)
+    assert run.latest()["step"] == 30
+    (run.root / "latest_opt_step_dir").unlink()
+    with pytest.raises(InputError, match="opt_step-30 has the highest step but opt_step-20 was saved last"):
+        run.latest()
+    assert [run.latest(order=order)["step"] for order in ("step", "time")] == [30, 20]
+
+
+def test_an_empty_pointer_is_looked_at_again_and_then_is_an_error(run):
+    run.save("verl", 10)
+    run.write({"latest_checkpointed_iteration.txt": ""})
+    assert _look(run, start_fresh=True) is None
+    with pytest.raises(InputError, match="is empty"):
+        _look(run, start_fresh=True, waited=True)
+
+
+def test_a_save_that_may_be_under_way_is_waited_for(run):
+    run.save("hulk", 10)
+    run.write({f"ckpt_task{task}_iter_20.pth.tar": "no zip" for task in range(3)}, time.time())
+    assert _look(run, layout={"settle": 3600}) is None
+    assert run.latest(layout={"settle": 1})["step"] == 20
+
+
+def arrivals(run, **arguments):
+    return Run(
+        run.site.portal, run.reach.cluster, Arrivals, request=ArrivalRequest.read(**{"path": run.root, **arguments})
+    )
+
+
+def test_only_a_new_complete_save_is_news(run):
+    run.save("hf", 10, 20)
+    sensor = arrivals(run)
+    assert sensor.step() is None
+    run.crash("hf", 30)
+    run.save("hf", 5)  # restored
+    assert not sensor.watch()
+    run.save("hf", 10, at=when(50))
+    assert sensor.watch()
+    assert sensor.step()["path"] == f"{run.root}/checkpoint-10"
+    assert arrivals(run, after_step=19).step()["step"] == 20
+    assert arrivals(run, after_step=20).step() is None
+
+
+def test_the_first_save_is_awaited_in_a_folder_that_is_not_there_yet(run):
+    sensor = arrivals(run, path=run.root / "new")
+    assert sensor.step() is None
+    run.write({"new/global_step_1/actor/model.pt": "x"})
+    assert not sensor.watch()
+    trees.save(run.root / "new", "verl", 1)
+    assert sensor.finish()["step"] == 1

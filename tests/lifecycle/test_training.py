@@ -1,0 +1,99 @@
+"""Training that the cluster interrupts."""
+
+import pytest
+
+from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
+from ckpt_provider.lifecycle.training import Training, TrainingRequest
+from ckpt_provider.work import Caller
+from tests.support.driver import Run
+
+TRAINER = """
+echo "from $CKPT_STEP ${CKPT_LOAD##*/} $CKPT_RESUME" >> events
+save() { mkdir -p run/step-$1; echo x > run/step-$1/__0_0.distcp; echo x > run/step-$1/.metadata; }
+idle() { touch idle; while :; do sleep 0.1; done; }
+"""
+
+
+@pytest.fixture
+def train(run, site):
+    def start(body, name="train", **arguments):
+        usual = {"path": run.root, "workdir": site.work, "command": TRAINER + body, "start_fresh": True}
+        request = TrainingRequest.read(**usual | arguments)
+        return Run(site.portal, run.reach.cluster, Training, request, caller=Caller(name=name))
+
+    return start
+
+
+def interrupt(site, training, *command):
+    training.until((site.work / "idle").exists)
+    (site.work / "idle").unlink()
+    site.slurm.run(*command, *site.queue())
+
+
+def events(site):
+    return [line.strip() for line in site.read("events").splitlines()]
+
+
+@pytest.mark.parametrize("end", ["TIMEOUT", "PREEMPTED", "NODE_FAIL"])
+def test_the_clusters_interruptions_are_resumed(site, train, end):
+    site.fault("squeue", f'"$real" "$@" | sed s/CANCELLED/{end}/; exit')
+    training = train("(( CKPT_STEP == 1 )) && exit 0; save 1; mkdir run/step-2; idle")
+    interrupt(site, training, "scancel")
+    assert training.finish()["jobs"] == 2
+    assert events(site) == ["from 0", "from 1 step-1 1"]
+    assert all("--no-requeue" in call for call in site.calls("sbatch"))
+
+
+def test_a_crash_and_a_persons_scancel_are_not_resumed(site, train):
+    with pytest.raises(JobFailedError, match="exit code 3"):
+        train("save 1; exit 3").finish()
+    training = train("idle", "second")
+    interrupt(site, training, "scancel")
+    with pytest.raises(JobFailedError, match="cancelled"):
+        training.finish()
+    assert len(events(site)) == 2
+
+
+def test_it_stops_after_tries_without_progress(site, train):
+    with pytest.raises(GaveUpError, match="2 jobs in a row saved no checkpoint after step 2"):
+        train("(( CKPT_STEP < 2 )) && save $((CKPT_STEP + 1)); exit 1", resume_on="failed", max_stalls=2).finish()
+    assert [line.split()[1] for line in events(site)] == ["0", "1", "2", "2"]
+
+
+def test_checkpoints_that_vanish_mean_no_fresh_start(site, train):
+    with pytest.raises(InputError, match="holds no checkpoint"):
+        train("(( CKPT_STEP )) && rm -r run/step-1 || save 1; exit 1", resume_on=["FAILED"]).finish()
+    assert len(events(site)) == 2
+
+
+def test_a_job_that_stops_at_its_warning_is_resumed_although_it_exits_0(site, train):
+    training = train("(( CKPT_STEP )) && exit 0; trap 'save 7; exit 0' USR1; idle", warning_signal="B:usr1@90")
+    interrupt(site, training, "scancel", "--batch", "--signal=USR1")
+    training.finish()
+    assert events(site) == ["from 0", "from 7 step-7 1"]
+    assert "--signal=B:USR1@90" in site.calls("sbatch")[0]
+
+
+def test_a_warning_to_the_steps_is_told_by_the_time(site, train):
+    with pytest.raises(InputError, match="needs a --time of 00:04:00"):
+        train("true", warning_signal="USR1@120", options={"time": 3}).finish()
+    assert train("save 1", warning_signal="USR1@120", options={"time": 60}).finish()["jobs"] == 1
+    late = 'sed -i "s/^start 0 .*/start 0 $(( $(date +%s) - 3500 ))/" run/.ckpt/jobs/*/*/0.rec'
+    training = train(
+        f"(( CKPT_STEP == 2 )) || {{ save 2; {late}; }}", "second", warning_signal="USR1@120", options={"time": 60}
+    )
+    assert training.finish()["jobs"] == 2
+
+
+def test_the_final_step_ends_it(site, train):
+    assert train("save 5; exit 1", resume_on="FAILED", final_step=5).finish()["jobs"] == 1
+
+
+def test_two_runs_for_one_folder_share_one_job(site, train):
+    body = "until [ -e open ]; do sleep 0.1; done"
+    first, second = train(body), train(body, "second")
+    first.step()
+    second.until_logged("Reattached")
+    site.open_gate()
+    assert first.finish()["job_id"] == second.finish()["job_id"]
+    assert len(events(site)) == 1
