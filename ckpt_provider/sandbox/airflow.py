@@ -134,8 +134,9 @@ class DagRun:
     def task(self, task_id: str) -> dict[str, Any]:
         return self.airflow.api("GET", f"{self.path}/taskInstances/{task_id}") or {}
 
-    def xcom(self, task_id: str, key: str = "return_value") -> Any:
-        entry = self.airflow.api("GET", f"{self.path}/taskInstances/{task_id}/xcomEntries/{key}")
+    def xcom(self, task_id: str, key: str = "return_value", map_index: int = -1) -> Any:
+        path = f"{self.path}/taskInstances/{task_id}/xcomEntries/{key}"
+        entry = self.airflow.api("GET", path, params={"map_index": map_index})
         return entry and entry["value"]
 
     def log(self, task_id: str) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Run ``tiled_array`` and ``ci_tests`` through Airflow, SSH and Slurm, all started for the purpose."""
+"""Run tiles, a collection and CI tests through Airflow, SSH, Slurm and S3, all started for the purpose."""
 
 import contextlib
 import shlex
@@ -14,9 +14,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from ckpt_provider.ci import verdict
+from ckpt_provider.sandbox import demo_collection
 from ckpt_provider.sandbox.airflow import USER, AirflowSandbox, DagRun, ready_dags
 from ckpt_provider.sandbox.daemons import SandboxError, wait_until
 from ckpt_provider.sandbox.repository import Repository
+from ckpt_provider.sandbox.s3 import S3Sandbox
 from ckpt_provider.sandbox.slurm import SlurmSandbox
 from ckpt_provider.sandbox.sshd import SshSandbox
 
@@ -50,13 +52,15 @@ def main(ui: Annotated[bool, typer.Option(help="Leave Airflow running until Ctrl
     try:
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ckpt-demo-")))
-            console.print("Starting munge, MariaDB, Slurm and sshd on loopback")
+            console.print("Starting munge, MariaDB, Slurm, sshd and an S3 server on loopback")
             slurm = stack.enter_context(SlurmSandbox(folder / "slurm"))
             login = stack.enter_context(SshSandbox(folder / "ssh", {"SLURM_CONF": str(slurm.conf)}))
             _lay_out_campaign(login.home)
+            s3 = stack.enter_context(S3Sandbox(folder / "s3"))
+            config = demo_collection.lay_out(login.home, s3)
             console.print("Starting Airflow")
-            connections = {"sandbox": login.connection()}
-            env = {"SLURM_CONF": str(slurm.conf)}
+            connections = {"sandbox": login.connection(), "aws_default": s3.connection()}
+            env = {"SLURM_CONF": str(slurm.conf), "AIRFLOW__CKPT__CHECKPOINTS_CONFIG": str(config)}
             airflow = stack.enter_context(AirflowSandbox(folder / "airflow", ready_dags(), connections, env))
             stack.callback(console.print, "Stopping the sandbox")
             if ui:
@@ -65,6 +69,7 @@ def main(ui: Annotated[bool, typer.Option(help="Leave Airflow running until Ctrl
             run = airflow.trigger("tiled_array", _FORM)
             _follow(run)
             _summarise(run, login.home)
+            demo_collection.show(airflow, login.home, console)
             _test_a_repository(airflow, Repository.create(folder / "repository"))
             if ui:
                 console.print(f"\nTo see a backfill, delete some of {login.home}/work/*.h5 and trigger tiled_array")
