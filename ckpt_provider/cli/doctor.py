@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ckpt_provider.cli.aws import Aws
 from ckpt_provider.cli.checks.finding import Finding, State
 from ckpt_provider.cli.cluster import Cluster
 from ckpt_provider.cli.exits import Exit
@@ -21,8 +22,8 @@ async def doctor(
     s3_root: Annotated[
         str | None, typer.Option("--s3-root", "--s3-uri", metavar="URI", help="Also check this s3://bucket/prefix.")
     ] = None,
-    endpoint_url: Annotated[str | None, typer.Option(metavar="URL", help="The S3 endpoint, if not Amazon's.")] = None,
     *,
+    aws: Aws,
     cluster: Cluster,
     output: Output,
 ) -> Exit:
@@ -31,7 +32,7 @@ async def doctor(
 
     from ckpt_provider.cli.checks import folders, login, s3, slurm
 
-    target = s3.Target.parse(s3_root, endpoint_url)
+    target = s3.Target.parse(s3_root, aws)
     async with cluster.host() as host:
         findings = await login.check(host, cluster)
         if any(each.state is State.FAILED for each in findings):

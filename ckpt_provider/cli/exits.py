@@ -34,13 +34,21 @@ _IN_OPTIONS = {
     r"the connection's host\b": "--ssh",
     r"the user and key_file": "the user and the key in your ssh config",
     r"this Airflow machine": "this machine",
+    r"\bset (layout|order)\b": r"set --\1",
+    r"\bexclude it if\b": "name it in --exclude if",
 }
+# It also names the operators' arguments. The same letters in a path, or in quotes, are the user's own.
+_ARGUMENT = re.compile(
+    r"(?<![^\s(])(as_is|fallback_path|hash_(?:on_login|options|threads|wait)|keep_(?:best|every|last|steps|within)"
+    r"|max_deletions|remove_incomplete_after|require_(?:evals|markers)|s3_root|s3_uri|skip_evals|start_fresh"
+    r"|state_dir|trust_upload_marker|undo_window)(?=[,;:.)]?(?:\s|$))"
+)
 
 
 def reworded(message: str) -> str:
     for pattern, words in _IN_OPTIONS.items():
         message = re.sub(pattern, words, message)
-    return message
+    return _ARGUMENT.sub(lambda name: f"--{name[0].replace('_', '-')}", message)
 
 
 def explain(error: Exception) -> tuple[Exit, str]:

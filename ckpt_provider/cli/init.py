@@ -10,6 +10,7 @@ from ckpt_provider.cli.exits import Exit
 from ckpt_provider.cli.output import Output
 from ckpt_provider.errors import InputError
 
+_CONFIG = "checkpoints.yaml"
 _STYLES = {"written": "green", "replaced": "green", "unchanged": "", "kept": "yellow"}
 
 
@@ -24,8 +25,9 @@ def init(
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; name Airflow's DAGs folder")
     files = {str(name): _copy(source, folder / name, force) for name, source in _sources().items()}
-    output.result({"folder": str(folder), "files": files}, _show)
-    return Exit.FAILED if "kept" in files.values() else Exit.OK
+    config = _config(folder / _CONFIG)
+    output.result({"folder": str(folder), "files": files, "config": config, "next": _next(config)}, _show)
+    return Exit.FAILED if "kept" in files.values() or config["error"] else Exit.OK
 
 
 def _sources() -> dict[Path, Path]:
@@ -53,8 +55,40 @@ def _copy(source: Path, target: Path, force: bool) -> str:
     return "replaced" if taken else "written"
 
 
+def _config(file: Path) -> dict[str, Any]:
+    """It is the user's to write: with an example's paths, the DAGs would fail every five minutes."""
+    from ckpt_provider.lifecycle import config
+
+    found: dict[str, Any] = {"file": str(file), "runs": [], "error": None}
+    try:
+        return found | {"runs": list(config.load(str(file)).runs)} if file.exists() else found
+    except InputError as error:
+        return found | {"error": str(error)}
+
+
+def _next(config: dict[str, Any]) -> list[str]:
+    if config["error"]:
+        return [f"Mend the config, without which the checkpoint DAGs do not load: {config['error']}"]
+    examples = [str(name) for name, source in _sources().items() if b"\nruns:" in source.read_bytes()]
+    write = (
+        f"For the checkpoint DAGs, copy one of {', '.join(examples)} to {config['file']}, and put in your own paths. "
+        "Until then they have nothing to do."
+    )
+    return [
+        "Add an SSH connection to your login node in Airflow, if it has none. The examples call it `cluster`.",
+        *([] if config["runs"] else [write]),
+        "Unpause checkpoint_gc, and read its plan. A run deletes nothing until it has `delete: true`.",
+        "Unpause checkpoint_lifecycle for uploads and evals, and checkpoint_admin for pins and restores.",
+    ]
+
+
 def _show(output: Output, result: dict[str, Any]) -> None:
     output.line(result["folder"], "bold")
     output.table(("File", "State"), [(name, (state, _STYLES[state])) for name, state in result["files"].items()])
     if "kept" in result["files"].values():
         output.line("The kept files differ from ours, by your changes or by version. --force replaces them.")
+    if runs := result["config"]["runs"]:
+        output.line(f"{_CONFIG} is valid. Its runs: {', '.join(runs)}", "green")
+    output.line("\nNext", "bold")
+    for number, step in enumerate(result["next"], 1):
+        output.line(f"{number}. {step}")

@@ -1,14 +1,16 @@
 """Run a command's coroutine until it ends or a signal stops it, and drive work to its end."""
 
 import asyncio
+import contextlib
 import getpass
+import os
 import secrets
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ckpt_provider.errors import OutageError
+from ckpt_provider.errors import InputError, OutageError
 
 if TYPE_CHECKING:
     from ckpt_provider.work import Caller, Work
@@ -38,11 +40,37 @@ def run(coroutine: Coroutine[Any, Any, int | None]) -> int | None:
     return asyncio.run(stoppable())
 
 
+def user() -> str:
+    """Who is at the keyboard, for pins and the audit log."""
+    try:
+        name = getpass.getuser()
+    except (KeyError, OSError):  # as in a container, whose user may have no name
+        name = str(os.getuid())
+    return f"{name}@{socket.gethostname()}"
+
+
 def caller() -> "Caller":
     """Each call of the command is a run of its own, with its own budgets."""
     from ckpt_provider.work import Caller
 
-    return Caller(name=f"ckpt/{getpass.getuser()}@{socket.gethostname()}/{secrets.token_hex(4)}")
+    return Caller(name=f"ckpt/{user()}/{secrets.token_hex(4)}")
+
+
+def interval(seconds: float) -> float:
+    if not 0 < seconds < float("inf"):
+        raise InputError(f"--poll-interval must be a number above 0, not {seconds:g}")
+    return seconds
+
+
+@contextlib.contextmanager
+def if_stopped(work: "Work[Any, Any]", advice: str) -> Iterator[None]:
+    """Say what goes on without us, if a signal stops work that is under way."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if work.memory.under_way:
+            work.log.warning(advice)
+        raise
 
 
 async def drive(

@@ -6,12 +6,16 @@ from typing import Annotated
 import typer
 
 from ckpt_provider import __version__
-from ckpt_provider.cli import demo, doctor, init, tiles
+from ckpt_provider.cli import admin, collect, demo, doctor, init, latest, listing, tiles, verify
 from ckpt_provider.cli.command import command, group
 
-app = group("Run Slurm work from a login node, or through --ssh, with no Airflow running.")
+app = group("Run Slurm work and look after checkpoints, from a login node or through --ssh, with no Airflow running.")
 app.add_typer(tiles.app, name="tiles")
-for function in (doctor.doctor, init.init, demo.demo):
+for function in (
+    *(listing.ls, latest.latest, verify.verify, collect.gc),
+    *(admin.pin, admin.unpin, admin.release, admin.restore),
+    *(doctor.doctor, init.init, demo.demo),
+):
     command(app)(function)
 
 

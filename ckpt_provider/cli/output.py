@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -58,6 +59,10 @@ class Output:
     def line(self, text: str, style: str = "") -> None:
         _console(stderr=False).print(_printable(text), style=style)
 
+    def verbatim(self, text: str) -> None:
+        """For a program to read: a name keeps its very bytes, unless a terminal would get them."""
+        typer.echo(_printable(text) if sys.stdout.isatty() else text.encode(errors="surrogateescape"))
+
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, numbers: Sequence[str] = ()) -> None:
         """The columns that ``numbers`` names are aligned to the right."""
         from rich import box
@@ -95,9 +100,19 @@ class Output:
     def warning(self, message: str, /, *arguments: Any) -> None:
         self._tell(reworded(message % arguments if arguments else message), "yellow")
 
-    def error(self, message: str, code: int) -> None:
+    def complain(self, message: str) -> None:
         self._tell(f"ckpt: {message}", "red")
+
+    def error(self, message: str, code: int) -> None:
+        self.complain(message)
         self.result({"error": message, "exit_code": code}, lambda *_: None)
 
     def _tell(self, text: str, style: str) -> None:
         _unless_closed(lambda: _console(stderr=True).print(_printable(text), style=style))
+
+
+class Terse(Output):
+    """A ``Log`` for an engine whose ordinary lines would only repeat the command's result."""
+
+    def info(self, message: str, /, *arguments: Any) -> None:
+        pass

@@ -3,11 +3,11 @@
 import json
 from dataclasses import asdict, dataclass
 
+from ckpt_provider.cli import pairs
 from ckpt_provider.cli.cluster import Cluster
 from ckpt_provider.cli.tile_options import Place, Script, Selection, Tuning
 from ckpt_provider.errors import InputError
 from ckpt_provider.shell.host import Host, op
-from ckpt_provider.slurm import options
 from ckpt_provider.tiles.cube import Cube, path
 from ckpt_provider.tiles.request import TileRequest
 
@@ -59,8 +59,8 @@ class Reader:
             tiles=selection.tiles or all_tiles,
             all_tiles=all_tiles,
             adopt_name=selection.adopt_name or cube.adopt_name,
-            options=_sbatch_options(json.loads(cube.options), script.options or []),
-            env=_variables(script.env or []),
+            options=pairs.sbatch_options(json.loads(cube.options), script.options),
+            env=pairs.variables(script.env),
             **asdict(tuning),
         )
 
@@ -79,18 +79,3 @@ class Reader:
 def _at_most_one(given: dict[str, object]) -> None:
     if all(given.values()):
         raise InputError(f"{' and '.join(given)} say the same thing; give only one of them")
-
-
-def _sbatch_options(named: dict[str, object], words: list[str]) -> dict[str, object]:
-    result = {name: value for name, value in named.items() if value}
-    for spelled, equals, value in (word.partition("=") for word in words):
-        if (name := options.canonical(spelled)) in result:
-            raise InputError(f"sbatch's --{name} is given twice")
-        result[name] = value if equals else True
-    return result
-
-
-def _variables(words: list[str]) -> dict[str, str]:
-    if not all("=" in word for word in words):
-        raise InputError("write --env as NAME=VALUE")
-    return dict(word.split("=", 1) for word in words)

@@ -11,12 +11,13 @@ from ckpt_provider.cli.command import command, group
 from ckpt_provider.cli.exits import Exit
 from ckpt_provider.cli.output import Output
 from ckpt_provider.cli.tile_options import Place, Script, Selection, Tuning
-from ckpt_provider.errors import CkptError, InputError
+from ckpt_provider.errors import CkptError
 
 if TYPE_CHECKING:
     from ckpt_provider.tiles.visit import Visit
 
 _LEAVE_SECONDS = 10
+_JOBS_GO_ON = "Queued jobs go on. Run this again to carry on, or `ckpt tiles cancel` to end them."
 
 app = group("Run, inspect or cancel a campaign of tiles.")
 
@@ -44,22 +45,19 @@ async def run(
     from ckpt_provider.tiles import report
     from ckpt_provider.tiles.campaign import Campaign, CampaignMemory
 
-    if not 0 < poll_interval < float("inf"):
-        raise InputError(f"--poll-interval must be a number above 0, not {poll_interval:g}")
+    memory = CampaignMemory(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
     async with cluster.host() as host:
         request = await Reader(cluster, host, place).request(script, selection, tuning)
-        campaign = Campaign(host, CampaignMemory(caller=loop.caller(), poll_interval=poll_interval), output)
+        campaign = Campaign(host, memory, output)
         try:
-            with output.bar() as set_bar:
+            with loop.if_stopped(campaign, _JOBS_GO_ON), output.bar() as set_bar:
 
                 def show() -> None:
                     if counts := campaign.published.get("progress"):
                         set_bar(counts["done"], counts["total"], report.progress_line(counts))
 
                 summary = await loop.drive(campaign, lambda: campaign.advance(request), show)
-        except BaseException as error:
-            if isinstance(error, asyncio.CancelledError) and campaign.memory.under_way:
-                output.warning("Queued jobs go on. Run this again to carry on, or `ckpt tiles cancel` to end them.")
+        except BaseException:
             # If this fails, the run merely counts as alive for some minutes more.
             with contextlib.suppress(CkptError, TimeoutError):
                 await asyncio.wait_for(campaign.leave(), _LEAVE_SECONDS)

@@ -54,10 +54,16 @@ class Process:
 
 
 @pytest.fixture(autouse=True)
-def plain_environment(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("CKPT_", "AWS_", "FORCE_COLOR", "COLUMNS"))]:
+def plain_environment(monkeypatch, tmp_path_factory):
+    for name in [
+        name for name in os.environ if name.startswith(("CKPT_", "AWS_", "FORCE_COLOR", "NO_COLOR", "COLUMNS"))
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    folder = tmp_path_factory.mktemp("aws")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(folder / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(folder / "credentials"))
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
+from ckpt_provider.cli.aws import Aws
 from ckpt_provider.cli.checks import s3
 from ckpt_provider.cli.exits import Exit
 from ckpt_provider.sandbox.daemons import LOOPBACK, free_port
@@ -112,7 +113,7 @@ def test_the_users_own_limits_are_shown(here, ckpt):
 
 def test_s3_says_what_to_mend(endpoint, ckpt, monkeypatch):
     def check(uri, url=endpoint):
-        finding = s3.check(s3.Target.parse(uri, url))
+        finding = s3.check(s3.Target.parse(uri, Aws(url)))
         return f"{finding.state}: {finding.fix}"
 
     assert check("s3://doctor") == "ok: "
@@ -122,8 +123,8 @@ def test_s3_says_what_to_mend(endpoint, ckpt, monkeypatch):
     assert check("s3://doctor", "no scheme").startswith("failed: Check --endpoint-url")
     assert ckpt("doctor", "--s3-root", "doctor/run").code == Exit.MISTAKE
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
-    assert check("s3://doctor").startswith("failed: Set AWS_PROFILE")
+    assert "(absent) could not be found" in s3.check(s3.Target("doctor", "", Aws(endpoint, "absent"))).found
+    assert check("s3://doctor").startswith("failed: Set --profile")
 
 
 def test_s3_tells_listing_from_heading(aws):
@@ -139,7 +140,7 @@ def test_s3_tells_listing_from_heading(aws):
     with http.server.HTTPServer((LOOPBACK, 0), ListOnly) as server:
         threading.Thread(target=server.serve_forever).start()
         try:
-            finding = s3.check(s3.Target("doctor", "", f"http://{LOOPBACK}:{server.server_port}"))
+            finding = s3.check(s3.Target("doctor", "", Aws(f"http://{LOOPBACK}:{server.server_port}")))
         finally:
             server.shutdown()
     assert (finding.state, "s3:GetObject" in finding.fix) == ("failed", True)

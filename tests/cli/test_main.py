@@ -2,6 +2,8 @@
 
 import os
 import re
+import runpy
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -16,10 +18,10 @@ from ckpt_provider.sandbox import demo
 from ckpt_provider.sandbox.daemons import run
 
 ROOT = Path(__file__).parents[2]
-SHIPPED = {path.name: path for path in (*ROOT.glob("dags/*.py"), *ROOT.glob("examples/*.yaml"))}
+SHIPPED = {path.name: path for path in (*ROOT.glob("dags/*.py"), *ROOT.glob("examples/*.*"))}
 
 
-@pytest.mark.parametrize("words", [[], ["tiles", "run"]])
+@pytest.mark.parametrize("words", [[], ["tiles", "run"], ["gc"]])
 def test_help_imports_nothing_slow(start, words):
     ended = start(*words, "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).wait()
     imported = set(re.findall(r"\| +(\w+)[\w.]*$", ended.err, re.M))
@@ -31,10 +33,13 @@ def test_the_version(ckpt):
     assert ckpt("--version").out == f"ckpt {__version__}\n"
 
 
-def test_the_manual_names_every_exit_code_and_every_option_of_the_tiles():
+def test_the_manual_names_every_exit_code_and_every_option():
     manual = (ROOT / "docs/cli.md").read_text()
     assert all(f"\n| {code} |" in manual for code in Exit)
-    options = get_command(app).commands["tiles"].commands["run"].params
+    commands = get_command(app).commands
+    assert [name for name in commands if f"`ckpt {name}" not in manual] == []
+    chosen = commands["tiles"].commands["run"], *(commands[name] for name in ("gc", "latest", "verify", "restore"))
+    options = [each for command in chosen for each in command.params if each.opts[0].startswith("-")]
     assert [each.name for each in options if not any(f"`{name}" in manual for name in each.opts)] == []
 
 
@@ -61,6 +66,23 @@ def test_init_copies_everything_and_spares_what_was_changed(ckpt, tmp_path):
     assert ckpt("init", folder, "--force").code == 0
     assert (folder / "tiled_array.py").read_bytes() == SHIPPED["tiled_array.py"].read_bytes()
     assert not list(folder.glob(".*"))
+
+
+def test_init_leaves_dags_that_load_before_and_after_its_next_step(ckpt, tmp_path):
+    def runs():
+        return [list(runpy.run_path(str(dag))["RUNS"].config.runs) for dag in tmp_path.glob("checkpoint_*.py")]
+
+    examples, config = re.search(r"copy one of (.+) to (\S+),", ckpt("init", tmp_path).out).groups()
+    assert (examples, runs()) == ("easyr1.yaml, hulk.yaml, m4.yaml", [[]] * 3)
+    for example in examples.split(", "):
+        shutil.copy(tmp_path / example, config)
+        assert runs() == [[Path(example).stem]] * 3
+    again = ckpt("init", tmp_path, "--force")
+    assert (again.code, "is valid. Its runs: m4" in again.out, "copy one of" in again.out) == (0, True, False)
+
+    Path(config).write_text("runs:\n  a: {path: /a, keep_lats: 1}\n")
+    broken = ckpt("init", tmp_path)
+    assert (broken.code, "Mend the config" in broken.out, "keep_lats" in broken.out) == (Exit.FAILED, True, True)
 
 
 def test_init_explains_a_folder_that_cannot_be(ckpt, tmp_path):

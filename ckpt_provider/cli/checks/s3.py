@@ -4,10 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ckpt_provider.cli.aws import Aws
 from ckpt_provider.cli.checks.finding import Finding, State, failed
 from ckpt_provider.errors import InputError
 
-_CREDENTIALS = "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, to credentials that are valid."
+_CREDENTIALS = (
+    "Set --profile, AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, to credentials that are valid."
+)
 _REGION = "Set AWS_DEFAULT_REGION to the bucket's region."
 _FIXES = {
     "NoSuchBucket": "Correct the bucket's name, or name its server with --endpoint-url.",
@@ -21,27 +24,24 @@ _PERMISSIONS = {"ListObjectsV2": "s3:ListBucket on the bucket", "HeadObject": "s
 class Target:
     bucket: str
     prefix: str
-    endpoint_url: str | None
+    aws: Aws
 
     @classmethod
-    def parse(cls, uri: str | None, endpoint_url: str | None) -> Self | None:
-        if uri is None and endpoint_url is None:
+    def parse(cls, uri: str | None, aws: Aws) -> Self | None:
+        if uri is None and aws == Aws():
             return None
         if not (match := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", uri or "")):
             raise InputError("write --s3-root like s3://bucket/prefix")
-        return cls(match[1], match[2] or "", endpoint_url)
+        return cls(match[1], match[2] or "", aws)
 
 
 def check(target: Target | None) -> Finding:
     if target is None:
         return Finding("S3", State.SKIPPED, "--s3-root s3://bucket/prefix checks it")
-    import boto3
     from botocore import exceptions
-    from botocore.config import Config
 
     try:
-        config = Config(connect_timeout=10, read_timeout=20, retries={"total_max_attempts": 1})
-        return _list_and_head(boto3.client("s3", endpoint_url=target.endpoint_url, config=config), target)
+        return _list_and_head(target.aws.client(retries={"total_max_attempts": 1}), target)
     except exceptions.ClientError as error:
         code = error.response["Error"].get("Code", "")
         if code in ("AccessDenied", "403"):
