@@ -1,0 +1,42 @@
+"""Airflow DAGs of the checkpoint operators, which take their arguments from the run's conf."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG
+
+from ckpt_provider.operators.checkpoints import (
+    CheckpointEvalOperator,
+    CheckpointRetentionOperator,
+    CheckpointUploadOperator,
+    LatestCheckpointOperator,
+)
+from ckpt_provider.sensors.checkpoints import NewCheckpointSensor
+from ckpt_provider.sensors.s3 import S3SyncedSensor
+
+
+def configure(context):
+    for name, value in context["dag_run"].conf.items():
+        setattr(context["task"], name, value)
+
+
+COMMON = {"ssh_conn_id": "cluster", "pre_execute": configure, "path": "", "poll_interval": 0.3}
+
+with DAG("retention"):
+    CheckpointRetentionOperator(task_id="task", retries=1, retry_delay=timedelta(0), **COMMON)
+
+with DAG("synced"):
+    S3SyncedSensor(task_id="task", s3_uri="", **COMMON)
+
+with DAG("evals"):
+    CheckpointEvalOperator(task_id="task", evals={}, **COMMON)
+
+with DAG("by_hand"):
+    saved = NewCheckpointSensor(task_id="saved", after_step=0, **COMMON)
+    latest = LatestCheckpointOperator(task_id="latest", **COMMON)
+    saved >> latest >> CheckpointUploadOperator(task_id="upload", s3_root="", **COMMON)
+    latest >> CheckpointEvalOperator(
+        task_id="evaluate",
+        checkpoint="{{ ti.xcom_pull('latest').step }}",
+        evals={"qa": {"command": 'echo "{\\"f1\\": $CKPT_STEP}" > "$CKPT_METRICS"'}},
+        **COMMON,
+    )
