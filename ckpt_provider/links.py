@@ -37,3 +37,8 @@ class TabLink(BaseOperatorLink):
 class TilesLink(TabLink):
     name = "Tiles"
     page = "tiles"
+
+
+class CheckpointsLink(TabLink):
+    name = "Checkpoints"
+    page = "checkpoints"

@@ -9,6 +9,7 @@ from airflow.sdk import Context
 
 from ckpt_provider.checkpoints.collection import Collection
 from ckpt_provider.checkpoints.rules import RetentionRequest
+from ckpt_provider.links import CheckpointsLink
 from ckpt_provider.operators.checkpoints.base import ProvingOperator, Report, templated, unless_errors
 from ckpt_provider.triggers.checkpoints import RetentionTrigger
 
@@ -44,6 +45,7 @@ class CheckpointRetentionOperator(ProvingOperator):
 
     trigger_type = RetentionTrigger
     template_fields: Sequence[str] = templated(RetentionRequest)
+    operator_extra_links = (CheckpointsLink(),)
 
     def __init__(
         self,
