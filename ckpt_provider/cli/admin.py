@@ -27,7 +27,7 @@ async def unpin(run: Run, checkpoint: Name, note: Note = None, *, cluster: Clust
 
 
 async def release(run: Run, checkpoint: Name, note: Note = None, *, cluster: Cluster, output: Output) -> None:
-    """Forget the failed and waiting evals and uploads that hold a checkpoint."""
+    """Forget a checkpoint's failed and waiting evals and uploads."""
     await _act("release", cluster, output, run, checkpoint=checkpoint, note=note)
 
 

@@ -75,7 +75,11 @@ class Output:
         for row in rows:
             cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
             table.add_row(*(Text(_printable(text), style) for text, style in cells))
-        _console(stderr=False).print(table, soft_wrap=False)
+        console = _console(stderr=False)
+        for column in table.columns:  # a name is for copying, so the reasons fold first
+            if column.header == "Name" and max(map(len, map(str, column.cells)), default=0) <= console.width * 0.4:
+                column.no_wrap = True
+        console.print(table, soft_wrap=False)
 
     @contextlib.contextmanager
     def bar(self) -> Iterator[Callable[[int, int, str], None]]:

@@ -80,17 +80,18 @@ def test_gc_of_m4_names_the_options_that_unblock_it(ckpt, root, flag):
     assert ckpt("gc", "run", "--delete", "--trust-upload-marker", flag, "--json").json["deleted"] == ["opt_step-1"]
 
 
-@pytest.mark.skipif(os.getuid() == 0, reason="root may rename anything")
-def test_gc_fails_if_its_report_has_errors(ckpt, root):
+def test_gc_fails_if_it_cannot_keep_its_log(ckpt, root):
     trees.save(root, "hf", 1, 2, 3)
-    (root / ".ckpt").mkdir()
-    root.chmod(0o555)
-    try:
-        ended = ckpt("gc", "run", "--delete", "--json")
-    finally:
-        root.chmod(0o755)
-    assert (ended.code, ended.json["deleted"]) == (Exit.FAILED, [])
-    assert f"ckpt: {ended.json['errors'][0]}" in ended.err
+    ckpt("gc", "run", "--delete", "--undo-window", "1h")
+    (entry,) = root.glob(".ckpt/checkpoints/trash/*/*/entry.json")
+    entry.write_text(json.dumps(json.loads(entry.read_text()) | {"undo_seconds": 0}))
+    (log := root / ".ckpt/checkpoints/audit.jsonl").unlink()
+    log.symlink_to(root / "absent/audit.jsonl")
+    purging = ckpt("gc", "run", "--delete", "--json")
+    assert (purging.code, f"ckpt: {purging.json['errors'][0]}" in purging.err) == (Exit.FAILED, True)
+
+    deleting = ckpt("gc", "run", "--delete", "--keep-last", 1)
+    assert (deleting.code, "audit" in deleting.err, (root / "checkpoint-2").exists()) == (Exit.FAILED, True, True)
 
 
 @pytest.mark.parametrize(
@@ -216,6 +217,12 @@ def test_names_and_notes_stay_text_and_verdicts_have_colours(ckpt, start, root):
     for text in (re.sub(r"\x1b\[\d+m", "", shown), ckpt("ls", "run").out):
         assert ("[bold]a?[2Jb" in text, "[/red] :smile: {0} %s ?]0;title?" in text) == (True, True)
         assert "\x1b" not in text
+
+
+def test_a_narrow_terminal_folds_reasons_and_not_names(start, root):
+    trees.save(root, "hulk", 10, 20, 30)
+    shown = start("gc", "run", env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "80"}).wait().out
+    assert shown.count(".pth.tar") == 3
 
 
 def test_latest_passes_over_a_broken_save(ckpt, root):
