@@ -1,5 +1,7 @@
 """Who may do what. Airflow leaves a plugin's routes open to all, so every data route is put behind ``MAY_READ``."""
 
+from typing import Literal
+
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
@@ -15,7 +17,16 @@ MAY_START = [Depends(requires_access_dag("POST", DagAccessEntity.RUN))]
 
 def may_start(user: BaseUser, dag_id: str) -> bool:
     """For a page to tell beforehand. Airflow's own API decides when the page starts the run."""
+    return _may(user, "POST", dag_id)
+
+
+def may_see_runs(user: BaseUser, dag_id: str) -> bool:
+    """For a DAG other than the one in the route's path."""
+    return _may(user, "GET", dag_id)
+
+
+def _may(user: BaseUser, method: Literal["GET", "POST"], dag_id: str) -> bool:
     details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
     return get_auth_manager().is_authorized_dag(
-        method="POST", access_entity=DagAccessEntity.RUN, details=details, user=user
+        method=method, access_entity=DagAccessEntity.RUN, details=details, user=user
     )

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from ckpt_provider.errors import InputError
-from ckpt_ui import tiles
+from ckpt_ui import checkpoints, tiles
 from ckpt_ui.access import MAY_READ
 
 _PAGE_HEADERS = {
@@ -30,6 +30,7 @@ def create_app(airflow: FastAPI) -> FastAPI:
     app.state = airflow.state  # Airflow's dependencies look there for its DAGs and its auth manager
     data = APIRouter(prefix="/api/dags/{dag_id}", dependencies=MAY_READ)
     data.include_router(tiles.router)
+    data.include_router(checkpoints.router)
     app.include_router(data)
     app.mount("/static", _Pages(directory=Path(__file__).with_name("static")))
     return app

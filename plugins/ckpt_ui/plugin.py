@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import conf
 
-from ckpt_provider.links import TabLink, TilesLink
+from ckpt_provider.links import CheckpointsLink, TabLink, TilesLink
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -42,4 +42,4 @@ def tab(link: type[TabLink]) -> dict[str, str]:
 class CkptPlugin(AirflowPlugin):
     name = "ckpt"
     fastapi_apps = [{"name": "ckpt", "app": LazyApp(), "url_prefix": PREFIX}]
-    external_views = [tab(TilesLink)]
+    external_views = [tab(TilesLink), tab(CheckpointsLink)]

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
 from airflow.api_fastapi.common.dagbag import DagBagDep, get_dag_for_run_or_latest_version, get_latest_version_of_dag
@@ -12,7 +13,7 @@ from airflow.models.xcom import XComModel
 from airflow.utils.state import State
 from fastapi import Depends, HTTPException
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import select
+from sqlalchemy import Select, select
 
 from ckpt_provider.errors import InputError
 from ckpt_provider.links import TabLink
@@ -24,6 +25,9 @@ class Task(BaseModel):
     task_id: str
     map_index: int
     label: str
+    map_label: str | None
+    """What its ``map_index_template`` gave."""
+    started: datetime | None
     state: str | None
     finished: bool
 
@@ -59,6 +63,7 @@ class Run:
         ids = [task.task_id for task in dag.tasks if link.name in task.extra_links]
         rows = self._session.execute(
             select(TaskInstance.task_id, TaskInstance.map_index, TaskInstance.state)
+            .add_columns(TaskInstance.__table__.c.rendered_map_index, TaskInstance.start_date)
             .where(TaskInstance.dag_id == self.dag_id, TaskInstance.run_id == self.run_id)
             .where(TaskInstance.task_id.in_(ids))
             .order_by(TaskInstance.task_id, TaskInstance.map_index)
@@ -68,17 +73,23 @@ class Run:
                 task_id=task_id,
                 map_index=index,
                 label=task_id if index < 0 else f"{task_id} [{index}]",
+                map_label=rendered or None,
+                started=started,
                 state=state,
                 finished=state in State.finished,
             )
-            for task_id, index, state in rows
+            for task_id, index, state, rendered, started in rows
         ]
+
+    def published_at(self, task_id: str, map_index: int, key: str) -> datetime | None:
+        """Tells whether a large value has changed, without reading it."""
+        query = self._xcom(task_id, map_index, key).with_only_columns(XComModel.timestamp)
+        stamp: datetime | None = self._session.scalar(query)
+        return stamp
 
     def published(self, task_id: str, map_index: int, key: str, kind: type[_M]) -> Published[_M] | None:
         """The stored JSON is only validated. Like Airflow's API, we let no XCom backend make objects of it."""
-        query = XComModel.get_many(
-            run_id=self.run_id, dag_ids=self.dag_id, task_ids=task_id, map_indexes=map_index, key=key, limit=1
-        )
+        query = self._xcom(task_id, map_index, key)
         row = self._session.execute(query.with_only_columns(XComModel.value, XComModel.timestamp)).first()
         if row is None:
             return None
@@ -92,6 +103,17 @@ class Run:
                 "database, or the worker and the API server have different versions of airflow-provider-ckpt."
             ) from None
         return Published(value, max(0, time.time() - row.timestamp.timestamp()))
+
+    def _xcom(self, task_id: str, map_index: int, key: str) -> Select[Any]:
+        return XComModel.get_many(
+            run_id=self.run_id, dag_ids=self.dag_id, task_ids=task_id, map_indexes=map_index, key=key, limit=1
+        )
+
+
+def chosen(tasks: list[Task], task_id: str | None, map_index: int) -> Task | None:
+    """The one that was asked for, or else the first."""
+    asked = (each for each in tasks if (each.task_id, each.map_index) == (task_id, map_index))
+    return next(asked, tasks[0] if tasks else None)
 
 
 RunDep = Annotated[Run, Depends()]

@@ -11,7 +11,7 @@ from ckpt_provider.links import TilesLink
 from ckpt_provider.tiles import picture
 from ckpt_provider.tiles.picture import Attempt, TileHistory, TileJobs, TileMap
 from ckpt_ui import access, backfill
-from ckpt_ui.runs import RunDep, Task
+from ckpt_ui.runs import RunDep, Task, chosen
 
 router = APIRouter(prefix="/tiles")
 
@@ -34,8 +34,7 @@ class Overview(BaseModel):
 @router.get("")
 def overview(run: RunDep, user: GetUserDep, task_id: str | None = None, map_index: int = -1) -> Overview:
     tasks = run.tasks(TilesLink)
-    asked = (each for each in tasks if (each.task_id, each.map_index) == (task_id, map_index))
-    task = next(asked, tasks[0] if tasks else None)
+    task = chosen(tasks, task_id, map_index)
     found = run.published(task.task_id, task.map_index, TileMap.key, TileMap) if task else None
     return Overview(
         tasks=tasks,

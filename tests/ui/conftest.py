@@ -14,9 +14,12 @@ from ckpt_provider.sandbox.daemons import program
 from tests.support.airflow import gather_dags
 
 PATIENCE_MS = 120_000
+FRAMES = 30
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Both would take the CPU from what is being tested.
 CALM = {"AIRFLOW__API__AUTO_REFRESH_INTERVAL": "600", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600"}
+# With a config, the checkpoint DAGs would also run every five minutes.
+UNSCHEDULED = {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False"}
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -59,12 +62,43 @@ class Visitor:
         query = urlencode({"dag_id": dag_id, "run_id": run_id})
         self.page.goto(f"{self.airflow.url}/ckpt/static/{tab}/index.html?{query}")
 
+    def cpu_per_frame(self, element, change):
+        """Seconds for a frame in which the script ``change`` is given the element and the frame's number."""
+        meter = self.context.new_cdp_session(self.page)
+        meter.send("Performance.enable", {"timeDomain": "threadTicks"})  # CPU time, which load does not stretch
+
+        def spent():
+            metrics = meter.send("Performance.getMetrics")["metrics"]
+            return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
+        before = spent()
+        element.evaluate(
+            f"""async (element) => {{
+                for (let frame = 0; frame < {FRAMES}; frame++) {{
+                    ({change})(element, frame);
+                    await new Promise(requestAnimationFrame);
+                }}
+            }}"""
+        )
+        seconds = (spent() - before) / FRAMES
+        print(f"{seconds * 1000:.0f} ms a frame")
+        return seconds
+
 
 @pytest.fixture(scope="session")
-def airflow(tmp_path_factory):
+def checkpoints_config(tmp_path_factory):
+    """The forms know these runs. A test may change their settings, since each task reads the file anew."""
+    path = tmp_path_factory.mktemp("config") / "checkpoints.yaml"
+    path.write_text("runs: {odd: {path: /nowhere/odd}, sweep: {path: /nowhere/sweep/*}}")
+    return path
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory, checkpoints_config):
+    env = CALM | UNSCHEDULED | {"AIRFLOW__CKPT__CHECKPOINTS_CONFIG": str(checkpoints_config)}
     dags = gather_dags(tmp_path_factory.mktemp("dags"))
     shutil.copytree(Path(__file__).with_name("dags"), dags, dirs_exist_ok=True)
-    with AirflowSandbox(tmp_path_factory.mktemp("airflow"), dags, {}, CALM, prefix="/team/airflow") as sandbox:
+    with AirflowSandbox(tmp_path_factory.mktemp("airflow"), dags, {}, env, prefix="/team/airflow") as sandbox:
         yield sandbox
 
 

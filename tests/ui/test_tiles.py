@@ -159,21 +159,4 @@ def test_100000_tiles(visitor, airflow):
     expect(page.locator("#tile")).to_contain_text("Tile 100000Waiting")
     expect(page.locator("#cursor")).to_be_in_viewport()
 
-    meter = visitor.context.new_cdp_session(page)
-    meter.send("Performance.enable", {"timeDomain": "threadTicks"})  # CPU time, which a busy machine does not stretch
-
-    def spent():
-        return next(m["value"] for m in meter.send("Performance.getMetrics")["metrics"] if m["name"] == "TaskDuration")
-
-    before = spent()
-    page.locator("#map").evaluate(
-        """async (map) => {
-            for (let frame = 0; frame < 30; frame++) {
-                map.dispatchEvent(new Event("scroll"));
-                await new Promise(requestAnimationFrame);
-            }
-        }"""
-    )
-    per_frame = (spent() - before) / 30
-    print(f"{per_frame * 1000:.0f} ms a frame")
-    assert per_frame < 0.1
+    assert visitor.cpu_per_frame(page.locator("#map"), "(map) => map.dispatchEvent(new Event('scroll'))") < 0.1

@@ -17,8 +17,21 @@ const outer = window.frameElement ? parent : window;
 /** The run that the tab is on. */
 export const here = { dagId: own.get("dag_id") ?? "", runId: own.get("run_id") ?? "" };
 
-/** What an operator link asked for, such as `task_id`. */
-export const asked = new URLSearchParams(outer.location.search);
+const asked = new URLSearchParams(outer.location.search);
+
+export const idsOf = ({ task_id, map_index }) => ({ task_id, map_index });
+
+/** The query for the task that an operator link asked for, if one did. */
+export const linkedTask = asked.has("task_id")
+  ? { task_id: asked.get("task_id"), map_index: asked.get("map_index") ?? -1 }
+  : {};
+
+/** Put the choice of a task in the address, where a reload finds it. */
+export function rememberTask(task) {
+  const url = new URL(outer.location);
+  for (const [name, value] of Object.entries(idsOf(task))) url.searchParams.set(name, value);
+  outer.history.replaceState(outer.history.state, "", url);
+}
 
 async function request(url, body) {
   const post = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
@@ -61,13 +74,21 @@ export function openTab(run, page, query = {}) {
   visit(runPage(run, `plugin/ckpt-${page}?${new URLSearchParams(query)}`));
 }
 
-/** A link to the log of a task of this run. */
-export function logLink(task, text) {
-  const mapped = task.map_index < 0 ? "" : `/mapped/${task.map_index}`;
-  const url = runPage(here, `tasks/${encodeURIComponent(task.task_id)}${mapped}`);
+function link(url, text) {
   const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     visit(url);
   };
   return el("a", { href: url, onclick }, text);
 }
+
+/** A link to the log of a task of this run. */
+export function logLink(task, text) {
+  const mapped = task.map_index < 0 ? "" : `/mapped/${task.map_index}`;
+  return link(runPage(here, `tasks/${encodeURIComponent(task.task_id)}${mapped}`), text);
+}
+
+export const runLink = (run, text) => link(runPage(run, ""), text);
+
+export const dagLink = (dagId) => link(new URL(`dags/${encodeURIComponent(dagId)}`, AIRFLOW), dagId);

@@ -4,6 +4,12 @@ export const count = (number) => number.toLocaleString("en-US");
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+export function bytes(size) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), units.length - 1);
+  return `${(size / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
+}
+
 /** The two largest units, such as "3 h 20 min". */
 export function duration(seconds) {
   const units = [

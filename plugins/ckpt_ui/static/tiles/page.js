@@ -1,6 +1,6 @@
 // The Tiles tab: what is shown, and what the user has picked.
 
-import { asked, data } from "../shell/airflow.js";
+import { data, idsOf, linkedTask } from "../shell/airflow.js";
 import { byId, el, fill } from "../shell/dom.js";
 import { poll } from "../shell/poll.js";
 import { offerBackfill } from "./backfill.js";
@@ -16,9 +16,7 @@ const LIVE_SECONDS = 3;
 const ENDED_SECONDS = 15; // a task that has ended can still be cleared
 const SETTLE_MS = 120;
 
-const idsOf = ({ task_id, map_index }) => ({ task_id, map_index });
-
-let wanted = asked.has("task_id") ? { task_id: asked.get("task_id"), map_index: asked.get("map_index") ?? -1 } : {};
+let wanted = linkedTask;
 let overview;
 let campaign = null;
 let highlighted = null;

@@ -1,9 +1,8 @@
 // The states of a tile, and how each is drawn: a colour, and where there is room a sign.
 
-import { el } from "../shell/dom.js";
+import { square } from "../shell/marks.js";
 import { colour } from "../shell/theme.js";
 
-// Signs are paths in a box of 14 by 14.
 export const STATES = {
   done: { label: "Done", colour: "good" },
   checking: { label: "Being checked", colour: "busy", sign: "M4 7h.1M7 7h.1M10 7h.1", ink: "#3d2f00" },
@@ -20,17 +19,9 @@ export const OPEN = ["checking", "running", "queued", "waiting"];
 
 /** Draw one cell. A tile that was retried has a corner in the colour of failure. */
 export function stamp(name, pixels, retried = false) {
-  const state = STATES[name];
-  const canvas = el("canvas", { width: pixels, height: pixels });
-  const pen = canvas.getContext("2d");
-  pen.scale(pixels / 14, pixels / 14);
-  pen.roundRect(0, 0, 14, 14, 2);
-  pen.clip();
-  pen.fillStyle = colour(state.colour);
-  pen.fillRect(0, 0, 14, 14);
-  Object.assign(pen, { lineWidth: 1.5, lineCap: "round", lineJoin: "round", strokeStyle: state.ink ?? colour("page") });
-  if (state.sign) pen.stroke(new Path2D(state.sign));
+  const canvas = square(STATES[name], pixels);
   if (retried) {
+    const pen = canvas.getContext("2d");
     const corner = new Path2D("M6.5-1H15v8.5z");
     Object.assign(pen, { fillStyle: colour("bad"), strokeStyle: colour("page") });
     pen.stroke(corner);

@@ -1,0 +1,98 @@
+// A collection's report, with what the runs of checkpoint_admin have done since.
+
+import { EVALS } from "./states.js";
+
+const STATE_OF = { keep: "kept", blocked: "blocked", delete: "doomed" };
+// These reasons go on to name a file or a prefix, which differs for each checkpoint.
+const CAUSES = [
+  [/^not proven in S3: (.*)/s, "not proven in S3"],
+  [/^(its upload to .* is not proven)$/s, "its upload is not proven"],
+];
+
+export const sizeOf = (items) => items.reduce((sum, { size }) => sum + size, 0);
+
+export function figure(value) {
+  if (value == null) return "";
+  return Math.abs(value) >= 1000 && Math.abs(value) < 1e8 ? value.toFixed(0) : value.toPrecision(4);
+}
+
+function causesOf(rows) {
+  const groups = new Map();
+  for (const row of rows.filter(({ state }) => state === "blocked")) {
+    for (const reason of row.reasons) {
+      const [pattern, cause = reason] = CAUSES.find(([each]) => each.test(reason)) ?? [];
+      if (!groups.has(cause)) groups.set(cause, { cause, example: pattern?.exec(reason)[1], rows: new Set() });
+      groups.get(cause).rows.add(row);
+    }
+  }
+  return [...groups.values()].sort((one, other) => other.rows.size - one.rows.size);
+}
+
+export class Collection {
+  #requests = new Map();
+
+  constructor(report) {
+    const deleted = new Set(report.deleted);
+    this.report = report;
+    /** The highest step first. */
+    this.rows = report.checkpoints
+      .map((row) => ({
+        ...row,
+        state: deleted.has(row.name) ? "deleted" : STATE_OF[row.verdict],
+        worstEval: Object.keys(EVALS).findLast((state) => Object.values(row.evals).includes(state)),
+      }))
+      .sort((one, other) => (other.step ?? -1) - (one.step ?? -1));
+    this.byName = new Map(this.rows.map((row) => [row.name, row]));
+    this.causes = causesOf(this.rows);
+    this.trashed = new Set(report.trash.map(({ name }) => name));
+    // The audit log is a text file, which anyone may have edited.
+    this.events = report.history.filter(
+      ({ event, name, at }) => typeof event === "string" && typeof name === "string" && Number.isFinite(at),
+    );
+    const metrics = this.rows.flatMap((row) => Object.keys(row.metrics));
+    this.metrics = [...new Set([report.metric?.metric, ...metrics])].filter(Boolean);
+  }
+
+  having(state) {
+    return this.rows.filter((row) => row.state === state);
+  }
+
+  valueOf(row, metric) {
+    return (metric === this.report.metric?.metric ? row.metric : null) ?? row.metrics[metric] ?? null;
+  }
+
+  /** Take in the requests, oldest first. One from the DAG's own form may give a step in place of a name. */
+  follow(requests) {
+    this.#requests.clear();
+    for (const request of requests) {
+      const bearsStep = ({ step }) => String(step) === request.checkpoint;
+      const named = this.byName.get(request.checkpoint) ?? this.rows.find(bearsStep) ?? this.events.findLast(bearsStep);
+      const name = named?.name ?? request.checkpoint;
+      this.#requests.set(name, [...this.requestsFor(name), request]);
+    }
+  }
+
+  requestsFor(name) {
+    return this.#requests.get(name) ?? [];
+  }
+
+  #done(name) {
+    const done = this.requestsFor(name).filter(({ state, action }) => state === "done" && action !== "release");
+    return done.map(({ action }) => action);
+  }
+
+  isPinned(name) {
+    const last = this.#done(name).at(-1);
+    return last ? last !== "unpin" : Boolean(this.byName.get(name)?.pinned);
+  }
+
+  isOnDisk(name) {
+    return (this.byName.get(name)?.state ?? "deleted") !== "deleted" || this.#done(name).includes("restore");
+  }
+
+  /** Whether the report knows of anything to restore it from. */
+  hasCopy(name) {
+    const deletion = this.events.findLast((each) => each.event === "delete" && each.name === name);
+    return this.trashed.has(name) || this.byName.get(name)?.upload === "proven" || /in S3/.test(deletion?.reasons);
+  }
+}

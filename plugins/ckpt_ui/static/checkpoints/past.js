@@ -1,0 +1,63 @@
+// The trash, and the history of deletions, pins and restores.
+
+import { el } from "../shell/dom.js";
+import { bytes, count, moment, sentence } from "../shell/format.js";
+import { actionButton } from "./actions.js";
+
+const TRASH_SHOWN = 200;
+const VERBS = new Map([
+  ["delete", "Deleted"],
+  ["purge", "Purged"],
+  ["pin", "Pinned"],
+  ["unpin", "Unpinned"],
+  ["restore", "Restored"],
+  ["release", "Released"],
+]);
+
+function restorer({ collection, overview }, name) {
+  return !collection.isOnDisk(name) && actionButton(collection, overview, name);
+}
+
+function entry(title, about, button) {
+  const text = about.filter(Boolean).join(" · ");
+  const lines = [el("div", { class: "one-line" }, title), el("div", { class: "muted one-line", title: text }, text)];
+  return el("li", {}, el("div", {}, lines), button);
+}
+
+function list(title, entries, whenNone) {
+  const body = el("ul", { tabindex: 0, "aria-label": title }, entries);
+  return [el("h2", {}, title), entries.length ? body : el("p", { class: "muted" }, whenNone)];
+}
+
+/** The newest first. A restore brings back the last save of a name, so only its last deletion offers one. */
+export function history(view) {
+  const events = view.collection.events.filter(view.isFound).reverse();
+  const entries = events.map((each) => {
+    const { event, name, at, size, reasons, by, note, source } = each;
+    const isLast = each === events.find((other) => other.event === "delete" && other.name === name);
+    const why = Array.isArray(reasons) && reasons.join("; ");
+    return entry(
+      [el("b", {}, VERBS.get(event) ?? sentence(event)), " ", el("code", {}, name)],
+      [moment(at), Number.isFinite(size) && bytes(size), why, source && `from ${source}`, by && `by ${by}`, note],
+      isLast && restorer(view, name),
+    );
+  });
+  const whenNone = view.collection.events.length ? "Nothing matches." : "Nothing has been deleted or pinned yet.";
+  return list("History", entries, whenNone);
+}
+
+export function trash(view) {
+  const { report } = view.collection;
+  const items = report.trash.filter(view.isFound).sort((one, other) => other.deleted - one.deleted);
+  const entries = items
+    .slice(0, TRASH_SHOWN)
+    .map(({ name, size, deleted }) =>
+      entry(el("code", {}, name), [`Deleted ${moment(deleted)}`, bytes(size)], restorer(view, name) || "Restored"),
+    );
+  const more = items.length - entries.length;
+  const empty = "The trash is empty. With undo_window, deleted checkpoints wait here.";
+  return [
+    list("Trash", entries, report.trash.length ? "Nothing matches." : empty),
+    more > 0 && el("p", { class: "muted" }, `And ${count(more)} older ones. Find them by name.`),
+  ];
+}

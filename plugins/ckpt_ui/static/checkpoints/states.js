@@ -1,0 +1,31 @@
+// The states of a checkpoint, of its copy in S3 and of its evals, and how each is drawn.
+
+import { el } from "../shell/dom.js";
+import { inline } from "../shell/marks.js";
+
+const TICK = "M4 7.3l2.2 2.2L10 5";
+const CROSS = "M4.5 4.5l5 5m0-5l-5 5";
+const DOTS = "M4 7h.1M7 7h.1M10 7h.1";
+const ON_YELLOW = "#3d2f00";
+
+// Where checkpoints are too close for signs, a state is a stroke of its own `height`. Later states are drawn on top.
+export const STATES = {
+  deleted: { label: "Deleted", colour: "idle", sign: "M4.5 9.5l5-5", height: 0.35 },
+  doomed: { label: "Would go", colour: "idle", sign: "M4.5 7h5", height: 0.35 },
+  kept: { label: "Kept", colour: "good", height: 0.65 },
+  blocked: { label: "Blocked", colour: "busy", sign: "M5.5 4.5v5m3-5v5", ink: ON_YELLOW, height: 1 },
+};
+export const PIN = { label: "Pinned", colour: "text", sign: "M4.5 8h5M5.7 8V3.5h2.6V8M7 8v3", height: 1 };
+export const UPLOADS = {
+  proven: { label: "Proven", colour: "good", sign: TICK, height: 0.4 },
+  "under way": { label: "Under way", colour: "busy", sign: DOTS, ink: ON_YELLOW, height: 0.7 },
+  unproven: { label: "Not proven", colour: "bad", sign: CROSS, height: 1 },
+};
+export const EVALS = {
+  done: { ...UPLOADS.proven, label: "Done" },
+  due: { ...UPLOADS["under way"], label: "Queued or running" },
+  failed: { ...UPLOADS.unproven, label: "Failed" },
+};
+
+export const marked = (look, text = look.label) =>
+  el("span", { class: "marked", title: look.label }, inline(look), text);
