@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import time
+from pathlib import Path
 
 import pytest
+import yaml
 
 from ckpt_provider.checkpoints.layouts import LAYOUTS
 from ckpt_provider.errors import InputError
@@ -239,6 +242,18 @@ def test_a_pattern_of_ones_own(run):
     run.write({"net [é]_004/w": "x", "current": "3"}, when(4))
     layout = {"pattern": "net [é]_{step}", "complete": "DONE", "pointer": "current", "metrics": "m.json"}
     assert run.collect(layout=layout, keep_last=0, keep_best="f1:max")["deleted"] == ["net [é]_002"]
+
+
+def test_the_manual_has_every_layout_and_its_example_works(run):
+    page = (Path(__file__).parents[2] / "docs/layouts.md").read_text()
+    assert re.findall(r"^\| `(\w+)`", page.partition("## Series")[0], re.M) == list(LAYOUTS)
+    for step in (1, 2, 3):
+        files = {"DONE": "", "weights/0.bin": "x", "scores.json": f'{{"f1": {-step}}}'}
+        run.write({f"net_{step}/{name}": text for name, text in files.items()}, when(step))
+    run.write({"net_2/test.evaluated": "", "net_4/DONE": "", "current": "net_3"}, time.time())
+    example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    plan = run.collect(**example, keep_last=1, keep_best="f1:max")
+    assert (plan["deleted"], plan.why(4)) == (["net_2"], "incomplete: has no weights/*.bin")
 
 
 def test_a_pattern_with_parts(run):
