@@ -9,9 +9,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ckpt_provider.errors import InputError
 
 
+class Elapsed(float):
+    """Seconds that came as a timedelta, so that their unit is not in doubt."""
+
+
 def _plain(value: object) -> object:
     if isinstance(value, timedelta):
-        return value.total_seconds()
+        return Elapsed(value.total_seconds())
     return str(value).strip() if isinstance(value, str | os.PathLike) else value
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from ckpt_provider.arguments import Elapsed
 from ckpt_provider.slurm import units
 
 
@@ -21,9 +22,12 @@ def _seconds(value: Any) -> float:
 
 
 def _span(value: Any) -> float:
-    """Whoever writes 7 for what lasts days does not mean seconds. A timedelta arrives as a float."""
-    if not isinstance(value, float) and re.fullmatch(r"[0-9.]+", text := str(value).strip()) and 0 < float(text) < 60:
+    """For what lasts hours or days: whoever writes 7 does not mean seconds, nor 6M or 36:00 minutes."""
+    text = str(value).strip()
+    if not isinstance(value, Elapsed) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) and 0 < float(text) < 60:
         raise ValueError(f"{text} has no unit; write it like {text}d, {text}h or {text}s")
+    if re.fullmatch(r"[0-9]+:[0-9]+|[0-9.]+\s*M", text):
+        raise ValueError(f"{text} could mean two things; write it like 30min, 36h or 180d")
     return _seconds(value)
 
 

@@ -55,9 +55,9 @@ def test_the_checkpoint_examples_run(run_example, run, site, bucket):
     assert site.read("trained").split()[-2:] == ["--resume_from_checkpoint", f"{run.root}/checkpoint-2000"]
 
 
-@pytest.mark.parametrize("page", ["checkpoints", "lifecycle"])
+@pytest.mark.parametrize("page", ["README.md", "docs/checkpoints.md", "docs/lifecycle.md"])
 def test_the_manuals_configs_are_valid(page, inline, site, monkeypatch):
-    monkeypatch.setenv("AIRFLOW__CKPT__CHECKPOINTS_CONFIG", site.write("c.yaml", example(f"docs/{page}.md", "yaml")))
+    monkeypatch.setenv("AIRFLOW__CKPT__CHECKPOINTS_CONFIG", site.write("c.yaml", example(page, "yaml")))
     assert not inline.bag.import_errors
     assert "big" in inline.bag.dags["checkpoint_admin"].params.get_param("run").schema["enum"]
 

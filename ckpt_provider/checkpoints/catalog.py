@@ -41,6 +41,10 @@ class Errand(BaseModel):
     attempts: int = 1
     """How often it may fail."""
     on_login: bool = False
+    by_name: bool = False
+    """A person asked for it."""
+    started: float = 0
+    """When a job for it was last about to be submitted."""
     reported: bool = False
     """A task has failed for it."""
     detail: str = ""
@@ -67,7 +71,8 @@ class Copy(BaseModel):
     """When it was first proven whole. Nothing of it is overwritten after that."""
     tries: int = 0
     """Uploads since it was last proven."""
-    tried: float = 0
+    failed: float | None = None
+    """When it was found that they have all been in vain."""
 
 
 class Catalog(Stored):
@@ -81,6 +86,8 @@ class Catalog(Stored):
     errands: dict[int, Errand] = {}
     copies: dict[str, list[Copy]] = {}
     """By the checkpoint's name, oldest first."""
+    resumed: bool = False
+    """Training has been resumed here, so it must never start afresh."""
     warned: dict[str, float] = {}
 
     def errands_by_save(self) -> dict[tuple[str, str], list[Errand]]:

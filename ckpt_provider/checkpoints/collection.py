@@ -14,6 +14,7 @@ from ckpt_provider.s3.proof import Proof, Prover
 from ckpt_provider.s3.receipts import Receipts
 from ckpt_provider.shell.host import op
 from ckpt_provider.shell.session import Operation
+from ckpt_provider.store import OvertakenError
 from ckpt_provider.work import Caller, Log, Memory, Work
 
 _PURGE_SECONDS = 120
@@ -99,8 +100,10 @@ class Collection(Work[Reach, CollectionMemory]):
         if request.trust_upload_marker and layout and not layout.upload_marker:
             raise InputError(f"the {layout.name} layout has no upload marker to trust; name yours in require_markers")
         if request.delete:
-            await sweep.wait_out(folder)
-        await self._end_leases(folder, store=request.delete)
+            await sweep.wait_out(folder, errors=self._errors)
+        await self._end_leases(folder)
+        if request.delete:
+            await self._store_what_was_seen(folder)
         self._proofs = {}
         decisions = self._decide(folder, request)
         if await self._prove(folder, request, [each for each in decisions if each.needs_proof], afresh=False):
@@ -108,19 +111,28 @@ class Collection(Work[Reach, CollectionMemory]):
         doomed = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
         if not (request.delete and doomed):
             return decisions
-        async with sweep.holding(folder, self.memory.caller.name, doomed) as sweep_id:
+        async with sweep.holding(folder, self.memory.caller.name, doomed, self._errors) as sweep_id:
             decisions = await self._check_again(folder, request, set(doomed))
             await self._condemn(folder, request, sweep_id, decisions)
         return decisions
 
-    async def _end_leases(self, folder: RunFolder, *, store: bool) -> None:
+    async def _end_leases(self, folder: RunFolder) -> None:
         for line in LINES:
             try:
                 await Errands(folder, line, self.memory.caller, self.log).settle()
             except (OutageError, SetupError) as error:
                 self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
-        if store:
+
+    async def _store_what_was_seen(self, folder: RunFolder) -> None:
+        tree = folder.tree
+        if not tree.doubts:
+            folder.catalog.pointed |= {name: tree.pointed[name] for name in tree.pointer_texts if name in tree.pointed}
+        try:
             await folder.store.commit()
+        except OvertakenError:
+            raise
+        except OutageError as error:  # a full disk must not stop what would make room
+            self.log.warning("Could not store the pointers and the leases that have ended: %s", error)
 
     async def _prove(
         self, folder: RunFolder, request: RetentionRequest, decisions: Sequence[Decision], *, afresh: bool
@@ -170,15 +182,14 @@ class Collection(Work[Reach, CollectionMemory]):
         self._deleted += [each.name for each in gone]
         for each in doomed:
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
+        await despite_races(lambda: copies.put_records_away(folder, gone))
         if request.s3_root:
             members = (member for each in gone for member in each.members)
             await folder.host.call(*(each for member in members for each in Receipts.of(folder.state, member).remove()))
 
     async def _remember(self, folder: RunFolder, request: RetentionRequest, doomed: Sequence[Decision]) -> None:
-        """Store where the copies are, and what the pointers name, before anything goes."""
+        """Store where the copies are, before anything goes."""
         await folder.store.refresh()
-        tree = folder.tree
-        folder.catalog.pointed |= {source: tree.pointed.get(source, []) for source in tree.pointer_texts}
         manifests = [
             copies.record(folder, each.checkpoint, request.s3_root, self._proofs[each.checkpoint.name])
             for each in doomed

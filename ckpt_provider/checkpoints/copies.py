@@ -1,13 +1,15 @@
-"""Checkpoints as subjects of a proof, and the list of files that a proven copy is restored by."""
+"""Checkpoints as subjects of a proof, and what is kept of them for a restore."""
 
-from ckpt_provider.checkpoints.catalog import Copy
+from collections.abc import Sequence
+
+from ckpt_provider.checkpoints.catalog import Copy, Errand
 from ckpt_provider.checkpoints.folder import RunFolder
 from ckpt_provider.checkpoints.layout import literal
 from ckpt_provider.checkpoints.tree import Checkpoint
 from ckpt_provider.s3.proof import Proof, Subject
 from ckpt_provider.shell.host import op
 from ckpt_provider.shell.session import Operation
-from ckpt_provider.store import Stored, encode
+from ckpt_provider.store import Stored, decode, encode
 from ckpt_provider.work import digest
 
 
@@ -17,6 +19,10 @@ class Manifest(Stored):
     etags: dict[str, str]
 
 
+class _Records(Stored):
+    errands: list[Errand]
+
+
 def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Subject:
     assert folder.tree.layout
     prefix = folder.catalog.prefix_of(checkpoint, s3_root)
@@ -24,14 +30,45 @@ def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Subject:
     return Subject(checkpoint.name, uris, (*folder.tree.layout.late, *map(literal, folder.markers)))
 
 
-def manifest_path(folder: RunFolder, name: str, copy: Copy) -> str:
+def _manifest_path(folder: RunFolder, name: str, copy: Copy) -> str:
     return f"{folder.state}/copies/{digest(name, copy.save, copy.prefix)}.json"
+
+
+async def manifest(folder: RunFolder, name: str, copy: Copy) -> Manifest | None:
+    path = _manifest_path(folder, name, copy)
+    text = await folder.host.one("read", path=path)
+    return decode(Manifest, text, path) if text else None
+
+
+def _records_path(folder: RunFolder, name: str, save: str) -> str:
+    return f"{folder.state}/records/{digest(name, save)}.json"
+
+
+async def put_records_away(folder: RunFolder, deleted: Sequence[Checkpoint]) -> None:
+    """Keep the catalog as small as the run's folder, however long the run lasts."""
+    await folder.store.refresh()
+    catalog, names = folder.catalog, {each.name for each in deleted}
+    writes = [
+        op("write", path=_records_path(folder, name, save), text=encode(_Records(errands=done)))
+        for (name, save), errands in catalog.errands_by_save().items()
+        if name in names and (done := [each for each in errands if (each.kind, each.state) == ("eval", "done")])
+    ]
+    catalog.errands = {n: each for n, each in catalog.errands.items() if each.checkpoint not in names}
+    await folder.store.commit(*writes)
+
+
+async def recall_records(folder: RunFolder, name: str, save: str) -> None:
+    """Put a deleted save's evals back in the catalog, in memory."""
+    path = _records_path(folder, name, save)
+    if (name, save) not in folder.catalog.errands_by_save() and (text := await folder.host.one("read", path=path)):
+        for errand in decode(_Records, text, path).errands:
+            folder.catalog.enlist(errand)
 
 
 def record(folder: RunFolder, checkpoint: Checkpoint, s3_root: str, proof: Proof) -> Operation:
     """Note a proven copy in the catalog, and return what writes its manifest."""
     copy = folder.catalog.note_copy(checkpoint, s3_root, folder.catalog.prefix_of(checkpoint, s3_root))
-    copy.proven, copy.tries = copy.proven or folder.host.now, 0
+    copy.proven, copy.tries, copy.failed = copy.proven or folder.host.now, 0, None
     files = {name: facts for name, facts in proof.files.items() if name in proof.etags or not facts[0]}
     text = encode(Manifest(files=files, etags=proof.etags))
-    return op("write", path=manifest_path(folder, checkpoint.name, copy), text=text)
+    return op("write", path=_manifest_path(folder, checkpoint.name, copy), text=text)

@@ -5,22 +5,24 @@ The catalog says what is due, and so what is leased. Only a job's end, or its sc
 """
 
 import math
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ckpt_provider.checkpoints.catalog import Errand
 from ckpt_provider.checkpoints.folder import RunFolder
 from ckpt_provider.checkpoints.queue import ErrandTemplate, Queue
-from ckpt_provider.errors import InputError
+from ckpt_provider.errors import InputError, JobFailedError
 from ckpt_provider.ranges import Ranges
 from ckpt_provider.shell.host import op
+from ckpt_provider.shell.session import Operation
 from ckpt_provider.work import Caller, Log, digest, last_lines
 
 Line = Literal["evals", "transfers"]
 """Each has a cap of its own."""
 LINES: tuple[Line, ...] = ("evals", "transfers")
 METRICS_FILE = "metrics.json"
+_STARTING_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Errands:
         is_eval = self._line == "evals"
         errands = self._folder.catalog.errands
         return {n: each for n, each in errands.items() if each.state == "due" and (each.kind == "eval") == is_eval}
+
+    def is_idle(self, number: int) -> bool:
+        """Whether it has no job, and no other task may be about to give it one."""
+        errand = self._folder.catalog.errands[number]
+        is_starting = errand.state == "due" and self._folder.host.now - errand.started < _STARTING_SECONDS
+        return number not in self.running and not is_starting
 
     def _place(self, name: object) -> str:
         return f"{self._folder.state}/errands/{self._folder.catalog.id}/{name}"
@@ -110,7 +118,7 @@ class Errands:
         """
         Start those of the stored errands that wait, the newest first, while fewer than ``most`` run.
 
-        Returns Slurm's refusals of errands whose options are wrong. They keep no other errand from starting.
+        Returns Slurm's refusals. They keep no other errand from starting.
         """
         due = self.due()
         waiting = [number for number in numbers if number in due and number not in self.running]
@@ -131,24 +139,38 @@ class Errands:
             try:
                 if not await self._start(number, errand, await prepare(number, errand)):
                     break
-            except InputError as error:
+            except (InputError, JobFailedError) as error:
                 refused[errand.name] = f"{errand.title}: {error}"
             else:
                 self.running.add(number)
         return list(refused.values())
 
     async def _start(self, number: int, errand: Errand, how: ErrandTemplate | LoginScript) -> bool:
+        errand.started = self._folder.host.now
+        await self._folder.store.commit()  # which fails if the errand has been withdrawn meanwhile
         if isinstance(how, LoginScript):
             folder = self._folder
             if await folder.host.one("start", folder=self._place(number), script=how.text, after=0, cwd=folder.root):
                 self._log.info("Started the %s on the login node", errand.title)
             return True
         queue = await self._slurm()
-        if refusal := await queue.submit(number, how):
-            self._log.warning("The %s has to wait: %s", errand.title, refusal)
-        else:
-            self._log.info("Submitted the %s as job %s", errand.title, queue.job_of(number))
-        return not refusal
+        if not await queue.submit(number, how):
+            self._log.info("The %s waits for room under a submit limit", errand.title)
+            return False
+        self._log.info("Submitted the %s as job %s", errand.title, queue.job_of(number))
+        return True
+
+    def transfer_file(self, number: int, suffix: str) -> str:
+        return f"{self._folder.state}/transfers/{self._folder.catalog.id}.{number}.{suffix}"
+
+    def forget(self, numbers: Iterable[int]) -> list[Operation]:
+        """Drop transfers from the catalog. Returns what removes their files, once that is stored."""
+        removals = []
+        for number in numbers:
+            del self._folder.catalog.errands[number]
+            removals += [op("remove", path=self.transfer_file(number, suffix)) for suffix in ("list", "log")]
+            removals.append(op("discard", folder=self._place(number)))
+        return removals
 
     async def cancel(self, numbers: Collection[int]) -> None:
         """Cancel their jobs, and forget those that have none. A process on the login node runs to its end."""
@@ -156,6 +178,6 @@ class Errands:
         if jobs := [n for n in numbers if n in due and n in self.running and not due[n].on_login]:
             await (await self._slurm()).withdraw(jobs)
         for number in numbers:
-            if number in due and (number not in self.running or number in jobs):
+            if number in due and (number in jobs or self.is_idle(number)):
                 del self._folder.catalog.errands[number]
         await self._folder.store.commit()

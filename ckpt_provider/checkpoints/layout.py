@@ -61,6 +61,8 @@ class Layout:
     """Tell it from another layout with the same names."""
     needs: tuple[Globs, ...] = ()
     """A complete folder holds a file of each of these groups."""
+    usual: Globs = ()
+    """Not every version writes one of these. Once an earlier save has one, a folder needs one."""
     seal: Globs = ()
     """The file that a save ends with."""
     veto: Globs = ()
@@ -101,7 +103,17 @@ class Layout:
     def search(self, markers: tuple[str, ...], *, named: bool) -> dict[str, Any]:
         """What the helper's scan is to look for."""
         json = [*self.metrics, *(self.commit[:1] if self.commit else ())]
-        groups = (*self.needs, self.signs, self.seal, self.veto, self.weights, self.optimizer, self.leases, json)
+        groups = (
+            *self.needs,
+            self.usual,
+            self.signs,
+            self.seal,
+            self.veto,
+            self.weights,
+            self.optimizer,
+            self.leases,
+            json,
+        )
         extra = [*map(literal, (*markers, *self.eval_markers)), *filter(None, [self.upload_marker])]
         return {
             "names": [(n.pattern, n.kinds, () if n.trusted and named else n.signs) for n in self.names],

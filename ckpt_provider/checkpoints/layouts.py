@@ -62,7 +62,7 @@ _ALL = (
         signs=("dataloader.pt",),
         needs=(("dataloader.pt",),),
         seal=("dataloader.pt",),
-        payload=("*.pt",),
+        payload=("*_world_size_*.pt",),
         weights=_SHARDS["weights"],
         optimizer=_SHARDS["optimizer"],
     ),
@@ -73,7 +73,8 @@ _ALL = (
         needs_pointer=True,
         signs=("data.pt", "data_*.pt"),
         needs=(("actor/*", "model_world_size_*"),),  # its own rotation leaves shells that hold only data.pt
-        payload=("*.pt", "*.distcp"),
+        usual=("data.pt", "data_*.pt"),
+        payload=("*_world_size_*.pt", "*.distcp", "data.pt"),
         weights=_SHARDS["weights"],
         optimizer=_SHARDS["optimizer"],
     ),
@@ -115,7 +116,8 @@ _ALL = (
         (Name(r"iter_(?P<step>[0-9]{7,18})", tracked=True), Name("(?P<keep>release)", resumes=True)),
         pointers=(Pointer(r"latest_checkpointed_iteration\.txt", holds_step=True),),
         needs_pointer=True,
-        payload=("*.pt", "*.distcp"),
+        usual=(".metadata", "metadata.json", "*/model_optim_rng.pt"),
+        payload=("*/model_optim_rng.pt", "common.pt", "*.distcp"),
         loads="root",
     ),
     Layout(
@@ -137,12 +139,12 @@ _ALL = (
             Name(rf"(?P<series>hpc)_ckpt_{_STEP}\.ckpt", EITHER, unit="save", resumes=True),
         ),
         needs=(("meta.pt", "latest", ".metadata"),),  # FSDP's and DeepSpeed's folders
-        payload=("*.pt", "*.distcp"),
+        payload=("meta.pt", "*_states.pt", "*.distcp"),
     ),
     Layout(
         "nemo",
         (Name(_nemo("step"), EITHER), Name(_nemo("epoch"), EITHER, unit="epoch")),
-        payload=("*.pt", "*.distcp", "*.ckpt"),
+        payload=("*common.pt", "*.distcp", "*model_weights.ckpt"),
         shrinks=True,  # by default, NeMo 2 leaves the optimizer out at max_steps
     ),
     Layout(
@@ -181,7 +183,7 @@ _ALL = (
             Name(rf"step{_STEP}(?P<series>-unsharded)?-tmp", staging=True),
         ),
         pointers=(Pointer("latest"), Pointer("latest-unsharded")),
-        payload=("*.pt", "*.distcp", "*.model"),
+        payload=("*rank[0-9]*.pt", "model.pt", "optim.pt", "train.pt", "*.distcp", "*.model"),
     ),
 )
 

@@ -74,12 +74,13 @@ def decide(
     for name, reason in _holds(tree, catalog):
         if name in decisions:
             decisions[name].keeps.append(reason)
+    unreadable = [f"{each.name} cannot be read, and may link to it" for each in tree.checkpoints if each.unreadable]
     for name, decision in decisions.items():
         decision.keeps += decision.checkpoint.protected
         if not decision.keeps:
             assert tree.layout
             _gate(decision, tree.layout, catalog, errands[name], policy)
-            decision.blocks += [*tree.doubts, *(["the collection is paused"] if paused else [])]
+            decision.blocks += [*tree.doubts, *unreadable[:1], *(["the collection is paused"] if paused else [])]
             _demand_proof(decision, policy, unproven)
     ordered = list(decisions.values())
     _keep_what_is_linked(ordered)
@@ -111,23 +112,24 @@ def _floor(complete: Sequence[Checkpoint]) -> Iterator[tuple[Checkpoint, str]]:
             continue
         by_step, by_time = max(members, key=lambda each: each.by_step), max(members, key=lambda each: each.by_time)
         reasons = [(by_step, f"the newest {kind} checkpoint")]
-        if by_time is not by_step:
+        if by_time.step != by_step.step:
             reasons = [
                 (by_step, f"the newest {kind} checkpoint by step"),
                 (by_time, f"the newest {kind} checkpoint by time; was the run rolled back?"),
             ]
-        for checkpoint, reason in reasons:
-            if checkpoint.name not in named:
-                named.add(checkpoint.name)
-                yield checkpoint, reason
+        for newest, reason in reasons:
+            # A loose pattern may take the files of one save for several checkpoints.
+            for each in (each for each in members if each.step == newest.step and each.name not in named):
+                named.add(each.name)
+                yield each, reason
 
 
 def _rules(
     members: Sequence[Checkpoint], complete: Sequence[Checkpoint], policy: Policy, decisions: Mapping[str, Decision]
 ) -> Iterator[tuple[Checkpoint, str]]:
     counted = [each for each in complete if each.counts]
-    for each in counted[max(0, len(counted) - policy.keep_last) :]:
-        yield each, f"one of the last {policy.keep_last}"
+    last_steps = set(sorted({each.by_step[0] for each in counted}, reverse=True)[: policy.keep_last])
+    yield from ((each, f"one of the last {policy.keep_last}") for each in counted if each.step in last_steps)
     for each in members:
         if each.step is not None and each.step in policy.keep_steps:
             yield each, "named in keep_steps"
@@ -159,7 +161,7 @@ def _incomplete(
         if each.complete:
             continue
         patience = policy.remove_incomplete_after
-        is_old = patience is not None and not each.settling and now - each.changed >= patience
+        is_old = patience is not None and not each.in_doubt and now - each.changed >= patience
         is_superseded = is_old and each.step is not None and _is_superseded(each.step, each.saved, good)
         if not is_superseded:
             yield each, f"incomplete: {each.flaw}"
@@ -236,8 +238,13 @@ def _keep_what_is_linked(decisions: Sequence[Decision]) -> None:
 
 
 def deletion_order(decisions: Sequence[Decision]) -> list[Decision]:
-    """The oldest first, except that a checkpoint comes before those that it links to."""
+    """
+    The oldest first, except that a checkpoint comes before those that it links to.
+
+    One that cannot be moved comes last, or it would use up ``max_deletions`` at every run.
+    """
     doomed = [each for each in decisions if each.verdict is Verdict.DELETE]
+    doomed.sort(key=lambda each: each.checkpoint.read_only)
     linkers: dict[str, list[Decision]] = defaultdict(list)
     for each in doomed:
         for target in each.checkpoint.reaches:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ckpt_provider.errors import JobFailedError
 from ckpt_provider.ranges import Ranges
 from ckpt_provider.shell.host import Host
 from ckpt_provider.slurm import states, submit
@@ -100,8 +101,8 @@ class Queue(Campaign):
         ledger.failures = {n: past for n, past in ledger.failures.items() if n in due or past[-1].at > long_ago}
         await self._observer.commit()
 
-    async def submit(self, number: int, template: ErrandTemplate) -> str:
-        """Returns why Slurm has not taken the job, if it has not. Raises if it never will."""
+    async def submit(self, number: int, template: ErrandTemplate) -> bool:
+        """Say whether there was room for its job. Raises if Slurm refused it for another reason."""
         failures = charged(self._ledger.failures.get(number, []))
         policy = Policy(max_running=1, max_attempts=1, max_resubmits=0, max_errors=0)
         if failures:  # what it may grow to
@@ -115,8 +116,10 @@ class Queue(Campaign):
             asked.append(resources)
             if await self._submit(NewArray(tiles, 1, 1, resources, bool(failures)), template):
                 await self._observer.commit()
-                return ""
-        return run.last_error or "there is no room under a submit limit"
+                return True
+        if run.last_error:
+            raise JobFailedError(run.last_error)
+        return False
 
     async def withdraw(self, numbers: Sequence[int]) -> None:
         batches = [batch for batch in self._ledger.batches if batch.tiles & Ranges.of(numbers)]

@@ -78,11 +78,20 @@ def _read(root: str, scan: Scan, layout: Layout, now: float) -> Tree:
     said = list(pointers.read(layout, scan["pointers"]))
     reached = _reached(layout, said)
     parts, last_written = _survey_parts(layout, groups)
-    for group in groups.values():
-        checkpoint = _assemble(layout, group)
-        checkpoint.flaw = _flaw(layout, group, parts[checkpoint.series])
+    assembled = sorted(((_assemble(layout, group), group) for group in groups.values()), key=lambda p: p[0].by_time)
+    usual: list[str] = []
+    for checkpoint, group in assembled:
+        checkpoint.flaw = _flaw(layout, group)
+        own = [glob for glob in layout.usual if glob in checkpoint.markers]
+        if checkpoint.complete and usual and not own and checkpoint.counts:
+            checkpoint.flaw, checkpoint.in_doubt = f"has no {usual[0]}", True
+        usual = usual or own
+        if checkpoint.complete and (flaw := _missing_parts(group, parts[checkpoint.series])):
+            # Unless we were told the number, the run may just have been resumed on more or fewer ranks.
+            checkpoint.flaw, checkpoint.in_doubt = flaw, not layout.parts
         if checkpoint.complete:
             _check_timing(layout, checkpoint, group, reached, last_written, now)
+            checkpoint.in_doubt = checkpoint.settling
         checkpoint.protected += _leases(layout, checkpoint, now)
         tree.checkpoints.append(checkpoint)
     tree.checkpoints.sort(key=lambda each: each.by_step)
@@ -131,6 +140,8 @@ def _assemble(layout: Layout, group: Sequence[_Member]) -> Checkpoint:
         resumable=any(glob in found for glob in layout.optimizer) or not any(glob in found for glob in layout.weights),
         resumes_unnumbered=first.rule.resumes,
         counts=not keep,
+        unreadable=any("error" in member.entry for member in group),
+        read_only=any(member.entry.get("read_only") for member in group),
         markers=found,
         reaches={target for member in group for target in member.entry.get("reaches", ())},
     )
@@ -159,13 +170,16 @@ def _survey_parts(
     return parts, last_written
 
 
-def _flaw(layout: Layout, group: Sequence[_Member], parts: int) -> str:
+def _missing_parts(group: Sequence[_Member], parts: int) -> str:
+    numbers = {int(part) for member in group if (part := member.groups.get("part")) and part.isdigit()}
+    have = sum(number < parts for number in numbers)
+    return f"has {have} of {parts} files" if numbers and have < parts else ""
+
+
+def _flaw(layout: Layout, group: Sequence[_Member]) -> str:
     if any(member.groups.get("unfinished") or member.rule.staging for member in group):
         return "is marked as unfinished"
-    numbers = {int(part) for member in group if (part := member.groups.get("part")) and part.isdigit()}
-    if numbers and (have := sum(number < parts for number in numbers)) < parts:
-        return f"has {have} of {parts} files"
-    if not numbers and all(member.groups.get("part") for member in group):
+    if all((part := member.groups.get("part")) and not part.isdigit() for member in group):
         return "lacks its main file"
     for member in group:
         entry = member.entry
@@ -248,11 +262,11 @@ def _leases(layout: Layout, checkpoint: Checkpoint, now: float) -> list[str]:
 
 def _mark_shrunken(checkpoints: Sequence[Checkpoint]) -> None:
     """Adam's state is twice the weights, so a save of weights alone is well under half of a full one."""
-    full = 0
+    full: dict[str, int] = defaultdict(int)
     for each in checkpoints:
         if each.complete and each.resumable:
-            each.resumable = 2 * each.size >= full
-            full = each.size if each.resumable else full
+            each.resumable = 2 * each.size >= full[each.series]
+            full[each.series] = each.size if each.resumable else full[each.series]
 
 
 def _best(layout: Layout, tree: Tree, groups: Mapping[str, Sequence[_Member]]) -> list[Said]:
@@ -282,12 +296,15 @@ def _follow_pointers(tree: Tree, scan: Scan, said: Sequence[Said]) -> None:
         tree.pointed.setdefault(each.source, []).extend(targets)
         if each.leads:
             tree.leaders += targets
+            tree.led_at = max(tree.led_at, scan["pointers"][each.source]["written"])
             if not targets and each.name not in entries:
                 dangling.append(f"{each.source} names {each.name or f'step {each.step}'}, which is not there")
     if not tree.leaders:  # beside one that leads somewhere, it is only what an older trainer left
         tree.doubts += dangling
     tree.doubts = list(dict.fromkeys(tree.doubts))
     for entry in scan["entries"]:
-        if entry["kind"] == "link" and (targets := [by_member[t].name for t in entry["reaches"] if t in by_member]):
+        if entry["kind"] == "link" and (
+            targets := [by_member[t].name for t in entry.get("reaches", ()) if t in by_member]
+        ):
             tree.pointed.setdefault(entry["name"], []).extend(targets)
     tree.pointed = {source: sorted(set(targets)) for source, targets in tree.pointed.items()}

@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 45
 _RESERVE_BYTES = 8 << 20
 
 
-async def wait_out(folder: RunFolder, names: Collection[str] | None = None) -> None:
+async def wait_out(folder: RunFolder, names: Collection[str] | None = None, errors: list[str] | None = None) -> None:
     """If a sweep has a claim on one of ``names``, or there is one at all, see it end, then raise for a new look."""
     sweep = folder.catalog.sweep
     if not sweep or (names is not None and set(names).isdisjoint(sweep.names)):
@@ -37,13 +37,15 @@ async def wait_out(folder: RunFolder, names: Collection[str] | None = None) -> N
         if time.monotonic() > deadline:
             raise OutageError(f"{sweep.holder} is deleting in {folder.root}")
         await asyncio.sleep(0.25)
-    await _close(folder, sweep.id)
+    faults = await _close(folder, sweep.id)
+    if errors is not None:
+        errors += faults
     raise OvertakenError(f"{sweep.holder} has been deleting in {folder.root}")
 
 
 @contextlib.asynccontextmanager
-async def holding(folder: RunFolder, holder: str, names: list[str]) -> AsyncIterator[str]:
-    """Hold the lease on ``names``. Nobody pins them or gives them an errand meanwhile."""
+async def holding(folder: RunFolder, holder: str, names: list[str], errors: list[str]) -> AsyncIterator[str]:
+    """Hold the lease on ``names``. Nobody pins them or gives them an errand meanwhile. Adds to ``errors``."""
     sweep = Sweep(id=secrets.token_hex(6), holder=holder, names=names)
     await _take(folder, sweep)
     heartbeat = asyncio.create_task(_beat(folder, sweep.id))
@@ -56,7 +58,7 @@ async def holding(folder: RunFolder, holder: str, names: list[str]) -> AsyncIter
         raise
     finally:
         heartbeat.cancel()
-    await _close(folder, sweep.id)
+    errors += await _close(folder, sweep.id)
 
 
 def keep_reserve(folder: RunFolder) -> Operation:
@@ -95,12 +97,11 @@ async def _beat(folder: RunFolder, sweep_id: str) -> None:
             await folder.host.one("touch", path=f"{folder.state}/alive/{sweep_id}")
 
 
-async def _close(folder: RunFolder, sweep_id: str) -> None:
+async def _close(folder: RunFolder, sweep_id: str) -> list[str]:
     def release(catalog: Catalog) -> None:
         if catalog.sweep and catalog.sweep.id == sweep_id:
             catalog.sweep = None
 
-    errors = await folder.host.one("close", root=folder.root, state=folder.state, sweep=sweep_id)
+    errors: list[str] = await folder.host.one("close", root=folder.root, state=folder.state, sweep=sweep_id)
     await folder.change(release)
-    if errors:
-        raise CkptError("; ".join(errors))
+    return errors

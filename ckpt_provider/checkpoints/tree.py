@@ -26,6 +26,10 @@ class Checkpoint:
     """Why it is not complete."""
     settling: bool = False
     """Its only flaw is that it is too fresh to tell."""
+    in_doubt: bool = False
+    """It may be whole after all, so it is never removed as incomplete."""
+    unreadable: bool = False
+    read_only: bool = False
     resumable: bool = True
     resumes_unnumbered: bool = False
     protected: list[str] = field(default_factory=list)
@@ -65,6 +69,8 @@ class Tree:
     """The checkpoints that each pointer or link names."""
     leaders: list[str] = field(default_factory=list)
     """The checkpoints that the trainer itself would resume from."""
+    led_at: float = 0
+    """When the pointer to those was written."""
     doubts: list[str] = field(default_factory=list)
     """Why it cannot be told now what must be protected."""
     disk: dict[str, int] = field(default_factory=dict)

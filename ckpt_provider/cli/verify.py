@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from ckpt_provider.checkpoints.synced import Synced, SyncRequest
     from ckpt_provider.shell.host import Host
 
-# How the reasons begin that pass by themselves. The sensor waits for an upload too; a person wants an answer.
-_HASHING = ("it has not been hashed yet", "it is being hashed", "its hashing waits")
-
 
 async def verify(
     path: Annotated[str, Argument(metavar="PATH", help="A folder, a file, or the folder of a run.")],
@@ -89,7 +86,8 @@ async def _find(host: "Host", request: "SyncRequest") -> str:
 async def _once_hashed(work: "Synced", output: Output) -> dict[str, Any] | None:
     await work.advance()
     proof: dict[str, Any] = work.published["proof"]
-    waiting = [f"{name}: {reason}" for name, reason in proof["unproven"].items() if reason.startswith(_HASHING)]
+    # The sensor waits for an upload too; a person wants an answer.
+    waiting = [f"{name}: {proof['unproven'][name]}" for name in proof["hashing"]]
     if not waiting:
         return proof
     news = f"Waiting for {waiting[0]}" + (f" (and {len(waiting) - 1:,} more)" if waiting[1:] else "")

@@ -161,7 +161,7 @@ def _from_form(role: Role, context: Context) -> dict[str, Any]:
     if role == "retention":
         return {"delete": False} if params["plan_only"] else {}
     if role == "eval":
-        return {name: params[name] for name in ("checkpoint", "retry_failed")}
+        return {name: params[name] for name in ("checkpoint", "retry_failed")} | {"forget_other_evals": True}
     if role == "admin":
         names = ("action", "checkpoint", "note", "save", "as_is", "poll_interval")
         return {name: params[name] for name in names} | {"by": context["dag_run"].triggering_user_name}

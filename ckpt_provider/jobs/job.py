@@ -57,8 +57,8 @@ class Job(Work[Host, JobMemory]):
     def __init__(self, host: Host, memory: JobMemory, log: Log) -> None:
         super().__init__(host, memory, log)
         self._store = Store(host, memory.folder, JobLedger())
-        self.earlier_failure = ""
-        """Why the job that this one replaces did not succeed."""
+        self.replaced: Followed | None = None
+        """The ended job of an earlier try or run, if this one has taken its place."""
 
     async def advance(self, request: JobRequest) -> JobResult | None:
         """Take the next step. Returns the result once there is one, and raises if the job failed."""
@@ -174,7 +174,7 @@ class Job(Work[Host, JobMemory]):
         elif not job.failed and (not ledger.delivered_to or caller.retries(ledger.delivered_to)):
             self.log.info("Job %s has already succeeded", job.reference)
         else:
-            self.earlier_failure = job.failure() if job.failed else ""
+            self.replaced = job
             retry = job.is_array and ledger.submitted_by and caller.retries(ledger.submitted_by)
             self._store.value = JobLedger(rerun=Ranges.union(job.failed.values()) if retry else Ranges())
             self.memory.reading, self.memory.doubted = Reading(), {}

@@ -37,13 +37,13 @@ class Admin(Restore):
 
     async def _release(self, folder: RunFolder, name: str) -> None:
         """Forget failed and waiting errands, unproven uploads and vanished pointers. What runs keeps its lease."""
-        catalog, running = folder.catalog, set[int]()
+        catalog, busy = folder.catalog, set[int]()
         for line in LINES:
             errands = Errands(folder, line, self.memory.caller, self.log)
             await errands.settle()
-            running |= errands.running
+            busy |= {number for number in errands.due() if not errands.is_idle(number)}
         for number, errand in list(catalog.errands.items()):
-            if errand.checkpoint == name and errand.state != "done" and number not in running:
+            if errand.checkpoint == name and errand.state != "done" and number not in busy:
                 del catalog.errands[number]
         if name in catalog.copies:
             catalog.copies[name] = [copy for copy in catalog.copies[name] if copy.proven]

@@ -1,6 +1,7 @@
 """What uploads, evals and restores share: passes over a run's folder, with errands under way between them."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ckpt_provider.checkpoints import sweep
@@ -22,6 +23,8 @@ class ChoreMemory(Memory):
     """The saves that this try is about, by name. Those of the first pass, or a live trainer would never let it end."""
     running: list[int] = []
     """The errands that were under way at the end of the last pass."""
+    proving: bool = False
+    """The last pass also waited for hashing or for S3, which no errand's end would show."""
     owned: list[int] = []
     """The errands that this try enlisted and waits for, and so may cancel."""
     tries: int = 0
@@ -39,7 +42,7 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
             folder = RunFolder(self.host.cluster, root, request.layout)
             await folder.look()
             errands = Errands(folder, self.line, self.memory.caller, self.log)
-            self.memory.root = root
+            self.memory.root, self.memory.proving = root, False
             result = await self._pass(request, folder, errands)
             self.memory.under_way, self.memory.running = True, sorted(errands.running)
             return result
@@ -50,7 +53,7 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
     async def _pass(self, request: _R, folder: RunFolder, errands: Errands) -> dict[str, Any] | None: ...
 
     async def watch(self) -> bool:
-        if not self.memory.running:
+        if self.memory.proving or not self.memory.running:
             await self.host.cluster.call()
             return True
         return sorted((await self._observe()).running) != self.memory.running
@@ -76,6 +79,12 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
             else:
                 metrics = ", ".join(f"{key} {value}" for key, value in list(errand.metrics.items())[:10])
                 self.log.info("The %s has ended%s", errand.title, f": {metrics or errand.detail}".rstrip(": "))
+
+    def _remember(self, targets: Sequence[Checkpoint], owned: Iterable[int]) -> None:
+        """Call this once the pass is stored."""
+        if self.memory.wanted is None:
+            self.memory.wanted = {each.name: each.save for each in targets}
+        self.memory.owned += owned
 
     @staticmethod
     async def wait_for_collector(folder: RunFolder, name: str) -> None:

@@ -34,7 +34,8 @@ class RunConfig:
 
     @property
     def ssh_conn_id(self) -> str | None:
-        return str(self.settings.get("ssh_conn_id") or "").strip() or None
+        name = str(self.settings.get("ssh_conn_id")).strip()
+        return None if name == "None" else name
 
     @property
     def path(self) -> str:
@@ -125,7 +126,8 @@ def _section(parent: Mapping[Any, Any], key: Any, where: str) -> Mapping[Any, An
 def _check_names(settings: Mapping[str, Any], where: str) -> None:
     check_keys(settings, _RUN_KEYS, where)
     for key, value in settings.items():
-        if value is None and key.startswith(("keep_", "require_", "s3_root")):  # the default would keep less
+        # The default might keep less, or name another machine.
+        if value is None or str(value).strip() in ("", *(() if key == "ssh_conn_id" else ("None",))):
             raise InputError(f"{where}{line_of(settings, key)}: {key} has no value; give one, or remove the line")
     models: dict[str, type[Arguments]] = {"keep_best": Best, "layout": LayoutChoice}
     for key, model in models.items():

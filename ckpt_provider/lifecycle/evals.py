@@ -23,6 +23,7 @@ from ckpt_provider.store import STATE_FOLDER
 
 LATEST = "latest"
 _CONFIG_BYTES = 16 << 20
+_Pair = tuple[Checkpoint, str]
 
 
 def _every(value: Any) -> Any:
@@ -57,6 +58,7 @@ class EvalRequest(Place):
     max_running: int = Field(4, ge=1)
     max_attempts: int = Field(3, ge=1)
     retry_failed: bool = False
+    forget_other_evals: bool = False
     wait_for_completion: bool = True
 
     @field_validator("evals")
@@ -82,12 +84,14 @@ class Evals(Chore[EvalRequest]):
         await self._settle(errands)
         is_first, targets = self.memory.wanted is None, self._targets(folder, request.checkpoint)
         pairs = list(_pairs(request, targets))
+        if is_first and not request.checkpoint:
+            _drop_unwanted(request, folder, errands, pairs)
+        pairs += _unfinished(request, folder, targets, pairs)
         # Only a person's request tries again what has failed for good.
         again = is_first and (request.retry_failed or bool(request.checkpoint))
-        enlisted = await self._enlist(request, folder, pairs, errands, again=again)
+        enlisted = await self._enlist(request, folder, pairs, again=again)
         await folder.store.commit()
-        self.memory.wanted = {each.name: each.save for each in targets} if is_first else self.memory.wanted
-        self.memory.owned += enlisted if request.wait_for_completion else []
+        self._remember(targets, enlisted if request.wait_for_completion else ())
         ours = [number for number, errand in errands.due().items() if errand.name in request.evals]
         refusals = await errands.dispatch(ours, request.max_running, lambda _, e: self._prepare(request, folder, e))
         if refusals:
@@ -103,13 +107,7 @@ class Evals(Chore[EvalRequest]):
         return await self._outcome(request, folder, records)
 
     async def _enlist(
-        self,
-        request: EvalRequest,
-        folder: RunFolder,
-        pairs: Sequence[tuple[Checkpoint, str]],
-        errands: Errands,
-        *,
-        again: bool,
+        self, request: EvalRequest, folder: RunFolder, pairs: Sequence[_Pair], *, again: bool
     ) -> list[int]:
         catalog, latest = folder.catalog, _latest_records(folder)
         new = []
@@ -118,21 +116,17 @@ class Evals(Chore[EvalRequest]):
             if number and again and catalog.errands[number].state == "failed":
                 del catalog.errands[number]
             elif number:
+                catalog.errands[number].by_name |= bool(request.checkpoint)
                 continue
-            new.append((checkpoint, name))
+            # What is tried again gets a new folder, and so new copies of its configs, which may have been mended.
+            new.append(
+                (checkpoint, name, f"{checkpoint.name}.{checkpoint.save[:6]}" + (f".{number}" if number else ""))
+            )
         if not new:
             return []
-        for name in dict.fromkeys(name for _, name in new):  # a mistake must show before anything is leased
+        for name in dict.fromkeys(name for _, name, _ in new):  # a mistake must show before anything is leased
             await self._check(request.evals[name])
-        results = f"{folder.root}/{STATE_FOLDER}/evals"
-        if request.results_dir:
-            results = await folder.host.resolve("results_dir", request.results_dir, None, folder.root)
-            members = (member for each in folder.tree.checkpoints for member in each.members)
-            if any(f"{results}/".startswith(f"{folder.root}/{member}/") for member in members):
-                raise InputError(f"results_dir {results} is inside a checkpoint, and would be deleted with it")
-        for name in {name for _, name in new if not request.checkpoint and _spacing(request, name) == LATEST}:
-            overtaken = [n for n, each in errands.due().items() if each.name == name and n not in errands.running]
-            catalog.errands = {number: each for number, each in catalog.errands.items() if number not in overtaken}
+        results = await _results_dir(request, folder)
         return [
             catalog.enlist(
                 Errand(
@@ -142,10 +136,11 @@ class Evals(Chore[EvalRequest]):
                     save=checkpoint.save,
                     step=checkpoint.step,
                     attempts=request.max_attempts,
-                    results=f"{results}/{name}/{checkpoint.name}.{checkpoint.save[:6]}",
+                    by_name=bool(request.checkpoint) or (checkpoint.name, checkpoint.save, name) in latest,
+                    results=f"{results}/{name}/{own}",
                 )
             )
-            for checkpoint, name in new
+            for checkpoint, name, own in new
         ]
 
     async def _check(self, spec: Eval) -> None:
@@ -191,7 +186,7 @@ def _spacing(request: EvalRequest, name: str) -> int | str:
     return request.evals[name].every or request.every
 
 
-def _pairs(request: EvalRequest, targets: Sequence[Checkpoint]) -> Iterator[tuple[Checkpoint, str]]:
+def _pairs(request: EvalRequest, targets: Sequence[Checkpoint]) -> Iterator[_Pair]:
     """What must have been evaluated, the newest first."""
     latest = max(targets, key=lambda each: each.by_time, default=None)
     for checkpoint in reversed(targets):
@@ -201,6 +196,47 @@ def _pairs(request: EvalRequest, targets: Sequence[Checkpoint]) -> Iterator[tupl
                 checkpoint is latest if isinstance(every, str) else not (checkpoint.step or 0) % every
             ):
                 yield checkpoint, name
+
+
+def _unfinished(
+    request: EvalRequest, folder: RunFolder, targets: Sequence[Checkpoint], pairs: Sequence[_Pair]
+) -> list[_Pair]:
+    """Evals that were asked for earlier, and still hold a checkpoint although they are no longer due on it."""
+    scheduled, errands = {(each.name, name) for each, name in pairs}, folder.catalog.errands_by_save()
+    return [
+        (checkpoint, errand.name)
+        for checkpoint in targets
+        for errand in errands.get((checkpoint.name, checkpoint.save), ())
+        if errand.kind == "eval" and errand.name in request.evals and errand.state != "done"
+        if (checkpoint.name, errand.name) not in scheduled
+    ]
+
+
+def _drop_unwanted(request: EvalRequest, folder: RunFolder, errands: Errands, pairs: Sequence[_Pair]) -> None:
+    """Forget what waits for a checkpoint that is the latest no more, and, if asked to, evals that exist no more."""
+    scheduled = {(each.name, name) for each, name in pairs}
+    for number, errand in list(folder.catalog.errands.items()):
+        if errand.kind != "eval" or errand.state == "done" or not errands.is_idle(number):
+            continue
+        if errand.name in request.evals:
+            is_overtaken = (
+                _spacing(request, errand.name) == LATEST and (errand.checkpoint, errand.name) not in scheduled
+            )
+            is_unwanted = is_overtaken and errand.state == "due" and not (errand.by_name or errand.started)
+        else:
+            is_unwanted = request.forget_other_evals
+        if is_unwanted:
+            del folder.catalog.errands[number]
+
+
+async def _results_dir(request: EvalRequest, folder: RunFolder) -> str:
+    if not request.results_dir:
+        return f"{folder.root}/{STATE_FOLDER}/evals"
+    results = await folder.host.resolve("results_dir", request.results_dir, None, folder.root)
+    members = (member for each in folder.tree.checkpoints for member in each.members)
+    if any(f"{results}/".startswith(f"{folder.root}/{member}/") for member in members):
+        raise InputError(f"results_dir {results} is inside a checkpoint, and would be deleted with it")
+    return results
 
 
 def _latest_records(folder: RunFolder) -> dict[tuple[str, str, str], int]:

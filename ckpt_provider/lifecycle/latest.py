@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ckpt_provider.checkpoints.choice import LayoutChoice
 from ckpt_provider.checkpoints.folder import RunFolder
+from ckpt_provider.checkpoints.layouts import LAYOUTS
 from ckpt_provider.checkpoints.rules import Place
 from ckpt_provider.checkpoints.tree import Checkpoint, Tree
 from ckpt_provider.errors import InputError
@@ -15,7 +16,9 @@ from ckpt_provider.shell.host import Host
 from ckpt_provider.work import Memory, Work
 
 _HULK_TEMPLATE = re.compile(r"ckpt_task\*?_iter_(N|\*|\{step\}|[0-9]+|newest|final)\.pth\.tar")
-_LOOKS_LIKE_ONE = re.compile(r"(ckpt|checkpoint|step|iter|epoch)\D{0,3}\d|\.(pt|pth|ckpt|safetensors|tar)$|^\d+$", re.I)
+_LOOKS_LIKE_ONE = re.compile(
+    r"(ckpt|checkpoint|step|iter|epoch)\D{0,3}\d|\.(pt|pth|ckpt|safetensors|tar)$|^(\d+|ckpts?|checkpoints?)$", re.I
+)
 _SAME_SAVE_SECONDS = 60
 _POINTER_WAIT_SECONDS = 10
 
@@ -58,7 +61,8 @@ def choose(tree: Tree, order: str | None) -> Checkpoint | None:
     by_step, by_time = max(numbered, key=lambda each: each.by_step), max(numbered, key=lambda each: each.by_time)
     if newest and not led and newest.saved > by_time.saved + _SAME_SAVE_SECONDS:
         return newest  # such as last.ckpt, beside a few best ones
-    if by_step.step == by_time.step or order:
+    was_rewound = led and tree.led_at > by_time.saved + _SAME_SAVE_SECONDS  # by a person, and not left by a crash
+    if order or (by_step.step == by_time.step and not was_rewound):
         return by_time if order == "time" else by_step
     if led:
         return max(led, key=lambda each: each.by_time)
@@ -75,19 +79,30 @@ def _refuse_fresh_start(tree: Tree) -> None:
     ]
     if broken:
         raise InputError(f"no checkpoint in {tree.root} can be resumed from: {'; '.join(broken[-5:])}")
-    if odd := [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name)]:
-        raise InputError(f"{tree.root} holds {', '.join(odd[:3])}, which fit no layout that was tried; set layout")
+    pointers = "|".join(pointer.pattern for layout in LAYOUTS.values() for pointer in layout.pointers)
+    if odd := [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]:
+        raise InputError(
+            f"{tree.root} holds {', '.join(odd[:3])}, but no checkpoint that we recognise; correct path, or set layout"
+        )
 
 
 class LatestMemory(Memory):
     waiting_since: float | None = None
 
 
-async def find_start(work: Work[Any, Any], host: Host, request: LatestRequest) -> Start | None:
-    """None while a save may be under way whose end would change the answer. ``work.memory`` times that wait."""
+async def find_start(
+    work: Work[Any, Any], host: Host, request: LatestRequest, *, moved_on: bool = False
+) -> Start | None:
+    """
+    None while a save may be under way whose end would change the answer. ``work.memory`` times that wait.
+
+    :param moved_on: Training has run since ``path`` was given, so a step that it names is out of date.
+    """
     folder, exact = await open_run(host, request)
     await folder.look()
     tree, memory = folder.tree, work.memory
+    if moved_on and exact and not ((named := tree.named(exact)) and named.step is None):
+        exact = None
     since = memory.waiting_since or tree.now
     unsettled = [each for each in tree.checkpoints if each.settling and (each.step is not None or each.name == exact)]
     patience = tree.layout.settle_seconds if unsettled and tree.layout else _POINTER_WAIT_SECONDS if tree.doubts else 0
@@ -112,6 +127,13 @@ async def find_start(work: Work[Any, Any], host: Host, request: LatestRequest) -
         if tree.layout and tree.layout.match(name):
             work.log.warning("Passing over %s: it is a link, or not the kind of entry that the trainer writes", name)
     assert tree.layout
+    if tree.layout.loads == "root" and chosen.name not in tree.leaders:
+        if tree.leaders:
+            raise InputError(
+                f"the pointer in {tree.root} names {tree.leaders[0]}, and the trainer would follow it; "
+                f"make it name {chosen.name}, the newest that can be resumed from"
+            )
+        work.log.warning("No pointer names %s, so give that to the loader as its tag", chosen.name)
     env = checkpoint_env(tree, chosen)
     step = None if chosen.unit == "save" else chosen.step
     work.log.info("The latest checkpoint is %s", chosen.name)
@@ -121,7 +143,8 @@ async def find_start(work: Work[Any, Any], host: Host, request: LatestRequest) -
 def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
     if not (request.start_fresh or request.fallback_path):
         raise InputError(f"{folder.root} holds no checkpoint; set start_fresh if training may begin from nothing")
-    if folder.trash or folder.catalog.copies or folder.catalog.pointed or folder.catalog.errands:
+    catalog = folder.catalog
+    if folder.trash or catalog.resumed or catalog.copies or catalog.pointed or catalog.errands:
         raise InputError(f"{folder.root} has had checkpoints and holds none; restore one, or move its .ckpt away")
     work.log.warning("%s holds no checkpoint, so training starts afresh", folder.root)
     env = {"CKPT_ROOT": folder.root, "CKPT_NAME": "", "CKPT_PATH": "", "CKPT_STEP": "0"}

@@ -16,7 +16,6 @@ from ckpt_provider.s3.buckets import Buckets, Listed, S3Error
 from ckpt_provider.s3.proof import Prover, Subject
 from ckpt_provider.s3.request import S3Uri
 from ckpt_provider.shell.host import op
-from ckpt_provider.store import decode
 from ckpt_provider.work import digest
 
 _DOWNLOADS = 3
@@ -38,6 +37,7 @@ class _Source:
     files: dict[str, list[int]]
     """Size, mtime, ctime and mode of each file to make."""
     in_s3: list[str]
+    save: str = ""
 
     @property
     def members(self) -> list[str]:
@@ -49,26 +49,26 @@ class Restore(Chore[RestoreRequest]):
 
     async def _pass(self, request: RestoreRequest, folder: RunFolder, errands: Errands) -> dict[str, Any] | None:
         name, host = _full_name(folder, request.checkpoint), folder.host
-        staging = f"{folder.state}/restoring/{digest(name)}"
-        undoing, moving = await host.call(
-            op("locate", path=f"{staging}.undo", base="/"), op("read", path=f"{staging}/proven")
+        await self.wait_for_collector(folder, name)
+        staging = f"{folder.state}/restoring/{digest(name, request.save, request.as_is)}"
+        undoing, proven = await host.call(
+            op("json_facts", path=f"{staging}.undo/entry.json"), op("read", path=f"{staging}/proven")
         )
-        if moving:  # an earlier try was cut short while it gave the files their names
-            return await self._reveal(request, folder, name, staging, moving.split("\0"))
+        if proven:  # an earlier try was cut short while it gave the files their names
+            return await self._reveal(request, folder, errands, name, staging, proven)
         here = folder.tree.named(name)
-        if here and not undoing["kind"]:
+        if here and not undoing:
             if not here.complete or not here.save.startswith(request.save or ""):
                 raise InputError(f"another save of {name} is in {folder.root}; move it away to restore this one")
-            return await self._pin(request, folder, name, "the disk")
+            await self._pin(request, folder, errands, name, here.save)
+            return await self._done(request, folder, name, "the disk")
         items = [item for item in folder.trash if item["name"] == name and item["save"].startswith(request.save or "")]
-        if undoing["kind"] or items:
-            result = await self._pin(request, folder, name, "the trash")
-            item = items[-1]["folder"] if items else ""
-            fault = await host.one("undelete", root=folder.root, item=item, staging=f"{staging}.undo")
+        if item := undoing or (items[-1] if items else None):
+            await self._pin(request, folder, errands, name, item["save"])
+            fault = await host.one("undelete", root=folder.root, item=item.get("folder"), staging=f"{staging}.undo")
             if not fault:
-                await host.call(folder.audit("restore", name, by=request.by, source="the trash"))
-                return result
-            if undoing["kind"] or not (request.s3_root or folder.catalog.copies.get(name)):
+                return await self._done(request, folder, name, "the trash")
+            if undoing or not (request.s3_root or folder.catalog.copies.get(name)):
                 raise InputError(f"cannot restore {name}: {fault}")
         try:
             source = await self._source(request, folder, name)
@@ -76,42 +76,45 @@ class Restore(Chore[RestoreRequest]):
             raise (OutageError if error.passing else InputError)(str(error)) from None
         if not await self._fetch(request, folder, errands, source, staging):
             return None
+        proven = "\0".join([source.prefix, source.save, *source.members])
         await host.call(
             op("stamp", root=f"{staging}/files", manifest=source.files),
-            op("write", path=f"{staging}/proven", text="\0".join([source.prefix, *source.members])),
+            op("write", path=f"{staging}/proven", text=proven),
         )
-        return await self._reveal(request, folder, name, staging, [source.prefix, *source.members])
+        return await self._reveal(request, folder, errands, name, staging, proven)
 
-    async def _pin(self, request: RestoreRequest, folder: RunFolder, name: str, source: str) -> dict[str, Any]:
-        await self.wait_for_collector(folder, name)
-        pin = Pin(by=request.by, note=request.note or "restored", at=folder.host.now)
-        folder.catalog.pins.setdefault(name, pin)
-        errands = folder.catalog.errands.items()
-        folder.catalog.errands = {n: each for n, each in errands if (each.kind, each.checkpoint) != ("restore", name)}
+    async def _pin(self, request: RestoreRequest, folder: RunFolder, errands: Errands, name: str, save: str) -> None:
+        catalog = folder.catalog
+        catalog.pins.setdefault(name, Pin(by=request.by, note=request.note or "restored", at=folder.host.now))
+        ours = [number for number, each in catalog.errands.items() if (each.kind, each.checkpoint) == ("restore", name)]
+        removals = errands.forget(ours)
+        await copies.recall_records(folder, name, save)
         await folder.store.commit()
+        await folder.host.call(op("make_folder", path=folder.state), *removals)
+
+    async def _done(self, request: RestoreRequest, folder: RunFolder, name: str, source: str) -> dict[str, Any]:
+        await folder.host.call(folder.audit("restore", name, by=request.by, source=source))
         self.log.info("%s, from %s, is pinned", name, source)
         return {"path": folder.root, "checkpoint": name, "source": source, "pinned": True}
 
     async def _reveal(
-        self, request: RestoreRequest, folder: RunFolder, name: str, staging: str, proven: list[str]
+        self, request: RestoreRequest, folder: RunFolder, errands: Errands, name: str, staging: str, proven: str
     ) -> dict[str, Any]:
-        prefix, *members = proven
-        result = await self._pin(request, folder, name, prefix)
+        prefix, save, *members = proven.split("\0")
+        await self._pin(request, folder, errands, name, save)
         if taken := await folder.host.one("move_in", source=f"{staging}/files", root=folder.root, members=members):
             raise InputError(f"{folder.root}/{taken} has appeared meanwhile; the restored one waits in {staging}/files")
-        await folder.host.call(
-            folder.audit("restore", name, by=request.by, source=prefix), op("discard", folder=staging)
-        )
-        return result
+        await folder.host.one("discard", folder=staging)
+        return await self._done(request, folder, name, prefix)
 
     async def _source(self, request: RestoreRequest, folder: RunFolder, name: str) -> _Source:
         buckets = self.host.buckets(request.aws_conn_id)
         buckets.try_again()
         known = folder.catalog.copies.get(name, [])
-        fitting = [each for each in known if each.proven and each.save.startswith(request.save or "")]
+        fitting = [each for each in known if each.proven and _is_meant(each, request.save)]
         copy = next((each for each in reversed(fitting) if request.s3_root in (None, each.s3_root)), None)
         if not copy and (request.save or not request.s3_root):
-            saves = f"its proven saves are {', '.join(each.save for each in known if each.proven)}" if known else ""
+            saves = f"its proven saves are {', '.join(_label(each) for each in known if each.proven)}" if known else ""
             raise InputError(
                 f"{name} is not in the trash, and no such copy of it is on record; {saves or 'give s3_root'}"
             )
@@ -126,10 +129,10 @@ class Restore(Chore[RestoreRequest]):
         }
         if not objects:
             raise InputError(f"{prefix}/{name} does not exist")
-        manifest = None if request.as_is else await _manifest(folder, name, copy)
+        manifest = await copies.manifest(folder, name, copy) if copy and not request.as_is else None
         _check(objects, manifest, prefix)
-        if manifest:
-            return _Source(name, prefix, manifest.files, list(manifest.etags))
+        if manifest and copy:
+            return _Source(name, prefix, manifest.files, list(manifest.etags), copy.save)
         # It must not look newer than the checkpoints that came after it.
         ceiling = min((each.saved for each in folder.tree.checkpoints if each.complete), default=float("inf")) - 1
         when = round(min(ceiling, *(each.modified for each in objects.values())) * 1e9)
@@ -155,9 +158,10 @@ class Restore(Chore[RestoreRequest]):
             await folder.host.call(*(op("remove", path=f"{root}/{name}") for name in litter))
         if not wanted:
             faults = {kind for name, (kind, _) in proof.faults.items() if name in source.in_s3 or name in subject.uris}
-            if faults - {"unhashed", "unanswered"} or proof.reason.startswith("hashing failed"):
+            if faults - {"unhashed", "unanswered"}:
                 raise JobFailedError(f"{source.name} is downloaded to {root}, but not proven: {proof.reason}")
             self.say("status", proof.reason if faults else "")
+            self.memory.proving = bool(faults)
             return not faults
         carrier = await Carrier.find(self.host, request)
         number = next((number for number, each in ours.items() if each.state == "due"), None)
@@ -171,11 +175,22 @@ class Restore(Chore[RestoreRequest]):
             self.memory.tries, self.memory.owned = self.memory.tries + 1, [number]
         # A person waits for it, so it does not queue behind the uploads.
         refusals = await errands.dispatch(
-            [number], len(errands.running) + 1, lambda n, e: carrier.prepare(folder, n, e, source.prefix, root, wanted)
+            [number],
+            len(errands.running) + 1,
+            lambda n, e: carrier.prepare(folder, errands, n, e, source.prefix, root, wanted),
         )
         if refusals:
             raise InputError(refusals[0])
         return False
+
+
+def _label(copy: Copy) -> str:
+    """One save can have several copies. Each but the first has its label in its prefix."""
+    return copy.save if copy.prefix == copy.s3_root else copy.prefix.rpartition("/")[2]
+
+
+def _is_meant(copy: Copy, save: str | None) -> bool:
+    return not save or (_label(copy).startswith(save) and ("-" in save) == ("-" in _label(copy)))
 
 
 def _full_name(folder: RunFolder, given: str) -> str:
@@ -199,14 +214,6 @@ async def _members_in(buckets: Buckets, prefix: str, name: str, request: Restore
             if match.groupdict().get("part") and key[: match.start("part")] + key[match.end("part") :] == name:
                 found.add(key)
     return sorted(found)
-
-
-async def _manifest(folder: RunFolder, name: str, copy: Copy | None) -> Manifest | None:
-    if not copy:
-        return None
-    path = copies.manifest_path(folder, name, copy)
-    text = await folder.host.one("read", path=path)
-    return decode(Manifest, text, path) if text else None
 
 
 def _check(objects: dict[str, Listed], manifest: Manifest | None, prefix: str) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from ckpt_provider.checkpoints.folder import RunFolder
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 from ckpt_provider.jobs.followed import Followed
 from ckpt_provider.jobs.job import Job, JobLedger, JobMemory
@@ -48,6 +49,8 @@ class TrainingMemory(JobMemory):
     waiting_since: float | None = None
     began_from: str | None = None
     """The save that the last job of ours resumed from; empty if it started afresh."""
+    furthest: int = 0
+    """The highest step that one has."""
     stalls: int = 0
     jobs: int = 0
 
@@ -91,6 +94,15 @@ class Training(Job):
             await self._store.commit()
             self.memory.attached, self.memory.reading, self.memory.doubted = False, Reading(), {}
 
+    async def cancel(self) -> None:
+        """Stopping a run that was started by mistake must not stop the training that it found."""
+        if self.memory.folder:
+            await self._store.refresh()
+            if (owner := self._store.value.submitted_by) and owner.name != self.memory.caller.name:
+                self.log.warning("The job goes on, since %s submitted it", owner.name)
+                return
+        await super().cancel()
+
     async def _was_interrupted(self, request: TrainingRequest, job: Followed) -> bool:
         end = next(iter(job.failed), End.COMPLETED)
         if end in request.resume_on:
@@ -108,18 +120,18 @@ class Training(Job):
         assert isinstance(request, TrainingRequest)
         memory = self.memory
         await self._check_signal(request)
-        # Once there has been a checkpoint, an empty folder is a fault, whatever the first job was allowed.
-        asked = (
-            request.model_copy(update={"start_fresh": False, "fallback_path": None}) if memory.began_from else request
-        )
-        if not (start := await find_start(self, self.host, asked)):
+        if not (start := await find_start(self, self.host, request, moved_on=bool(memory.jobs))):
             raise _NotYetError
         if request.final_step is not None and start.save and (start.step or 0) >= request.final_step:
             self.log.info("Step %s is the last, so training is complete", start.step)
             raise _FinishedError
-        stalls = memory.stalls + 1 if start.save == memory.began_from else 0
+        is_further = start.save != memory.began_from if start.step is None else start.step > memory.furthest
+        stalls = 0 if is_further or not memory.jobs or (start.save and not memory.began_from) else memory.stalls + 1
         if stalls >= request.max_stalls:
             raise GaveUpError(f"{stalls} jobs in a row saved no checkpoint after step {start.step}; look at their logs")
+        if start.save:
+            folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
+            await folder.change(lambda catalog: setattr(catalog, "resumed", True))
         env = start.env | {"CKPT_LOAD": start.path, "CKPT_RESUME": "1" if start.save else ""}
         # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
         options = {"no-requeue": True, "signal": request.warning_signal} | request.options
@@ -128,6 +140,7 @@ class Training(Job):
         finally:
             if self._store.value.job:
                 memory.began_from, memory.stalls, memory.jobs = start.save, stalls, memory.jobs + 1
+                memory.furthest = max(memory.furthest, start.step or 0)
 
     async def _check_signal(self, request: TrainingRequest) -> None:
         signal = _SIGNAL.fullmatch(request.warning_signal or "")

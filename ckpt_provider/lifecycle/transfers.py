@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator
 
 from ckpt_provider.checkpoints.catalog import Errand
-from ckpt_provider.checkpoints.errands import LoginScript
+from ckpt_provider.checkpoints.errands import Errands, LoginScript
 from ckpt_provider.checkpoints.folder import RunFolder
 from ckpt_provider.checkpoints.queue import ErrandTemplate
 from ckpt_provider.errors import SetupError
@@ -60,19 +60,25 @@ class Carrier:
         return cls(next(tool for tool, path in zip(tools, found, strict=True) if path), on_login, endpoint, request)
 
     async def prepare(
-        self, folder: RunFolder, number: int, errand: Errand, source: str, target: str, names: Sequence[str]
+        self,
+        folder: RunFolder,
+        errands: Errands,
+        number: int,
+        errand: Errand,
+        source: str,
+        target: str,
+        names: Sequence[str],
     ) -> ErrandTemplate | LoginScript:
         """The errand that copies ``names`` from one folder to another, of which one is an ``s3://`` URI."""
-        base = f"{folder.state}/transfers/{folder.catalog.id}.{number}"
-        listing, command = self._command(source, target, names, f"{base}.list")
-        await folder.host.one("write", path=f"{base}.list", text=listing)
-        script = f"{command} && rm -f {shlex.quote(f'{base}.list')}"
+        listed, log, output = (errands.transfer_file(number, suffix) for suffix in ("list", "log", "none"))
+        listing, script = self._command(source, target, names, listed)
+        await folder.host.one("write", path=listed, text=listing)
         job = self.request.job().model_copy(update={"workdir": folder.root})
         if errand.on_login:
             exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in job.env.items())
             return LoginScript(f"{exports}{script}\n")
-        launch = await launch_with(folder.host, job, script, {}, f"ckpt-{errand.kind}", f"{base}.log")
-        return ErrandTemplate.of(launch, f"{base}.none")
+        launch = await launch_with(folder.host, job, script, {}, f"ckpt-{errand.kind}", log)
+        return ErrandTemplate.of(launch, output)
 
     def _command(self, source: str, target: str, names: Sequence[str], listing: str) -> tuple[str, str]:
         pairs = [(f"{source}/{name}", f"{target}/{name}") for name in names]

@@ -1,11 +1,13 @@
 """Upload what is complete and not yet proven, and never over another copy."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from pydantic import Field
 
 from ckpt_provider.checkpoints import copies
-from ckpt_provider.checkpoints.catalog import Catalog, Errand
+from ckpt_provider.checkpoints.catalog import Catalog, Copy, Errand
 from ckpt_provider.checkpoints.errands import Errands, LoginScript
 from ckpt_provider.checkpoints.folder import RunFolder
 from ckpt_provider.checkpoints.queue import ErrandTemplate
@@ -28,6 +30,13 @@ class UploadRequest(Place, TransferRequest):
     wait_for_completion: bool = True
 
 
+@dataclass(frozen=True)
+class _Standing:
+    state: Literal["proven", "pending", "failed"]
+    text: str
+    to_send: Sequence[str] = ()
+
+
 def destination(catalog: Catalog, checkpoint: Checkpoint, s3_root: str, proof: Proof) -> str:
     """Where to upload to. Only a copy of ours that was never whole may be overwritten."""
     copy, others = catalog.copy_of(checkpoint, s3_root), catalog.copies.get(checkpoint.name, [])
@@ -46,91 +55,112 @@ class Uploads(Chore[UploadRequest]):
     async def _pass(self, request: UploadRequest, folder: RunFolder, errands: Errands) -> dict[str, Any] | None:
         catalog, s3_root = folder.catalog, request.s3_root
         await self._settle(errands)
-        is_first, targets = self.memory.wanted is None, self._targets(folder, request.checkpoint)
+        targets = self._targets(folder, request.checkpoint)
         due = {each.checkpoint: number for number, each in errands.due().items() if each.kind == "upload"}
-        idle = [each for each in targets if due.get(each.name) not in errands.running]
+        idle = [each for each in reversed(targets) if due.get(each.name) not in errands.running]
         prover = Prover(self.host, folder.root, folder.state, request, self.log, lasting=False)
         proofs = await prover.prove([copies.subject(folder, each, s3_root) for each in idle])
-        standing = {each.name: ("pending", "it is being uploaded") for each in targets}
-        manifests = []
-        to_send: dict[str, list[str]] = {}
-        for checkpoint in reversed(idle):
-            proof, copy = proofs[checkpoint.name], catalog.copy_of(checkpoint, s3_root)
-            if proof.reason:
-                standing[checkpoint.name], names = self._judge(
-                    request, folder, checkpoint, proof, checkpoint.name in due
-                )
-                to_send |= {checkpoint.name: names} if names else {}
-            else:
-                standing[checkpoint.name] = ("proven", catalog.prefix_of(checkpoint, s3_root))
-                if not (copy and copy.proven) or copy.tries:
-                    manifests.append(copies.record(folder, checkpoint, s3_root, proof))
-                    self.log.info("%s is proven in %s", checkpoint.name, standing[checkpoint.name][1])
-                _forget_uploads(catalog, checkpoint)
-        carrier = await Carrier.find(self.host, request) if to_send else None
-        enlisted = []
-        for checkpoint in (each for each in reversed(idle) if each.name in to_send and each.name not in due):
-            assert carrier
-            _forget_uploads(catalog, checkpoint)
-            about = {"checkpoint": checkpoint.name, "save": checkpoint.save, "step": checkpoint.step}
-            errand = Errand.model_validate({"kind": "upload", "name": "upload", "on_login": carrier.on_login, **about})
-            enlisted.append(due.setdefault(checkpoint.name, catalog.enlist(errand)))
+        standings = {each.name: _Standing("pending", "it is being uploaded") for each in targets}
+        manifests, removals = [], []
+        for checkpoint in idle:
+            name, proof, copy = checkpoint.name, proofs[checkpoint.name], catalog.copy_of(checkpoint, s3_root)
+            standing = standings[name] = await self._judge(request, folder, checkpoint, proof, is_due=name in due)
+            if standing.state == "proven" and (not (copy and copy.proven) or copy.tries):
+                manifests.append(copies.record(folder, checkpoint, s3_root, proof))
+                self.log.info("%s is proven in %s", name, standing.text)
+            if standing.state == "proven" or (standing.to_send and name not in due):
+                removals += errands.forget(_uploads_of(catalog, checkpoint))
+            self.memory.proving |= standing.state == "pending" and not standing.to_send
+        sending = [each for each in idle if standings[each.name].to_send]
+        carrier = await Carrier.find(self.host, request) if sending else None
+        enlisted = {
+            each.name: catalog.enlist(_errand(each, carrier)) for each in sending if carrier and each.name not in due
+        }
         await folder.store.commit(*manifests)
-        self.memory.wanted = {each.name: each.save for each in targets} if is_first else self.memory.wanted
-        self.memory.owned += enlisted if request.wait_for_completion else []
+        if removals:
+            await folder.host.call(*removals)
+        self._remember(targets, enlisted.values() if request.wait_for_completion else ())
 
         async def prepare(number: int, errand: Errand) -> ErrandTemplate | LoginScript:
             assert carrier
             prefix = catalog.prefix_of(folder.require(errand.checkpoint), s3_root)
-            return await carrier.prepare(folder, number, errand, folder.root, prefix, to_send[errand.checkpoint])
+            names = standings[errand.checkpoint].to_send
+            return await carrier.prepare(folder, errands, number, errand, folder.root, prefix, names)
 
-        errors = await errands.dispatch([due[name] for name in to_send], request.max_running, prepare)
+        numbers = [(due | enlisted)[each.name] for each in sending]
+        return self._outcome(request, folder, standings, await errands.dispatch(numbers, request.max_running, prepare))
+
+    def _outcome(
+        self, request: UploadRequest, folder: RunFolder, standings: dict[str, _Standing], refusals: list[str]
+    ) -> dict[str, Any] | None:
         result = {
-            state: {name: text for name, (its, text) in standing.items() if its == state}
+            state: {name: each.text for name, each in standings.items() if each.state == state}
             for state in ("proven", "pending", "failed")
         }
         self.say("status", "Uploads: " + ", ".join(f"{len(names)} {state}" for state, names in result.items()))
         for name, text in result["pending"].items():
             self.say(f"upload {name}", f"{name}: {text}")
-        if result["pending"] and request.wait_for_completion and not errors:
+        if result["pending"] and request.wait_for_completion and not refusals:
             return None
-        errors += [f"{name} is not proven in S3: {text}" for name, text in result["failed"].items()]
-        return {"path": folder.root, **result, "errors": errors}
+        failures = [f"{name} is not proven in S3: {text}" for name, text in result["failed"].items()]
+        return {"path": folder.root, **result, "errors": refusals + failures}
 
-    def _judge(
-        self, request: UploadRequest, folder: RunFolder, checkpoint: Checkpoint, proof: Proof, is_due: bool
-    ) -> tuple[tuple[str, str], list[str]]:
-        """How a checkpoint that is not proven stands, and which of its files to upload."""
-        catalog, now = folder.catalog, folder.host.now
-        wrong = proof.having("missing", "differs")
-        if proof.having("refused") or not (wrong or proof.having("unhashed", "unanswered")):
-            return ("failed", proof.reason), []
-        if proof.reason.startswith("hashing failed"):
-            return ("failed", proof.reason), []
-        copy = catalog.copy_of(checkpoint, request.s3_root)
+    async def _judge(
+        self, request: UploadRequest, folder: RunFolder, checkpoint: Checkpoint, proof: Proof, *, is_due: bool
+    ) -> _Standing:
+        catalog, s3_root = folder.catalog, request.s3_root
+        if not proof.reason:
+            return _Standing("proven", catalog.prefix_of(checkpoint, s3_root))
+        wrong, copy = proof.having("missing", "differs"), catalog.copy_of(checkpoint, s3_root)
+        if proof.having("refused", "unhashable") or not (wrong or proof.having("unhashed", "unanswered")):
+            return _Standing("failed", proof.reason)
+        if copy and (damaged := await _damaged(folder, checkpoint, copy, proof)):
+            return _Standing("failed", f"{damaged} is damaged on disk; the copy in {copy.prefix} is as it was proven")
         # What is there must be known before we add to it, unless it is our own unfinished work.
         undecided = proof.having("unhashed") and not proof.having("differs") and not (copy and not copy.proven)
         if proof.having("unanswered") or undecided or not wrong:
-            return ("pending", proof.reason), []
+            return _Standing("pending", proof.reason)
         if "still being written" in checkpoint.protected:
-            return ("pending", "it is still being written"), []
-        prefix = destination(catalog, checkpoint, request.s3_root, proof)
-        names = wrong if prefix == catalog.prefix_of(checkpoint, request.s3_root) else proof.compared
-        copy = catalog.note_copy(checkpoint, request.s3_root, prefix)
-        if not is_due:
-            asked_again = self.memory.wanted is None and request.wait_for_completion
-            if copy.tries >= request.max_attempts and not (asked_again or now - copy.tried > _COOLING_OFF_SECONDS):
-                said = (each.detail for each in catalog.errands.values() if _is_upload_of(each, checkpoint))
-                last = next((f". The last {detail}" for detail in said if detail), "")
-                return ("failed", f"after {copy.tries} uploads, {proof.reason}{last}"), []
-            copy.tries, copy.tried = (0 if asked_again else copy.tries % request.max_attempts) + 1, now
-        return ("pending", f"it is being uploaded to {prefix}"), names
+            return _Standing("pending", "it is still being written")
+        prefix = destination(catalog, checkpoint, s3_root, proof)
+        names = wrong if prefix == catalog.prefix_of(checkpoint, s3_root) else proof.compared
+        copy = catalog.note_copy(checkpoint, s3_root, prefix)
+        if not (is_due or self._spend_attempt(request, copy, folder.host.now)):
+            said = (catalog.errands[number].detail for number in _uploads_of(catalog, checkpoint))
+            last = next((f". The last {detail}" for detail in said if detail), "")
+            return _Standing("failed", f"after {copy.tries} uploads, {proof.reason}{last}")
+        return _Standing("pending", f"it is being uploaded to {prefix}", names)
+
+    def _spend_attempt(self, request: UploadRequest, copy: Copy, now: float) -> bool:
+        asked_again = self.memory.wanted is None and request.wait_for_completion
+        if asked_again or (copy.failed and now - copy.failed > _COOLING_OFF_SECONDS):
+            copy.tries, copy.failed = 0, None
+        if copy.tries >= request.max_attempts:
+            copy.failed = copy.failed or now
+            return False
+        copy.tries += 1
+        return True
 
 
-def _is_upload_of(errand: Errand, checkpoint: Checkpoint) -> bool:
-    return errand.kind == "upload" and errand.checkpoint == checkpoint.name
+def _errand(checkpoint: Checkpoint, carrier: Carrier) -> Errand:
+    return Errand(
+        kind="upload",
+        name="upload",
+        checkpoint=checkpoint.name,
+        save=checkpoint.save,
+        step=checkpoint.step,
+        on_login=carrier.on_login,
+    )
 
 
-def _forget_uploads(catalog: Catalog, checkpoint: Checkpoint) -> None:
-    for number in [number for number, each in catalog.errands.items() if _is_upload_of(each, checkpoint)]:
-        del catalog.errands[number]
+def _uploads_of(catalog: Catalog, checkpoint: Checkpoint) -> list[int]:
+    return [n for n, each in catalog.errands.items() if (each.kind, each.checkpoint) == ("upload", checkpoint.name)]
+
+
+async def _damaged(folder: RunFolder, checkpoint: Checkpoint, copy: Copy, proof: Proof) -> str | None:
+    """A file that no longer matches its proven copy, although neither was written since."""
+    differing = proof.having("differs")
+    if not (differing and (manifest := await copies.manifest(folder, checkpoint.name, copy))):
+        return None
+    unwritten = (name for name in differing if manifest.files.get(name, [])[:2] == proof.files[name][:2])
+    return next((name for name in unwritten if manifest.etags.get(name) == proof.etags.get(name, "")), None)

@@ -7,6 +7,7 @@ whatever is in the trash is whole.
 """
 
 import contextlib
+import errno
 import json
 import os
 import stat
@@ -17,6 +18,7 @@ from typing import Any, Dict, List, Optional, Set, Tuple
 from ckpt_provider.remote import files, trees
 
 _CLOSED = ".closed"
+_LINKS_FRESH_SECONDS = 0.5  # listing the run for each checkpoint would cost the square of their number
 _PURGE_THREADS = 8
 _FILES_PER_SHARE = 512
 
@@ -75,13 +77,17 @@ def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], poin
     outcome: Dict[str, Any] = {"spared": {}, "errors": []}
     opened = os.path.join(state, "trash", sweep)
     needed: Set[str] = set()
+    links_read = float("-inf")
     for number, item in enumerate(items):
         name = item["entry"]["name"]
         try:
+            if time.monotonic() - links_read >= _LINKS_FRESH_SECONDS:
+                needed.update(trees.linked_from(root))
+                links_read = time.monotonic()
             if trees.is_paused(state):
                 reason: Optional[str] = "the collection was paused"
             elif needed.intersection(item["members"]):
-                reason = "one that stays links to it"
+                reason = "something that stays links to it"
             else:
                 reason = _change(root, item, pointers)
             if not reason:
@@ -237,7 +243,12 @@ def _empty(top: str, pool: ThreadPoolExecutor, deadline: float) -> Tuple[int, Li
         for start in range(0, len(names), size):
             shares.append(pool.submit(_unlink_share, (folder, names[start : start + size], deadline)))
     outcomes = [share.result() for share in shares]
-    _remove_empty(*reversed(folders))
+    for folder in reversed(folders):
+        try:
+            os.rmdir(folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+                errors.append("cannot purge {}: {}".format(folder, error.strerror))
     return sum(freed for freed, _ in outcomes), errors + [error for _, some in outcomes for error in some]
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, BinaryIO, Dict, Iterator, List, Optional, Set, Tuple
 
 from ckpt_provider.remote import files
 
@@ -17,6 +17,8 @@ Listing = List[Tuple[str, os.stat_result]]
 _THREADS = 8  # a network file system answers several questions as fast as one
 _POINTER_BYTES = 1 << 16
 _ZIP_TAIL_BYTES = 128
+_JSON_END_BYTES = 1 << 16
+_JSON_ROW = b"\n    {\n"
 
 
 def matcher(globs: List[str]) -> Any:
@@ -66,6 +68,29 @@ def reaches(root: str, link: str) -> List[str]:
     return sorted(set(ways) - {".", ".."})
 
 
+def _all_reached(root: str, path: str, listing: Listing) -> List[str]:
+    """What the links in an entry need, also by way of other folders of the run."""
+    found: Set[str] = set()
+    places, seen = [(path, listing)], {path}
+    for top, items in places:
+        for link in (os.path.join(top, name).rstrip("/") for name, facts in items if stat.S_ISLNK(facts.st_mode)):
+            found.update(reaches(root, link))
+            real = os.path.realpath(link)
+            if real not in seen and real.startswith(root.rstrip("/") + "/") and os.path.isdir(real):
+                seen.add(real)
+                places.append((real, walk(real)))
+    return sorted(found)
+
+
+def linked_from(root: str) -> Set[str]:
+    """What the links that lie directly in ``root`` need."""
+    found: Set[str] = set()
+    for link in [entry.path for entry in os.scandir(root) if entry.is_symlink()]:
+        with contextlib.suppress(FileNotFoundError):
+            found.update(_all_reached(root, link, walk(link)))
+    return found
+
+
 def pointer_text(path: str) -> Optional[str]:
     """What a pointer says, be it a link or a file. None if there is none."""
     return os.readlink(path) if os.path.islink(path) else files.read(path, _POINTER_BYTES)
@@ -81,6 +106,25 @@ def _scalars(fields: Dict[str, Any], prefix: str = "") -> Dict[str, Any]:
     return flat
 
 
+def _ends_of(file: BinaryIO) -> Any:
+    """
+    A long, indented JSON file without the older rows of its history; None if it is not of that kind.
+
+    Each save repeats the whole history, so reading all of each would cost the square of their number.
+    """
+    size = os.fstat(file.fileno()).st_size
+    if size <= 2 * _JSON_END_BYTES:
+        return None
+    head = file.read(_JSON_END_BYTES)
+    file.seek(size - _JSON_END_BYTES)
+    tail = file.read()
+    file.seek(0)
+    first, later = head.find(_JSON_ROW), tail.find(_JSON_ROW)
+    with contextlib.suppress(ValueError):
+        return json.loads(head[:first] + tail[later:]) if min(first, later) >= 0 else None
+    return None
+
+
 def json_facts(path: str) -> Optional[Dict[str, Any]]:
     """
     The scalars of a JSON file, or None if it is missing or cut short.
@@ -91,7 +135,7 @@ def json_facts(path: str) -> Optional[Dict[str, Any]]:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
         with open(path, "rb") as file:
-            fields = json.loads(file.read())
+            fields = _ends_of(file) or json.loads(file.read())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     if not isinstance(fields, dict):
@@ -119,7 +163,9 @@ def _view(path: str, listing: Listing, search: Dict[str, Any]) -> Dict[str, Any]
     """An entry as one layout sees it."""
     is_late, is_payload = search["is_late"], search["is_payload"]
     own = [item for item in listing if not is_late(item[0])]
-    payload = [item for item in own if is_payload(item[0])] or own
+    payload = [item for item in own if is_payload(item[0])]
+    # Where we do not know the trainer's files, its largest stands for the save: an eval may add others.
+    identity = payload or sorted(own, key=lambda item: -item[1].st_size)[:1]
     found: Dict[str, float] = {}
     for name, facts in listing:
         if search["is_sought"](name):
@@ -127,8 +173,8 @@ def _view(path: str, listing: Listing, search: Dict[str, Any]) -> Dict[str, Any]
                 if fnmatch.fnmatchcase(name, glob):
                     found[glob] = max(found.get(glob, 0), facts.st_mtime)
     return {
-        "save": _fingerprint((name, s.st_size, s.st_mtime_ns) for name, s in payload),
-        "saved": max((facts.st_mtime for _, facts in payload), default=None),
+        "save": _fingerprint((name, s.st_size, s.st_mtime_ns) for name, s in identity),
+        "saved": max((facts.st_mtime for _, facts in payload or own), default=None),
         "touched": max((facts.st_mtime for _, facts in own), default=None),
         "found": found,
         "facts": {name: json_facts(os.path.join(path, name)) for name in search["json"] if name in found},
@@ -150,7 +196,7 @@ def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[s
         kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
         entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")
         if entry["kind"] == "link":
-            entry["reaches"] = reaches(root, path)
+            entry["reaches"] = _all_reached(root, path, [("", top)])
             return entry
         matching = [
             layout
@@ -164,14 +210,14 @@ def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[s
             return entry
         entry["views"] = {layout: {} for layout in matching}
         listing = walk(path)
-        links = [os.path.join(path, inner) for inner, facts in listing if stat.S_ISLNK(facts.st_mode)]
         entry.update(
             views={layout: _view(path, listing, searches[layout]) for layout in matching},
             size=sum(facts.st_size for _, facts in listing),
             files=len(listing),
             changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
             condition=condition(listing),
-            reaches=sorted({target for link in links for target in reaches(root, link)}),
+            reaches=_all_reached(root, path, listing),
+            read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
         )
         if entry["kind"] == "file":
             entry["whole_zip"] = _is_whole_zip(path, top.st_size)
@@ -219,7 +265,7 @@ def scan(root: str, searches: Dict[str, Any], pointers: str, only: Optional[str]
             path = os.path.join(root, name)
             try:
                 if os.path.islink(path) or os.path.isfile(path):
-                    texts[name] = {"text": pointer_text(path), "error": None}
+                    texts[name] = {"text": pointer_text(path), "error": None, "written": os.lstat(path).st_mtime}
             except OSError as error:
                 texts[name] = {"text": None, "error": error.strerror}
             if name in texts and name.endswith(".json"):

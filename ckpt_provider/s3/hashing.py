@@ -1,17 +1,20 @@
 """Get files hashed where they are: on the login node, or in a Slurm job if they are too many bytes for it."""
 
+import contextlib
 import json
 import shlex
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any, Literal
 
-from ckpt_provider.errors import JobFailedError, OutageError
+from ckpt_provider.errors import InputError, JobFailedError, OutageError, SetupError
 from ckpt_provider.jobs.job import Job, JobMemory
 from ckpt_provider.jobs.request import JobRequest
 from ckpt_provider.s3.request import ProofRequest
 from ckpt_provider.shell.host import Host, op
 from ckpt_provider.shell.session import Operation
+from ckpt_provider.slurm.options import canonical
+from ckpt_provider.slurm.states import NOT_THE_JOBS_FAULT, End
 from ckpt_provider.work import Caller, Log, digest, last_lines
 
 Where = Literal["login", "slurm"]
@@ -51,34 +54,47 @@ class Hashing:
             return f"hashing failed: {''.join(last_lines(process['tail'])[-1:])}; log: {process['log']}"
         return ""
 
-    async def start_on_slurm(self) -> str:
-        """Make sure that a job is queued, and say how hashing stands."""
+    async def start_on_slurm(self) -> tuple[bool, str]:
+        """Make sure that a job is queued. Returns whether hashing has failed, and how it stands."""
         note = f"{self._state}/hashing/failure.json"
-        failure = json.loads(await self._host.one("read", path=note) or "{}")
-        if self._host.now - failure.get("at", 0) < _PAUSE_AFTER_FAILURE_SECONDS:
-            return str(failure["text"])
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            earlier = json.loads(await self._host.one("read", path=note) or "")
+            is_the_same = earlier["options"] == digest(self._request.hash_options)
+            if is_the_same and self._host.now - earlier["at"] < _PAUSE_AFTER_FAILURE_SECONDS:
+                return True, earlier["text"]
+        try:
+            reference, failure = await self._submit()
+        except (OutageError, SetupError) as error:
+            return False, f"its hashing waits for Slurm: {error}"
+        except (InputError, JobFailedError) as error:
+            reference, failure = None, f"{error}. hash_options sets the job's options"
+        if not failure:
+            return False, f"it is being hashed by job {reference}" if reference else "its hashing waits for Slurm"
+        text = f"hashing failed: {' '.join(failure.splitlines()[:3])}"
+        self._log.warning("%s", text)
+        fields = {"format": 1, "at": self._host.now, "text": text, "options": digest(self._request.hash_options)}
+        await self._host.one("write", path=note, text=json.dumps(fields))
+        return True, text
+
+    async def _submit(self) -> tuple[str | None, str]:
+        """Returns the job, and why the one before it failed, if that was not just the cluster's doing."""
         log = f"{self._state}/hashing/slurm.log".replace("%", "%%")
         options = {"job-name": "ckpt-hash", "cpus-per-task": self._request.hash_threads, "output": log}
         request = JobRequest.read(
             command=self._script("slurm"),
             workdir=self._state,
-            options=options | self._request.hash_options,
+            options=options | {canonical(name): value for name, value in self._request.hash_options.items()},
             job_key="hash",
             wait_for_completion=False,
         )
         # A caller that has never been here wants the work done again, even if the last job succeeded.
         job = Job(self._host, JobMemory(caller=Caller(name=f"hash {self._host.now}"), poll_interval=60), self._log)
-        try:
-            result = await job.advance(request)
-        except OutageError as error:
-            return f"its hashing waits for Slurm: {error}"
-        except JobFailedError as error:
-            job.earlier_failure, result = str(error), None
-        if job.earlier_failure:
-            text = f"hashing failed: {' '.join(job.earlier_failure.splitlines()[:3])}"
-            self._log.warning("%s", text)
-            await self._host.one("write", path=note, text=json.dumps({"format": 1, "at": self._host.now, "text": text}))
-        return f"it is being hashed by job {result.reference}" if result else "its hashing waits for Slurm"
+        result = await job.advance(request)
+        failure = job.replaced.failure() if job.replaced and job.replaced.failed else ""
+        if failure and job.replaced and job.replaced.failed.keys() <= {End.TIMEOUT, *NOT_THE_JOBS_FAULT}:
+            self._log.warning("Hashing goes on where it stopped: %s", failure)
+            failure = ""
+        return result.reference if result else None, failure
 
     def _script(self, where: Where) -> str:
         source = resources.files("ckpt_provider.remote").joinpath("hasher.py").read_text("utf-8")

@@ -17,10 +17,9 @@ from ckpt_provider.shell.host import op
 from ckpt_provider.store import STATE_FOLDER
 from ckpt_provider.work import Log
 
-_MARKER_BYTES = 1024
 _ROUNDS = 3
 
-Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed"]
+Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,11 @@ class Subject:
     """For each of its entries in the folder, where its copy should be."""
     markers: Sequence[str] = ()
     """Globs for small files that need not be in S3."""
+    marker_bytes: int = 1024
+
+    def is_marker(self, inner: str, size: int) -> bool:
+        globs = (glob for glob in self.markers if glob.count("/") == inner.count("/"))
+        return size <= self.marker_bytes and any(fnmatch.fnmatchcase(inner, glob) for glob in globs)
 
 
 @dataclass
@@ -47,6 +51,11 @@ class Proof:
         return [name for name, (kind, _) in self.faults.items() if kind in kinds]
 
     @property
+    def is_hashing(self) -> bool:
+        """Whether nothing speaks against it, and its answer will come by itself."""
+        return bool(self.faults) and all(kind == "unhashed" for kind, _ in self.faults.values())
+
+    @property
     def reason(self) -> str:
         """Why it is not proven; empty if it is."""
         if not self.faults:
@@ -54,7 +63,7 @@ class Proof:
         name = min(self.faults, key=lambda each: (self.faults[each][0] == "unhashed", each))
         kind, text = self.faults[name]
         others = len(self.having(kind)) - 1
-        if kind in ("unhashed", "unanswered", "refused"):
+        if kind in ("unhashed", "unhashable", "unanswered", "refused"):
             return text
         return f"{name} {text}" + (f" (and {others:,} more)" if others else "")
 
@@ -66,6 +75,7 @@ class _Member:
     subject: Subject
     proof: Proof
     receipts: Receipts
+    files: list[str] = field(default_factory=list)
     ordered: Where | None = None
     open: dict[str, Listed] = field(default_factory=dict)
     """The files whose size is right, and whose content is still in question."""
@@ -149,7 +159,8 @@ class Prover:
             member.receipts.take_digests(next(answers))
             member.receipts.take_objects(next(answers))
             member.ordered = next(iter([where for where in hashing.PLACES if next(answers)]), None)
-            member.proof.files |= {name: each for name, each in inventory["files"].items() if not _is_ours(name)}
+            member.files = [name for name in inventory["files"] if not _is_ours(name)]
+            member.proof.files |= {name: inventory["files"][name] for name in member.files}
             for name, text in inventory["odd"].items():
                 if not self._is_excluded(member, name):
                     member.proof.faults[name] = ("unprovable", f"{text}; exclude it if it need not be in S3")
@@ -157,26 +168,24 @@ class Prover:
 
     def _is_excluded(self, member: _Member, name: str) -> bool:
         inner = name.removeprefix(f"{member.name}/")
-        return _is_ours(name) or _matches(inner, self._request.exclude, anywhere=True)
+        return _is_ours(name) or _matches(inner, self._request.exclude)
 
     async def _meet_objects(self, member: _Member, afresh: bool) -> None:
         proof = member.proof
-        own = [name for name in proof.files if name.partition("/")[0] == member.name]
         try:
             listing = await self._buckets.listing(member.uri)
         except S3Error as error:
             proof.faults[member.name] = _silence(error)
             return
         foreign = (inner for inner in listing if f"{member.name}/{inner}".rstrip("/") not in proof.files)
-        proof.strangers += sum(not _matches(inner, member.subject.markers) for inner in foreign)
+        proof.strangers += sum(not member.subject.is_marker(inner, 0) for inner in foreign)
         uploaded = max((each.modified for each in listing.values()), default=float("inf"))
-        for name in own:
+        for name in member.files:
             size, modified, *_ = proof.files[name]
             inner = name.removeprefix(member.name).lstrip("/")
             listed = listing.get(inner)
-            is_marker = size <= _MARKER_BYTES and _matches(inner, member.subject.markers)
             came_later = not size and not listed and modified / 1e9 > uploaded + 1  # S3's times are whole seconds
-            if is_marker or came_later or self._is_excluded(member, name):
+            if member.subject.is_marker(inner, size) or came_later or self._is_excluded(member, name):
                 continue
             proof.compared.append(name)
             if not listed:
@@ -275,7 +284,11 @@ class Prover:
             orders += [*hashers.start_on_login(self._process), hashers.inspect(max(0, seconds))]
         answers = await self._host.call(*orders, *(member.receipts.read_digests() for member in here))
         if queued := [member for member in members if member.ordered == "slurm"]:
-            _explain(queued, await hashers.start_on_slurm())
+            has_failed, text = await hashers.start_on_slurm()
+            _explain(queued, "unhashable" if has_failed else "unhashed", text)
+            if has_failed:  # so that the place is chosen anew
+                paths = (hashing.order_path(self._state, "slurm", member.name) for member in queued)
+                await self._host.call(*(op("remove", path=path) for path in paths))
         if not here:
             return False
         self._process = answers[-len(here) - 1]
@@ -283,7 +296,7 @@ class Prover:
             member.receipts.take_digests(text)
         if (failure := hashers.login_failure(self._process)) or self._process["state"] == "running":
             await asyncio.gather(*(self._compare(member) for member in here))
-            _explain(here, failure or "it is being hashed on the login node")
+            _explain(here, "unhashable" if failure else "unhashed", failure or "it is being hashed on the login node")
             return False
         return True
 
@@ -292,16 +305,16 @@ def _silence(error: S3Error) -> tuple[Kind, str]:
     return "unanswered" if error.passing else "refused", str(error)
 
 
-def _explain(members: Iterable[_Member], text: str) -> None:
+def _explain(members: Iterable[_Member], kind: Kind, text: str) -> None:
     for member in members:
-        member.proof.faults |= dict.fromkeys(member.unhashed(), ("unhashed", text))
+        member.proof.faults |= dict.fromkeys(member.unhashed(), (kind, text))
 
 
 def _is_ours(name: str) -> bool:
     return STATE_FOLDER in name.split("/") or name.rpartition("/")[2].startswith(".nfs")
 
 
-def _matches(path: str, globs: Sequence[str], *, anywhere: bool = False) -> bool:
-    """With ``anywhere``, a glob may also name a folder on the path, or start below the top."""
-    ways = ["{}", "{}/*", "*/{}", "*/{}/*"] if anywhere else ["{}"]
+def _matches(path: str, globs: Sequence[str]) -> bool:
+    """A glob may also name a folder on the path, or start below the top."""
+    ways = ("{}", "{}/*", "*/{}", "*/{}/*")
     return any(fnmatch.fnmatchcase(path, way.format(glob.rstrip("/"))) for glob in globs for way in ways)

@@ -55,6 +55,8 @@ class AirflowSandbox(Service):
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin,{VIEWER}:viewer",
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": self.folder / "passwords.json",
+            # With SQLite's own 5 s, a busy machine makes a request fail for a locked database.
+            "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.folder}/airflow.db?timeout=60",
             "WORKERS__MIN_HEARTBEAT_INTERVAL": 1,
             "WORKERS__EXECUTION_API_TIMEOUT": 30,  # a laptop that also plays the cluster can be slow
             "API__BASE_URL": self.url,
@@ -94,6 +96,11 @@ class AirflowSandbox(Service):
         passwords.touch(0o600)
         passwords.write_text(json.dumps(dict.fromkeys((USER, VIEWER), self.password)))
         run([*airflow, "db", "migrate"], self.env)
+        if self._connections:  # before a schedule can start a task that needs them
+            listed = self.folder / "connections.json"
+            listed.touch(0o600)
+            listed.write_text(json.dumps(self._connections))
+            run([*airflow, "connections", "import", listed], self.env)
         services = {
             "api-server": ["--host", LOOPBACK, "--port", str(self._port)],
             "dag-processor": [],
@@ -108,8 +115,6 @@ class AirflowSandbox(Service):
         wait_until(self._healthy, "Airflow to start", seconds=300, every=0.5)
         token = self._http.post("/auth/token", json={"username": USER, "password": self.password}).json()
         self._http.headers["Authorization"] = f"Bearer {token['access_token']}"
-        for conn_id, fields in self._connections.items():
-            self.add_connection(conn_id, fields)
 
     def _healthy(self) -> bool:
         for daemon in self.daemons.values():

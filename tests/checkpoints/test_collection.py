@@ -133,6 +133,22 @@ def test_links_are_never_followed_and_what_a_kept_one_links_to_stays(run, tmp_pa
     assert (run.root / "checkpoint-6/frozen").read_text().startswith("model")
 
 
+def test_a_link_by_way_of_another_folder_protects_too(run):
+    run.save("hf", 1, 2, 3)
+    (run.root / "shared").mkdir()
+    (run.root / "shared/model").symlink_to("../checkpoint-1/model.safetensors")
+    (run.root / "checkpoint-3/base").symlink_to("../shared")
+    assert run.collect(keep_last=1)["deleted"] == ["checkpoint-2"]
+
+
+def test_without_an_audit_log_nothing_is_deleted_and_the_report_says_why(run):
+    run.save("hf", 1, 2, 3)
+    (run.state / "audit.jsonl").mkdir(parents=True)
+    plan = run.collect()
+    assert (plan["deleted"], len(run.names())) == ([], 3)
+    assert plan["errors"][0].startswith("cannot delete checkpoint-1: Is a directory")
+
+
 def test_a_file_that_a_kept_one_shares_is_not_counted_as_freed(run):
     run.save("hf", 1, 2)
     run.write({"checkpoint-1/big": "x" * 10**6})
@@ -170,8 +186,9 @@ def test_a_catalog_that_cannot_be_read_stops_everything(run, text, cause):
         lambda run: run.write({"global_step_1/actor/model_world_size_1_rank_0.pt": "saved again"}, time.time()),
         lambda run: trees.point(run.root, "verl", 1),
         lambda run: (run.root / ".ckpt/PAUSE").touch(),
+        lambda run: (run.root / "best").symlink_to("global_step_1"),
     ],
-    ids=["saved again", "rolled back", "paused"],
+    ids=["saved again", "rolled back", "paused", "linked to"],
 )
 def test_it_checks_again(run, before, change, operation, skip):
     run.save("verl", 1, 2, 3)

@@ -11,6 +11,7 @@ import yaml
 
 from ckpt_provider.checkpoints.layouts import LAYOUTS
 from ckpt_provider.errors import InputError
+from ckpt_provider.remote.trees import json_facts
 from tests.support import trees
 from tests.support.trees import M4_READY, torch_file, when
 
@@ -114,7 +115,7 @@ def test_a_pointer_that_is_unreadable_or_dangling_keeps_everything(run, layout, 
 def test_a_pointer_that_has_vanished_still_protects(run):
     run.save("easyr1", 10, 20, 30, 40)
     run.write({"checkpoint_tracker.json": json.dumps({"last_global_step": 40, "best_global_step": 20})})
-    assert run.collect(keep_last=2)["deleted"] == ["global_step_10"]
+    assert run.collect(keep_last=9)["deleted"] == []
     (run.root / "checkpoint_tracker.json").unlink()
     assert run.collect(keep_last=1).why(20) == "checkpoint_tracker.json last pointed to it"
     run.admin("release", "20").finish()
@@ -286,5 +287,44 @@ def test_what_cannot_be_read_is_kept(run):
         os.close(parent)
     os.close(folder)
     plan = run.collect()
-    assert plan["deleted"] == ["checkpoint-20"]
     assert "cannot be read" in plan.why(10)
+    assert (plan["deleted"], plan.why(20)) == ([], "checkpoint-10 cannot be read, and may link to it")
+
+
+def test_a_loose_pattern_keeps_every_file_of_a_step(run):
+    for step in (1, 2, 3):
+        run.write({f"{kind}_{step}.pt": torch_file("x") for kind in ("model", "ema", "optim")}, when(step))
+    assert [run.collect(layout="*_{step}.pt", keep_last=last).steps("delete") for last in (2, 0)] == [[1] * 3, [2] * 3]
+
+
+def test_saves_from_fewer_ranks_are_not_removed_as_incomplete(run):
+    run.save("composer", 1, 2)
+    run.write({f"ep0-ba2-rank{rank}.pt": torch_file("x") for rank in (2, 3)}, when(2))
+    assert run.collect(remove_incomplete_after="2d")["deleted"] == []
+    assert run.collect(remove_incomplete_after="2d", layout={"parts": 4})["deleted"] == ["ep0-ba1-rank.pt"]
+
+
+@pytest.mark.parametrize(
+    ("layout", "crashed"),
+    [("verl", "global_step_20/actor/model_world_size_1_rank_0.pt"), ("megatron", "iter_0000020/__0_0.distcp")],
+)
+def test_a_crashed_save_does_not_count_once_the_tracker_has_passed_it(run, layout, crashed):
+    run.save(layout, 10, 25)
+    run.write({crashed: "x"}, when(20))
+    assert run.collect()["deleted"] == []
+
+
+def test_a_small_model_beside_a_big_one_is_resumable(run):
+    run.write({"big--l=1-step=1/weights/__0_0.distcp": "x" * 900, "small--l=1-step=2/weights/__0_0.distcp": "x" * 90})
+    run.write({"small--l=1-step=3/weights/__0_0.distcp": "x" * 30}, when(3))
+    assert run.collect(keep_last=1)["deleted"] == []
+
+
+def test_only_the_ends_of_a_long_history_are_read(tmp_path):
+    history = [{"step": step, "loss": 1 / step} for step in range(1, 20_001)]
+    text = json.dumps({"best_metric": 7, "global_step": 20_000, "log_history": history, "total_flos": 9}, indent=2)
+    path = tmp_path / "trainer_state.json"
+    path.write_text(text.replace('"step": 10000,', "never read"))
+    assert json_facts(str(path)) == {"best_metric": 7, "global_step": 20_000, "total_flos": 9} | history[-1]
+    path.write_text(text[:-9])
+    assert json_facts(str(path)) is None

@@ -1,6 +1,7 @@
 """The pure policy: examples of each rule, and seeded properties of the floor."""
 
 import math
+from datetime import timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -118,6 +119,14 @@ def test_bad_arguments_are_named(arguments, cause):
 @pytest.mark.parametrize("text", ["2 weeks", "14d", "336 h", "14-00:00:00", "14 days, 0:00:00", 1209600, "1209600"])
 def test_durations_as_people_and_templates_write_them(text):
     assert Policy.read(keep_within=text).keep_within == 14 * 86400
+
+
+def test_a_short_timedelta_has_its_unit():
+    assert Policy.read(keep_within=timedelta(seconds=5)).keep_within == 5
+
+
+def test_what_cannot_be_moved_does_not_use_up_the_cap():
+    assert kept([checkpoint(1, read_only=True), checkpoint(2), checkpoint(3)], keep_last=1, max_deletions=1) == [1, 3]
 
 
 NAMES = [f"c{number}" for number in range(9)]

@@ -122,8 +122,9 @@ def test_retention_plans_by_default_and_takes_text(inline, run):
     assert inline.run("retention", path=str(run.root)).value["deleted"] == []
     outcome = inline.run("retention", path=f"{run.root}/", keep_last="1", keep_steps="2", delete="True")
     assert outcome.value["deleted"] == ["checkpoint-1", "checkpoint-3"]
-    outcome = inline.run("retention", path=str(run.root), keep_last="some")
-    assert (outcome.state, outcome.tries["task"]) == ("failed", 1)
+    for mistake in ({"keep_last": "some"}, {"s3_root": " ", "delete": True}):
+        outcome = inline.run("retention", path=str(run.root), **mistake)
+        assert (outcome.state, outcome.tries["task"]) == ("failed", 1)
 
 
 @pytest.mark.parametrize(

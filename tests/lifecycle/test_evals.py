@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from ckpt_provider.errors import InputError, SetupError
+from ckpt_provider.lifecycle.evals import Evals
 from ckpt_provider.sandbox.daemons import wait_until
 from tests.support import trees
 from tests.support.site import GATE, refuse
@@ -193,3 +194,63 @@ def test_a_mistake_leases_nothing(run, arguments, error, cause):
     with pytest.raises(error, match=cause):
         run.evals(**arguments).step()
     assert not (run.root / ".ckpt").exists()
+
+
+@pytest.mark.parametrize("layout", ["verl", "megatron", "olmo", "global_step_{step}"])
+def test_an_eval_that_writes_into_its_checkpoint_runs_once(run, site, layout):
+    run.save("verl" if "{" in layout else layout, 1)
+    evals = {"qa": {"command": f'echo x > "$CKPT_PATH/preds.pt"; {NOTE}', "workdir": str(site.work)}}
+    for _ in range(2):
+        result = run.evals(evals=evals, layout={"pattern": layout, "settle": 0} if "{" in layout else layout).finish()
+    assert (len(result["evals"]), events(site)) == (1, ["qa 1"])
+
+
+def test_a_failure_on_what_is_the_latest_no_more_is_reported_and_retried_with_its_mended_config(run, site, evaluate):
+    site.write("qa.conf", "exit 1")
+    how = {"command": '(( CKPT_STEP > 30 )) || . "$CKPT_RESULTS/qa.conf"', "spec": {"configs": ["qa.conf"]}}
+    how |= {"every": "latest", "max_attempts": 1}
+    evaluate(**how, wait_for_completion=False).finish()
+    run.save("hf", 40)
+    assert "of checkpoint-30 exited" in evaluate(**how).finish()["errors"][0]
+    site.write("qa.conf", "exit 0")
+    assert evaluate(**how, retry_failed=True).finish()["errors"] == []
+    assert len(run.collect(keep_last=1)["deleted"]) == 3
+
+
+def test_a_newer_latest_overtakes_what_waits_unless_a_person_asked_for_it(run, site, evaluate):
+    how = {"command": f"{GATE}; {NOTE}", "every": "latest", "max_running": 1}
+    for step, more in ((40, {}), (50, {}), (50, {"checkpoint": 10}), (60, {})):
+        run.save("hf", step)
+        evaluate(**how, **more, wait_for_completion=False).finish()
+    site.open_gate()
+    evaluate(**how).finish()
+    assert events(site) == ["qa 40", "qa 60", "qa 10"]
+
+
+def test_an_eval_that_was_renamed_holds_nothing(run, site, evaluate):
+    evaluate(max_running=1, wait_for_completion=False).finish()
+    evaluate(names=["new"], forget_other_evals=True).finish()
+    assert len(run.collect(keep_last=1)["deleted"]) == 2
+
+
+def test_an_unexplained_refusal_is_reported_and_stops_no_other_eval(site, evaluate):
+    site.fault("sbatch", f"[[ $* == *eval-bad* ]] && {{ {refuse('your allocation has expired')}; }}")
+    with pytest.raises(InputError, match="your allocation has expired"):
+        evaluate(names=["bad", "qa"], wait_for_completion=False).step()
+    wait_until(lambda: len(events(site)) == 3, "the other eval")
+
+
+def test_an_eval_that_is_released_just_before_its_submission_is_not_submitted_unleased(
+    run, site, evaluate, monkeypatch
+):
+    prepare, released = Evals._prepare, []
+
+    async def release_first(*arguments):
+        if not released:
+            release = run.admin("release", 10)
+            released.append(await release._anew().advance(*release.arguments))
+        return await prepare(*arguments)
+
+    monkeypatch.setattr(Evals, "_prepare", release_first)
+    evaluate(GATE, checkpoint=10, wait_for_completion=False).finish()
+    assert (len(site.queue()), run.collect().why(10)) == (1, "leased: eval qa is queued or running")

@@ -76,7 +76,9 @@ def _look(run, waited=False, **arguments):
     return Run(run.site.portal, run.reach.cluster, Latest, request, waiting_since=1 if waited else None).step()
 
 
-@pytest.mark.parametrize("name", ["model_500.pt", "my-step-7/w", "300/w"])
+@pytest.mark.parametrize(
+    "name", ["model_500.pt", "my-step-7/w", "300/w", "latest", "latest_opt_step_dir", "checkpoints/x"]
+)
 def test_what_looks_like_a_checkpoint_forbids_a_fresh_start(run, name):
     run.write({name: "x"})
     with pytest.raises(InputError, match="set layout"):
@@ -101,6 +103,21 @@ def test_when_step_and_time_disagree_the_pointer_decides(run):
     with pytest.raises(InputError, match="opt_step-30 has the highest step but opt_step-20 was saved last"):
         run.latest()
     assert [run.latest(order=order)["step"] for order in ("step", "time")] == [30, 20]
+
+
+@pytest.mark.parametrize(("minute", "step"), [(20, 30), (40, 20)], ids=["left by a crash", "rewound by a person"])
+def test_a_pointer_to_an_earlier_step(run, minute, step):
+    run.save("m4", 10, 20, 30)
+    run.write({"latest_opt_step_dir": "opt_step-20"}, when(minute))
+    assert run.latest()["step"] == step
+
+
+def test_a_loader_that_follows_the_tracker_is_not_sent_to_a_broken_save(run):
+    run.save("megatron", 1)
+    run.write({"iter_0000002/__0_0.distcp": "x"}, when(2))
+    trees.point(run.root, "megatron", 2)
+    with pytest.raises(InputError, match="make it name iter_0000001"):
+        run.latest()
 
 
 def test_an_empty_pointer_is_looked_at_again_and_then_is_an_error(run):

@@ -61,8 +61,9 @@ def test_it_stops_after_tries_without_progress(site, train):
 
 
 def test_checkpoints_that_vanish_mean_no_fresh_start(site, train):
-    with pytest.raises(InputError, match="holds no checkpoint"):
-        train("(( CKPT_STEP )) && rm -r run/step-1 || save 1; exit 1", resume_on=["FAILED"]).finish()
+    for name in ("first", "second"):
+        with pytest.raises(InputError, match="has had checkpoints"):
+            train("(( CKPT_STEP )) && rm -r run/step-1 || save 1; exit 1", name, resume_on=["FAILED"]).finish()
     assert len(events(site)) == 2
 
 
@@ -97,3 +98,26 @@ def test_two_runs_for_one_folder_share_one_job(site, train):
     site.open_gate()
     assert first.finish()["job_id"] == second.finish()["job_id"]
     assert len(events(site)) == 1
+
+
+def test_stopping_a_second_run_leaves_the_first_ones_job(site, train):
+    first, second = train("idle"), train("idle", "second")
+    first.step()
+    second.until_logged("Reattached")
+    second.cancel()
+    assert not site.calls("scancel")
+    first.cancel()
+    site.await_empty_queue()
+
+
+def test_saving_the_same_step_again_is_no_progress(site, train):
+    with pytest.raises(GaveUpError, match="after step 1"):
+        train("save 1; exit 1", resume_on="FAILED", max_stalls=2).finish()
+    assert len(events(site)) == 3
+
+
+def test_a_step_that_path_names_serves_the_first_job_only(run, site, train):
+    run.save("hulk", 1)
+    body = "(( CKPT_STEP > 1 )) && exit 0; for t in 0 1 2; do cp run/ckpt_task${t}_iter_{1,2}.pth.tar; done; exit 1"
+    train(body, path=run.root / "ckpt_task_iter_1.pth.tar", resume_on="FAILED").finish()
+    assert [line.split()[1] for line in events(site)] == ["1", "2"]

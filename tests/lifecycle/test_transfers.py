@@ -7,6 +7,8 @@ import shutil
 import pytest
 
 from ckpt_provider.errors import InputError, JobFailedError, SetupError
+from ckpt_provider.lifecycle import uploads
+from ckpt_provider.sandbox.daemons import wait_until
 from tests.support import trees
 from tests.support.site import GATE
 
@@ -112,8 +114,39 @@ def test_a_proven_copy_is_never_overwritten(run, bucket, upload):
     upload().finish()
     good = bucket.contents("checkpoint-1/")
     trees.flip_a_byte(run.root / "checkpoint-1/optimizer.pt")
-    assert upload().finish()["proven"]["checkpoint-1"] != bucket.uri
-    assert bucket.contents("checkpoint-1/") == good
+    assert "optimizer.pt is damaged on disk" in upload().finish()["errors"][0]
+    trees.flip_a_byte(run.root / "checkpoint-1/optimizer.pt")
+    for minute, text in enumerate(("added later", "and changed"), 2):
+        run.write({"checkpoint-1/notes": text}, trees.when(minute))
+        prefix = upload().finish()["proven"]["checkpoint-1"]
+    assert bucket.contents("checkpoint-1/") == good | {"notes": b"added later"}
+    label = prefix.rpartition("/")[2]
+    for save, text in ((label, "and changed"), (label.removesuffix("-2"), "added later")):
+        shutil.rmtree(run.root / "checkpoint-1")
+        run.admin("restore", 1, save=save, run_on="login").finish()
+        assert (run.root / "checkpoint-1/notes").read_text() == text
+    assert not list(run.state.glob("transfers/*"))
+
+
+def test_a_slow_upload_that_keeps_failing_is_reported_before_it_is_tried_again(run, site, upload, monkeypatch):
+    monkeypatch.setattr(uploads, "_COOLING_OFF_SECONDS", 0)
+    run.save("hf", 1)
+    site.fault("s5cmd", "echo denied; exit 1")
+    errors = wait_until(lambda: upload(max_attempts=2, wait_for_completion=False).finish()["errors"], "a report")
+    assert (errors[0].endswith("it ends: denied"), len(site.calls("s5cmd"))) == (True, 2)
+    assert upload(max_attempts=2, wait_for_completion=False).finish()["pending"]
+
+
+def test_a_restore_does_not_wait_for_an_upload_and_its_evals_are_not_run_again(run, site, bucket, upload):
+    run.save("hf", 1, 2)
+    evals = {"qa": {"command": f"echo ran >> {site.work}/events"}}
+    run.evals(evals=evals).finish()
+    upload(checkpoint=1).finish()
+    run.collect(keep_last=1)
+    assert "checkpoint-1" not in {each["checkpoint"] for each in run.catalog()["errands"].values()}
+    upload(run_on="slurm", options={"hold": True}, wait_for_completion=False).finish()
+    run.admin("restore", 1, run_on="login", hash_on_login=0).finish()
+    assert len(run.evals(evals=evals).finish()["evals"]) == site.read("events").count("ran") == 2
 
 
 def test_a_missing_tool_and_a_refusing_s3_are_named(run, site, bucket, upload):

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from ckpt_provider.errors import InputError
+from ckpt_provider.s3.proof import Prover
 from ckpt_provider.sandbox.daemons import wait_until
 from tests.support import trees
 from tests.support.bucket import UPLOADERS, Bucket
@@ -332,3 +333,45 @@ def test_receipts_go_where_they_may(run, site, bucket, saved, poke):
         poke()
     assert poke(state_dir=site.work / "out") == ""
     assert not (run.root / ".ckpt").exists()
+
+
+def test_a_refused_hashing_job_stops_no_collection_and_can_be_mended(run, bucket, saved, poke):
+    run.save("hf", 4)
+    for path in (saved, run.root / "checkpoint-2"):
+        bucket.upload(path)
+    poke("checkpoint-2")
+    plan = run.collect(s3_root=bucket.uri, hash_on_login="1M", hash_options={"partition": "nowhere"})
+    assert plan["deleted"] == ["checkpoint-2"]
+    assert "hashing failed: Slurm refused" in plan.why(1)
+    assert run.collect(s3_root=bucket.uri, hash_wait=300)["deleted"] == ["checkpoint-1"]
+
+
+def test_a_deferred_sensor_has_its_job_looked_after(run, bucket, saved):
+    bucket.upload(saved)
+    sensor = run.sensor("checkpoint-1", f"{bucket.uri}/checkpoint-1", hash_on_login=0, hash_options={"hold": True})
+    assert (sensor.step(), sensor.watch()) == (False, False)
+    sensor.memory.acted -= 601
+    assert sensor.watch()
+
+
+def test_in_a_plain_folder_only_empty_markers_are_ignored(run, bucket, poke):
+    run.write({"data/a": "a"})
+    bucket.upload(run.root / "data")
+    run.write({"data/finished-upload-checkpoint": ""})
+    assert poke("data") == ""
+    run.write({"data/start_config.json": "{}", "data/start_positions/p1": ""})
+    assert poke("data").endswith("(and 1 more)")
+
+
+def test_a_file_that_comes_during_hashing_is_not_missed(run, bucket, saved, poke, monkeypatch):
+    bucket.upload(saved)
+    hash_them = Prover._hash
+    monkeypatch.setattr(Prover, "_hash", lambda *each: run.write({"checkpoint-1/late": "x"}) or hash_them(*each))
+    assert "late is not in" in poke()
+
+
+def test_nothing_of_ours_is_written_inside_a_checkpoint(run, bucket, saved, poke):
+    bucket.upload(saved)
+    before = sorted(saved.rglob("*"))
+    assert poke("checkpoint-1/optimizer.pt") == ""
+    assert sorted(saved.rglob("*")) == before

@@ -1,5 +1,6 @@
 """One test's run folder on a site, and the engines that look after it."""
 
+import json
 import os
 
 from ckpt_provider.checkpoints.collection import Collection
@@ -10,6 +11,7 @@ from ckpt_provider.lifecycle.admin import Admin, AdminRequest
 from ckpt_provider.lifecycle.evals import EvalRequest, Evals
 from ckpt_provider.lifecycle.latest import Latest, LatestRequest
 from ckpt_provider.lifecycle.uploads import UploadRequest, Uploads
+from ckpt_provider.remote import state
 from ckpt_provider.work import Caller
 from tests.support import trees
 from tests.support.driver import Run
@@ -47,6 +49,9 @@ class TrainingRun:
 
     def names(self):
         return set(os.listdir(self.root)) - {".ckpt"}
+
+    def catalog(self):
+        return json.loads(state.load(str(self.state), -1)["text"])
 
     def contents(self):
         return trees.contents(self.root)

@@ -25,6 +25,7 @@ class CheckpointEvalOperator(RunOperator[Report]):
     :param max_running: The most eval jobs of this run that are queued or running at once.
     :param max_attempts: Attempts for each. Preemption and node failure use none.
     :param retry_failed: Give the evals that have failed for good their attempts back.
+    :param forget_other_evals: These are all the run's evals, so what waits or has failed under another name is dropped.
     :param wait_for_completion: False starts what there is room for, and returns. A later task goes on from there.
     """
 
@@ -42,6 +43,7 @@ class CheckpointEvalOperator(RunOperator[Report]):
         max_running: int | str = 4,
         max_attempts: int | str = 3,
         retry_failed: bool = False,
+        forget_other_evals: bool = False,
         wait_for_completion: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -53,6 +55,7 @@ class CheckpointEvalOperator(RunOperator[Report]):
         self.max_running = max_running
         self.max_attempts = max_attempts
         self.retry_failed = retry_failed
+        self.forget_other_evals = forget_other_evals
         self.wait_for_completion = wait_for_completion
 
     def _stepper(self, context: Context) -> Callable[[Evals], Awaitable[Report | None]]:

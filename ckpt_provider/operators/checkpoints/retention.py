@@ -9,6 +9,7 @@ from airflow.sdk import Context
 
 from ckpt_provider.checkpoints.collection import Collection
 from ckpt_provider.checkpoints.rules import RetentionRequest
+from ckpt_provider.errors import InputError
 from ckpt_provider.links import CheckpointsLink
 from ckpt_provider.operators.checkpoints.base import ProvingOperator, Report, templated, unless_errors
 from ckpt_provider.triggers.checkpoints import RetentionTrigger
@@ -93,6 +94,8 @@ class CheckpointRetentionOperator(ProvingOperator):
 
     def _stepper(self, context: Context) -> Callable[[Collection], Awaitable[Report | None]]:
         request = RetentionRequest.read_from(self)
+        if request.delete and self.s3_root is not None and not request.s3_root:
+            raise InputError(f"s3_root came out as {self.s3_root!r}, which would lift its gate; give a URI, or None")
 
         async def step(collection: Collection) -> Report:
             report = await collection.advance(request)
