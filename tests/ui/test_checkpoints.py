@@ -101,6 +101,7 @@ def test_see_a_collection_pin_restore_and_see_the_next_keep_them(visitor, airflo
     pause_admin(False)
     expect(requests).to_contain_text([f"3 is done. By {USER}: {NOTE}", "checkpoint-1 is done", "checkpoint-4 failed"])
     expect(row(page, "checkpoint-3")).to_contain_text("pinned since this collection")
+    expect(row(page, "checkpoint-4")).to_contain_text("pin failed")
     expect(page.locator("#trash li")).to_contain_text("Restored")
     failed = requests.last.get_by_role("link").get_attribute("href").removeprefix(f"{airflow.url}/")
     assert airflow.api("GET", failed.replace("/runs/", "/dagRuns/").rstrip("/"))["state"] == "failed"

@@ -113,7 +113,7 @@ export class Chart {
       ["S3", UPLOADS, (row) => row.upload],
       ["Evals", EVALS, (row) => row.worstEval],
     ].filter(([, , stateOf]) => collection.rows.some(stateOf));
-    const sizesTop = metric ? METRIC : 0;
+    const [gridTop, sizesTop] = metric ? [14, METRIC] : [0, 0];
     const bottom = sizesTop + SIZE + lanes.length * LANE + 4;
     const [canvas, pen] = [this.#canvas, this.#pen];
     Object.assign(canvas, { width: this.#width * devicePixelRatio, height: (bottom + AXIS) * devicePixelRatio });
@@ -123,7 +123,7 @@ export class Chart {
 
     for (const step of ticks(low, high, this.#width / 90)) {
       const [x, text] = [Math.round(xOf(step)), count(step)];
-      this.#box("line", x, 0, 1, bottom + 4);
+      this.#box("line", x, gridTop, 1, bottom + 4 - gridTop);
       this.#label(text, bottom + 13, Math.min(x, this.#width - pen.measureText(text).width / 2), "center");
     }
     this.#box("line", LEFT, bottom, this.#width - LEFT - RIGHT, 1);

@@ -79,7 +79,7 @@ export function blocks({ causes }, toggle) {
         el("span", {}, /^[a-z]+ /.test(cause) ? sentence(cause) : cause),
         ` ${count(rows.size)}`,
       ),
-      example && el("code", { class: "one-line", title: example }, example),
+      example && el("code", {}, example),
       el(
         "div",
         { class: "row chips" },

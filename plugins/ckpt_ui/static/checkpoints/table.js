@@ -109,6 +109,7 @@ export class Table {
   #row(row, index) {
     const { collection, overview, metric } = this.#view;
     const reasons = reasonsOf(collection, row).join("; ");
+    const last = collection.requestsFor(row.name).at(-1);
     const cells = [
       row.step === null ? none() : count(row.step),
       el("code", { title: row.name }, row.name),
@@ -117,7 +118,7 @@ export class Table {
       evalsOf(row),
       figure(collection.valueOf(row, metric)) || none(),
       [marked(STATES[row.state]), collection.isPinned(row.name) && el("span", { class: "marked" }, inline(PIN))],
-      el("span", { title: reasons }, reasons),
+      el("span", { title: reasons }, last?.state === "failed" && el("b", {}, `${last.action} failed; `), reasons),
       actionButton(collection, overview, row.name, { tabindex: -1 }),
     ];
     const place = { id: `row-${index}`, "aria-rowindex": index + 2, style: { top: `${index * ROW_PIXELS}px` } };
