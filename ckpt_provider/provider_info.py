@@ -31,7 +31,7 @@ def get_provider_info() -> dict[str, Any]:
             MosaicML=["triggers.mcli"],
         ),
         "hooks": _modules(Slurm=["hooks.cluster"], MosaicML=["hooks.mcli"]),
-        "extra-links": ["ckpt_provider.links.TilesLink"],
+        "extra-links": ["ckpt_provider.links.TilesLink", "ckpt_provider.links.CheckpointsLink"],
         "connection-types": [
             {
                 "connection-type": "mcli",

@@ -1,4 +1,4 @@
-"""Airflow's four services on loopback, and a small client of its REST API."""
+"""Airflow's services on loopback, and a small client of its REST API."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from ckpt_provider import shipped
-from ckpt_provider.sandbox.daemons import LOOPBACK, Daemon, SandboxError, Service, free_port, run, wait_until
+from ckpt_provider.sandbox.daemons import LOOPBACK, Daemon, SandboxError, Service, free_port, listening, run, wait_until
 
 USER = "admin"
 VIEWER = "viewer"
@@ -42,7 +42,7 @@ class AirflowSandbox(Service):
         prefix: str = "",
     ) -> None:
         super().__init__(folder)
-        self._port = free_port()
+        self._port, self._execution_port = free_port(), free_port()
         self.url = f"http://{LOOPBACK}:{self._port}{prefix}"
         self.password = secrets.token_urlsafe(12)
         self._connections = connections
@@ -52,11 +52,11 @@ class AirflowSandbox(Service):
             "CORE__LOAD_EXAMPLES": False,
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": False,
             "CORE__PARALLELISM": 4,
-            "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            "CORE__EXECUTION_API_SERVER_URL": f"http://{LOOPBACK}:{self._execution_port}{prefix}/execution/",
             "CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin,{VIEWER}:viewer",
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": self.folder / "passwords.json",
             # With SQLite's own 5 s, a busy machine makes a request fail for a locked database.
-            "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.folder}/airflow.db?timeout=60",
+            "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.folder}/airflow.db?timeout=30",
             "WORKERS__MIN_HEARTBEAT_INTERVAL": 1,
             "WORKERS__EXECUTION_API_TIMEOUT": 30,  # a laptop that also plays the cluster can be slow
             "API__BASE_URL": self.url,
@@ -102,15 +102,16 @@ class AirflowSandbox(Service):
             listed.write_text(json.dumps(self._connections))
             run([*airflow, "connections", "import", listed], self.env)
         services = {
-            "api-server": ["--host", LOOPBACK, "--port", str(self._port)],
-            "dag-processor": [],
-            "scheduler": ["--skip-serve-logs"],  # the log servers would bind every interface
-            "triggerer": ["--skip-serve-logs"],
+            # Apart, since a POST writes its audit row on the server's event loop. In one process with SQLite, it
+            # would wait there for a lock that a task's request can only give up on the same loop.
+            "api-server": ["api-server", "--apps=core", f"--host={LOOPBACK}", f"--port={self._port}"],
+            "execution-api": ["api-server", "--apps=execution", f"--host={LOOPBACK}", f"--port={self._execution_port}"],
+            "dag-processor": ["dag-processor"],
+            "scheduler": ["scheduler", "--skip-serve-logs"],  # the log servers would bind every interface
+            "triggerer": ["triggerer", "--skip-serve-logs"],
         }
         for name, arguments in services.items():
-            self._launch(
-                name, Daemon([*airflow, name, *arguments], self.folder / f"{name}.log", lambda: True, self.env)
-            )
+            self._launch(name, Daemon([*airflow, *arguments], self.folder / f"{name}.log", lambda: True, self.env))
         self._stack.callback(self._http.close)
         wait_until(self._healthy, "Airflow to start", seconds=300, every=0.5)
         token = self._http.post("/auth/token", json={"username": USER, "password": self.password}).json()
@@ -121,7 +122,9 @@ class AirflowSandbox(Service):
             daemon.check()
         with contextlib.suppress(httpx.TransportError):
             health = self.api("GET", "monitor/health")
-            return all(health[part]["status"] == "healthy" for part in ("scheduler", "triggerer", "dag_processor"))
+            return listening(self._execution_port) and all(
+                health[part]["status"] == "healthy" for part in ("scheduler", "triggerer", "dag_processor")
+            )
         return False
 
 

@@ -85,8 +85,8 @@ def test_the_undo_window(run, layout):
 
 def test_a_pin_holds_until_it_is_taken_off(run):
     run.save("hf", 10, 20, 30)
-    run.admin("pin", "checkpoint-10/", by="ada", note="for the paper").finish()
-    assert run.collect(keep_last=0).why(10) == "pinned by ada: for the paper"
+    run.admin("pin", "checkpoint-10/", by="ops", note="for the paper").finish()
+    assert run.collect(keep_last=0).why(10) == "pinned by ops: for the paper"
     run.admin("unpin", "10").finish()
     assert run.collect(keep_last=1)["deleted"] == ["checkpoint-10"]
     with pytest.raises(InputError, match="does not name one checkpoint"):
