@@ -31,12 +31,9 @@ class Record:
     units: dict[int, Unit] = field(default_factory=dict)
     """In the order that they started."""
     exit_code: int | None = None
+    terminated: bool = False
     signals: tuple[str, ...] = ()
     """Those that reached the batch shell."""
-
-    @property
-    def terminated(self) -> bool:
-        return SLURM_SIGNAL in self.signals
 
     @property
     def last(self) -> Unit | None:
@@ -61,7 +58,7 @@ class Record:
     def _take(self, kind: str, rest: str) -> None:
         match kind, rest.split(" "), self.last:
             case "job", [job_id, node], _:  # again after a requeue, which undoes an earlier end
-                self.job_id, self.node, self.exit_code, self.signals = job_id, node, None, ()
+                self.job_id, self.node, self.exit_code, self.terminated, self.signals = job_id, node, None, False, ()
             case "memory", [option, amount], _:
                 self.memory = (option, int(amount))
             case "start", [number, when], _:
@@ -74,4 +71,4 @@ class Record:
                 unit = self.units[int(number)]
                 unit.exit_code, unit.ended = int(code), int(when)
             case "end", [code, *signals], _:
-                self.exit_code, self.signals = int(code), tuple(signals)
+                self.exit_code, self.terminated, self.signals = int(code), SLURM_SIGNAL in signals, tuple(signals)

@@ -255,3 +255,18 @@ def test_the_manuals_github_job_waits_for_the_verdict(airflow, platform, reposit
         done = subprocess.run(["bash", "-e", "-c", script], env=env, capture_output=True, text=True, check=False)
         assert done.returncode == code, done.stderr
         assert json.loads(done.stdout)["passed"] is (code == 0)
+
+
+def test_a_deferred_s3_sensor_asks_s3_from_the_triggerer(airflow, site, bucket):
+    folder = Path(site.write("data/weights", "x")).parent
+    conf = {
+        "ssh_conn_id": connect(airflow, site.connection()),
+        "aws_conn_id": connect(airflow, bucket.server.connection()),
+    }
+    run = airflow.trigger("synced", conf | {"path": str(folder), "s3_uri": f"{bucket.uri}/data", "deferrable": True})
+    await_state(run, "deferred")
+    bucket.put("data/weights", b"too long")
+    await_log(run, "has 1 bytes here and 8 in S3")
+    assert run.task("task")["state"] == "deferred"
+    bucket.upload(folder)
+    await_state(run, "success")
