@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo demo-ui test test-trainers lint setup pins
+.PHONY: bench-ui demo demo-ui test test-trainers lint setup pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -22,6 +22,10 @@ test-trainers: setup .tools/trainers/stamp
 	$(BIN)/python -m venv .tools/trainers
 	.tools/trainers/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
+
+bench-ui: setup
+	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
+	CKPT_BENCH=1 $(BIN)/pytest -s tests/ui -k "100000_tiles or 10000_checkpoints"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """One real Airflow for all tests of the tabs, served under a path, and Chromium to look at it with."""
 
+import os
 import shutil
 import uuid
 from pathlib import Path
@@ -62,8 +63,10 @@ class Visitor:
         query = urlencode({"dag_id": dag_id, "run_id": run_id})
         self.page.goto(f"{self.airflow.url}/ckpt/static/{tab}/index.html?{query}")
 
-    def cpu_per_frame(self, element, change):
-        """Seconds for a frame in which the script ``change`` is given the element and the frame's number."""
+    def bench_frames(self, element, change):
+        """For ``make bench-ui``: time frames in which the script ``change`` gets the element and the frame's number."""
+        if not os.environ.get("CKPT_BENCH"):
+            return
         meter = self.context.new_cdp_session(self.page)
         meter.send("Performance.enable", {"timeDomain": "threadTicks"})  # CPU time, which load does not stretch
 
@@ -82,7 +85,7 @@ class Visitor:
         )
         seconds = (spent() - before) / FRAMES
         print(f"{seconds * 1000:.0f} ms a frame")
-        return seconds
+        assert seconds < 0.1
 
 
 @pytest.fixture(scope="session")

@@ -159,4 +159,4 @@ def test_100000_tiles(visitor, airflow):
     expect(page.locator("#tile")).to_contain_text("Tile 100000Waiting")
     expect(page.locator("#cursor")).to_be_in_viewport()
 
-    assert visitor.cpu_per_frame(page.locator("#map"), "(map) => map.dispatchEvent(new Event('scroll'))") < 0.1
+    visitor.bench_frames(page.locator("#map"), "(map) => map.dispatchEvent(new Event('scroll'))")
