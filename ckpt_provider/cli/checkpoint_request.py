@@ -38,7 +38,7 @@ def read(kind: type[_R], cluster: Cluster, *groups: Any, **more: Any) -> _R:
     for name, value in given.items():
         if value is None:
             continue
-        _refuse_blanks(name, value)
+        refuse_blanks(name, value)
         reader = cluster.path if name in ("path", "state_dir") else _READERS.get(name)
         values[_RENAMED.get(name, name)] = reader(value) if reader else value
 
@@ -55,7 +55,7 @@ def _spelled(name: str) -> str:
     return name.upper() if name in _POSITIONAL else f"--{name.replace('_', '-')}"
 
 
-def _refuse_blanks(name: str, value: object) -> None:
+def refuse_blanks(name: str, value: object) -> None:
     """A request takes a blank for an argument that was left out, so an unset shell variable would lift a gate."""
     words = value if isinstance(value, list) else [value]
     if name != "note" and any(isinstance(word, str) and word.strip(", \t\r\n") in ("", "None") for word in words):

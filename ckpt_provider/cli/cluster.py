@@ -40,11 +40,15 @@ class Cluster:
     def __post_init__(self) -> None:
         if self.ssh is not None and not self.ssh.strip():  # an unset shell variable must not mean this machine
             raise InputError("--ssh is empty; name a host, or leave the option out to work on this machine")
+        if self.allowed_paths is not None and not self.allowed_paths.strip(", \t"):
+            raise InputError("--allowed-paths has no value; is a shell variable unset?")
 
     def path(self, given: str) -> str:
         """A relative path starts where a shell would be: here in the current folder, and through ssh at home."""
         from ckpt_provider.tiles.cube import path
 
+        if given != given.strip():  # requests drop such spaces, and would name another folder
+            raise InputError(f"{given!r} begins or ends with a space; remove that, or rename the folder")
         return path(given) if self.ssh else path(str(Path.cwd()), given)
 
     def login(self) -> "Login":
@@ -53,7 +57,7 @@ class Cluster:
         from ckpt_provider.shell.openssh import OpenSsh
 
         way = Login(OpenSsh(self.ssh, config_file=self.ssh_config_file).open, self.ssh) if self.ssh else local_login()
-        allowed = tuple(self.path(each) for each in (self.allowed_paths or "").split(",") if each.strip())
+        allowed = tuple(self.path(each.strip()) for each in (self.allowed_paths or "").split(",") if each.strip())
         return dataclasses.replace(way, setup=self.setup or "", python=self.python or way.python, allowed_paths=allowed)
 
     @contextlib.asynccontextmanager

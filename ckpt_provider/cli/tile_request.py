@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 
 from ckpt_provider.cli import pairs
+from ckpt_provider.cli.checkpoint_request import refuse_blanks
 from ckpt_provider.cli.cluster import Cluster
 from ckpt_provider.cli.tile_options import Place, Script, Selection, Tuning
 from ckpt_provider.errors import InputError
@@ -19,6 +20,11 @@ class Reader:
     cluster: Cluster
     host: Host
     place: Place
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self.place).items():
+            if name not in ("tilefile", "extension"):  # an unset shell variable must not name the default campaign
+                refuse_blanks(name, value)
 
     @property
     def workdir(self) -> str:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ckpt_provider.tiles.visit import Visit
 
 _LEAVE_SECONDS = 10
-_JOBS_GO_ON = "Queued jobs go on. Run this again to carry on, or `ckpt tiles cancel` to end them."
+_JOBS_GO_ON = "Queued jobs go on. Run this again{} to carry on, or `ckpt tiles cancel` to end them."
 
 app = group("Run, inspect or cancel a campaign of tiles.")
 
@@ -49,8 +49,11 @@ async def run(
     async with cluster.host() as host:
         request = await Reader(cluster, host, place).request(script, selection, tuning)
         campaign = Campaign(host, memory, output)
+        advice = _JOBS_GO_ON.format(
+            " without --redo" if request.redo else ""
+        )  # the ledger remembers what is left of it
         try:
-            with loop.if_stopped(campaign, _JOBS_GO_ON), output.bar() as set_bar:
+            with loop.if_stopped(campaign, advice), output.bar() as set_bar:
 
                 def show() -> None:
                     if counts := campaign.published.get("progress"):
@@ -71,7 +74,7 @@ async def status(place: Place, cluster: Cluster, output: Output) -> None:
     """Show how a campaign stands, whoever started it."""
     from ckpt_provider.cli import tile_tables
 
-    async with _visit(place, cluster, output) as visit:
+    async with _visit(place, cluster, output, "status") as visit:  # each name leaves a sign of life on the cluster
         output.result(await visit.status(), tile_tables.status)
 
 
@@ -85,14 +88,17 @@ async def cancel(place: Place, cluster: Cluster, output: Output) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _visit(place: Place, cluster: Cluster, output: Output) -> AsyncIterator["Visit"]:
+async def _visit(place: Place, cluster: Cluster, output: Output, name: str | None = None) -> AsyncIterator["Visit"]:
     from ckpt_provider.cli import loop
     from ckpt_provider.cli.tile_request import Reader
     from ckpt_provider.tiles.campaign import CampaignMemory
     from ckpt_provider.tiles.visit import Visit
+    from ckpt_provider.work import Caller
 
     async with cluster.host() as host:
         reader = Reader(cluster, host, place)
-        visit = Visit(host, CampaignMemory(caller=loop.caller(), poll_interval=0), output)
+        visit = Visit(
+            host, CampaignMemory(caller=Caller(name=f"ckpt/{name}") if name else loop.caller(), poll_interval=0), output
+        )
         await visit.find(await reader.tile_output(), reader.workdir)
         yield visit

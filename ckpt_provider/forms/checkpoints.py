@@ -82,6 +82,7 @@ class Runs:
             match=(None, "For a run whose path is a glob: what its wildcards stand for, such as `exp7`."),
             action=("pin", _ACTIONS, {"enum": ["pin", "unpin", "restore", "release"]}),
             checkpoint=(None, "Its name or step.", _NAME_OR_STEP),
+            expected_path=(None, "Fail unless the run's folder is this one. The Checkpoints tab fills it in."),
             note=(None, "Why. It is shown in each plan, and kept in the audit log."),
         ) | section(
             "Restore",
@@ -111,6 +112,8 @@ class Runs:
             with without_useless_retries():
                 if role == "admin":
                     target = self._one_target(params["run"], params["match"])
+                    if not target.error and params["expected_path"] not in (None, "", target.path):
+                        raise InputError(f"{target.label} is now {target.path}, not {params['expected_path']}")
                 else:
                     target = Target.model_validate(ti.xcom_pull("select", key="targets")[ti.map_index])
                 run = self._run(target.run)

@@ -57,6 +57,12 @@ class Run:
         """The params that a new run of the DAG would have, with their defaults."""
         return dict(get_latest_version_of_dag(self._dag_bag, self.dag_id, self._session).params)
 
+    def conf(self) -> dict[str, Any]:
+        """What gives a new run this one's params, also where their defaults have been edited since."""
+        then = dict(get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session).params)
+        edited = {name: then[name] for name, default in self.params().items() if then.get(name, default) != default}
+        return edited | (self.row.conf or {})
+
     def tasks(self, link: type[TabLink]) -> list[Task]:
         """Those that have the link, whatever their operator's class is called."""
         dag = get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session)

@@ -45,7 +45,7 @@ def overview(run: RunDep, user: GetUserDep, task_id: str | None = None, map_inde
         backfill=BackfillTerms(
             allowed=access.may_start(user, run.dag_id),
             settable=backfill.settable(run.params()),
-            is_scheduled=run.row.run_type != DagRunType.MANUAL,
+            is_scheduled=run.row.run_type != DagRunType.MANUAL or run.row.logical_date is not None,
         ),
     )
 
@@ -64,4 +64,4 @@ def attempts(run: RunDep, tile: int, task_id: str, map_index: int = -1) -> list[
 @router.post("/backfill", dependencies=access.MAY_START)
 def backfill_conf(run: RunDep, wish: Annotated[dict[str, str | None], Body()]) -> dict[str, Any]:
     """Check a wish and return the new run's conf. The page starts the run, through Airflow's own API."""
-    return backfill.conf_for(backfill.Wish.read(**wish), run.row.conf or {}, run.params())
+    return backfill.conf_for(backfill.Wish.read(**wish), run.conf(), run.params())

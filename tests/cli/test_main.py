@@ -118,3 +118,17 @@ def test_demo_says_what_to_install(ckpt, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     ended = ckpt("demo")
     assert (ended.code, ended.err) == (Exit.MISSING, f"ckpt: the demo needs absent. {advice}\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["tiles", "cancel", "--tile-output", ""], "--tile-output has no value"),
+        (["tiles", "cancel", "-d", ""], "--directory has no value"),
+        (["gc", ".", "--allowed-paths", ""], "--allowed-paths has no value"),
+        (["gc", "run ", "--delete"], "ends with a space"),
+    ],
+)
+def test_a_value_that_would_name_another_place_is_refused(ckpt, words, cause):
+    ended = ckpt(*words)
+    assert (ended.code, cause in ended.err) == (2, True)

@@ -111,7 +111,8 @@ def test_one_checkpoint_is_evaluated_by_name_and_another_pinned(inline, configur
     assert inline.run("checkpoint_lifecycle", checkpoint="1").states["select"] == "failed"
     assert inline.run("checkpoint_lifecycle", checkpoint=1, match="a").mapped("run.evaluate") == ["success"]
     wait_until(lambda: site.read("events") == "1 checkpoint-1\n", "the eval")
-    assert inline.run("checkpoint_admin", checkpoint="1").states["admin"] == "failed"
+    for mistake in ({}, {"match": "a", "expected_path": str(site.work / "sweep/b")}):
+        assert inline.run("checkpoint_admin", checkpoint="1", **mistake).states["admin"] == "failed"
     assert inline.run("checkpoint_admin", checkpoint="1", match="a").xcoms["admin", "return_value"]["pinned"]
     inline.run("checkpoint_gc")
     assert steps(site.work / "sweep/a") == [1, 2, 3]

@@ -62,6 +62,7 @@ export function ask(collection, overview, name, started) {
     event.preventDefault();
     start.disabled = true;
     const conf = { run: target.run, match: target.match || null, action, checkpoint: name };
+    conf.expected_path = collection.report.path; // the config may name another folder by now
     try {
       await startRun(dagId, { ...conf, note: note.value.trim() || null }, `${sentence(action)} ${name}`.slice(0, 1000));
       await started();

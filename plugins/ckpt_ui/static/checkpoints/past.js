@@ -51,9 +51,11 @@ export function trash(view) {
   const items = report.trash.filter(view.isFound).sort((one, other) => other.deleted - one.deleted);
   const entries = items
     .slice(0, TRASH_SHOWN)
-    .map(({ name, size, deleted }) =>
-      entry(el("code", {}, name), [`Deleted ${moment(deleted)}`, bytes(size)], restorer(view, name) || "Restored"),
-    );
+    .map(({ name, size, deleted }) => {
+      const isLast = deleted === items.find((other) => other.name === name).deleted;
+      const action = isLast ? restorer(view, name) || "Restored" : "An earlier save";
+      return entry(el("code", {}, name), [`Deleted ${moment(deleted)}`, bytes(size)], action);
+    });
   const more = items.length - entries.length;
   const empty = "The trash is empty. With undo_window, deleted checkpoints wait here.";
   return [

@@ -37,8 +37,9 @@ function choicesOf(campaign) {
 
 function resourceField(name, title, example, campaign, settable) {
   const had = campaign.causes.find((cause) => cause[name] && cause.failed.length)?.[name];
+  const whole = had?.includes(" per ") ? " This is for a whole node, and replaces that." : "";
   const hint = settable.includes(name)
-    ? `${had ? `${had} was too little. ` : ""}Write it like ${example}.`
+    ? `${had ? `${had} was too little. ` : ""}Write it like ${example}.${whole}`
     : ["To change it here, give the DAG a param ", code(name), " and pass it in ", code("options"), "."];
   const input = el("input", {
     type: "text",
@@ -65,7 +66,7 @@ function caveats(campaign, { backfill, is_paused: isPaused }) {
     backfill.is_scheduled &&
       notice(
         "warning",
-        "The new run has no logical date and no asset events. If paths depend on those, clear the task instead.",
+        "The new run has its own id, no logical date and no asset events. If paths depend on those, clear the task instead.",
       ),
     !campaign.over && notice("info", "This run is still going. The two share one limit on running tiles."),
     isPaused && notice("warning", "The DAG is paused, so the new run will wait until you unpause it."),
