@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckpt_provider.checkpoints import copies, policy, report, sweep
+from ckpt_provider.checkpoints.catalog import Errand
 from ckpt_provider.checkpoints.errands import LINES, Errands
 from ckpt_provider.checkpoints.folder import RunFolder, despite_races
 from ckpt_provider.checkpoints.policy import Decision, Verdict
@@ -34,6 +35,7 @@ class Collection(Work[Reach, CollectionMemory]):
         self._deleted: list[str] = []
         self._errors: list[str] = []
         self._history = ""
+        self._put_away: dict[tuple[str, str], list[Errand]] = {}
         self._folder: RunFolder | None = None
 
     async def advance(self, request: RetentionRequest) -> dict[str, Any]:
@@ -49,7 +51,7 @@ class Collection(Work[Reach, CollectionMemory]):
             "layout": tree.layout.name if tree.layout else None,
             "at": tree.now,
             "delete": request.delete,
-            "checkpoints": report.rows(folder, decisions, self._unproven()),
+            "checkpoints": report.rows(folder, decisions, self._unproven(), self._put_away),
             "deleted": self._deleted,
             "bytes_freed": self.memory.freed,
             "bytes_to_free": sum(each.checkpoint.size for each in decisions if each.verdict is Verdict.DELETE),
@@ -182,6 +184,7 @@ class Collection(Work[Reach, CollectionMemory]):
         self._deleted += [each.name for each in gone]
         for each in doomed:
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
+        self._put_away |= folder.catalog.errands_by_save()
         await despite_races(lambda: copies.put_records_away(folder, gone))
         if request.s3_root:
             members = (member for each in gone for member in each.members)

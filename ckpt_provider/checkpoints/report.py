@@ -18,8 +18,14 @@ _ROWS_LOGGED = 1000
 _NAMES_SHOWN = 20
 
 
-def rows(folder: RunFolder, decisions: Sequence[Decision], unproven: Mapping[str, str]) -> list[dict[str, Any]]:
-    errands = folder.catalog.errands_by_save()
+def rows(
+    folder: RunFolder,
+    decisions: Sequence[Decision],
+    unproven: Mapping[str, str],
+    put_away: Mapping[tuple[str, str], list[Errand]] | None = None,
+) -> list[dict[str, Any]]:
+    """:param put_away: Errands that have left the catalog with their checkpoint."""
+    errands = {**(put_away or {}), **folder.catalog.errands_by_save()}
     return [
         _row(folder, each, errands.get((each.checkpoint.name, each.checkpoint.save), []), unproven)
         for each in decisions

@@ -142,7 +142,7 @@ def test_a_restore_does_not_wait_for_an_upload_and_its_evals_are_not_run_again(r
     evals = {"qa": {"command": f"echo ran >> {site.work}/events"}}
     run.evals(evals=evals).finish()
     upload(checkpoint=1).finish()
-    run.collect(keep_last=1)
+    assert run.collect(keep_last=1).row(1)["evals"] == {"qa": "done"}
     assert "checkpoint-1" not in {each["checkpoint"] for each in run.catalog()["errands"].values()}
     upload(run_on="slurm", options={"hold": True}, wait_for_completion=False).finish()
     run.admin("restore", 1, run_on="login", hash_on_login=0).finish()
