@@ -45,7 +45,7 @@ class Collection(Work[Reach, CollectionMemory]):
         decisions = await despite_races(lambda: self._collect(folder, request))
         if request.delete and (self._deleted or folder.trash or folder.purging):
             await self._purge(folder)
-        tree = folder.tree
+        tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
         result = {
             "path": tree.root,
             "layout": tree.layout.name if tree.layout else None,
@@ -60,13 +60,13 @@ class Collection(Work[Reach, CollectionMemory]):
             "trash": [{key: item[key] for key in ("name", "step", "size", "deleted")} for item in folder.trash],
             "disk": tree.disk,
             "history": report.history(self._history),
-            "notes": report.notes(folder),
-            "warnings": report.warnings(folder, decisions, request),
+            "notes": notes,
+            "warnings": warnings,
             "errors": self._errors,
         }
         for line in report.lines(result):
             self.log.info("%s", line)
-        for line in (*report.notes(folder), *report.warnings(folder, decisions, request).values()):
+        for line in (*notes, *warnings.values()):
             self.log.warning("%s", line)
         return result
 
@@ -93,8 +93,10 @@ class Collection(Work[Reach, CollectionMemory]):
     def _unproven(self) -> dict[str, str]:
         return {name: proof.reason for name, proof in self._proofs.items()}
 
-    def _decide(self, folder: RunFolder, request: RetentionRequest) -> list[Decision]:
-        return policy.decide(folder.tree, folder.catalog, request, self._unproven(), paused=folder.paused)
+    def _decide(self, folder: RunFolder, request: RetentionRequest, leased: set[str] | None = None) -> list[Decision]:
+        return policy.decide(
+            folder.tree, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased
+        )
 
     async def _collect(self, folder: RunFolder, request: RetentionRequest) -> list[Decision]:
         (self._history,) = await folder.look(self._read_history(folder))
@@ -151,9 +153,7 @@ class Collection(Work[Reach, CollectionMemory]):
         self._proofs = {name: proof for name, proof in self._proofs.items() if name not in leased}
         again = [each for each in self._decide(folder, request) if each.needs_proof and each.checkpoint.name in leased]
         await self._prove(folder, request, again, afresh=True)
-        return policy.decide(
-            folder.tree, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased
-        )
+        return self._decide(folder, request, leased)
 
     async def _condemn(
         self, folder: RunFolder, request: RetentionRequest, sweep_id: str, decisions: Sequence[Decision]

@@ -81,7 +81,7 @@ class McliRunOperator(WorkOperator[str]):
         return self.mcli_conn_id
 
     def _stepper(self, context: Context) -> Callable[[PlatformRun], Awaitable[str | None]]:
-        request = RunRequest.read(**{name: getattr(self, name) for name in RunRequest.model_fields})
+        request = RunRequest.read_from(self)
         tickets = StoredTickets(context["task_state_store"])
         return lambda run: run.advance(request, tickets)
 

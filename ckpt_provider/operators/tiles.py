@@ -105,7 +105,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         return super().execute(context)
 
     def _stepper(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
-        request = TileRequest.read(**{name: getattr(self, name) for name in TileRequest.model_fields})
+        request = TileRequest.read_from(self)
         return lambda campaign: campaign.advance(request)
 
     def _deliver(self, result: dict[str, Any], context: Context) -> dict[str, Any]:

@@ -135,9 +135,9 @@ def test_links_are_never_followed_and_what_a_kept_one_links_to_stays(run, tmp_pa
 
 def test_a_link_by_way_of_another_folder_protects_too(run):
     run.save("hf", 1, 2, 3)
-    (run.root / "shared").mkdir()
-    (run.root / "shared/model").symlink_to("../checkpoint-1/model.safetensors")
-    (run.root / "checkpoint-3/base").symlink_to("../shared")
+    (run.root / "frozen").mkdir()
+    (run.root / "frozen/model").symlink_to("../checkpoint-1/model.safetensors")
+    (run.root / "checkpoint-3/base").symlink_to("../frozen")
     assert run.collect(keep_last=1)["deleted"] == ["checkpoint-2"]
 
 

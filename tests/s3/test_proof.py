@@ -258,8 +258,8 @@ def test_late_markers_are_ignored_and_late_data_is_not(run, bucket, poke):
 
 
 def test_a_link_counts_as_its_file_but_is_not_followed_out_of_the_run(run, bucket, poke, tmp_path):
-    run.write({"data/a": "a", "shared": "b"})
-    (run.root / "data/inside").symlink_to("../shared")
+    run.write({"data/a": "a", "base": "b"})
+    (run.root / "data/inside").symlink_to("../base")
     bucket.upload(run.root / "data")
     assert poke("data") == ""
     (tmp_path / "secret").write_text("c")
