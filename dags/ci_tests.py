@@ -9,10 +9,10 @@ from typing import Any
 from airflow.sdk import DAG, Context, conf, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
-from ckpt_provider.ci import backends
-from ckpt_provider.ci import verdict as verdicts
+from ckpt_provider._engine.ci import backends
+from ckpt_provider._engine.ci import verdict as verdicts
 from ckpt_provider.forms import ci_tests as ci
-from ckpt_provider.hooks.worker import without_useless_retries
+from ckpt_provider.hooks._worker import without_useless_retries
 from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 

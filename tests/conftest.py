@@ -27,10 +27,10 @@ from hypothesis import settings  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")
 
-from ckpt_provider.sandbox.repository import Repository  # noqa: E402
-from ckpt_provider.sandbox.s3 import S3Sandbox  # noqa: E402
-from ckpt_provider.sandbox.slurm import SlurmSandbox  # noqa: E402
-from ckpt_provider.sandbox.sshd import SshSandbox  # noqa: E402
+from ckpt_provider._sandbox.repository import Repository  # noqa: E402
+from ckpt_provider._sandbox.s3 import S3Sandbox  # noqa: E402
+from ckpt_provider._sandbox.slurm import SlurmSandbox  # noqa: E402
+from ckpt_provider._sandbox.sshd import SshSandbox  # noqa: E402
 from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
 from tests.support.bucket import TOOLS, Bucket  # noqa: E402
 from tests.support.platform import Platform  # noqa: E402

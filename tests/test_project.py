@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider.sandbox import daemons
+from ckpt_provider._sandbox import daemons
 
 ROOT = Path(__file__).parents[1]
 

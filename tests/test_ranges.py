@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
+from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider.errors import InputError
-from ckpt_provider.ranges import Ranges
 
 sets = st.sets(st.integers(0, 60))
 

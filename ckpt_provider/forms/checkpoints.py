@@ -13,12 +13,12 @@ from airflow.sdk import BaseNotifier, Context, Param, conf, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from pydantic import BaseModel
 
+from ckpt_provider._engine.lifecycle import config
+from ckpt_provider._engine.lifecycle.config import Config, Role, RunConfig
 from ckpt_provider.errors import CkptError, InputError
-from ckpt_provider.forms.fields import section
+from ckpt_provider.forms._fields import section
+from ckpt_provider.hooks._worker import without_useless_retries
 from ckpt_provider.hooks.cluster import ClusterHook
-from ckpt_provider.hooks.worker import without_useless_retries
-from ckpt_provider.lifecycle import config
-from ckpt_provider.lifecycle.config import Config, Role, RunConfig
 
 FILE_NAME = "checkpoints.yaml"
 PER_TARGET: dict[str, Any] = {

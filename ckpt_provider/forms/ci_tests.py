@@ -5,9 +5,9 @@ from typing import Any
 
 from airflow.sdk import Param
 
-from ckpt_provider import yaml_files
-from ckpt_provider.ci.description import CiRun
-from ckpt_provider.forms.fields import section
+from ckpt_provider._engine import yaml_files
+from ckpt_provider._engine.ci.description import CiRun
+from ckpt_provider.forms._fields import section
 
 _COUNT = {"type": ["null", "integer"], "minimum": 0}
 _LIST = {"type": ["null", "array"], "items": {"type": "string"}}

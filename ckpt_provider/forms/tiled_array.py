@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 
+from ckpt_provider._engine.slurm.launch import Launch, Request
+from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._engine.tiles.template import Template
 from ckpt_provider.errors import OutageError
-from ckpt_provider.forms.fields import section
+from ckpt_provider.forms._fields import section
+from ckpt_provider.hooks._worker import without_useless_retries
 from ckpt_provider.hooks.cluster import ClusterHook
-from ckpt_provider.hooks.worker import without_useless_retries
-from ckpt_provider.slurm.launch import Launch, Request
-from ckpt_provider.tiles.request import TileRequest
-from ckpt_provider.tiles.template import Template
 
 _POSITIVE = {"minimum": 1}
 _NOT_NEGATIVE = {"minimum": 0}

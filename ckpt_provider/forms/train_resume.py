@@ -1,6 +1,6 @@
 """The form of ``train_resume``."""
 
-from ckpt_provider.forms.fields import section
+from ckpt_provider.forms._fields import section
 
 FORM = {
     **section(

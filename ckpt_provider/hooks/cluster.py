@@ -11,14 +11,14 @@ from airflow.providers.ssh.hooks.ssh import SSHHookAsync
 from airflow.sdk import BaseHook
 from pydantic import BeforeValidator, ConfigDict
 
-from ckpt_provider.arguments import Arguments
+from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.shell.channel import Login
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.shell.local import local_login
+from ckpt_provider._engine.shell.openssh import OpenSsh
+from ckpt_provider._engine.shell.ssh import SshChannel
 from ckpt_provider.errors import SetupError
-from ckpt_provider.hooks.connections import find_connection
-from ckpt_provider.shell.channel import Login
-from ckpt_provider.shell.host import Host
-from ckpt_provider.shell.local import local_login
-from ckpt_provider.shell.openssh import OpenSsh
-from ckpt_provider.shell.ssh import SshChannel
+from ckpt_provider.hooks._connections import find_connection
 
 _Key = tuple[asyncio.AbstractEventLoop, str | None]
 _hosts: dict[_Key, Host] = {}

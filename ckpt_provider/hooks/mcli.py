@@ -9,11 +9,11 @@ from typing import Any
 from airflow.sdk import BaseHook, conf
 from pydantic import ConfigDict, Field
 
-from ckpt_provider.arguments import Arguments
+from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.mosaic.model import Credentials, Platform
+from ckpt_provider._engine.mosaic.run import Ticket
 from ckpt_provider.errors import CkptError, InputError, SetupError
-from ckpt_provider.hooks.connections import find_connection
-from ckpt_provider.mosaic.model import Credentials, Platform
-from ckpt_provider.mosaic.run import Ticket
+from ckpt_provider.hooks._connections import find_connection
 
 _TICKET_KEY = "ckpt_mcli_ticket"
 
@@ -43,7 +43,7 @@ class McliHook(BaseHook):
     @contextlib.asynccontextmanager
     async def platform(self) -> AsyncIterator[Platform]:
         try:  # in a thread, since the import takes long enough to stall a triggerer
-            sdk = await asyncio.to_thread(importlib.import_module, "ckpt_provider.mosaic.sdk")
+            sdk = await asyncio.to_thread(importlib.import_module, "ckpt_provider._engine.mosaic.sdk")
         except ModuleNotFoundError as error:
             raise InputError(
                 f"{error.name} is missing; run `pip install 'airflow-provider-ckpt[mcli]'` on workers and triggerers"

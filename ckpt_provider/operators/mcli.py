@@ -6,10 +6,10 @@ from typing import Any
 
 from airflow.sdk import Context
 
+from ckpt_provider._engine.mosaic.model import RunRequest
+from ckpt_provider._engine.mosaic.run import PlatformRun
 from ckpt_provider.hooks.mcli import McliHook, StoredTickets
-from ckpt_provider.mosaic.model import RunRequest
-from ckpt_provider.mosaic.run import PlatformRun
-from ckpt_provider.operators.base import WorkOperator
+from ckpt_provider.operators._base import WorkOperator
 from ckpt_provider.triggers.mcli import McliRunTrigger
 
 

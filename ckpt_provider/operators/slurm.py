@@ -6,9 +6,9 @@ from typing import Any
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from ckpt_provider.jobs.job import Job, JobResult
-from ckpt_provider.jobs.request import JobRequest
-from ckpt_provider.operators.base import ClusterOperator
+from ckpt_provider._engine.jobs.job import Job, JobResult
+from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider.operators._base import ClusterOperator
 from ckpt_provider.triggers.slurm import SlurmJobTrigger
 
 _REQUEST_FIELDS = tuple(name for name in JobRequest.model_fields if name != "default_name")

@@ -5,12 +5,12 @@ from typing import Any
 
 from airflow.sdk import Context
 
+from ckpt_provider._engine.tiles import report
+from ckpt_provider._engine.tiles.campaign import Campaign
+from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider.errors import GaveUpError, JobFailedError
 from ckpt_provider.links import TilesLink
-from ckpt_provider.operators.base import ClusterOperator
-from ckpt_provider.tiles import report
-from ckpt_provider.tiles.campaign import Campaign
-from ckpt_provider.tiles.request import TileRequest
+from ckpt_provider.operators._base import ClusterOperator
 from ckpt_provider.triggers.tiles import SlurmTileTrigger
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ckpt_provider.lifecycle.arrivals import ArrivalRequest
-from ckpt_provider.sensors.base import WorkSensor
+from ckpt_provider._engine.lifecycle.arrivals import ArrivalRequest
+from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.checkpoints import ArrivalTrigger
 
 

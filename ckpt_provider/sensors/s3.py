@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ckpt_provider.checkpoints.synced import SyncRequest
-from ckpt_provider.sensors.base import WorkSensor
+from ckpt_provider._engine.checkpoints.synced import SyncRequest
+from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.s3 import S3SyncedTrigger
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from airflow.sdk import conf
 
-from ckpt_provider.jobs.wait import WaitRequest
-from ckpt_provider.sensors.base import WorkSensor
+from ckpt_provider._engine.jobs.wait import WaitRequest
+from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.slurm import SqueueTrigger
 
 

@@ -6,19 +6,19 @@ from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from ckpt_provider.checkpoints.collection import Collection
+from ckpt_provider._engine.checkpoints.collection import Collection
+from ckpt_provider._engine.lifecycle.admin import Admin
+from ckpt_provider._engine.lifecycle.arrivals import ArrivalMemory, ArrivalRequest, Arrivals
+from ckpt_provider._engine.lifecycle.evals import Evals
+from ckpt_provider._engine.lifecycle.latest import Latest
+from ckpt_provider._engine.lifecycle.training import Training
+from ckpt_provider._engine.lifecycle.uploads import Uploads
+from ckpt_provider._engine.work import digest
 from ckpt_provider.errors import InputError
-from ckpt_provider.hooks import worker
+from ckpt_provider.hooks import _worker
 from ckpt_provider.hooks.cluster import ClusterHook
-from ckpt_provider.lifecycle.admin import Admin
-from ckpt_provider.lifecycle.arrivals import ArrivalMemory, ArrivalRequest, Arrivals
-from ckpt_provider.lifecycle.evals import Evals
-from ckpt_provider.lifecycle.latest import Latest
-from ckpt_provider.lifecycle.training import Training
-from ckpt_provider.lifecycle.uploads import Uploads
-from ckpt_provider.triggers.base import WatchTrigger
+from ckpt_provider.triggers._base import WatchTrigger
 from ckpt_provider.triggers.s3 import ReachTrigger
-from ckpt_provider.work import digest
 
 
 class RetentionTrigger(ReachTrigger):
@@ -96,7 +96,7 @@ class NewCheckpointTrigger(BaseEventTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         key, store = f"ckpt_since_{digest(self.ssh_conn_id, self.path)}", self.asset_state_store
-        fields = {"request": self._request, "poll_interval": worker.interval(self.poll_interval), "under_way": True}
+        fields = {"request": self._request, "poll_interval": _worker.interval(self.poll_interval), "under_way": True}
         memory = ArrivalMemory.model_validate(fields | {"since": await store.aget(key) if store else None})
         stored = memory.since
         async with ClusterHook(self.ssh_conn_id).host() as host:

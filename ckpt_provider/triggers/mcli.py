@@ -2,10 +2,10 @@
 
 from contextlib import AbstractAsyncContextManager
 
+from ckpt_provider._engine.mosaic.model import Platform
+from ckpt_provider._engine.mosaic.run import PlatformRun
 from ckpt_provider.hooks.mcli import McliHook
-from ckpt_provider.mosaic.model import Platform
-from ckpt_provider.mosaic.run import PlatformRun
-from ckpt_provider.triggers.base import WatchTrigger
+from ckpt_provider.triggers._base import WatchTrigger
 
 
 class McliRunTrigger(WatchTrigger):

@@ -2,10 +2,10 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from ckpt_provider.checkpoints.synced import Synced
-from ckpt_provider.hooks import s3
-from ckpt_provider.s3.buckets import Reach
-from ckpt_provider.triggers.base import WatchTrigger
+from ckpt_provider._engine.checkpoints.synced import Synced
+from ckpt_provider._engine.s3.buckets import Reach
+from ckpt_provider.hooks import _s3
+from ckpt_provider.triggers._base import WatchTrigger
 
 
 class ReachTrigger(WatchTrigger):
@@ -13,7 +13,7 @@ class ReachTrigger(WatchTrigger):
 
     @staticmethod
     def connect(conn_id: str | None) -> AbstractAsyncContextManager[Reach]:
-        return s3.reach(conn_id)
+        return _s3.reach(conn_id)
 
 
 class S3SyncedTrigger(ReachTrigger):

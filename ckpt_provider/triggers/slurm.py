@@ -1,8 +1,8 @@
 """The triggers of ``SlurmSubmitOperator`` and ``SqueueSensor``."""
 
-from ckpt_provider.jobs.job import Job
-from ckpt_provider.jobs.wait import Wait
-from ckpt_provider.triggers.base import WatchTrigger
+from ckpt_provider._engine.jobs.job import Job
+from ckpt_provider._engine.jobs.wait import Wait
+from ckpt_provider.triggers._base import WatchTrigger
 
 
 class SlurmJobTrigger(WatchTrigger):

@@ -1,7 +1,7 @@
 """The trigger of ``SlurmTileOperator``."""
 
-from ckpt_provider.tiles.campaign import Campaign
-from ckpt_provider.triggers.base import WatchTrigger
+from ckpt_provider._engine.tiles.campaign import Campaign
+from ckpt_provider.triggers._base import WatchTrigger
 
 
 class SlurmTileTrigger(WatchTrigger):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ckpt_provider.arguments import Arguments
+from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import units
 from ckpt_provider.errors import InputError
-from ckpt_provider.ranges import Ranges
-from ckpt_provider.slurm import units
 
 _FIELDS = ("tiles", "memory", "time")
 

@@ -7,9 +7,9 @@ from airflow.utils.types import DagRunType
 from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
+from ckpt_provider._engine.tiles import picture
+from ckpt_provider._engine.tiles.picture import Attempt, TileHistory, TileJobs, TileMap
 from ckpt_provider.links import TilesLink
-from ckpt_provider.tiles import picture
-from ckpt_provider.tiles.picture import Attempt, TileHistory, TileJobs, TileMap
 from ckpt_ui import access, backfill
 from ckpt_ui.runs import RunDep, Task, chosen
 

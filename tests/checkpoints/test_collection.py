@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from ckpt_provider.checkpoints import collection
+from ckpt_provider._engine.checkpoints import collection
+from ckpt_provider._engine.remote import trash
 from ckpt_provider.errors import InputError, OutageError, SetupError
-from ckpt_provider.remote import trash
 from tests.support import trees
 
 

@@ -9,15 +9,15 @@ import sys
 
 import pytest
 
-from ckpt_provider.checkpoints.collection import Collection
-from ckpt_provider.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.checkpoints.collection import Collection
+from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.lifecycle.admin import Admin, AdminRequest
+from ckpt_provider._engine.s3.buckets import Reach
+from ckpt_provider._engine.shell.channel import Login
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.shell.local import ProcessChannel
+from ckpt_provider._engine.work import Caller
 from ckpt_provider.errors import CkptError, InputError
-from ckpt_provider.lifecycle.admin import Admin, AdminRequest
-from ckpt_provider.s3.buckets import Reach
-from ckpt_provider.shell.channel import Login
-from ckpt_provider.shell.host import Host
-from ckpt_provider.shell.local import ProcessChannel
-from ckpt_provider.work import Caller
 from tests.support import trees
 
 # The helper dies before its n-th change to the disk, and stays dead, so the collector can tidy nothing up.

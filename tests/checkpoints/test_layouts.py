@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ckpt_provider.checkpoints.layouts import LAYOUTS
+from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
+from ckpt_provider._engine.remote.trees import json_facts
 from ckpt_provider.errors import InputError
-from ckpt_provider.remote.trees import json_facts
 from tests.support import trees
 from tests.support.trees import M4_READY, torch_file, when
 

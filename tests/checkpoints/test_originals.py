@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from ckpt_provider._engine.lifecycle import config
 from ckpt_provider.errors import InputError
-from ckpt_provider.lifecycle import config
 from tests.support import trees
 from tests.support.trees import M4_EVALS, M4_READY, when
 

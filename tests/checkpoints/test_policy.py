@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ckpt_provider.checkpoints.catalog import Catalog, Errand, Pin
-from ckpt_provider.checkpoints.layouts import LAYOUTS
-from ckpt_provider.checkpoints.policy import Verdict, decide, deletion_order
-from ckpt_provider.checkpoints.rules import Policy, RetentionRequest
-from ckpt_provider.checkpoints.tree import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.catalog import Catalog, Errand, Pin
+from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
+from ckpt_provider._engine.checkpoints.policy import Verdict, decide, deletion_order
+from ckpt_provider._engine.checkpoints.rules import Policy, RetentionRequest
+from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
 from ckpt_provider.errors import InputError
 
 NOW = 10**6

@@ -12,11 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ckpt_provider.ci import backends, script, verdict
-from ckpt_provider.ci.description import CiRun
+from ckpt_provider._engine.ci import backends, script, verdict
+from ckpt_provider._engine.ci.description import CiRun
+from ckpt_provider._engine.work import RESULT_MARK
 from ckpt_provider.errors import InputError
 from ckpt_provider.forms import ci_tests
-from ckpt_provider.work import RESULT_MARK
 
 ROOT = Path(__file__).parents[2]
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from ckpt_provider.cli.main import app
-from ckpt_provider.sandbox.daemons import wait_until
+from ckpt_provider._cli.main import app
+from ckpt_provider._sandbox.daemons import wait_until
 
 EXECUTABLE = Path(sys.executable).with_name("ckpt")
 

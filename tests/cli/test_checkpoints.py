@@ -8,15 +8,15 @@ import re
 import pytest
 from typer.main import get_command
 
-from ckpt_provider.checkpoints.rules import RetentionRequest
-from ckpt_provider.checkpoints.synced import SyncRequest
-from ckpt_provider.cli import checkpoint_options as groups
-from ckpt_provider.cli import checkpoint_request
-from ckpt_provider.cli.cluster import Cluster
-from ckpt_provider.cli.exits import Exit, reworded
-from ckpt_provider.cli.main import app
-from ckpt_provider.lifecycle.admin import AdminRequest
-from ckpt_provider.lifecycle.latest import LatestRequest
+from ckpt_provider._cli import checkpoint_options as groups
+from ckpt_provider._cli import checkpoint_request
+from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider._cli.exits import Exit, reworded
+from ckpt_provider._cli.main import app
+from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.checkpoints.synced import SyncRequest
+from ckpt_provider._engine.lifecycle.admin import AdminRequest
+from ckpt_provider._engine.lifecycle.latest import LatestRequest
 from tests.support import trees
 
 

@@ -7,10 +7,10 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from ckpt_provider.cli.aws import Aws
-from ckpt_provider.cli.checks import s3
-from ckpt_provider.cli.exits import Exit
-from ckpt_provider.sandbox.daemons import LOOPBACK, free_port
+from ckpt_provider._cli.aws import Aws
+from ckpt_provider._cli.checks import s3
+from ckpt_provider._cli.exits import Exit
+from ckpt_provider._sandbox.daemons import LOOPBACK, free_port
 from tests.support.site import refuse
 
 CLOSED = f"http://{LOOPBACK}:1"

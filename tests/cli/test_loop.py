@@ -2,9 +2,9 @@ import asyncio
 import contextlib
 import signal
 
-from ckpt_provider.cli import loop
-from ckpt_provider.cli.output import Output
-from ckpt_provider.work import Memory, Work
+from ckpt_provider._cli import loop
+from ckpt_provider._cli.output import Output
+from ckpt_provider._engine.work import Memory, Work
 
 
 class Idle(Work):

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from ckpt_provider import __version__, shipped
-from ckpt_provider.cli.exits import Exit
-from ckpt_provider.cli.main import app
-from ckpt_provider.sandbox import demo
-from ckpt_provider.sandbox.daemons import run
+from ckpt_provider import __version__, _shipped
+from ckpt_provider._cli.exits import Exit
+from ckpt_provider._cli.main import app
+from ckpt_provider._sandbox import demo
+from ckpt_provider._sandbox.daemons import run
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = {path.name: path for path in (*ROOT.glob("dags/*.py"), *ROOT.glob("examples/*.*"))}
@@ -44,7 +44,7 @@ def test_the_manual_names_every_exit_code_and_every_option():
 
 
 def test_a_bug_keeps_its_traceback_and_has_a_code_of_its_own(monkeypatch, capsys):
-    monkeypatch.setattr(shipped, "folder", lambda name: 1 / 0)
+    monkeypatch.setattr(_shipped, "folder", lambda name: 1 / 0)
     assert app(["init", "."], standalone_mode=False) == Exit.BUG
     assert "ZeroDivisionError" in capsys.readouterr().err
 
@@ -109,7 +109,7 @@ def test_demo_hands_on_ui(ckpt, monkeypatch):
 
 def test_demo_says_what_to_install(ckpt, tmp_path, monkeypatch):
     advice = "Install its extra: pip install 'airflow-provider-ckpt[demo]'"
-    monkeypatch.setitem(sys.modules, "ckpt_provider.sandbox.demo", None)
+    monkeypatch.setitem(sys.modules, "ckpt_provider._sandbox.demo", None)
     assert advice in ckpt("demo").err
 
     record = tmp_path / "airflow_provider_ckpt-1.dist-info/METADATA"

@@ -7,11 +7,11 @@ import signal
 import pytest
 from typer.main import get_command
 
-from ckpt_provider.cli.exits import Exit
-from ckpt_provider.cli.main import app
+from ckpt_provider._cli.exits import Exit
+from ckpt_provider._cli.main import app
+from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.forms.tiled_array import FORM
-from ckpt_provider.sandbox.daemons import wait_until
-from ckpt_provider.tiles.request import TileRequest
 from tests.support.site import refuse
 
 PLACE = ["--tile-output", "out/tile{tile}.h5"]

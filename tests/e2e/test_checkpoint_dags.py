@@ -7,7 +7,7 @@ import pytest
 import yaml
 from airflow.sdk import BaseNotifier
 
-from ckpt_provider.sandbox.daemons import wait_until
+from ckpt_provider._sandbox.daemons import wait_until
 from tests.support import trees
 
 both_ways = pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])
@@ -132,7 +132,7 @@ def test_retention_plans_by_default_and_takes_text(inline, run):
     "how", [{}, {"deferrable": True}, {"mode": "reschedule"}], ids=["poke", "deferred", "reschedule"]
 )
 def test_the_s3_sensor(inline, run, bucket, monkeypatch, how):
-    from ckpt_provider.s3.proof import Prover
+    from ckpt_provider._engine.s3.proof import Prover
 
     run.save("hf", 1)
     conf = {"path": str(run.root / "checkpoint-1"), "s3_uri": f"{bucket.uri}/checkpoint-1", **how}

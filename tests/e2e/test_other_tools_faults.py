@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, JobFailedError
-from ckpt_provider.sandbox.daemons import wait_until
 from tests.support.site import GATE, refuse
 
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"

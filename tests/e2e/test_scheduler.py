@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ckpt_provider.sandbox.airflow import USER, AirflowSandbox
-from ckpt_provider.sandbox.daemons import wait_until
+from ckpt_provider._sandbox.airflow import USER, AirflowSandbox
+from ckpt_provider._sandbox.daemons import wait_until
 from tests.support.site import GATE
 
 both_ways = pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])

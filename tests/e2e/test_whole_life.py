@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ckpt_provider.sandbox.airflow import AirflowSandbox, ready_dags
-from ckpt_provider.sandbox.daemons import wait_until
+from ckpt_provider._sandbox.airflow import AirflowSandbox, ready_dags
+from ckpt_provider._sandbox.daemons import wait_until
 from tests.support import trees
 
 ROOT = Path(__file__).parents[2]

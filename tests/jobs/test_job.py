@@ -3,9 +3,9 @@ import re
 
 import pytest
 
+from ckpt_provider._engine.jobs import followed, logs
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, JobFailedError
-from ckpt_provider.jobs import followed, logs
-from ckpt_provider.sandbox.daemons import wait_until
 from tests.support.site import GATE, refuse
 
 COUNTED = "echo ran >> runs"

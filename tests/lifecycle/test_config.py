@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.lifecycle import config
+from ckpt_provider._engine.lifecycle.evals import EvalRequest
 from ckpt_provider.errors import InputError
-from ckpt_provider.lifecycle import config
-from ckpt_provider.lifecycle.evals import EvalRequest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FULL = """\

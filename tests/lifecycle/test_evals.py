@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
+from ckpt_provider._engine.lifecycle.evals import Evals
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, SetupError
-from ckpt_provider.lifecycle.evals import Evals
-from ckpt_provider.sandbox.daemons import wait_until
 from tests.support import trees
 from tests.support.site import GATE, refuse
 

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from ckpt_provider._engine.lifecycle.arrivals import ArrivalRequest, Arrivals
+from ckpt_provider._engine.lifecycle.latest import Latest, LatestRequest
 from ckpt_provider.errors import InputError, SetupError
-from ckpt_provider.lifecycle.arrivals import ArrivalRequest, Arrivals
-from ckpt_provider.lifecycle.latest import Latest, LatestRequest
 from tests.support import trees
 from tests.support.driver import Run
 from tests.support.trees import torch_file, when

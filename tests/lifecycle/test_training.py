@@ -2,9 +2,9 @@
 
 import pytest
 
+from ckpt_provider._engine.lifecycle.training import Training, TrainingRequest
+from ckpt_provider._engine.work import Caller
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
-from ckpt_provider.lifecycle.training import Training, TrainingRequest
-from ckpt_provider.work import Caller
 from tests.support.driver import Run
 
 TRAINER = """

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
+from ckpt_provider._engine.lifecycle import uploads
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, JobFailedError, SetupError
-from ckpt_provider.lifecycle import uploads
-from ckpt_provider.sandbox.daemons import wait_until
 from tests.support import trees
 from tests.support.site import GATE
 

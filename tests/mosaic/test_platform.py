@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ckpt_provider.sandbox.daemons import run
+from ckpt_provider._sandbox.daemons import run
 
 PROGRAM = """
 from mcli import RunConfig, create_run, follow_run_logs, get_run_logs, get_runs, stop_run, wait_for_run_status

@@ -8,12 +8,12 @@ from airflow.providers_manager import ProvidersManager
 from airflow.sdk import Connection
 from anyio.from_thread import start_blocking_portal
 
+from ckpt_provider._engine.mosaic.model import RunRequest
+from ckpt_provider._engine.mosaic.run import PlatformRun
+from ckpt_provider._engine.work import Caller
+from ckpt_provider._sandbox.daemons import free_port, wait_until
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError
 from ckpt_provider.hooks.mcli import McliHook
-from ckpt_provider.mosaic.model import RunRequest
-from ckpt_provider.mosaic.run import PlatformRun
-from ckpt_provider.sandbox.daemons import free_port, wait_until
-from ckpt_provider.work import Caller
 from tests.support.driver import Run, complete
 from tests.support.site import GATE
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from ckpt_provider._sandbox.daemons import run
 from ckpt_provider.operators import checkpoints
 from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
-from ckpt_provider.sandbox.daemons import run
 from ckpt_provider.sensors.checkpoints import NewCheckpointSensor
 from ckpt_provider.sensors.s3 import S3SyncedSensor
 from ckpt_provider.sensors.slurm import SqueueSensor
@@ -132,7 +132,9 @@ def test_a_platform_run_returns_its_name_after_a_retry(inline, platform, tmp_pat
 
 
 def test_without_the_extra_the_dags_import_and_the_operator_says_what_to_install(inline, monkeypatch, capfd):
-    for name in [name for name in sys.modules if name.startswith(("mcli.", "gql.", "ckpt_provider.mosaic.sdk"))]:
+    for name in [
+        name for name in sys.modules if name.startswith(("mcli.", "gql.", "ckpt_provider._engine.mosaic.sdk"))
+    ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "mcli", None)
     monkeypatch.setitem(sys.modules, "gql", None)

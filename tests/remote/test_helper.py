@@ -7,11 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
+from ckpt_provider._engine.remote import outputs, server, state
+from ckpt_provider._engine.shell.host import op
+from ckpt_provider._engine.store import OvertakenError, Store
+from ckpt_provider._engine.tiles.ledger import Ledger
 from ckpt_provider.errors import InputError
-from ckpt_provider.remote import outputs, server, state
-from ckpt_provider.shell.host import op
-from ckpt_provider.store import OvertakenError, Store
-from ckpt_provider.tiles.ledger import Ledger
 from tests.support import trees
 from tests.support.site import OLD_PYTHON
 from tests.support.training_run import TrainingRun

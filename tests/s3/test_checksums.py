@@ -2,7 +2,7 @@
 
 import pytest
 
-from ckpt_provider.s3.checksums import Claim, claims, even_parts
+from ckpt_provider._engine.s3.checksums import Claim, claims, even_parts
 
 MD5 = "0123456789abcdef0123456789abcdef"
 WHOLE, IN_PARTS = {"ETag": f'"{MD5}"'}, {"ETag": f'"{MD5}-3"'}

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
+from ckpt_provider._engine.s3.proof import Prover
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError
-from ckpt_provider.s3.proof import Prover
-from ckpt_provider.sandbox.daemons import wait_until
 from tests.support import trees
 from tests.support.bucket import UPLOADERS, Bucket
 from tests.support.site import OLD_PYTHON

@@ -4,9 +4,9 @@ import sys
 import psutil
 import pytest
 
-from ckpt_provider.sandbox import daemons
-from ckpt_provider.sandbox.daemons import SandboxError, wait_until
-from ckpt_provider.sandbox.slurm import SlurmSandbox
+from ckpt_provider._sandbox import daemons
+from ckpt_provider._sandbox.daemons import SandboxError, wait_until
+from ckpt_provider._sandbox.slurm import SlurmSandbox
 
 
 def test_every_daemon_listens_on_loopback_alone(slurm, sshd):
@@ -39,7 +39,7 @@ def test_a_daemon_that_fails_shows_its_log(tmp_path):
 
 
 def test_the_demo_runs():
-    command = [sys.executable, "-m", "ckpt_provider.sandbox.demo"]
+    command = [sys.executable, "-m", "ckpt_provider._sandbox.demo"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "tile 17 exited with code 3" in done.stdout

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._sandbox.daemons import free_port, run
 from ckpt_provider.errors import InputError, OutageError, SetupError
-from ckpt_provider.sandbox.daemons import free_port, run
-from ckpt_provider.shell.host import Host, op
 
 
 def shell(line):
@@ -85,7 +85,7 @@ def test_a_wrong_key_is_refused(site, log_in):
 
 def test_refused_logins_grow_rare(site, monkeypatch):
     clock, tries = SimpleNamespace(now=0), []
-    monkeypatch.setattr("ckpt_provider.shell.host.time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("ckpt_provider._engine.shell.host.time", SimpleNamespace(monotonic=lambda: clock.now))
 
     async def refused():
         tries.append(clock.now)

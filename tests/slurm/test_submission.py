@@ -1,9 +1,9 @@
 import pytest
 
-from ckpt_provider.ranges import Ranges
-from ckpt_provider.slurm.parse import Row
-from ckpt_provider.slurm.record import Record
-from ckpt_provider.slurm.submission import Evidence, Submission, judge
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.record import Record
+from ckpt_provider._engine.slurm.submission import Evidence, Submission, judge
 
 NAME = "sim.ck0123456789abcdef"
 SUCCEEDED, STARTED = {0: Record(exit_code=0)}, {0: Record()}

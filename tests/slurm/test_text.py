@@ -2,13 +2,13 @@
 
 import pytest
 
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import complaints, options, parse, states, units
+from ckpt_provider._engine.slurm.complaints import Refusal
+from ckpt_provider._engine.slurm.record import Record
+from ckpt_provider._engine.slurm.script import Script
+from ckpt_provider._engine.slurm.states import End
 from ckpt_provider.errors import InputError, OutageError
-from ckpt_provider.ranges import Ranges
-from ckpt_provider.slurm import complaints, options, parse, states, units
-from ckpt_provider.slurm.complaints import Refusal
-from ckpt_provider.slurm.record import Record
-from ckpt_provider.slurm.script import Script
-from ckpt_provider.slurm.states import End
 
 
 @pytest.mark.parametrize(

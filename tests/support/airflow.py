@@ -10,8 +10,8 @@ from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
-from ckpt_provider.sandbox.airflow import ready_dags
-from ckpt_provider.sandbox.daemons import run
+from ckpt_provider._sandbox.airflow import ready_dags
+from ckpt_provider._sandbox.daemons import run
 
 
 def gather_dags(folder):

@@ -5,7 +5,7 @@ import os
 import secrets
 from pathlib import Path
 
-from ckpt_provider.sandbox.daemons import run
+from ckpt_provider._sandbox.daemons import run
 
 TOOLS = Path(__file__).parents[2] / ".tools/s3/bin"
 UPLOADERS = ("boto3", "s5cmd", "rclone", "aws")

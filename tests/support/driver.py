@@ -1,6 +1,6 @@
 """Drive an engine without Airflow."""
 
-from ckpt_provider.sandbox.daemons import wait_until
+from ckpt_provider._sandbox.daemons import wait_until
 
 POLL = 0.2
 

@@ -23,7 +23,7 @@ from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocketDisconnect
 
-from ckpt_provider.sandbox.daemons import LOOPBACK, free_port, wait_until
+from ckpt_provider._sandbox.daemons import LOOPBACK, free_port, wait_until
 
 SCHEMA = graphql.build_schema("""
 scalar JSON

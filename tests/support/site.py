@@ -9,14 +9,14 @@ from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 
+from ckpt_provider._engine.jobs.job import Job
+from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider._engine.jobs.wait import Wait, WaitRequest
+from ckpt_provider._engine.tiles.campaign import Campaign
+from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._engine.work import Caller
+from ckpt_provider._sandbox.daemons import program, wait_until
 from ckpt_provider.hooks.cluster import ClusterHook
-from ckpt_provider.jobs.job import Job
-from ckpt_provider.jobs.request import JobRequest
-from ckpt_provider.jobs.wait import Wait, WaitRequest
-from ckpt_provider.sandbox.daemons import program, wait_until
-from ckpt_provider.tiles.campaign import Campaign
-from ckpt_provider.tiles.request import TileRequest
-from ckpt_provider.work import Caller
 from tests.support.driver import Run, complete
 
 OLD_PYTHON = Path(__file__).parents[2] / ".tools/python3.6/bin/python3.6"

@@ -3,16 +3,16 @@
 import json
 import os
 
-from ckpt_provider.checkpoints.collection import Collection
-from ckpt_provider.checkpoints.rules import RetentionRequest
-from ckpt_provider.checkpoints.synced import Synced, SyncRequest
-from ckpt_provider.hooks import s3
-from ckpt_provider.lifecycle.admin import Admin, AdminRequest
-from ckpt_provider.lifecycle.evals import EvalRequest, Evals
-from ckpt_provider.lifecycle.latest import Latest, LatestRequest
-from ckpt_provider.lifecycle.uploads import UploadRequest, Uploads
-from ckpt_provider.remote import state
-from ckpt_provider.work import Caller
+from ckpt_provider._engine.checkpoints.collection import Collection
+from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.checkpoints.synced import Synced, SyncRequest
+from ckpt_provider._engine.lifecycle.admin import Admin, AdminRequest
+from ckpt_provider._engine.lifecycle.evals import EvalRequest, Evals
+from ckpt_provider._engine.lifecycle.latest import Latest, LatestRequest
+from ckpt_provider._engine.lifecycle.uploads import UploadRequest, Uploads
+from ckpt_provider._engine.remote import state
+from ckpt_provider._engine.work import Caller
+from ckpt_provider.hooks import _s3
 from tests.support import trees
 from tests.support.driver import Run
 
@@ -35,7 +35,7 @@ class TrainingRun:
         self.site, self.root = site, site.work / "run"
         self.root.mkdir()
         self.state = self.root / ".ckpt/checkpoints"
-        self.reach = site.enter_context(site.portal.wrap_async_context_manager(s3.reach("cluster")))
+        self.reach = site.enter_context(site.portal.wrap_async_context_manager(_s3.reach("cluster")))
         self._callers = 0
 
     def save(self, layout, *steps, **how):

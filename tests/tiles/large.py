@@ -2,11 +2,11 @@
 
 import random
 
-from ckpt_provider.ranges import Ranges
-from ckpt_provider.tiles.ledger import Batch, Failure, Ledger, Policy, Resources, Run
-from ckpt_provider.tiles.narrator import Narrator
-from ckpt_provider.tiles.trace import Sighting
-from ckpt_provider.work import Caller, Memory, Work
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.tiles.ledger import Batch, Failure, Ledger, Policy, Resources, Run
+from ckpt_provider._engine.tiles.narrator import Narrator
+from ckpt_provider._engine.tiles.trace import Sighting
+from ckpt_provider._engine.work import Caller, Memory, Work
 
 CAUSES = ("FAILED", "OUT_OF_MEMORY", "TIMEOUT")
 

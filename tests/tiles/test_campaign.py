@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ckpt_provider._engine.tiles import report
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError
-from ckpt_provider.sandbox.daemons import wait_until
-from ckpt_provider.tiles import report
 from tests.support.site import GATE, refuse
 
 

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import pytest
 
-from ckpt_provider.ranges import Ranges
-from ckpt_provider.tiles import picture
-from ckpt_provider.tiles.ledger import Ledger
-from ckpt_provider.tiles.narrator import Narrator
-from ckpt_provider.tiles.picture import TileHistory, TileJobs, TileMap
-from ckpt_provider.tiles.trace import tail_of
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.tiles import picture
+from ckpt_provider._engine.tiles.ledger import Ledger
+from ckpt_provider._engine.tiles.narrator import Narrator
+from ckpt_provider._engine.tiles.picture import TileHistory, TileJobs, TileMap
+from ckpt_provider._engine.tiles.trace import tail_of
 from tests.tiles import large
 
 

@@ -5,16 +5,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ckpt_provider.ranges import Ranges
-from ckpt_provider.slurm.complaints import Refusal
-from ckpt_provider.slurm.parse import Row
-from ckpt_provider.slurm.record import Record, Unit
-from ckpt_provider.slurm.states import End
-from ckpt_provider.slurm.submission import Ending, Evidence, judge
-from ckpt_provider.tiles import planner, runs, settle
-from ckpt_provider.tiles.ledger import Failure, Ledger, Policy, Resources
-from ckpt_provider.tiles.standing import FREE_RETRIES, standing
-from ckpt_provider.work import Caller
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.complaints import Refusal
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.record import Record, Unit
+from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.submission import Ending, Evidence, judge
+from ckpt_provider._engine.tiles import planner, runs, settle
+from ckpt_provider._engine.tiles.ledger import Failure, Ledger, Policy, Resources
+from ckpt_provider._engine.tiles.standing import FREE_RETRIES, standing
+from ckpt_provider._engine.work import Caller
 
 CALLER = Caller(name="run")
 KEY = CALLER.key

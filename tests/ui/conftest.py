@@ -10,8 +10,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ckpt_provider.sandbox.airflow import USER, AirflowSandbox
-from ckpt_provider.sandbox.daemons import program
+from ckpt_provider._sandbox.airflow import USER, AirflowSandbox
+from ckpt_provider._sandbox.daemons import program
 from tests.support.airflow import gather_dags
 
 PATIENCE_MS = 120_000

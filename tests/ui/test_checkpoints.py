@@ -9,8 +9,8 @@ import yaml
 from ckpt_ui.admin import Target
 from playwright.sync_api import expect
 
-from ckpt_provider.sandbox.airflow import USER, VIEWER
-from ckpt_provider.sandbox.daemons import wait_until
+from ckpt_provider._sandbox.airflow import USER, VIEWER
+from ckpt_provider._sandbox.daemons import wait_until
 from tests.support import trees
 from tests.ui import reports
 

@@ -10,8 +10,8 @@ import pytest
 from ckpt_ui.app import create_app
 from fastapi import FastAPI
 
-from ckpt_provider.sandbox.airflow import USER, VIEWER
-from ckpt_provider.sandbox.daemons import run
+from ckpt_provider._sandbox.airflow import USER, VIEWER
+from ckpt_provider._sandbox.daemons import run
 
 ROUTES = [
     (method.upper(), "/ckpt" + re.sub(r"\{\w+\}", "1", path.replace("{dag_id}", "no_tiles")))
@@ -45,4 +45,4 @@ def test_tasks_do_not_load_the_web_app_and_the_web_app_has_no_way_to_the_cluster
     script = "import sys, ckpt_ui.plugin; print(*sys.modules); import ckpt_ui.app; print(*sys.modules)"
     in_a_task, in_the_server = map(str.split, run([sys.executable, "-c", script]).splitlines()[-2:])
     assert "ckpt_ui.app" not in in_a_task
-    assert not {f"ckpt_provider.shell.{way}" for way in ("ssh", "openssh", "local")} & set(in_the_server)
+    assert not {f"ckpt_provider._engine.shell.{way}" for way in ("ssh", "openssh", "local")} & set(in_the_server)

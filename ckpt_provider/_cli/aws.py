@@ -1,0 +1,54 @@
+"""The options that lead to S3, as an Airflow AWS connection does for an operator."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider.errors import InputError
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.s3.buckets import Reach
+
+
+@dataclass(frozen=True)
+class Aws:
+    endpoint_url: Annotated[str | None, Option(metavar="URL", help="The S3 endpoint, if not Amazon's.")] = None
+    profile: Annotated[
+        str | None, Option(metavar="NAME", help="A profile of this machine's ~/.aws. By default the AWS_* variables.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        for option, value in (("--endpoint-url", self.endpoint_url), ("--profile", self.profile)):
+            if value is not None and not value.strip():
+                raise InputError(f"{option} is empty; give it a value, or leave it out")
+
+    def client(self, **settings: Any) -> Any:
+        """:param settings: For botocore's ``Config``."""
+        import boto3
+        from botocore.config import Config
+
+        config = Config(connect_timeout=10, read_timeout=20, **settings)
+        return boto3.Session(profile_name=self.profile).client("s3", endpoint_url=self.endpoint_url, config=config)
+
+    @contextlib.asynccontextmanager
+    async def reach(self, cluster: Cluster) -> AsyncIterator["Reach"]:
+        from ckpt_provider._engine.s3.buckets import Reach
+
+        client = self._checked_client() if self.endpoint_url or self.profile else None
+        async with cluster.host() as host:
+            yield Reach(host, lambda _: client or self.client())
+
+    def _checked_client(self) -> Any:
+        """To an engine, a mistyped option would be just one more reason why nothing is proven."""
+        from botocore.exceptions import BotoCoreError
+
+        try:
+            return self.client()
+        except ValueError as error:
+            raise InputError(f"{error}; --endpoint-url begins with http:// or https://") from None
+        except BotoCoreError as error:
+            raise InputError(f"{error}; check --profile and ~/.aws/config") from None

@@ -1,0 +1,44 @@
+"""Whether a folder can hold a ledger, and has room."""
+
+import re
+
+from ckpt_provider._cli.checks import programs
+from ckpt_provider._cli.checks.finding import Finding, State, failed
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.slurm import answers
+from ckpt_provider._engine.store import STATE_FOLDER
+from ckpt_provider.errors import CkptError
+
+_LITTLE_GIB = 1
+_NO_LINKS = 4
+_PROBE = f"""
+cd "$1" || exit
+[ -d {STATE_FOLDER} ] && cd {STATE_FOLDER}
+probe=$(mktemp -d .ckpt-doctor.XXXXXX) || exit
+trap 'rm -rf "$probe"' EXIT
+(echo probe > "$probe/file") || exit
+ln "$probe/file" "$probe/link" || exit {_NO_LINKS}
+df -Pk . || true
+"""
+
+
+async def check(host: Host, path: str) -> Finding:
+    try:
+        folder = await host.resolve("the folder", path, "folder")
+        result = await programs.run(host, "sh", "-c", _PROBE, "sh", folder)
+    except CkptError as error:
+        return failed("Path", error, "Name a folder that exists on the cluster, within --allowed-paths if you set it.")
+    if result["status"] == _NO_LINKS:
+        fix = "Use a file system that has them, such as Lustre, GPFS or NFS. They keep two runs from one job."
+        return failed("Path", f"{folder} has no hard links: {answers.complaint(result)}", fix)
+    if result["status"] != 0:
+        fix = "Check its owner and mode, your quota, and that it is not mounted read-only."
+        return failed("Path", f"{folder} is not writable: {answers.complaint(result)}", fix)
+    found = f"{folder} is writable and has hard links"
+    if not (match := re.search(r"(\d+)\s+\d+%\s", result["stdout"])):
+        return Finding("Path", State.WARNING, f"{found}; its free space is unknown", "Look with the site's quota tool.")
+    free = int(match[1]) / 2**20
+    found += f"; {free:,.1f} GiB free"
+    if free < _LITTLE_GIB:
+        return Finding("Path", State.WARNING, found, "Make room. On a full disk jobs fail and no ledger is stored.")
+    return Finding("Path", State.OK, found)

@@ -1,0 +1,11 @@
+"""Run a check's program on the cluster."""
+
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.slurm.answers import Result
+
+_SECONDS = 30
+
+
+async def run(host: Host, *argv: str) -> Result:
+    result: Result = await host.one("run", argv=argv, seconds=_SECONDS, unset=[], env={"LC_ALL": "C"})
+    return result

@@ -1,0 +1,39 @@
+"""``ckpt demo``."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from ckpt_provider.errors import SetupError
+
+_DISTRIBUTION = "airflow-provider-ckpt"
+
+
+def demo(ui: Annotated[bool, typer.Option("--ui", help="Leave Airflow running until Ctrl-C.")] = False) -> None:
+    """Run the ready DAGs on a Slurm and an Airflow of their own."""
+    if missing := _missing_packages():
+        raise _lacking(missing)
+    try:
+        from ckpt_provider._sandbox.demo import main
+    except ModuleNotFoundError as error:
+        raise _lacking([str(error.name)]) from None
+    main(ui)
+
+
+def _missing_packages() -> list[str]:
+    """Importing the demo would not reveal those that only its servers need."""
+    from importlib import metadata
+
+    missing = []
+    for requirement in metadata.requires(_DISTRIBUTION) or []:
+        if match := re.match(r"([\w.-]+).*extra == .demo.", requirement):
+            try:
+                metadata.distribution(match[1])
+            except metadata.PackageNotFoundError:
+                missing.append(match[1])
+    return missing
+
+
+def _lacking(packages: list[str]) -> SetupError:
+    return SetupError(f"the demo needs {', '.join(packages)}. Install its extra: pip install '{_DISTRIBUTION}[demo]'")

@@ -1,0 +1,46 @@
+"""``ckpt latest``."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from ckpt_provider._cli.checkpoint_options import Resuming, Run
+from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider._cli.output import Output
+from ckpt_provider.errors import InputError
+
+_POLL_SECONDS = 5
+
+
+async def latest(
+    run: Run,
+    resuming: Resuming,
+    path_only: Annotated[bool, Option("--path-only", help="Print just the path, for $(...) in a job script.")] = False,
+    *,
+    cluster: Cluster,
+    output: Output,
+) -> None:
+    """
+    Show the checkpoint to resume from.
+
+    PATH may also be a file pattern, such as run/model_{step}.pt.
+    """
+    from ckpt_provider._cli import checkpoint_request, loop
+    from ckpt_provider._engine.lifecycle.latest import Latest, LatestMemory, LatestRequest
+
+    if path_only and output.as_json:
+        raise InputError("give --path-only or --json, not both")
+    request = checkpoint_request.read(LatestRequest, cluster, run, resuming)
+    async with cluster.host() as host:
+        work = Latest(host, LatestMemory(poll_interval=_POLL_SECONDS), output)
+        start = await loop.drive(work, lambda: work.advance(request))
+    if path_only:
+        output.verbatim(start.path)
+    else:
+        output.result(start.value | {"fresh": not start.save}, _show)
+
+
+def _show(output: Output, result: dict[str, Any]) -> None:
+    step = "none" if result["step"] is None else str(result["step"])
+    output.line(f"Step: {step}{', a fresh start' if result['fresh'] else ''}")  # a table would fold the path
+    output.line(f"Path: {result['path'] or 'none'}")

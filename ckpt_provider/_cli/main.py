@@ -1,0 +1,37 @@
+"""The list of commands."""
+
+import warnings
+from typing import Annotated
+
+import typer
+
+from ckpt_provider import __version__
+from ckpt_provider._cli import admin, collect, demo, doctor, init, latest, listing, tiles, verify
+from ckpt_provider._cli.command import command, group
+
+app = group("Run Slurm work and look after checkpoints, from a login node or through --ssh, with no Airflow running.")
+app.add_typer(tiles.app, name="tiles")
+for function in (
+    *(listing.ls, latest.latest, verify.verify, collect.gc),
+    *(admin.pin, admin.unpin, admin.release, admin.restore),
+    *(doctor.doctor, init.init, demo.demo),
+):
+    command(app)(function)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"ckpt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", module="asyncssh")  # its import warns of ciphers that we never use
+    app(prog_name="ckpt")

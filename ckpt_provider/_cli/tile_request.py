@@ -1,0 +1,87 @@
+"""From the options of ``ckpt tiles`` to the engine's request."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from ckpt_provider._cli import pairs
+from ckpt_provider._cli.checkpoint_request import refuse_blanks
+from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
+from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._engine.tiles.cube import Cube, path
+from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider.errors import InputError
+
+_SCOLA = {"tiles_per_dim": 4, "jobname": "sCOLA_"}
+
+
+@dataclass(frozen=True)
+class Reader:
+    cluster: Cluster
+    host: Host
+    place: Place
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self.place).items():
+            if name not in ("tilefile", "extension"):  # an unset shell variable must not name the default campaign
+                refuse_blanks(name, value)
+
+    @property
+    def workdir(self) -> str:
+        place = self.place
+        if not (place.tile_output and place.workdir):
+            return self.cluster.path(place.directory)
+        _at_most_one({"-d": place.directory != Place.directory, "--workdir": place.workdir})
+        return self.cluster.path(place.workdir)
+
+    async def tile_output(self) -> str:
+        place = self.place
+        _at_most_one({"--tile-output": place.tile_output, "-wd": place.output_dir})
+        _at_most_one({"--tile-output": place.tile_output, "-tf": place.tilefile != Place.tilefile})
+        if place.tile_output:
+            return place.tile_output
+        _at_most_one({"-wd": place.output_dir, "--workdir": place.workdir})
+        folder = await self._folder("-wd", place.output_dir or place.workdir)
+        return Cube(asdict(place) | {"directory": self.workdir, "output_dir": folder}).tile_output
+
+    async def request(self, script: Script, selection: Selection, tuning: Tuning) -> TileRequest:
+        _at_most_one({"--script-path": script.script_path, "-sd": script.slurmdir})
+        _at_most_one({"--script-path": script.script_path, "-sf": script.slurmfile != Script.slurmfile})
+        _at_most_one({"--all-tiles": selection.all_tiles, "-Nt": selection.tiles_per_dim})
+        _at_most_one({"--adopt-name": selection.adopt_name, "--jobname": selection.jobname})
+        if selection.tiles is not None and not selection.tiles.strip():
+            raise InputError("--tiles is empty; write it like 3,17,200-260, or leave it out for all tiles")
+        form = asdict(script) | asdict(selection)
+        if not self.place.tile_output:
+            form |= {name: value for name, value in _SCOLA.items() if form[name] is None}
+        cube = Cube(form | {"directory": self.workdir, "slurmdir": await self._folder("-sd", script.slurmdir)})
+        all_tiles = selection.all_tiles or (cube.all_tiles if form["tiles_per_dim"] else None)
+        if not (selection.tiles or all_tiles):
+            raise InputError("say which tiles there are, with --tiles 1-4096 or -Nt 16")
+        return TileRequest.read(
+            script_path=script.script_path or cube.script_path,
+            workdir=cube.workdir,
+            tile_output=await self.tile_output(),
+            tiles=selection.tiles or all_tiles,
+            all_tiles=all_tiles,
+            adopt_name=selection.adopt_name or cube.adopt_name,
+            options=pairs.sbatch_options(json.loads(cube.options), script.options),
+            env=pairs.variables(script.env),
+            **asdict(tuning),
+        )
+
+    async def _folder(self, flag: str, given: str | None) -> str | None:
+        """The sCOLA script starts a relative folder at the current one, and the DAG at the main one. Both work."""
+        if not given:
+            return None
+        candidates = path(self.workdir, given), self.cluster.path(given)
+        found = await self.host.call(*(op("locate", path=each, base="~") for each in candidates))
+        folders = list(dict.fromkeys(each["path"] for each in found if each["kind"] == "folder"))
+        if len(folders) > 1:
+            raise InputError(f"{flag} {given} may mean {' or '.join(folders)}; give the whole path")
+        return candidates[1] if folders == [found[1]["path"]] else candidates[0]
+
+
+def _at_most_one(given: dict[str, object]) -> None:
+    if all(given.values()):
+        raise InputError(f"{' and '.join(given)} say the same thing; give only one of them")

@@ -1,0 +1,118 @@
+"""
+All that we remember about one run's checkpoints. docs/state.md describes the stored form.
+
+Pins, leases and deletions share this one ledger, so compare-and-swap puts them in an order: a pin either comes before
+a sweep, which then spares its checkpoint, or after it.
+"""
+
+import secrets
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ckpt_provider._engine.checkpoints.tree import Checkpoint
+from ckpt_provider._engine.store import Stored
+
+
+class Pin(BaseModel):
+    by: str = ""
+    note: str = ""
+    at: float = 0
+
+
+class Sweep(BaseModel):
+    """The lease of the one collector that may delete."""
+
+    id: str
+    holder: str
+    names: list[str]
+
+
+class Errand(BaseModel):
+    """One job on one save of a checkpoint. Until it is done, it holds the checkpoint."""
+
+    kind: Literal["eval", "upload", "restore"]
+    name: str
+    """The eval's; for the others, their kind."""
+    checkpoint: str
+    save: str
+    step: int | None = None
+    state: Literal["due", "done", "failed"] = "due"
+    attempts: int = 1
+    """How often it may fail."""
+    on_login: bool = False
+    by_name: bool = False
+    """A person asked for it."""
+    started: float = 0
+    """When a job for it was last about to be submitted."""
+    reported: bool = False
+    """A task has failed for it."""
+    detail: str = ""
+    results: str = ""
+    """An eval's folder."""
+    metrics: dict[str, float | None] = {}
+    """None stands for NaN, which JSON lacks."""
+
+    @property
+    def title(self) -> str:
+        return f"eval {self.name} of {self.checkpoint}" if self.kind == "eval" else f"{self.kind} of {self.checkpoint}"
+
+
+class Copy(BaseModel):
+    """Where one save of a checkpoint is in S3, or is being put."""
+
+    save: str
+    s3_root: str
+    prefix: str
+    """Its members are directly under this: ``s3_root``, or a folder of its own if that place was taken."""
+    members: list[str]
+    step: int | None = None
+    proven: float | None = None
+    """When it was first proven whole. Nothing of it is overwritten after that."""
+    tries: int = 0
+    """Uploads since it was last proven."""
+    failed: float | None = None
+    """When it was found that they have all been in vain."""
+
+
+class Catalog(Stored):
+    pins: dict[str, Pin] = {}
+    sweep: Sweep | None = None
+    pointed: dict[str, list[str]] = {}
+    """What each pointer named when it was last seen, since trainers remove one before they write it again."""
+    id: str = ""
+    """Names the folder of its errands, so that a new catalog takes over none of a lost one's."""
+    serial: int = 0
+    errands: dict[int, Errand] = {}
+    copies: dict[str, list[Copy]] = {}
+    """By the checkpoint's name, oldest first."""
+    resumed: bool = False
+    """Training has been resumed here, so it must never start afresh."""
+    warned: dict[str, float] = {}
+
+    def errands_by_save(self) -> dict[tuple[str, str], list[Errand]]:
+        grouped: dict[tuple[str, str], list[Errand]] = {}
+        for errand in self.errands.values():
+            grouped.setdefault((errand.checkpoint, errand.save), []).append(errand)
+        return grouped
+
+    def enlist(self, errand: Errand) -> int:
+        self.id, self.serial = self.id or secrets.token_hex(4), self.serial + 1
+        self.errands[self.serial] = errand
+        return self.serial
+
+    def copy_of(self, checkpoint: Checkpoint, s3_root: str | None = None) -> Copy | None:
+        copies = reversed(self.copies.get(checkpoint.name, []))
+        return next((each for each in copies if each.save == checkpoint.save and s3_root in (None, each.s3_root)), None)
+
+    def prefix_of(self, checkpoint: Checkpoint, s3_root: str) -> str:
+        copy = self.copy_of(checkpoint, s3_root)
+        return copy.prefix if copy else s3_root
+
+    def note_copy(self, checkpoint: Checkpoint, s3_root: str, prefix: str) -> Copy:
+        copy = self.copy_of(checkpoint, s3_root)
+        if not (copy and copy.prefix == prefix):
+            members = sorted(checkpoint.members)
+            copy = Copy(save=checkpoint.save, s3_root=s3_root, prefix=prefix, members=members, step=checkpoint.step)
+            self.copies.setdefault(checkpoint.name, []).append(copy)
+        return copy

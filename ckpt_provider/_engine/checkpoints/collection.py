@@ -1,0 +1,218 @@
+"""One collection: plan, and if asked to, take the lease, check again, and delete."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ckpt_provider._engine.checkpoints import copies, policy, report, sweep
+from ckpt_provider._engine.checkpoints.catalog import Errand
+from ckpt_provider._engine.checkpoints.errands import LINES, Errands
+from ckpt_provider._engine.checkpoints.folder import RunFolder, despite_races
+from ckpt_provider._engine.checkpoints.policy import Decision, Verdict
+from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.s3.buckets import Reach
+from ckpt_provider._engine.s3.proof import Proof, Prover
+from ckpt_provider._engine.s3.receipts import Receipts
+from ckpt_provider._engine.shell.host import op
+from ckpt_provider._engine.shell.session import Operation
+from ckpt_provider._engine.store import OvertakenError
+from ckpt_provider._engine.work import Caller, Log, Memory, Work
+from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
+
+_PURGE_SECONDS = 120
+
+
+class CollectionMemory(Memory):
+    caller: Caller
+    freed: int = 0
+
+
+class Collection(Work[Reach, CollectionMemory]):
+    memory_type = CollectionMemory
+
+    def __init__(self, host: Reach, memory: CollectionMemory, log: Log) -> None:
+        super().__init__(host, memory, log)
+        self._proofs: dict[str, Proof] = {}
+        self._deleted: list[str] = []
+        self._errors: list[str] = []
+        self._history = ""
+        self._put_away: dict[tuple[str, str], list[Errand]] = {}
+        self._folder: RunFolder | None = None
+
+    async def advance(self, request: RetentionRequest) -> dict[str, Any]:
+        """Returns the report, whose ``errors`` the caller must not hide."""
+        folder = await RunFolder.open(self.host.cluster, request.path, request.layout, request.require_markers)
+        self._folder, self.memory.under_way = folder, True
+        decisions = await despite_races(lambda: self._collect(folder, request))
+        if request.delete and (self._deleted or folder.trash or folder.purging):
+            await self._purge(folder)
+        tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
+        result = {
+            "path": tree.root,
+            "layout": tree.layout.name if tree.layout else None,
+            "at": tree.now,
+            "delete": request.delete,
+            "checkpoints": report.rows(folder, decisions, self._unproven(), self._put_away),
+            "deleted": self._deleted,
+            "bytes_freed": self.memory.freed,
+            "bytes_to_free": sum(each.checkpoint.size for each in decisions if each.verdict is Verdict.DELETE),
+            "metric": request.keep_best.model_dump() if request.keep_best else None,
+            "unrecognised": tree.unrecognised,
+            "trash": [{key: item[key] for key in ("name", "step", "size", "deleted")} for item in folder.trash],
+            "disk": tree.disk,
+            "history": report.history(self._history),
+            "notes": notes,
+            "warnings": warnings,
+            "errors": self._errors,
+        }
+        for line in report.lines(result):
+            self.log.info("%s", line)
+        for line in (*notes, *warnings.values()):
+            self.log.warning("%s", line)
+        return result
+
+    async def watch(self) -> bool:
+        await self.host.cluster.call()
+        return True
+
+    async def cancel(self) -> None:
+        """The next collection closes a sweep that was cut short."""
+
+    async def untold(self, warnings: dict[str, str], every: float) -> list[str]:
+        """The warnings that have not been sent lately. They count as sent from now on."""
+        folder = self._folder
+        assert folder
+        now, warned = folder.host.now, folder.catalog.warned
+        topics = [topic for topic in warnings if now - warned.get(topic, 0) >= every]
+        if topics:
+            try:
+                await folder.change(lambda catalog: catalog.warned.update(dict.fromkeys(topics, now)))
+            except CkptError as error:  # a full disk is just what must be told
+                self.log.warning("This warning may be sent again: %s", error)
+        return [warnings[topic] for topic in topics]
+
+    def _unproven(self) -> dict[str, str]:
+        return {name: proof.reason for name, proof in self._proofs.items()}
+
+    def _decide(self, folder: RunFolder, request: RetentionRequest, leased: set[str] | None = None) -> list[Decision]:
+        return policy.decide(
+            folder.tree, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased
+        )
+
+    async def _collect(self, folder: RunFolder, request: RetentionRequest) -> list[Decision]:
+        (self._history,) = await folder.look(self._read_history(folder))
+        layout = folder.tree.layout
+        if request.trust_upload_marker and layout and not layout.upload_marker:
+            raise InputError(f"the {layout.name} layout has no upload marker to trust; name yours in require_markers")
+        if request.delete:
+            await sweep.wait_out(folder, errors=self._errors)
+        await self._end_leases(folder)
+        if request.delete:
+            await self._store_what_was_seen(folder)
+        self._proofs = {}
+        decisions = self._decide(folder, request)
+        if await self._prove(folder, request, [each for each in decisions if each.needs_proof], afresh=False):
+            decisions = self._decide(folder, request)
+        doomed = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
+        if not (request.delete and doomed):
+            return decisions
+        async with sweep.holding(folder, self.memory.caller.name, doomed, self._errors) as sweep_id:
+            decisions = await self._check_again(folder, request, set(doomed))
+            await self._condemn(folder, request, sweep_id, decisions)
+        return decisions
+
+    async def _end_leases(self, folder: RunFolder) -> None:
+        for line in LINES:
+            try:
+                await Errands(folder, line, self.memory.caller, self.log).settle()
+            except (OutageError, SetupError) as error:
+                self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
+
+    async def _store_what_was_seen(self, folder: RunFolder) -> None:
+        tree = folder.tree
+        if not tree.doubts:
+            folder.catalog.pointed |= {name: tree.pointed[name] for name in tree.pointer_texts if name in tree.pointed}
+        try:
+            await folder.store.commit()
+        except OvertakenError:
+            raise
+        except OutageError as error:  # a full disk must not stop what would make room
+            self.log.warning("Could not store the pointers and the leases that have ended: %s", error)
+
+    async def _prove(
+        self, folder: RunFolder, request: RetentionRequest, decisions: Sequence[Decision], *, afresh: bool
+    ) -> bool:
+        if not (request.s3_root and decisions):
+            return False
+        subjects = [copies.subject(folder, each.checkpoint, request.s3_root) for each in decisions]
+        prover = Prover(self.host, folder.root, folder.state, request, self.log)
+        self._proofs |= await prover.prove(subjects, afresh=afresh, act=not afresh)
+        return True
+
+    async def _check_again(self, folder: RunFolder, request: RetentionRequest, leased: set[str]) -> list[Decision]:
+        await folder.look()
+        self._proofs = {name: proof for name, proof in self._proofs.items() if name not in leased}
+        again = [each for each in self._decide(folder, request) if each.needs_proof and each.checkpoint.name in leased]
+        await self._prove(folder, request, again, afresh=True)
+        return self._decide(folder, request, leased)
+
+    async def _condemn(
+        self, folder: RunFolder, request: RetentionRequest, sweep_id: str, decisions: Sequence[Decision]
+    ) -> None:
+        tree, doomed = folder.tree, policy.deletion_order(decisions)
+        await despite_races(lambda: self._remember(folder, request, doomed))
+        items = [
+            {
+                "members": each.checkpoint.members,
+                "reaches": sorted(each.checkpoint.reaches),
+                "entry": {
+                    "name": each.checkpoint.name,
+                    "step": each.checkpoint.step,
+                    "size": each.checkpoint.size,
+                    "save": each.checkpoint.save,
+                    "reasons": each.reasons,
+                    "by": self.memory.caller.name,
+                    "undo_seconds": request.undo_window,
+                },
+            }
+            for each in doomed
+        ]
+        outcome = await folder.host.one(
+            "condemn", root=folder.root, state=folder.state, sweep=sweep_id, items=items, pointers=tree.pointer_texts
+        )
+        self._errors += outcome["errors"]
+        gone = [each.checkpoint for each in doomed if each.checkpoint.name not in outcome["spared"]]
+        self._deleted += [each.name for each in gone]
+        for each in doomed:
+            each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
+        self._put_away |= folder.catalog.errands_by_save()
+        await despite_races(lambda: copies.put_records_away(folder, gone))
+        if request.s3_root:
+            members = (member for each in gone for member in each.members)
+            await folder.host.call(*(each for member in members for each in Receipts.of(folder.state, member).remove()))
+
+    async def _remember(self, folder: RunFolder, request: RetentionRequest, doomed: Sequence[Decision]) -> None:
+        """Store where the copies are, before anything goes."""
+        await folder.store.refresh()
+        manifests = [
+            copies.record(folder, each.checkpoint, request.s3_root, self._proofs[each.checkpoint.name])
+            for each in doomed
+            if request.s3_root and each.checkpoint.complete
+        ]
+        await folder.store.commit(*manifests)
+
+    async def _purge(self, folder: RunFolder) -> None:
+        outcome: dict[str, Any] = {"more": True, "errors": []}
+        while outcome["more"]:
+            outcome = await folder.host.one("purge", state=folder.state, seconds=_PURGE_SECONDS)
+            self.memory.freed += outcome["freed"]
+        self._errors += outcome["errors"][:100]
+        _, trashed, self._history = await folder.host.call(
+            sweep.keep_reserve(folder), op("trashed", state=folder.state), self._read_history(folder)
+        )
+        folder.trash = trashed["items"]
+        if trashed["purging"] and not (self._errors or folder.paused):
+            self.log.warning("Some deleted files are still open or being purged; the next run finishes that")
+
+    @staticmethod
+    def _read_history(folder: RunFolder) -> Operation:
+        return op("tail", path=f"{folder.state}/audit.jsonl", limit=report.HISTORY_BYTES)

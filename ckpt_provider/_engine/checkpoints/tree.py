@@ -1,0 +1,86 @@
+"""A run's folder at one moment, as its layout understands it."""
+
+from dataclasses import dataclass, field
+
+from ckpt_provider._engine.checkpoints.layout import Layout
+
+
+@dataclass
+class Checkpoint:
+    name: str
+    """For a group of files, their name without the part in which they differ."""
+    step: int | None
+    members: dict[str, str] = field(default_factory=dict)
+    """Its entries in the run's folder, each with a fingerprint of all that is in it."""
+    series: str = ""
+    unit: str = "step"
+    load_name: str = ""
+    """What stands for it in the path that a loader is given."""
+    size: int = 0
+    saved: float = 0
+    """When its save ended."""
+    changed: float = 0
+    save: str = ""
+    """Tells this save from another under the same name."""
+    flaw: str = ""
+    """Why it is not complete."""
+    settling: bool = False
+    """Its only flaw is that it is too fresh to tell."""
+    in_doubt: bool = False
+    """It may be whole after all, so it is never removed as incomplete."""
+    unreadable: bool = False
+    read_only: bool = False
+    resumable: bool = True
+    resumes_unnumbered: bool = False
+    protected: list[str] = field(default_factory=list)
+    """What on disk says that it must stay."""
+    counts: bool = True
+    """Whether it is one of a series, and not a fixed name such as ``last``."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    markers: dict[str, float] = field(default_factory=dict)
+    """When each file that was looked for was written, by its glob."""
+    reaches: set[str] = field(default_factory=set)
+    """The entries of the run's folder that links in it lead to."""
+
+    @property
+    def complete(self) -> bool:
+        return not self.flaw
+
+    @property
+    def by_step(self) -> tuple[int, float, str]:
+        return -1 if self.step is None else self.step, self.saved, self.name
+
+    @property
+    def by_time(self) -> tuple[float, int, str]:
+        return self.saved, -1 if self.step is None else self.step, self.name
+
+
+@dataclass
+class Tree:
+    root: str
+    now: float
+    layout: Layout | None = None
+    """None if nothing in the folder is a checkpoint."""
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    """In the order of their steps."""
+    unrecognised: list[str] = field(default_factory=list)
+    pointer_texts: dict[str, str | None] = field(default_factory=dict)
+    pointed: dict[str, list[str]] = field(default_factory=dict)
+    """The checkpoints that each pointer or link names."""
+    leaders: list[str] = field(default_factory=list)
+    """The checkpoints that the trainer itself would resume from."""
+    led_at: float = 0
+    """When the pointer to those was written."""
+    doubts: list[str] = field(default_factory=list)
+    """Why it cannot be told now what must be protected."""
+    disk: dict[str, int] = field(default_factory=dict)
+
+    def named(self, name: str) -> Checkpoint | None:
+        """The checkpoint of this name, member or step."""
+        name = name.strip().rstrip("/").rpartition("/")[2]
+        found = [each for each in self.checkpoints if name == each.name or name in each.members]
+        found = found or [each for each in self.checkpoints if name == str(each.step)]
+        return found[0] if len(found) == 1 else None
+
+    def path_of(self, checkpoint: Checkpoint) -> str:
+        return f"{self.root.rstrip('/')}/{checkpoint.load_name}"

@@ -1,0 +1,132 @@
+"""One description of a CI run."""
+
+import itertools
+import re
+import shlex
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.work import digest
+
+MAX_NAME = 56
+_BUILTINS = {".", "source", "cd", "export", "unset", "set", "exit", "exec", "eval", "trap", "alias"}
+_MCLI_DEFAULTS = {"cluster": "r1z4", "gpu_type": "a100_40gb", "gpu_num": 2, "image": "mosaicml/pytorch:latest"}
+
+
+def _words(value: Any) -> Any:
+    """Quotes group words, as in a shell, but nothing is expanded."""
+    if not isinstance(value, str):
+        return value
+    words = shlex.split(value.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+    if operator := next((word for word in words if word in ("&&", "||", "|", ";", ">", "<", "&")), None):
+        raise ValueError(f"no shell reads this, so {operator} has no meaning; use one command a line, or a script")
+    if words and (words[0] in _BUILTINS or re.match(r"[A-Za-z_]\w*=", words[0])):
+        raise ValueError(f"no shell reads this, so {words[0]} cannot work; use `env NAME=value command`, or a script")
+    return words
+
+
+def _lines(value: Any) -> Any:
+    lines = value.splitlines() if isinstance(value, str) else value
+    return [line for line in lines if str(line).strip()[:1] not in ("", "#")] if isinstance(lines, list) else lines
+
+
+def _not_an_option(value: str) -> str:
+    if value.startswith("-") or not value.isprintable():
+        raise ValueError(f"{value!r} must not begin with - or hold a control character")
+    return value
+
+
+Words = Annotated[list[str], BeforeValidator(_words)]
+Operand = Annotated[str, AfterValidator(_not_an_option)]
+
+
+class CiRun(Arguments):
+    """The fields are those of the ``ci_tests`` form, which explains them."""
+
+    backend: Literal["mcli", "slurm"] = "mcli"
+    name: str = "mcp-pytest"
+    repository: Operand
+    git_branch: Operand | None = None
+    git_commit: str | None = Field(None, pattern=r"^[0-9a-fA-F]{4,64}$")
+    pr_number: int | None = Field(None, ge=1, lt=10**12)
+    install: Annotated[list[Words], BeforeValidator(_lines)] = []
+    runner: Words = []
+    launcher: Words = []
+    pytest_command: Words = Field(["pytest"], min_length=1)
+    pytest_args: Words = []
+    single_pass_args: Words = []
+    pytest_markers: str | None = None
+    marker_sets: Annotated[list[str], BeforeValidator(_lines)] = []
+    coverage: bool = True
+    image: Operand | None = None
+    images: Annotated[list[Operand], BeforeValidator(_lines)] = []
+    cluster: str | None = None
+    gpu_type: str | None = None
+    gpu_num: int = Field(0, ge=0)
+    timeout: int = Field(1800, ge=1)
+    queue_timeout: int | None = Field(None, ge=1)
+    container: Literal["auto", "apptainer", "pyxis"] = "auto"
+    partition: str | None = None
+    account: str | None = None
+    cpus: int | None = Field(None, ge=1)
+    memory: str | None = None
+    workdir: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _platform_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if fields.get("backend", "mcli") != "mcli":
+            return fields
+        return _MCLI_DEFAULTS | ({"image": None} if fields.get("images") else {}) | fields
+
+    @model_validator(mode="after")
+    def _arguments_must_arrive(self) -> Self:
+        has_arguments = self.pytest_markers or self.marker_sets or self.pytest_args or self.single_pass_args
+        if has_arguments and self.pytest_command[-3:-1] in (["sh", "-c"], ["bash", "-c"]):
+            raise ValueError("""sh -c would drop the markers and arguments; write sh -c 'pytest "$@"' sh""")
+        return self
+
+    @field_validator("repository")
+    @classmethod
+    def _as_url(cls, repository: str) -> str:
+        parts = urlsplit(repository)
+        if parts.password or (parts.username and parts.scheme.startswith("http")):
+            raise ValueError("a credential in the URL would reach the logs; give the cluster an SSH key or a helper")
+        is_short = re.fullmatch(r"\w[\w-]*/[\w.-]+", repository)
+        return f"https://github.com/{repository.removesuffix('.git')}.git" if is_short else repository
+
+    @field_validator("git_branch")
+    @classmethod
+    def _plain_ref(cls, branch: str) -> str:
+        if re.search(r"[\s:*?\[\\^~]|^\+", branch):  # git would read these as a refspec
+            raise ValueError(f"{branch!r} is not the name of a branch")
+        return branch
+
+    @property
+    def run_name(self) -> str:
+        """A name that fits the platform's rules. What is cut is the base, never the PR's number."""
+        ref = f"branch-{self.git_branch}" if self.git_branch else ""
+        ref = f"commit-{self.git_commit[:12]}" if self.git_commit else ref
+        ref = _slug(f"pr-{self.pr_number}" if self.pr_number else ref, 40)
+        return "-".join(filter(None, [_slug(self.name, MAX_NAME - len(ref) - 1) or "ci", ref]))
+
+    @property
+    def supersede_key(self) -> str | None:
+        """Runs under other names are other suites, which may test one PR side by side."""
+        return digest(self.name, self.repository, self.pr_number) if self.pr_number else None
+
+    def matrix(self) -> list[Self]:
+        """A single value wins over a list, so that a trigger can narrow a site's default matrix."""
+        images: list[str | None] = [self.image] if self.image or not self.images else [*self.images]
+        marker_sets: list[str | None] = [self.pytest_markers]
+        if self.marker_sets and not self.pytest_markers:
+            marker_sets = [*self.marker_sets]
+        cells = itertools.product(images, marker_sets)
+        return [self.model_copy(update={"image": image, "pytest_markers": markers}) for image, markers in cells]
+
+
+def _slug(text: str, most: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:most].rstrip("-")

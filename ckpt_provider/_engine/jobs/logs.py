@@ -1,0 +1,38 @@
+"""Copy what a job's logs have gained into the task's log."""
+
+import re
+from typing import Any
+
+from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._engine.slurm.answers import readable
+from ckpt_provider._engine.slurm.record import Record
+from ckpt_provider._engine.slurm.submission import Judgement, Submission
+from ckpt_provider._engine.work import Work
+
+BYTES_PER_POLL = 256 << 10
+STREAMED_FILES = 8
+
+
+async def stream(work: Work[Host, Any], job: Submission, records: dict[int, Record], judgement: Judgement) -> None:
+    """Log the new lines of the first few files that the job writes."""
+    offsets = work.memory.reading.offsets
+    sources: dict[str, int] = {}
+    for task, record in sorted(records.items()):
+        for path in (record.last.stdout, record.last.stderr) if record.last else ():
+            if path and (path in offsets or len(offsets) < STREAMED_FILES):
+                offsets.setdefault(path, 0)
+                sources[path] = task
+    if not sources:
+        return
+    chunks = await work.host.call(
+        *(
+            op("follow", path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in judgement.ended)
+            for path, task in sources.items()
+        )
+    )
+    for (path, task), chunk in zip(sources.items(), chunks, strict=True):
+        offsets[path] = chunk["offset"]
+        if chunk["skipped"]:
+            work.log.info("[%s] (%s bytes left out; they are in %s)", job.label(task), f"{chunk['skipped']:,}", path)
+        for line in re.findall(r"[^\n]*\n|[^\n]+", readable(chunk["text"])):
+            work.relay(job.label(task), line)

@@ -1,0 +1,92 @@
+"""What a user asks of one job, and the sbatch options that follow from it."""
+
+import posixpath
+import re
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from ckpt_provider._engine.jobs.references import References
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.launch import Launch, Request
+from ckpt_provider._engine.slurm.options import Options
+from ckpt_provider.errors import InputError
+
+MAIN = """
+ckpt_start "$ckpt_task" "$(readlink /proc/$$/fd/1)" "$(readlink /proc/$$/fd/2)"
+(ckpt_become "$ckpt_folder/script") <&0 &
+ckpt_wait
+ckpt_exited "$ckpt_task"
+ckpt_end "$ckpt_code"
+"""
+
+
+class JobRequest(Request):
+    command: str | None = None
+    default_name: str = "job"
+    array: str | None = None
+    depends_on: References = []
+    dependency_type: Literal["afterok", "afterany", "afternotok", "after", "aftercorr"] = "afterok"
+    wait_for_completion: bool = True
+    job_key: str | None = None
+    once: bool = False
+    state_dir: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _array_as_text(cls, fields: dict[str, object]) -> dict[str, object]:
+        array = fields.get("array")
+        return fields | {"array": ",".join(map(str, array))} if isinstance(array, list | tuple | range) else fields
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.script_path) == bool(self.command):
+            raise ValueError("give exactly one of script_path and command")
+        if self.once and not self.job_key:
+            raise ValueError("once needs a job_key, to say which jobs count as the same")
+        return self
+
+
+def job_name(request: JobRequest, launch: Launch) -> str:
+    return launch.effective.get("job-name") or posixpath.basename(request.script_path or request.default_name)
+
+
+def array_of(request: JobRequest, launch: Launch) -> tuple[Ranges, str] | None:
+    """The array's indices, and its ``%N`` if it has one."""
+    text = request.array or launch.effective.get("array")
+    if not text:
+        return None
+    indices, percent, limit = text.partition("%")
+    tasks = Ranges.parse(indices)
+    if not tasks or (percent and not limit.strip().isdigit()):
+        raise InputError(f"cannot read the array {text!r}; write it like 0-99 or 1,5,9-20%4")
+    return tasks, percent + limit.strip()
+
+
+def cluster_of(request: JobRequest, launch: Launch) -> str | None:
+    asked = launch.effective.get("clusters")
+    clusters = {each.cluster for each in request.depends_on if each.cluster} | ({asked} if asked else set())
+    if len(clusters) > 1:
+        raise InputError(f"a job can only depend on jobs of its own cluster, not across {sorted(clusters)}")
+    return next(iter(clusters), None)
+
+
+def sbatch_options(request: JobRequest, launch: Launch) -> Options:
+    """What we add to the user's own options."""
+    added: Options = {}
+    if cluster := cluster_of(request, launch):
+        added["clusters"] = cluster
+    # %x would show our token, and a user's tools look for the log under the plain name.
+    plain = job_name(request, launch).replace("%", "%%")
+    for name in ("output", "error"):
+        if "%x" in (pattern := launch.effective.get(name) or ""):
+            added[name] = re.sub(r"%[%x]", lambda match: plain if match[0] == "%x" else "%%", pattern)
+    # An upstream task's id may carry ";cluster", which --dependency does not take.
+    conditions = [re.sub(r";[\w.-]+", "", launch.effective.get("dependency") or "")]
+    if request.depends_on:
+        conditions.append(":".join([request.dependency_type, *(each.label for each in request.depends_on)]))
+    if any(conditions):
+        added["dependency"] = ",".join(filter(None, conditions))
+        # Otherwise a job whose dependency failed would stay pending for ever.
+        added["kill-on-invalid-dep"] = launch.effective.get("kill-on-invalid-dep") or "yes"
+    return added

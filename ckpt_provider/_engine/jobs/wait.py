@@ -1,0 +1,151 @@
+"""Wait for jobs that someone has submitted to end, or for room in the queue."""
+
+from typing import Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.jobs import followed
+from ckpt_provider._engine.jobs.followed import Followed, Pointer, jobs_folder, pointer_path
+from ckpt_provider._engine.jobs.references import Reference, References
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.slurm import answers, commands, states
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.submission import WHOLE_JOB, split_token
+from ckpt_provider._engine.slurm.survey import Survey
+from ckpt_provider._engine.store import decode
+from ckpt_provider._engine.work import Memory, Work
+from ckpt_provider.errors import JobFailedError, OutageError
+
+
+class WaitRequest(Arguments):
+    job_ids: References | None = None
+    job_name: str | None = None
+    max_jobs: int | None = Field(None, ge=0)
+    cluster: str | None = None
+    state_dir: str = "~"
+    missing_ok: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if [bool(self.job_ids), bool(self.job_name), self.max_jobs is not None].count(True) != 1:
+            raise ValueError("give exactly one of job_ids, job_name and max_jobs")
+        return self
+
+    def goal(self) -> "Goal":
+        wanted = [each.model_copy(update={"cluster": each.cluster or self.cluster}) for each in self.job_ids or []]
+        return Goal(references=wanted, **self.model_dump(exclude={"job_ids"}))
+
+
+class Goal(BaseModel):
+    references: list[Reference]
+    job_name: str | None
+    max_jobs: int | None
+    cluster: str | None
+    state_dir: str
+    missing_ok: bool
+
+
+class WaitMemory(Memory):
+    goal: Goal
+    jobs: dict[str, Followed] = {}
+    searched_history: bool = False
+    over: bool = False
+
+
+class Wait(Work[Host, WaitMemory]):
+    memory_type = WaitMemory
+
+    async def advance(self) -> bool:
+        """Whether the wait is over. Raises if a job failed."""
+        if not self.memory.over:
+            await self._look(0)
+        if self.memory.over and (failures := [job.failure() for job in self.memory.jobs.values() if job.failed]):
+            raise JobFailedError("\n".join(failures))
+        return self.memory.over
+
+    async def watch(self) -> bool:
+        await self._look(self.memory.shareable_age)
+        return self.memory.over
+
+    async def cancel(self) -> None:
+        """The jobs are not ours to cancel."""
+
+    async def _look(self, max_age: float) -> None:
+        memory, goal = self.memory, self.memory.goal
+        clusters = [each.cluster for each in goal.references] or [goal.cluster]
+        survey = await Survey.take(self.host, self._open_jobs(), clusters, max_age=max_age)
+        memory.under_way = True
+        if goal.max_jobs is not None:
+            count = sum(len(row.tasks or WHOLE_JOB) for row in survey.queues[goal.cluster] if not row.end)
+            self.say("status", f"{count} jobs in the queue; there is room below {goal.max_jobs}")
+            memory.over = count < max(goal.max_jobs, 1)
+            return
+        for reference in goal.references or await self._named(survey.queues[goal.cluster]):
+            key = f"{reference.label};{reference.cluster or ''}"
+            if key not in memory.jobs:
+                memory.jobs[key] = await self._discover(reference, survey.queues[reference.cluster])
+                await survey.add_records(memory.jobs[key])
+        jobs = self._open_jobs()
+        for job, judgement in zip(jobs, await survey.judge(jobs, followed.PATIENCE_SECONDS), strict=True):
+            job.absorb(judgement, survey.now)
+            self.say(job.reference, job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
+        memory.over = not self._open_jobs() and (bool(memory.jobs) or goal.missing_ok)
+        if not memory.jobs:
+            self.say("status", f"No job of yours is named {goal.job_name}")
+
+    def _open_jobs(self) -> list[Followed]:
+        return [job for job in self.memory.jobs.values() if job.open]
+
+    async def _named(self, queue: list[Row]) -> list[Reference]:
+        """The live jobs of the name or, if we have never seen one, the latest that ended."""
+        goal = self.memory.goal
+
+        def matching(rows: list[Row]) -> list[Row]:
+            return [row for row in rows if goal.job_name in (row.name, split_token(row.name)[0])]
+
+        ids = {row.job_id for row in matching(queue) if not row.end}
+        if not (ids or self.memory.jobs or goal.missing_ok):
+            past = [row.job_id for row in matching(queue)]
+            if not past and not self.memory.searched_history:
+                past = [row.job_id for row in matching(await self._accounts(None, goal.cluster))]
+                job = None if past else await self._recorded(name=goal.job_name or "")
+                past += [job.job_id] if job and job.job_id and job.cluster == goal.cluster else []
+                self.memory.searched_history = not past
+            ids = {max(past, key=int)} if past else set()
+        return [Reference(job_id=job_id, cluster=goal.cluster) for job_id in sorted(ids, key=int)]
+
+    async def _discover(self, reference: Reference, queue: list[Row]) -> Followed:
+        """Learn a job's name and tasks: from our own records if it is ours, else from what Slurm still knows."""
+        job = Followed(name="", job_id=reference.job_id, cluster=reference.cluster)
+        recorded = await self._recorded(reference=job.reference)
+        rows = [row for row in queue if row.job_id == job.job_id]
+        if not rows or (not recorded and any(row.tasks or row.end for row in rows)):
+            # Some tasks of an array may have left the queue already.
+            accounts = await self._accounts(reference.job_id, job.cluster, optional=bool(recorded))
+            rows += [row for row in accounts if row.job_id == job.job_id]
+        if recorded and (not rows or rows[0].name == recorded.name):
+            job = recorded
+        elif tasks := Ranges.union(row.tasks for row in rows if row.tasks):
+            # An ended row with no task list stands for cancelled tasks that nothing else names.
+            unnamed = [tasks.spans[-1][1] + 1] if any(row.end and row.tasks is None for row in rows) else []
+            job.is_array, job.open = True, tasks | Ranges.of(unnamed)
+        if reference.task is not None:
+            job.is_array, job.open = True, Ranges.of([reference.task])
+        return job
+
+    async def _accounts(self, job_id: str | None, cluster: str | None, *, optional: bool = False) -> list[Row]:
+        (result,) = await self.host.call(
+            commands.sacct(cluster, [job_id]) if job_id else commands.sacct_recent(cluster)
+        )
+        rows = answers.accounting(result)
+        if rows is None and not optional:
+            raise OutageError(f"sacct failed: {answers.complaint(result)}")
+        return rows or []
+
+    async def _recorded(self, **key: str) -> Followed | None:
+        state_dir = (await self.host.one("locate", path=self.memory.goal.state_dir, base="~"))["path"]
+        path = pointer_path(jobs_folder(state_dir), **key)
+        text = await self.host.one("read", path=path)
+        return decode(Pointer, text, path).job if text else None

@@ -1,0 +1,107 @@
+"""What uploads, evals and restores share: passes over a run's folder, with errands under way between them."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from ckpt_provider._engine.checkpoints import sweep
+from ckpt_provider._engine.checkpoints.choice import LayoutChoice
+from ckpt_provider._engine.checkpoints.errands import Errands, Line
+from ckpt_provider._engine.checkpoints.folder import RunFolder, despite_races
+from ckpt_provider._engine.checkpoints.rules import Place
+from ckpt_provider._engine.checkpoints.tree import Checkpoint
+from ckpt_provider._engine.s3.buckets import Reach
+from ckpt_provider._engine.work import Caller, Memory, Work
+
+_R = TypeVar("_R", bound=Place)
+
+
+class ChoreMemory(Memory):
+    caller: Caller
+    root: str = ""
+    wanted: dict[str, str] | None = None
+    """The saves that this try is about, by name. Those of the first pass, or a live trainer would never let it end."""
+    running: list[int] = []
+    """The errands that were under way at the end of the last pass."""
+    proving: bool = False
+    """The last pass also waited for hashing or for S3, which no errand's end would show."""
+    owned: list[int] = []
+    """The errands that this try enlisted and waits for, and so may cancel."""
+    tries: int = 0
+
+
+class Chore(Work[Reach, ChoreMemory], Generic[_R]):
+    memory_type = ChoreMemory
+    line: ClassVar[Line]
+
+    async def advance(self, request: _R) -> dict[str, Any] | None:
+        """Make one pass. Returns the outcome, unless there is something to wait for."""
+        root = await self.host.cluster.resolve("the checkpoint folder", request.path, "folder")
+
+        async def attempt() -> dict[str, Any] | None:
+            folder = RunFolder(self.host.cluster, root, request.layout)
+            await folder.look()
+            errands = Errands(folder, self.line, self.memory.caller, self.log)
+            self.memory.root, self.memory.proving = root, False
+            result = await self._pass(request, folder, errands)
+            self.memory.under_way, self.memory.running = True, sorted(errands.running)
+            return result
+
+        return await despite_races(attempt)
+
+    @abstractmethod
+    async def _pass(self, request: _R, folder: RunFolder, errands: Errands) -> dict[str, Any] | None: ...
+
+    async def watch(self) -> bool:
+        if self.memory.proving or not self.memory.running:
+            await self.host.cluster.call()
+            return True
+        return sorted((await self._observe()).running) != self.memory.running
+
+    async def cancel(self) -> None:
+        async def attempt() -> None:
+            await (await self._observe()).cancel(self.memory.owned)
+
+        if self.memory.owned:
+            await despite_races(attempt)
+
+    async def _observe(self) -> Errands:
+        folder = RunFolder(self.host.cluster, self.memory.root, LayoutChoice())
+        await folder.store.refresh()
+        errands = Errands(folder, self.line, self.memory.caller, self.log)
+        await errands.settle()
+        return errands
+
+    async def _settle(self, errands: Errands) -> None:
+        for errand in await errands.settle():
+            if errand.state == "failed":
+                self.log.warning("The %s %s", errand.title, errand.detail)
+            else:
+                metrics = ", ".join(f"{key} {value}" for key, value in list(errand.metrics.items())[:10])
+                self.log.info("The %s has ended%s", errand.title, f": {metrics or errand.detail}".rstrip(": "))
+
+    def _remember(self, targets: Sequence[Checkpoint], owned: Iterable[int]) -> None:
+        """Call this once the pass is stored."""
+        if self.memory.wanted is None:
+            self.memory.wanted = {each.name: each.save for each in targets}
+        self.memory.owned += owned
+
+    @staticmethod
+    async def wait_for_collector(folder: RunFolder, name: str) -> None:
+        here = folder.tree.named(name)
+        await sweep.wait_out(folder, [here.name if here else name])
+
+    def _targets(self, folder: RunFolder, name: str | None) -> list[Checkpoint]:
+        """
+        The named checkpoint, or all that are whole and numbered. A name such as ``last`` is saved again and again.
+
+        Those that a collector is deleting are left to it.
+        """
+        doomed, wanted = folder.catalog.sweep.names if folder.catalog.sweep else (), self.memory.wanted
+        if wanted is not None:
+            found = [each for each in folder.tree.checkpoints if wanted.get(each.name) == each.save]
+        elif name:
+            found = [folder.require(name, complete=True)]
+        else:
+            found = [each for each in folder.tree.checkpoints if each.step is not None and each.unit != "save"]
+        return [each for each in found if each.complete and each.name not in doomed]

@@ -1,0 +1,156 @@
+"""Keep a training job going: whenever the cluster ends it, submit it again from the latest checkpoint."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from ckpt_provider._engine.checkpoints.folder import RunFolder
+from ckpt_provider._engine.jobs.followed import Followed
+from ckpt_provider._engine.jobs.job import Job, JobLedger, JobMemory
+from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider._engine.lifecycle.latest import LatestRequest, find_start, open_run
+from ckpt_provider._engine.quantities import Words
+from ckpt_provider._engine.slurm import states, units
+from ckpt_provider._engine.slurm.launch import Launch
+from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.survey import Survey
+from ckpt_provider._engine.work import Reading
+from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
+
+_SIGNAL = re.compile(r"(B:)?(?:SIG)?(HUP|INT|QUIT|ALRM|URG|USR1|USR2|XCPU)(?:@([0-9]+))?")
+_SIGNAL_JITTER_SECONDS = 60
+"""Slurm may send the warning this much earlier than it was asked to."""
+
+
+class TrainingRequest(LatestRequest, JobRequest):
+    max_stalls: int = Field(3, ge=1)
+    resume_on: Words = (End.TIMEOUT, *sorted(states.NOT_THE_JOBS_FAULT))
+    warning_signal: Annotated[str, BeforeValidator(lambda value: str(value).upper().replace(" ", ""))] | None = None
+    final_step: int | None = Field(None, ge=0)
+
+    @field_validator("resume_on")
+    @classmethod
+    def _check_ends(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        known = [end.value for end in End if end is not End.COMPLETED]
+        if unknown := [word for word in words if word.upper() not in known]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return tuple(word.upper() for word in words)
+
+    @field_validator("warning_signal")
+    @classmethod
+    def _check_signal(cls, text: str | None) -> str | None:
+        if text and not _SIGNAL.fullmatch(text):
+            raise ValueError(f"cannot read {text!r}; write USR1@120 for the job's steps, or B:USR1@120 for its script")
+        return text
+
+
+class TrainingMemory(JobMemory):
+    waiting_since: float | None = None
+    began_from: str | None = None
+    """The save that the last job of ours resumed from; empty if it started afresh."""
+    furthest: int = 0
+    """The highest step that one has."""
+    stalls: int = 0
+    jobs: int = 0
+
+
+class _NotYetError(Exception):
+    pass
+
+
+class _FinishedError(Exception):
+    pass
+
+
+class Training(Job):
+    memory_type = TrainingMemory
+    memory: TrainingMemory
+
+    async def advance(self, request: TrainingRequest) -> dict[str, Any] | None:  # type: ignore[override]
+        """Take the next step. Returns a summary once training has completed."""
+        if not self.memory.folder:
+            # Runs that train into one folder share one job, or they would overwrite each other's checkpoints.
+            folder, _ = await open_run(self.host, request)
+            await self._locate(request.model_copy(update={"job_key": "training", "state_dir": folder.root}))
+        while True:
+            try:
+                if await super().advance(request) is None:
+                    return None
+                failure = None
+            except JobFailedError as error:
+                failure = error
+            except _NotYetError:
+                return None
+            except _FinishedError:
+                return {"jobs": self.memory.jobs, "job_id": None}
+            job = self._store.value.job
+            if not (job and await self._was_interrupted(request, job)):
+                if failure:
+                    raise failure
+                return {"jobs": self.memory.jobs, "job_id": job.reference if job else None}
+            self.log.warning("%s", failure or f"Job {job.reference} stopped at the warning before its time limit")
+            self._store.value = JobLedger()
+            await self._store.commit()
+            self.memory.attached, self.memory.reading, self.memory.doubted = False, Reading(), {}
+
+    async def cancel(self) -> None:
+        """Stopping a run that was started by mistake must not stop the training that it found."""
+        if self.memory.folder:
+            await self._store.refresh()
+            if (owner := self._store.value.submitted_by) and owner.name != self.memory.caller.name:
+                self.log.warning("The job goes on, since %s submitted it", owner.name)
+                return
+        await super().cancel()
+
+    async def _was_interrupted(self, request: TrainingRequest, job: Followed) -> bool:
+        end = next(iter(job.failed), End.COMPLETED)
+        if end in request.resume_on:
+            return True
+        signal = _SIGNAL.fullmatch(request.warning_signal or "")
+        if not signal or end not in (End.COMPLETED, End.FAILED):
+            return False
+        if signal[1]:
+            return signal[2] in job.signals
+        # The steps got it, unseen by the batch shell, so only the time tells.
+        limit = _limit(await Launch.prepare(self.host, request, request.command))
+        return (job.elapsed_seconds or 0) >= limit - int(signal[3] or 60) - _SIGNAL_JITTER_SECONDS
+
+    async def _submit(self, request: JobRequest, survey: Survey) -> None:
+        assert isinstance(request, TrainingRequest)
+        memory = self.memory
+        await self._check_signal(request)
+        if not (start := await find_start(self, self.host, request, moved_on=bool(memory.jobs))):
+            raise _NotYetError
+        if request.final_step is not None and start.save and (start.step or 0) >= request.final_step:
+            self.log.info("Step %s is the last, so training is complete", start.step)
+            raise _FinishedError
+        is_further = start.save != memory.began_from if start.step is None else start.step > memory.furthest
+        stalls = 0 if is_further or not memory.jobs or (start.save and not memory.began_from) else memory.stalls + 1
+        if stalls >= request.max_stalls:
+            raise GaveUpError(f"{stalls} jobs in a row saved no checkpoint after step {start.step}; look at their logs")
+        if start.save:
+            folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
+            await folder.change(lambda catalog: setattr(catalog, "resumed", True))
+        env = start.env | {"CKPT_LOAD": start.path, "CKPT_RESUME": "1" if start.save else ""}
+        # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
+        options = {"no-requeue": True, "signal": request.warning_signal} | request.options
+        try:
+            await super()._submit(request.model_copy(update={"env": request.env | env, "options": options}), survey)
+        finally:
+            if self._store.value.job:
+                memory.began_from, memory.stalls, memory.jobs = start.save, stalls, memory.jobs + 1
+                memory.furthest = max(memory.furthest, start.step or 0)
+
+    async def _check_signal(self, request: TrainingRequest) -> None:
+        signal = _SIGNAL.fullmatch(request.warning_signal or "")
+        if signal and not signal[1]:
+            least = int(signal[3] or 60) + 2 * _SIGNAL_JITTER_SECONDS
+            if _limit(await Launch.prepare(self.host, request, request.command)) < least:
+                raise InputError(
+                    f"warning_signal {request.warning_signal} needs a --time of {units.clock(least)} or more"
+                )
+
+
+def _limit(launch: Launch) -> float:
+    return 60 * (units.minutes(launch.effective.get("time") or "") or 0)

@@ -1,0 +1,91 @@
+"""Answer requests until standard input closes: one line in, one framed line out."""
+
+import errno
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from typing import Any, Callable, Dict, List
+
+from ckpt_provider._engine.remote import commands, detached, files, hasher, outputs, state, trash, trees
+
+_OPERATIONS: List[Callable[..., Any]] = [
+    commands.environment,
+    commands.run,
+    commands.which,
+    detached.inspect,
+    detached.start,
+    files.append,
+    files.follow,
+    files.locate,
+    files.make_folder,
+    files.read,
+    files.remove,
+    files.tail,
+    files.write,
+    hasher.abilities,
+    outputs.modified,
+    outputs.present,
+    state.ages,
+    state.archive,
+    state.claim,
+    state.commit,
+    state.discard,
+    state.load,
+    state.records,
+    state.touch,
+    trash.audit,
+    trash.close,
+    trash.condemn,
+    trash.keep_reserve,
+    trash.move_in,
+    trash.purge,
+    trash.stamp,
+    trash.trashed,
+    trash.undelete,
+    trees.find_folders,
+    trees.inventory,
+    trees.json_facts,
+    trees.scan,
+]
+_BY_NAME = {operation.__name__: operation for operation in _OPERATIONS}
+
+
+def answer(request: Dict[str, Any]) -> Dict[str, Any]:
+    """Run a request's operations in order, stopping at the first that fails."""
+    reply: Dict[str, Any] = {"id": request["id"]}
+    try:
+        reply["results"] = [_BY_NAME[name](**arguments) for name, arguments in request["operations"]]
+    except OSError as error:
+        code = errno.errorcode.get(error.errno or 0)
+        reply["error"] = {"code": code, "path": error.filename, "text": error.strerror or str(error)}
+    except Exception:
+        reply["crash"] = traceback.format_exc()
+    reply["now"] = time.time()
+    return reply
+
+
+def serve(frame: str) -> None:
+    """
+    Serve each request in a thread, so that one slow command holds up no other.
+
+    Lines pass through the file system's codec both ways. Paths therefore keep their bytes even where
+    the locale is ASCII, as it often is without a terminal.
+    """
+    lock = threading.Lock()
+
+    def send(message: Dict[str, Any]) -> None:
+        line = os.fsencode("\n{}{}{}\n".format(frame, json.dumps(message, ensure_ascii=False), frame))
+        with lock:
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
+
+    def respond(request: Dict[str, Any]) -> None:
+        send(answer(request))
+
+    send({"id": 0})
+    for line in sys.stdin.buffer:
+        if line.endswith(b"\n"):  # anything else was cut off
+            threading.Thread(target=respond, args=(json.loads(os.fsdecode(line)),)).start()

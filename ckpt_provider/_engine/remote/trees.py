@@ -1,0 +1,327 @@
+"""Look at checkpoints on disk. Nothing here follows a link, or loads a pickle."""
+
+import contextlib
+import fnmatch
+import hashlib
+import json
+import os
+import re
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, Dict, Iterator, List, Optional, Set, Tuple
+
+from ckpt_provider._engine.remote import files
+
+Listing = List[Tuple[str, os.stat_result]]
+
+_THREADS = 8  # a network file system answers several questions as fast as one
+_POINTER_BYTES = 1 << 16
+_ZIP_TAIL_BYTES = 128
+_JSON_END_BYTES = 1 << 16
+_JSON_ROW = b"\n    {\n"
+
+
+def matcher(globs: List[str]) -> Any:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+
+
+def walk(path: str) -> Listing:
+    """All that is not a folder, by its path below ``path``. A file is itself, under the empty name."""
+    top = os.lstat(path)
+    if not stat.S_ISDIR(top.st_mode):
+        return [("", top)]
+    found: Listing = []
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        with contextlib.suppress(FileNotFoundError):  # a trainer may be removing it
+            for entry in list(os.scandir(os.path.join(path, folder))):
+                with contextlib.suppress(FileNotFoundError):
+                    facts = entry.stat(follow_symlinks=False)
+                    if not stat.S_ISDIR(facts.st_mode):
+                        found.append((folder + entry.name, facts))
+                    elif facts.st_dev != top.st_dev:
+                        raise OSError(0, "another file system is mounted at " + folder + entry.name)
+                    else:
+                        folders.append(folder + entry.name + "/")
+    return sorted(found, key=lambda item: item[0])
+
+
+def _fingerprint(rows: Iterator[Tuple[Any, ...]]) -> str:
+    text = "\0".join("\0".join(map(str, row)) for row in rows)
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
+
+
+def condition(listing: Listing) -> str:
+    """Changes with any change to any file."""
+    return _fingerprint((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in listing)
+
+
+def reaches(root: str, link: str) -> List[str]:
+    """The entries of ``root`` that a link needs: where it points, and where that leads."""
+    try:
+        target = os.path.join(os.path.dirname(link), os.readlink(link))
+    except FileNotFoundError:
+        return []
+    beside = os.path.join(os.path.realpath(os.path.dirname(target)), os.path.basename(target))
+    ways = (os.path.relpath(way, root).split("/")[0] for way in (target, beside, os.path.realpath(target)))
+    return sorted(set(ways) - {".", ".."})
+
+
+def _all_reached(root: str, path: str, listing: Listing) -> List[str]:
+    """What the links in an entry need, also by way of other folders of the run."""
+    found: Set[str] = set()
+    places, seen = [(path, listing)], {path}
+    for top, items in places:
+        for link in (os.path.join(top, name).rstrip("/") for name, facts in items if stat.S_ISLNK(facts.st_mode)):
+            found.update(reaches(root, link))
+            real = os.path.realpath(link)
+            if real not in seen and real.startswith(root.rstrip("/") + "/") and os.path.isdir(real):
+                seen.add(real)
+                places.append((real, walk(real)))
+    return sorted(found)
+
+
+def linked_from(root: str) -> Set[str]:
+    """What the links that lie directly in ``root`` need."""
+    found: Set[str] = set()
+    for link in [entry.path for entry in os.scandir(root) if entry.is_symlink()]:
+        with contextlib.suppress(FileNotFoundError):
+            found.update(_all_reached(root, link, walk(link)))
+    return found
+
+
+def pointer_text(path: str) -> Optional[str]:
+    """What a pointer says, be it a link or a file. None if there is none."""
+    return os.readlink(path) if os.path.islink(path) else files.read(path, _POINTER_BYTES)
+
+
+def _scalars(fields: Dict[str, Any], prefix: str = "") -> Dict[str, Any]:
+    flat: Dict[str, Any] = {}
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            flat.update(_scalars(value, prefix + key + "."))
+        elif isinstance(value, (int, float, str)):
+            flat[prefix + key] = value
+    return flat
+
+
+def _ends_of(file: BinaryIO) -> Any:
+    """
+    A long, indented JSON file without the older rows of its history; None if it is not of that kind.
+
+    Each save repeats the whole history, so reading all of each would cost the square of their number.
+    """
+    size = os.fstat(file.fileno()).st_size
+    if size <= 2 * _JSON_END_BYTES:
+        return None
+    head = file.read(_JSON_END_BYTES)
+    file.seek(size - _JSON_END_BYTES)
+    tail = file.read()
+    file.seek(0)
+    first, later = head.find(_JSON_ROW), tail.find(_JSON_ROW)
+    with contextlib.suppress(ValueError):
+        return json.loads(head[:first] + tail[later:]) if min(first, later) >= 0 else None
+    return None
+
+
+def json_facts(path: str) -> Optional[Dict[str, Any]]:
+    """
+    The scalars of a JSON file, or None if it is missing or cut short.
+
+    A history can take megabytes, so only its rows for the file's own ``global_step`` are kept.
+    """
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return None
+        with open(path, "rb") as file:
+            fields = _ends_of(file) or json.loads(file.read())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(fields, dict):
+        return None
+    facts = _scalars(fields)
+    for rows in (value for value in fields.values() if isinstance(value, list)):
+        for row in rows:
+            if isinstance(row, dict) and "step" in row and row["step"] == fields.get("global_step"):
+                facts.update(_scalars(row))
+    # Replies pass through the file system's codec, which may be ASCII.
+    reread: Dict[str, Any] = json.loads(os.fsdecode(json.dumps(facts, ensure_ascii=False).encode(errors="replace")))
+    return reread
+
+
+def _is_whole_zip(path: str, size: int) -> Optional[bool]:
+    """torch.save writes a zip file, whose last record comes last. None for any other kind of file."""
+    with open(path, "rb") as file:
+        if file.read(4) != b"PK\x03\x04":
+            return None
+        file.seek(max(0, size - _ZIP_TAIL_BYTES))
+        return b"PK\x05\x06" in file.read()
+
+
+def _view(path: str, listing: Listing, search: Dict[str, Any]) -> Dict[str, Any]:
+    """An entry as one layout sees it."""
+    is_late, is_payload = search["is_late"], search["is_payload"]
+    own = [item for item in listing if not is_late(item[0])]
+    payload = [item for item in own if is_payload(item[0])]
+    # Where we do not know the trainer's files, its largest stands for the save: an eval may add others.
+    identity = payload or sorted(own, key=lambda item: -item[1].st_size)[:1]
+    found: Dict[str, float] = {}
+    for name, facts in listing:
+        if search["is_sought"](name):
+            for glob in search["sought"]:
+                if fnmatch.fnmatchcase(name, glob):
+                    found[glob] = max(found.get(glob, 0), facts.st_mtime)
+    return {
+        "save": _fingerprint((name, s.st_size, s.st_mtime_ns) for name, s in identity),
+        "saved": max((facts.st_mtime for _, facts in payload or own), default=None),
+        "touched": max((facts.st_mtime for _, facts in own), default=None),
+        "found": found,
+        "facts": {name: json_facts(os.path.join(path, name)) for name in search["json"] if name in found},
+    }
+
+
+def _shows(path: str, signs: List[str]) -> bool:
+    try:
+        return any(map(matcher(signs), os.listdir(path)))
+    except OSError:
+        return False
+
+
+def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[str, Any]]:
+    path = os.path.join(root, name)
+    entry: Dict[str, Any] = {"name": name, "kind": "other"}
+    try:
+        top = os.lstat(path)
+        kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
+        entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")
+        if entry["kind"] == "link":
+            entry["reaches"] = _all_reached(root, path, [("", top)])
+            return entry
+        matching = [
+            layout
+            for layout, search in searches.items()
+            if any(
+                entry["kind"] in kinds and pattern.fullmatch(name) and (not signs or _shows(path, signs))
+                for pattern, kinds, signs in search["names"]
+            )
+        ]
+        if not matching:
+            return entry
+        entry["views"] = {layout: {} for layout in matching}
+        listing = walk(path)
+        entry.update(
+            views={layout: _view(path, listing, searches[layout]) for layout in matching},
+            size=sum(facts.st_size for _, facts in listing),
+            files=len(listing),
+            changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
+            condition=condition(listing),
+            reaches=_all_reached(root, path, listing),
+            read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
+        )
+        if entry["kind"] == "file":
+            entry["whole_zip"] = _is_whole_zip(path, top.st_size)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        entry["error"] = "{}: {}".format(error.strerror, error.filename or path)
+    return entry
+
+
+def _is_partner(entry: Any, name: Optional[str], searches: Dict[str, Any]) -> bool:
+    """Whether a file may belong to the same series as ``name``."""
+    patterns = [pattern for search in searches.values() for pattern, kinds, _ in search["names"] if "file" in kinds]
+    return not entry.is_dir() and any(each.fullmatch(name) and each.fullmatch(entry.name) for each in patterns)
+
+
+def is_paused(state: str) -> bool:
+    try:
+        return any(name.lower().split(".")[0] == "pause" for name in os.listdir(os.path.dirname(state)))
+    except FileNotFoundError:
+        return False
+
+
+def scan(root: str, searches: Dict[str, Any], pointers: str, only: Optional[str] = None) -> Dict[str, Any]:
+    """
+    Describe each entry of ``root``, in full those that a layout's search names.
+
+    :param pointers: A regular expression for the entries whose text is wanted.
+    :param only: Describe this entry alone, and the files that its completeness depends on.
+    """
+    for search in searches.values():
+        search["names"] = [(re.compile(pattern), kinds, signs) for pattern, kinds, signs in search["names"]]
+        for name in ("late", "payload", "sought"):
+            search["is_" + name] = matcher(search[name])
+    listed = [e.name for e in os.scandir(root) if only in (None, e.name) or _is_partner(e, only, searches)]
+    listed.sort()
+
+    def describe_share(first: int) -> List[Optional[Dict[str, Any]]]:
+        return [_describe(root, name, searches) for name in listed[first::_THREADS]]
+
+    # Pointers come first: a trainer moves one after its save, so what it names here is whole below.
+    texts: Dict[str, Any] = {}
+    for name in os.listdir(root):
+        if re.fullmatch(pointers, name):
+            path = os.path.join(root, name)
+            try:
+                if os.path.islink(path) or os.path.isfile(path):
+                    texts[name] = {"text": pointer_text(path), "error": None, "written": os.lstat(path).st_mtime}
+            except OSError as error:
+                texts[name] = {"text": None, "error": error.strerror}
+            if name in texts and name.endswith(".json"):
+                with contextlib.suppress(OSError):
+                    texts[name]["facts"] = json_facts(path)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        entries = [entry for share in pool.map(describe_share, range(_THREADS)) for entry in share if entry]
+    disk = os.statvfs(root)
+    return {
+        "entries": sorted(entries, key=lambda entry: entry["name"]),
+        "pointers": texts,
+        "disk": {
+            "total_bytes": disk.f_blocks * disk.f_frsize,
+            "free_bytes": disk.f_bavail * disk.f_frsize,
+            "total_inodes": disk.f_files,
+            "free_inodes": disk.f_favail,
+        },
+    }
+
+
+def inventory(root: str, member: str) -> Dict[str, Any]:
+    """
+    The files of one entry as ``[size, mtime, ctime, mode]``, and why any of them cannot be compared.
+
+    A link to a file inside ``root`` stands for that file, as it does for most uploaders.
+    """
+    top = os.path.join(root, member)
+    found, odd = {}, {}
+    try:
+        listing = walk(top)
+    except OSError as error:
+        return {"files": {}, "odd": {member: "cannot be read: {}".format(error.strerror)}}
+    for name, facts in listing:
+        path, usable = os.path.join(member, name).rstrip("/"), facts
+        if stat.S_ISLNK(facts.st_mode):
+            real = os.path.realpath(os.path.join(root, path))
+            if real.startswith(root.rstrip("/") + "/"):
+                with contextlib.suppress(OSError):
+                    usable = os.stat(real)
+        if stat.S_ISREG(usable.st_mode):
+            found[path] = [usable.st_size, usable.st_mtime_ns, usable.st_ctime_ns, stat.S_IMODE(usable.st_mode)]
+        elif stat.S_ISLNK(facts.st_mode):
+            odd[path] = "is a link that does not lead to a file of this run"
+        else:
+            odd[path] = "is not an ordinary file"
+    return {"files": found, "odd": odd}
+
+
+def find_folders(pattern: str) -> List[str]:
+    """The folders that a glob names, after ``~`` is expanded. Unlike ``glob``, it reports what it cannot read."""
+    found = ["/"]
+    for part in filter(None, os.path.join(os.path.expanduser("~"), os.path.expanduser(pattern)).split("/")):
+        if re.search(r"[*?[]", part):
+            names = [(folder, name) for folder in found for name in os.listdir(folder) if name[0] != "."]
+            paths = [os.path.join(f, name) for f, name in names if name == part or fnmatch.fnmatchcase(name, part)]
+        else:
+            paths = [os.path.join(folder, part) for folder in found]
+        found = sorted(filter(os.path.isdir, paths))
+    return found

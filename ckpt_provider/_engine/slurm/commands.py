@@ -1,0 +1,67 @@
+"""Pure builders of Slurm commands, as operations for the helper."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ckpt_provider._engine.shell.host import op
+from ckpt_provider._engine.shell.session import Operation
+from ckpt_provider._engine.slurm import complaints, options, parse
+
+# Variables that a login shell may set and that would filter, reformat or redirect our commands, or that
+# a job would mistake for its own.
+_UNSET = [
+    "SQUEUE_*", "SACCT_*", "SCANCEL_*", "SCONTROL_*", "SINFO_*", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT",
+    "SLURM_ARRAY_*", "SLURM_RESTART_COUNT", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_CLUSTERS",
+]  # fmt: skip
+_SECONDS = 90
+
+
+def _command(program: str, cluster: str | None, *arguments: str, unset: Sequence[str] = (), **how: Any) -> Operation:
+    argv = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
+    # Without SLURM_BITSTR_LEN=0, a sparse list of array tasks is cut short.
+    env = {} if program == "sbatch" else {"SLURM_BITSTR_LEN": "0"}
+    return op("run", argv=argv, seconds=_SECONDS, unset=[*_UNSET, *unset], env=env, **how)
+
+
+def squeue(cluster: str | None, max_age: float = 0) -> Operation:
+    """``--me`` is one cheap per-user call, where ``--jobs`` and ``--name`` load the whole cluster's queue."""
+    arguments = ("--me", "--all", "--states=all", "--noheader", f"--format={parse.SQUEUE_FORMAT}")
+    return _command("squeue", cluster, *arguments, max_age=max_age)
+
+
+def _sacct(cluster: str | None, fields: str, *selection: str) -> Operation:
+    return _command("sacct", cluster, "--noheader", "--parsable2", f"--format={fields}", *selection)
+
+
+def sacct(cluster: str | None, job_ids: Iterable[str]) -> Operation:
+    return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", f"--jobs={','.join(sorted(job_ids))}")
+
+
+def sacct_recent(cluster: str | None) -> Operation:
+    return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", "--starttime=now-7days")
+
+
+def usage(cluster: str | None, job_id: str) -> Operation:
+    return _sacct(cluster, parse.USAGE_FORMAT, f"--jobs={job_id}")
+
+
+def config(cluster: str | None) -> Operation:
+    return _command("scontrol", cluster, "show", "config")
+
+
+def sinfo(cluster: str | None) -> Operation:
+    return _command("sinfo", cluster, "--all", "--noheader", f"--format={parse.SINFO_FORMAT}")
+
+
+def sbatch(given: options.Options, script: str, cwd: str, unset: Sequence[str]) -> Operation:
+    arguments = ("--parsable", *options.arguments(given), script)
+    return _command("sbatch", None, *arguments, unset=unset, cwd=cwd, stop_at=complaints.QUEUE_FULL)
+
+
+def scancel(cluster: str | None, job_id: str, name: str, *, pending_only: bool = False) -> Operation:
+    """Job ids are reused, so the name must match too."""
+    return _command("scancel", cluster, f"--name={name}", *(["--state=PENDING"] if pending_only else []), job_id)
+
+
+def throttle(cluster: str | None, job_id: str, limit: int) -> Operation:
+    return _command("scontrol", cluster, "update", f"JobId={job_id}", f"ArrayTaskThrottle={limit}")

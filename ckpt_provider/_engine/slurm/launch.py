@@ -1,0 +1,112 @@
+"""What to hand to sbatch: the user's script and options, checked against the cluster, inside our wrapper."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, field_validator
+
+from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._engine.slurm import answers, options
+from ckpt_provider._engine.slurm.options import Options
+from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
+
+_LOG_OPTIONS = ("output", "error")
+
+
+def _mapping(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+class Request(Arguments):
+    """The arguments that jobs and campaigns share."""
+
+    script_path: str | None = None
+    script_args: list[str] = []
+    workdir: str | None = None
+    options: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}
+    env: Annotated[dict[str, str], BeforeValidator(_mapping)] = {}
+
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"{name!r} is not the name of a variable")
+            if "\0" in value:
+                raise ValueError(f"the value of {name} holds a NUL")
+        return env
+
+
+@dataclass(frozen=True)
+class Launch:
+    script: Script
+    given: Options
+    """What goes on sbatch's command line."""
+    effective: Options
+    """What Slurm will go by, whichever way it gets there."""
+    overruled: list[str]
+    """SBATCH_ variables to unset, since they would beat the script's own lines."""
+    workdir: str
+    request: Request
+
+    @classmethod
+    async def prepare(cls, host: Host, request: Request, command: str | None = None) -> Self:
+        given = options.from_mapping(request.options)
+        workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
+        variables, sbatch = await host.call(
+            op("environment", patterns=["SBATCH_*", "SLURM_CLUSTERS"]), op("which", program="sbatch")
+        )
+        if not sbatch:
+            raise answers.not_on_path("sbatch", host.where)
+        if request.script_path:
+            path = await host.resolve("the script", request.script_path, "file", workdir or "~")
+            script = Script.parse(await host.one("read", path=path, limit=MAX_BYTES) or "", path)
+        else:
+            script = Script.of_command(command or "")
+        defaults = options.from_environment(variables)
+        inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
+        effective = options.overlaid(inherited, script.options, given)
+        overruled = [variable for variable, (name, value) in defaults.items() if effective.get(name) != value]
+        if effective.get("clusters"):
+            given["clusters"] = effective["clusters"]
+        return cls(script, given, effective, overruled, workdir or await host.resolve("workdir", "~", None), request)
+
+    @property
+    def cwd(self) -> str:
+        """Where the job runs: as when a person calls sbatch in ``workdir``, ``--chdir`` has the last word."""
+        return posixpath.join(self.workdir, self.effective.get("chdir") or "").rstrip("/") or "/"
+
+    async def prepare_folders(self, host: Host, placeholder: str | None = None) -> None:
+        """Check where the job runs and logs, and make the logs' folder: without it Slurm fails the job in silence."""
+        varies = bool(placeholder and placeholder in (self.effective.get("chdir") or ""))
+        await host.resolve("--chdir", self.cwd, None if varies else "folder")
+        for name in _LOG_OPTIONS:
+            if (pattern := self.effective.get(name)) and pattern != "/dev/null":
+                await host.resolve(f"--{name}", posixpath.join(self.cwd, pattern), None)
+                fixed = posixpath.dirname(pattern.partition("%")[0].partition(placeholder or "%")[0])
+                if fixed and not varies:
+                    await host.one("make_folder", path=posixpath.join(self.cwd, fixed))
+
+    def batch_script(self, folder: str, main: str, variables: Mapping[str, str] | None = None) -> str:
+        """The user's own header, for sbatch to read; then our wrapper, and ``main`` to end it."""
+        settings = {
+            "folder": shlex.quote(folder),
+            "interpreter": bash_array(self.script.interpreter),
+            "arguments": bash_array(self.request.script_args),
+            "env": bash_array(f"{name}={value}" for name, value in self.request.env.items()),
+            **(variables or {}),
+        }
+        wrapper = resources.files("ckpt_provider._engine.slurm").joinpath("wrapper.sh").read_text("utf-8")
+        assignments = "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
+        return f"#!/bin/bash\n{self.script.header}\n{assignments}{wrapper}{main}"
+
+
+def bash_array(words: Iterable[str]) -> str:
+    return f"({shlex.join(words)})"

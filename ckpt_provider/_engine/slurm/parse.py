@@ -1,0 +1,160 @@
+"""Pure readers of what Slurm's commands print."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import units
+from ckpt_provider._engine.slurm.states import End
+from ckpt_provider.errors import InputError, OutageError
+
+# Rows start with a mark or have a fixed shape, so that a site's banner is never taken for one. The name
+# comes last because it alone may hold the separator.
+_MARK = "ckpt|"
+SQUEUE_FORMAT = _MARK + "%F|%K|%T|%l|%N|%r|%j"
+SINFO_FORMAT = _MARK + "%P|%l|%L|%m"
+SACCT_FORMAT = "JobID,State,Timelimit,NodeList,ExitCode,JobName"
+USAGE_FORMAT = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS,State"
+
+_ENDS = {end.value: end for end in End}
+_SACCT_ID = re.compile(r"(\d+)(?:_(\d+|\[.*)|\+\d+)?")  # not a step, such as 12_3.batch
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One line of squeue or sacct: a job, or some tasks of an array."""
+
+    job_id: str
+    tasks: Ranges | None
+    state: str
+    name: str
+    minutes: int | None = None
+    node: str = ""
+    reason: str = ""
+    exit_code: int | None = None
+
+    @property
+    def end(self) -> End | None:
+        return _ENDS.get(self.state)
+
+
+class Limits(BaseModel):
+    array_size: int
+    job_count: int
+
+
+class Partition(BaseModel):
+    name: str
+    default: bool
+    max_minutes: int | None
+    default_minutes: int | None
+    node_megabytes: int
+
+
+class Usage(BaseModel):
+    elapsed_seconds: int
+    peak_memory_bytes: int | None
+    cpu_efficiency: float | None
+
+
+def job_id(stdout: str) -> tuple[str, str | None] | None:
+    """The id and cluster that ``sbatch --parsable`` printed, if exactly one line has their shape."""
+    found = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )([\w.-]+))?\s*$", stdout, re.M)
+    return (found[0][0], found[0][1] or None) if len(found) == 1 else None
+
+
+def tasks(text: str) -> Ranges | None:
+    """Read an index list such as ``1-999:2%5``."""
+    return None if text in ("", "N/A") else Ranges.parse(text.partition("%")[0])
+
+
+def _marked(stdout: str, count: int, command: str) -> Iterator[list[str]]:
+    for line in stdout.split("\n"):
+        _, mark, row = line.partition(_MARK)
+        if mark:
+            if len(fields := row.split("|", count - 1)) != count:
+                raise OutageError(f"{command} printed a cut-off line: {line!r}")
+            yield fields
+
+
+def _row_tasks(text: str, command: str) -> Ranges | None:
+    try:
+        return tasks(text)
+    except InputError:
+        raise OutageError(f"{command} printed a task list that cannot be read: {text!r}") from None
+
+
+def squeue(stdout: str) -> list[Row]:
+    return [
+        Row(job, _row_tasks(indices, "squeue"), state, name, units.minutes(limit), node, reason)
+        for job, indices, state, limit, node, reason, name in _marked(stdout, 7, "squeue")
+    ]
+
+
+def sacct(stdout: str) -> list[Row]:
+    rows = []
+    for line in stdout.split("\n"):
+        fields = line.split("|", 5)
+        if len(fields) == 6 and (match := _SACCT_ID.fullmatch(fields[0])):
+            _, state, limit, node, status, name = fields
+            code, _, signal = status.partition(":")
+            rows.append(
+                Row(
+                    job_id=match[1],
+                    tasks=_row_tasks((match[2] or "").strip("[]"), "sacct"),
+                    state=state.partition(" ")[0],  # "CANCELLED by 1000"
+                    name=name,
+                    minutes=units.minutes(limit),
+                    node="" if node.startswith("None") else node,
+                    exit_code=(int(code) or (int(signal) and 128 + int(signal))) if signal.isdigit() else None,
+                )
+            )
+    return rows
+
+
+def usage(stdout: str) -> Usage | None:
+    """
+    None until accounting has the job's end.
+
+    Of an array: the longest task's time, the largest peak, and the efficiency of all together.
+    """
+    rows = [fields for line in stdout.split("\n") if len(fields := line.split("|")) == 6 and fields[1].isdigit()]
+    jobs = [row for row in rows if _SACCT_ID.fullmatch(row[0])]
+    if not jobs or any(row[5].partition(" ")[0] not in _ENDS for row in rows):
+        return None
+    # Only steps have a peak. A bare number is bytes here, unlike anywhere else in Slurm.
+    peaks = [int(row[4]) if row[4].isdigit() else (units.megabytes(row[4]) or 0) * 2**20 for row in rows]
+    allocated = sum(int(row[2]) for row in jobs)
+    used = sum(units.seconds(row[3]) or 0 for row in jobs)
+    return Usage(
+        elapsed_seconds=max(int(row[1]) for row in jobs),
+        peak_memory_bytes=round(max(peaks)) or None,
+        cpu_efficiency=round(used / allocated, 3) if allocated and used else None,
+    )
+
+
+def limits(config: str) -> Limits:
+    def number(pattern: str) -> int | None:
+        match = re.search(pattern + r"\s*=\s*(\d+)", config)
+        return int(match[1]) if match else None
+
+    array_size, job_count = number(r"\bMaxArraySize"), number(r"\bMaxJobCount")
+    if array_size is None or job_count is None:
+        raise OutageError("`scontrol show config` did not give MaxArraySize and MaxJobCount")
+    return Limits(array_size=min(array_size, number("max_array_tasks") or array_size), job_count=job_count)
+
+
+def partitions(stdout: str) -> list[Partition]:
+    return [
+        Partition(
+            name=name.removesuffix("*"),
+            default=name.endswith("*"),
+            max_minutes=units.minutes(longest),
+            default_minutes=units.minutes(usual),
+            node_megabytes=int(memory) if memory.isdigit() else 0,  # "64000+" is only the smallest node's
+        )
+        for name, longest, usual, memory in _marked(stdout, 4, "sinfo")
+    ]

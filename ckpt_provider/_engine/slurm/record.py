@@ -1,0 +1,74 @@
+"""What a job writes about itself as it runs. ``wrapper.sh`` is the writer."""
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Self
+
+from ckpt_provider._engine.slurm.states import End
+
+SLURM_SIGNAL = "TERM"
+"""Slurm sends this when it ends a job, whatever the job then exits with."""
+
+
+@dataclass
+class Unit:
+    """One run of the user's script: a tile, or a whole job."""
+
+    started: int
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int | None = None
+    ended: int | None = None
+
+
+@dataclass
+class Record:
+    job_id: str = ""
+    """The task's own id, not its array's."""
+    node: str = ""
+    memory: tuple[str, int] | None = None
+    """The option that memory was granted under, and the megabytes."""
+    units: dict[int, Unit] = field(default_factory=dict)
+    """In the order that they started."""
+    exit_code: int | None = None
+    terminated: bool = False
+    signals: tuple[str, ...] = ()
+    """Those that reached the batch shell."""
+
+    @property
+    def last(self) -> Unit | None:
+        return next(reversed(self.units.values()), None)
+
+    @property
+    def end(self) -> End | None:
+        if self.exit_code is None:
+            return None
+        return End.CANCELLED if self.terminated else End.FAILED if self.exit_code else End.COMPLETED
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """A line that is cut off or garbled says nothing, and so can never say that the job succeeded."""
+        record = cls()
+        for line in text.split("\n")[:-1]:
+            kind, _, rest = line.partition(" ")
+            with contextlib.suppress(ValueError, KeyError):
+                record._take(kind, rest)
+        return record
+
+    def _take(self, kind: str, rest: str) -> None:
+        match kind, rest.split(" "), self.last:
+            case "job", [job_id, node], _:  # again after a requeue, which undoes an earlier end
+                self.job_id, self.node, self.exit_code, self.terminated, self.signals = job_id, node, None, False, ()
+            case "memory", [option, amount], _:
+                self.memory = (option, int(amount))
+            case "start", [number, when], _:
+                self.units[int(number)] = Unit(int(when))
+            case "stdout", _, Unit() as unit:
+                unit.stdout = rest
+            case "stderr", _, Unit() as unit:
+                unit.stderr = rest
+            case "exit", [number, code, when], _:
+                unit = self.units[int(number)]
+                unit.exit_code, unit.ended = int(code), int(when)
+            case "end", [code, *signals], _:
+                self.exit_code, self.terminated, self.signals = int(code), SLURM_SIGNAL in signals, tuple(signals)

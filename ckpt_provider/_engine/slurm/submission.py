@@ -1,0 +1,184 @@
+"""One call of sbatch, and the pure judgement of what has become of its tasks."""
+
+import re
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import states
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.record import Record
+from ckpt_provider._engine.slurm.states import End
+
+WHOLE_JOB = Ranges.of([0])
+"""The one task of a job that is not an array."""
+
+_TOKEN = re.compile(r"\.ck([0-9a-f]{16})$")
+# Accounting keeps a job RUNNING for good if its end was lost, so that word is not believed for ever.
+_RUNAWAY_SECONDS = 3600
+
+
+def new_token(ledger_id: str) -> str:
+    """It begins as its ledger's id does, so that a ledger's jobs can be told even without the ledger."""
+    return ledger_id[:8] + secrets.token_hex(4)
+
+
+def live_with_prefix(queue: Sequence[Row], ledger_id: str) -> list[Row]:
+    return [row for row in queue if not row.end and (split_token(row.name)[1] or "").startswith(ledger_id[:8])]
+
+
+def with_token(name: str, token: str) -> str:
+    """The token goes in the job's name, the only field of ours that reaches both squeue and sacct."""
+    return f"{name}.ck{token}"
+
+
+def split_token(name: str) -> tuple[str, str | None]:
+    match = _TOKEN.search(name)
+    return (name[: match.start()], match[1]) if match else (name, None)
+
+
+class Submission(BaseModel):
+    name: str
+    """The job's name in Slurm; empty if it is not known."""
+    folder: str | None = None
+    """Where its owner file and records are. Jobs that others submitted have none."""
+    cluster: str | None = None
+    job_id: str | None = None
+    """None until sbatch's answer, or the lack of one, has been dealt with."""
+    is_array: bool = False
+    open: Ranges = WHOLE_JOB
+    """The tasks whose end has not been dealt with."""
+    doubted: dict[int, float] = {}
+    """Since when each open task has been waiting for evidence."""
+    created: float = 0
+
+    @property
+    def reference(self) -> str:
+        return f"{self.job_id};{self.cluster}" if self.cluster else str(self.job_id)
+
+    def label(self, task: int) -> str:
+        return f"{self.job_id}_{task}" if self.is_array else str(self.job_id)
+
+    def owns(self, row: Row) -> bool:
+        """
+        Ids are reused and jobs can be renamed. A live job of another name is waited for to be safe,
+        unless it bears another token, but its end is not taken for ours.
+        """
+        if row.job_id != self.job_id:
+            return False
+        return not self.name or row.name == self.name or not (row.end or split_token(row.name)[1])
+
+    def timers(self, earlier: dict[int, float]) -> dict[int, float]:
+        """What a watcher hands on. It keeps those that ran out, or the worker would wait for them again."""
+        return {task: since for task, since in earlier.items() if task not in self.open} | self.doubted
+
+    def patience_left(self, task: int, now: float, seconds: float) -> bool:
+        return now - self.doubted.get(task, now) < seconds
+
+
+@dataclass
+class Evidence:
+    queue: Sequence[Row] = ()
+    records: dict[int, Record] = field(default_factory=dict)
+    accounts: Sequence[Row] | None = ()
+    """None while accounting is down."""
+
+
+@dataclass
+class Ending:
+    state: End
+    row: Row | None = None
+    record: Record | None = None
+    log_tail: str = ""
+
+    @property
+    def node(self) -> str:
+        return (self.row.node if self.row else "") or (self.record.node if self.record else "")
+
+    @property
+    def exit_code(self) -> int | None:
+        if self.record and self.record.exit_code is not None:
+            return self.record.exit_code
+        return 0 if self.state is End.COMPLETED else self.row.exit_code if self.row else None
+
+
+@dataclass
+class Judgement:
+    running: int = 0
+    pending: Counter[str] = field(default_factory=Counter)
+    """How many tasks wait, by reason."""
+    unknown: list[int] = field(default_factory=list)
+    """Tasks that are not in the queue, and of whose end there is no proof yet."""
+    ended: dict[int, Ending] = field(default_factory=dict)
+
+
+class _Rows:
+    """A submission's rows by task."""
+
+    def __init__(self, submission: Submission, rows: Sequence[Row]) -> None:
+        self.exact: dict[int, Row] = {}
+        self._loose: list[Row] = []
+        for row in filter(submission.owns, rows):
+            tasks = row.tasks if submission.is_array else WHOLE_JOB
+            # Pending tasks that were cancelled share one row. It may name no task, or one that did run.
+            if tasks is None or (row.end and len(tasks) > 1):
+                self._loose.append(row)
+                continue
+            for task in tasks & submission.open:
+                if task not in self.exact or _urgency(row) > _urgency(self.exact[task]):
+                    self.exact[task] = row
+
+    def loose(self, task: int) -> Row | None:
+        return next((row for row in self._loose if row.tasks is None or task in row.tasks), None)
+
+
+def _urgency(row: Row) -> int:
+    """The parts of a heterogeneous job share its id: any live part makes it live, and any failed part failed."""
+    return 2 if row.end is None else int(row.end is not End.COMPLETED)
+
+
+def needs_accounting(submission: Submission, queue: Sequence[Row]) -> bool:
+    return len(_Rows(submission, queue).exact) < len(submission.open)
+
+
+def judge(submission: Submission, evidence: Evidence, now: float, patience: float) -> Judgement:
+    """
+    Account for every open task: the queue first, then accounting, then the task's own record.
+
+    ``evidence.queue`` must be an answer that the controller really gave. A task that nothing accounts
+    for is LOST after ``patience`` seconds, but never while accounting is down.
+    """
+    queue, accounts = _Rows(submission, evidence.queue), _Rows(submission, evidence.accounts or ())
+    judgement = Judgement()
+    for task in submission.open:
+        record, accounted = evidence.records.get(task), accounts.exact.get(task)
+        row = queue.exact.get(task) or (accounted if accounted and accounted.end else None)
+        if not row and (loose := queue.loose(task)) and not (loose.end and record):
+            row = loose
+        if not row and not record and (loose := accounts.loose(task)) and loose.end:
+            row = loose
+        if row and row.end:
+            judgement.ended[task] = Ending(row.end, row, record)
+        elif row and row.state in states.WAITING:
+            judgement.pending[row.reason] += 1
+        elif row or (accounted and not submission.folder):  # only accounting shows another user's job
+            judgement.running += 1
+        elif record and record.end:
+            judgement.ended[task] = Ending(record.end, None, record)
+        elif evidence.accounts is None or submission.patience_left(
+            task, now, max(patience, _RUNAWAY_SECONDS) if accounted else patience
+        ):
+            judgement.unknown.append(task)
+        else:
+            judgement.ended[task] = Ending(End.LOST, None, record)
+    return judgement
+
+
+def record_is_late(submission: Submission, task: int, ending: Ending, now: float, patience: float) -> bool:
+    """Whether a task that had a node may have written a record that NFS does not show here yet."""
+    expected = submission.folder is not None and bool(ending.node) and ending.record is None
+    return expected and submission.patience_left(task, now, patience)

@@ -1,0 +1,105 @@
+"""A ledger on the cluster that any number of writers share, by compare and swap."""
+
+import json
+import posixpath
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._engine.shell.session import Operation
+from ckpt_provider.errors import InputError, OutageError
+
+STATE_FOLDER = ".ckpt"
+
+
+class Stored(BaseModel):
+    """Base of what is written under ``.ckpt/``."""
+
+    format: Literal[1] = 1
+
+
+_S = TypeVar("_S", bound=Stored)
+
+
+class OvertakenError(OutageError):
+    """Another writer changed the ledger first. Look again, and decide again."""
+
+
+def decode(kind: type[_S], text: str, path: str) -> _S:
+    try:
+        fields = json.loads(text)
+        if isinstance(fields, dict) and isinstance(fields.get("format"), int) and fields["format"] > 1:
+            raise InputError(f"{path} has format {fields['format']}; upgrade airflow-provider-ckpt to read it")
+        return kind.model_validate(fields)
+    except (json.JSONDecodeError, ValidationError) as error:
+        raise InputError(
+            f"{path} is damaged ({str(error).splitlines()[0]}). Nothing was changed; docs/state.md says how to recover"
+        ) from None
+
+
+def encode(value: Stored) -> str:
+    # Not pydantic's writer, which refuses the surrogates that stand for a path's undecodable bytes.
+    return json.dumps(value.model_dump(mode="json"), separators=(",", ":"))
+
+
+class Store(Generic[_S]):
+    """Holds ``value``: the ledger as last read or written, which the holder may advance in memory."""
+
+    def __init__(self, host: Host, folder: str, empty: _S) -> None:
+        self.host, self.folder, self.value = host, folder, empty
+        self.revision = 0
+        self.epoch = 0
+        """Rises whenever ``value`` is replaced, and what was done to it in memory is void."""
+        self._text = encode(empty)
+
+    def check(self) -> Operation:
+        return op("load", folder=self.folder, known=self.revision)
+
+    async def accept(self, loaded: dict[str, Any]) -> bool:
+        """Take the result of :meth:`check`, and say whether it replaced ``value``."""
+        if not loaded["revision"] and self.revision:
+            await self.report_loss()
+        if loaded["revision"] <= self.revision:
+            return False
+        path = posixpath.join(self.folder, f"ledger.{loaded['revision']}.json")
+        self.value = decode(type(self.value), loaded["text"], path)
+        self.revision, self._text = loaded["revision"], encode(self.value)
+        self.epoch += 1
+        return True
+
+    async def refresh(self) -> None:
+        await self.accept((await self.host.call(self.check()))[0])
+
+    async def report_loss(self) -> None:
+        """Raise for a ledger that should exist. If its whole folder is gone too, that may be an unmounted disk."""
+        await self.host.resolve("the folder", self.folder.rpartition(f"/{STATE_FOLDER}/")[0] or "/", "folder")
+        raise InputError(
+            f"the ledger in {self.folder} was removed while in use, perhaps by the job itself; "
+            "docs/state.md says how to recover"
+        )
+
+    def lost_while_live(self, job_ids: list[str]) -> InputError:
+        return InputError(
+            f"jobs {', '.join(sorted(set(job_ids)))} are in the queue, but their ledger in {self.folder} is gone. "
+            "Let them end or cancel them, check what they left, and run again"
+        )
+
+    async def commit(self, *first: Operation) -> None:
+        """Store ``value`` if it changed, after the operations ``first`` and in the same round trip."""
+        text = encode(self.value)
+        if text == self._text:
+            if first:
+                await self.host.call(*first)
+            return
+        try:
+            *_, won = await self.host.call(
+                *first, op("commit", folder=self.folder, revision=self.revision + 1, text=text)
+            )
+            if not won:
+                raise OvertakenError(f"another run is changing the ledger in {self.folder}")
+        except BaseException:
+            self.value = type(self.value).model_validate(json.loads(self._text))  # what was not stored is not so
+            self.epoch += 1
+            raise
+        self.revision, self._text = self.revision + 1, text

@@ -1,0 +1,264 @@
+"""One run of a campaign: look, plan, and carry the plan out."""
+
+import asyncio
+from typing import Any
+
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.slurm import answers, commands, submit
+from ckpt_provider._engine.slurm.complaints import Refusal
+from ckpt_provider._engine.slurm.submission import new_token, with_token
+from ckpt_provider._engine.store import OvertakenError
+from ckpt_provider._engine.tiles import address, planner, report, runs, settle
+from ckpt_provider._engine.tiles.ledger import Batch, Ledger, Policy, Resources, Run
+from ckpt_provider._engine.tiles.narrator import Narrator
+from ckpt_provider._engine.tiles.observer import Observer
+from ckpt_provider._engine.tiles.pattern import TilePattern
+from ckpt_provider._engine.tiles.policy import policy_for
+from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._engine.tiles.standing import standing
+from ckpt_provider._engine.tiles.template import Template
+from ckpt_provider._engine.work import Caller, Log, Memory, Work
+from ckpt_provider.errors import InputError, OutageError
+
+
+class CampaignMemory(Memory):
+    caller: Caller
+    folder: str = ""
+    policy: Policy | None = None
+    """Set once this try is in the ledger."""
+    doubted: dict[str, dict[int, float]] = {}
+    narrator: Narrator = Narrator()
+
+
+class Campaign(Work[Host, CampaignMemory]):
+    memory_type = CampaignMemory
+
+    def __init__(self, host: Host, memory: CampaignMemory, log: Log) -> None:
+        super().__init__(host, memory, log)
+        self._key = memory.caller.key
+        self._observer = Observer(host, memory.folder, self._key, memory.doubted)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._observer.ledger
+
+    @property
+    def _run(self) -> Run:
+        if self._key not in self._ledger.runs:
+            raise InputError(f"this run is no longer in the ledger in {self.memory.folder}; run it again")
+        return self._ledger.runs[self._key]
+
+    async def advance(self, request: TileRequest) -> dict[str, Any] | None:
+        """Take the next step. Returns the summary once nothing is left to do."""
+        try:
+            return await self._step(request)
+        except OvertakenError:
+            return await self._step(request)  # a second loss counts as an outage, and waits for the next poll
+
+    async def watch(self) -> bool:
+        if not self.memory.policy:
+            await self.host.call(commands.squeue(None))
+            return True
+        await self._look()
+        adopted = self._adopt(self._ledger.full - self._ledger.done)
+        self._report()
+        # Failures are handed over at once, to be stored before Slurm forgets their cause.
+        failed = self._ledger.serial > self.memory.narrator.logged_serial
+        news = failed or adopted or self._unanswered() or self._observer.strays()
+        return bool(news or planner.plan(self._ledger, self._key, self.host.now))
+
+    async def cancel(self) -> None:
+        """Cancel our jobs, except those that another live run is waiting for."""
+        if not self.memory.policy:
+            return
+        await self._look()
+        if self._run.caller != self.memory.caller:
+            return  # a later try has taken over
+        await self._recover()
+        others = Ranges.union(self._ledger.runs[key].tiles for key in await self._observer.alive_runs())
+        ours = [b for b in self._ledger.batches if not b.adopted and (b.tiles_of(b.open) & self._run.tiles) - others]
+        for batch in ours:
+            batch.withdrawn = True
+        self._run.finished = True
+        try:
+            await self._observer.commit()
+        finally:  # a full disk must not keep the jobs running
+            for batch in ours:
+                await self._cancel_batch(batch, spare=others)
+
+    async def leave(self) -> None:
+        """End this run and let its jobs go on, so that the next run takes them over at once."""
+        if self.memory.policy:
+            await self._look()
+            await self._recover()
+            self._run.finished = True
+            await self._observer.commit()
+
+    async def _cancel_batch(self, batch: Batch, spare: Ranges) -> None:
+        if not (target := batch.job_id):
+            return
+        if batch.tiles & spare:  # the other run submits again those of its tiles that were still pending
+            await submit.cancel(self.host, batch.cluster, target, batch.name, pending_only=True)
+            tasks = Ranges.of(task for task in batch.open if not batch.tiles_of(Ranges.of([task])) & spare)
+            target = f"{target}_[{tasks}]" if tasks else ""
+        if target:
+            await submit.cancel(self.host, batch.cluster, target, batch.name)
+        self.log.info("Cancelled job %s", batch.reference)
+
+    async def _step(self, request: TileRequest) -> dict[str, Any] | None:
+        if self.memory.policy:
+            await self._look()
+            self._run.abandoned = False
+            self._adopt(self._ledger.full - self._ledger.done)
+        else:
+            await self._join(request)
+        if await self._recover():
+            await self._look()
+        self.memory.narrator.failures(self, self._ledger, self._run)
+        for cluster, job_id, name in self._observer.strays():
+            await submit.cancel(self.host, cluster, job_id, name)
+        while not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
+            if await self._carry_out(plan, request):
+                await self._observer.commit()
+                self._report()
+                return None
+        return await self._finish()
+
+    async def _look(self) -> None:
+        assert self.memory.policy
+        await self._observer.look(self.memory.policy.cluster, self.memory.policy.output_wait)
+        if not self._observer.store.revision:
+            await self._observer.store.report_loss()
+
+    async def _join(self, request: TileRequest) -> None:
+        template = await Template.prepare(self.host, request)
+        output, self.memory.folder = await address.locate(self.host, request.tile_output, template.launch.workdir)
+        observer = self._observer = Observer(self.host, self.memory.folder, self._key, self.memory.doubted)
+        policy = await policy_for(self.host, template, self.memory.poll_interval)
+        await observer.look(policy.cluster, policy.output_wait)
+        ledger = observer.ledger
+        if not observer.store.revision and (strays := observer.strays()):
+            raise observer.store.lost_while_live([job_id for _, job_id, _ in strays])
+        ledger.output = output
+        added = runs.widen(ledger, request.tiles, request.all_tiles)
+        await self._take_stock()
+        alive = await observer.alive_runs()
+        run = runs.join(ledger, self.memory.caller, policy, request.tiles, request.redo, alive, self.host.now)
+        run.added_to_full |= added
+        if adopted := self._adopt(ledger.full):
+            run.done_at_start = min(run.done_at_start, len(ledger.done & run.tiles))
+            self.log.info("Adopted the jobs of tiles %s", Ranges.union(batch.tiles for batch in adopted).brief())
+        await observer.commit()
+        self.memory.policy, self.memory.under_way = policy, True
+        self.memory.narrator = Narrator(report_every=request.report_every, logged_serial=ledger.serial)
+        done, queued = len(ledger.done & run.tiles), len(ledger.in_flight & run.tiles)
+        self.log.info("%s: %d tiles, of which %d are done and %d already queued", output, len(run.tiles), done, queued)
+        if not template.uses_the_tile:
+            self.log.warning("%s holds neither %s nor $TILE", request.script_path, request.placeholder)
+
+    async def _take_stock(self) -> None:
+        ledger = self._ledger
+        present = await self._observer.present(ledger.full)
+        doubtful = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
+        template = TilePattern.parse(ledger.output).template
+        times = await self.host.one("modified", template=template, tiles=doubtful) if doubtful else {}
+        runs.take_stock(ledger, present, {int(tile): when for tile, when in times.items()})
+
+    def _adopt(self, wanted: Ranges) -> list[Batch]:
+        return settle.adopt(self._ledger, self._key, self._observer.queues[self._run.policy.cluster], wanted)
+
+    def _unanswered(self) -> list[Batch]:
+        batches = [batch for batch in self._ledger.batches if not batch.job_id]
+        return [batch for batch in batches if batch.run == self._key or submit.is_overdue(batch, self.host.now)]
+
+    async def _recover(self) -> bool:
+        """Deal with submissions whose answer never reached the ledger, and say whether there were any."""
+        batches = self._unanswered()
+        for batch in batches:
+            if await submit.recover(self.host, batch, self._observer.queues[batch.cluster]):
+                self.log.info("Found job %s, whose submission had gone unanswered", batch.reference)
+            else:
+                await self._drop(batch)
+        return bool(batches)
+
+    async def _drop(self, batch: Batch) -> None:
+        self._ledger.batches.remove(batch)
+        await self._observer.commit()
+        await self.host.one("discard", folder=batch.folder)
+
+    async def _carry_out(self, plan: planner.Plan, request: TileRequest) -> bool:
+        """Each order is stored before it is given. Returns False if a refusal calls for a new plan."""
+        for batch in plan.withdraw:
+            if planner.cannot_start(batch) and batch.raised not in self._run.unobtainable:
+                self._run.unobtainable.append(batch.raised)
+            batch.withdrawn = True
+        for batch, limit in plan.throttles:
+            batch.throttle = limit
+        if plan.withdraw or plan.throttles:
+            await self._observer.commit()
+        for batch in plan.withdraw:
+            await submit.cancel(self.host, batch.cluster, str(batch.job_id), batch.name, pending_only=True)
+            batch.pending = {}
+        for batch, limit in plan.throttles:
+            (result,) = await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
+            if answers.is_denied(result):
+                batch.throttle, batch.throttle_is_fixed = batch.told_throttle, True
+                self.say("throttle", "This cluster does not let us raise a throttle, so slots may idle", warn=True)
+                return False
+            answers.delivered("scontrol", result)
+            batch.told_throttle = limit
+        if plan.submit:
+            template = await Template.prepare(self.host, request)  # again, so that a mended script is used
+            for number, array in enumerate(plan.submit):
+                await asyncio.sleep(request.submit_interval if number else 0)
+                if not await self._submit(array, template):
+                    return False
+        return True
+
+    async def _submit(self, array: planner.NewArray, template: Template) -> bool:
+        token = new_token(self._observer.campaign_id)
+        folder, policy = f"{self.memory.folder}/arrays/{token}", self._run.policy
+        batch = array.as_batch(self._key)
+        batch.name, batch.folder = with_token(template.array_name, token), folder
+        batch.cluster, batch.created = policy.cluster, self.host.now
+        script = template.batch_script(batch, self.memory.folder, TilePattern.parse(self._ledger.output))
+        self._ledger.batches.append(batch)
+        self._ledger.tried |= batch.tiles
+        await self._observer.commit(*submit.stage(folder, template.launch, script))
+        refused = await submit.send(self.host, batch, template.launch, template.options(batch, policy.pack_minutes))
+        run = self._run
+        if not refused:
+            run.accepted = True
+            self.log.info(
+                "Submitted tiles %s as job %s, %d at a time",
+                batch.tiles.brief(),
+                batch.reference,
+                batch.throttle,
+            )
+            return True
+        if refused.kind is Refusal.UNANSWERED:
+            raise OutageError(f"sbatch gave no answer ({refused.message}); its job will be looked for")
+        mistake = refused.kind is Refusal.BAD_INPUT and not run.accepted and batch.raised == Resources()
+        if mistake:
+            runs.retract(self._ledger, run)
+        else:
+            planner.note_refusal(self._ledger, run, batch, refused.kind, refused.message, self.host.now)
+        await self._drop(batch)
+        if mistake:
+            raise refused.as_error()
+        self.say("refusal", f"Slurm refused an array: {refused.message}", warn=refused.kind is not Refusal.NO_ROOM)
+        return False
+
+    async def _finish(self) -> dict[str, Any]:
+        self._report(final=True)
+        where = standing(self._ledger, self._run)
+        await self._take_stock()  # completeness is judged on the disk as it is now
+        self._run.finished = True
+        await self._observer.commit()
+        summary = self.published["report"] = report.summary(self._ledger, self._run, where, self.host.now)
+        return summary
+
+    def _report(self, *, final: bool = False) -> None:
+        running = self._observer.running
+        self.memory.narrator.progress(self, self._ledger, self._run, self.host.now, final=final, running=running)

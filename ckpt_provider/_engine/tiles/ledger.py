@@ -1,0 +1,158 @@
+"""All that a campaign remembers. docs/state.md describes the stored form."""
+
+from collections.abc import Collection
+
+from pydantic import BaseModel, ConfigDict
+
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.submission import Submission
+from ckpt_provider._engine.store import Stored
+from ckpt_provider._engine.tiles.trace import Array, Trace
+from ckpt_provider._engine.work import Caller
+
+NO_OUTPUT = "NO_OUTPUT"
+"""The one cause of failure that is not an end in Slurm's terms: exit code 0, and no output."""
+
+
+class Resources(BaseModel):
+    """Of one tile. None is whatever the script asks for, or unknown."""
+
+    model_config = ConfigDict(frozen=True)
+
+    memory_option: str | None = None
+    megabytes: int | None = None
+    minutes: int | None = None
+
+
+class Failure(BaseModel):
+    serial: int
+    cause: str
+    charged: bool
+    """Whether it uses up one of the tile's attempts."""
+    at: float
+    job: str
+    node: str = ""
+    exit_code: int | None = None
+    log: str = ""
+    last_line: str = ""
+    had: Resources = Resources()
+
+
+class Batch(Submission):
+    """An array of ours, whose task ``i`` runs the ``i``-th ``pack`` of ``tiles``; or one adopted job."""
+
+    run: str
+    tiles: Ranges
+    pack: int = 1
+    throttle: int = 1
+    """The most that Slurm may have been told. It only ever rises, so a late order is never too high."""
+    told_throttle: int = 1
+    throttle_is_fixed: bool = False
+    """The site does not let us change it."""
+    raised: Resources = Resources()
+    is_retry: bool = False
+    withdrawn: bool = False
+    """We cancel whatever of it is pending, and hold no tile to blame for that."""
+    running: int = 0
+    pending: dict[str, int] = {}
+    awaiting_output: int = 0
+    """Open tasks that are known to have ended, and so hold no slot."""
+
+    @property
+    def adopted(self) -> bool:
+        return self.folder is None
+
+    @property
+    def live(self) -> int:
+        return len(self.open) - self.awaiting_output
+
+    @property
+    def slots(self) -> int:
+        """The most tiles that it can have running, from now on."""
+        return min(self.throttle, self.live)
+
+    def tiles_of(self, tasks: Ranges) -> Ranges:
+        return self.tiles.at(Ranges.merged((low * self.pack, (high + 1) * self.pack - 1) for low, high in tasks.spans))
+
+    def tiles_by_task(self, tasks: Collection[int]) -> dict[int, list[int]]:
+        tiles = list(self.tiles_of(Ranges.of(tasks)))  # only the batch's last pack can be short
+        return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(sorted(tasks))}
+
+    @property
+    def outline(self) -> Array:
+        return Array(job_id=str(self.job_id), is_array=self.is_array, tiles=self.tiles, pack=self.pack)
+
+
+class Policy(BaseModel):
+    max_running: int
+    max_attempts: int
+    max_resubmits: int
+    max_errors: int
+    pack: int = 1
+    pack_minutes: int | None = None
+    output_wait: float = 60
+    poll_interval: float = 60
+    adopt_name: str | None = None
+    cluster: str | None = None
+    array_size: int = 1001
+    max_queued: int = 5000
+    max_megabytes: int | None = None
+    """Ceilings that the user set."""
+    max_minutes: int | None = None
+    node_megabytes: int | None = None
+    """Ceilings that the partition sets."""
+    partition_minutes: int | None = None
+
+
+class Run(BaseModel):
+    """One DAG run's part in the campaign."""
+
+    caller: Caller
+    policy: Policy
+    tiles: Ranges
+    since: int
+    """Only failures with a higher serial count against this run."""
+    started: float
+    done_at_start: int = 0
+    finished: bool = False
+    abandoned: bool = False
+    """Another run found no sign of its life."""
+    added_to_full: Ranges = Ranges()
+    added_to_redo: Ranges = Ranges()
+    earlier_resubmits: int = 0
+    errors: int = 0
+    last_error: str = ""
+    accepted: bool = False
+    """Slurm has accepted a submission, so a later refusal is not a typing mistake."""
+    not_before: float = 0
+    room: tuple[float, int] | None = None
+    """When a submit limit last refused us, and how many tasks we have kept queued since."""
+    unobtainable: list[Resources] = []
+
+
+class Ledger(Stored):
+    output: str = ""
+    full: Ranges = Ranges()
+    done: Ranges = Ranges()
+    suspect: Ranges = Ranges()
+    """Tiles whose last attempt failed, and may have left a file."""
+    redo: Ranges = Ranges()
+    """Tiles that a person wants run again, until an attempt has ended."""
+    tried: Ranges = Ranges()
+    generation: int = 0
+    """Rises with every tile that succeeds."""
+    serial: int = 0
+    batches: list[Batch] = []
+    failures: dict[int, list[Failure]] = {}
+    runs: dict[str, Run] = {}
+    trace: Trace = Trace()
+
+    @property
+    def max_running(self) -> int:
+        """Runs that overlap share one cap: the lowest."""
+        caps = [run.policy.max_running for run in self.runs.values() if not (run.finished or run.abandoned)]
+        return min(caps or [run.policy.max_running for run in self.runs.values()])
+
+    @property
+    def in_flight(self) -> Ranges:
+        return Ranges.union(batch.tiles_of(batch.open) for batch in self.batches)

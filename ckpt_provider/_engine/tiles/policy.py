@@ -1,0 +1,38 @@
+"""Fit what a run asks for to the cluster's limits."""
+
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.slurm import answers, commands, parse
+from ckpt_provider._engine.tiles.ledger import Policy
+from ckpt_provider._engine.tiles.template import Template
+from ckpt_provider.errors import InputError
+
+_MOST_QUEUED = 5000
+
+
+async def policy_for(host: Host, template: Template, poll_interval: float) -> Policy:
+    request = template.request
+    cluster = template.launch.effective.get("clusters")
+    config, sinfo = await host.call(commands.config(cluster), commands.sinfo(cluster))
+    limits = parse.limits(answers.stdout("scontrol", config))
+    if not limits.array_size:
+        raise InputError("this cluster has job arrays turned off (MaxArraySize=0), and campaigns need them")
+    partition = template.partition(parse.partitions(answers.stdout("sinfo", sinfo)))
+    return Policy(
+        max_running=request.max_running,
+        max_attempts=request.max_attempts,
+        max_resubmits=request.resubmit_budget,
+        max_errors=request.max_errors,
+        pack=request.tiles_per_job,
+        pack_minutes=template.pack_minutes(request.tiles_per_job, partition),
+        output_wait=request.output_wait,
+        poll_interval=poll_interval,
+        adopt_name=request.adopt_name,
+        cluster=cluster,
+        array_size=limits.array_size,
+        # MaxJobCount is the whole cluster's, so we never take more than half of it.
+        max_queued=max(1, min(limits.job_count // 2, max(_MOST_QUEUED, 2 * request.max_running))),
+        max_megabytes=request.max_memory,
+        max_minutes=request.max_time,
+        node_megabytes=partition.node_megabytes if partition else None,
+        partition_minutes=partition.max_minutes if partition else None,
+    )

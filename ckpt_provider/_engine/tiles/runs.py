@@ -1,0 +1,97 @@
+"""How a run joins a campaign. No I/O."""
+
+from collections.abc import Collection
+
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.tiles.ledger import Ledger, Policy, Run
+from ckpt_provider._engine.tiles.standing import standing
+from ckpt_provider._engine.work import Caller
+from ckpt_provider.errors import InputError
+
+_KEPT_RUNS = 20
+_KEPT_FAILURES = 5
+_CLOCK_SKEW_SECONDS = 30
+
+
+def widen(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None) -> Ranges:
+    """
+    Return what the full set has gained.
+
+    It only grows, so that no backfill, however its form was filled, can make it look complete.
+    """
+    if all_tiles and (outside := tiles - all_tiles - ledger.full):
+        raise InputError(
+            f"tiles {outside.brief()} are not in the campaign, which is {(ledger.full or all_tiles).brief()}"
+        )
+    added = (tiles | (all_tiles or Ranges())) - ledger.full if tiles - ledger.full else Ranges()
+    ledger.full |= added
+    return added
+
+
+def retract(ledger: Ledger, run: Run) -> None:
+    """End a run that Slurm refused outright, and leave the campaign as it found it."""
+    run.finished = True
+    ledger.redo -= run.added_to_redo
+    ledger.full -= run.added_to_full - Ranges.union(each.tiles for each in ledger.runs.values() if not each.finished)
+
+
+def take_stock(ledger: Ledger, present: Ranges, modified: dict[int, float]) -> None:
+    """Count as done what is on disk, unless an attempt that failed or is still running may have left it."""
+    # A file written well after its tile last failed is someone's repair.
+    ledger.suspect -= Ranges.of(
+        tile
+        for tile, when in modified.items()
+        if ledger.failures.get(tile) and when > ledger.failures[tile][-1].at + _CLOCK_SKEW_SECONDS
+    )
+    done = present - ledger.suspect - ledger.redo - ledger.in_flight
+    ledger.generation += len(done - ledger.done)
+    ledger.done = done
+
+
+def join(
+    ledger: Ledger,
+    caller: Caller,
+    policy: Policy,
+    tiles: Ranges,
+    redo: Ranges,
+    alive: Collection[str],
+    now: float,
+) -> Run:
+    """
+    Enter a try in the ledger.
+
+    A try that follows an unfinished one carries on. An automatic retry of a finished one gives the
+    tiles their attempts back but keeps the budgets. Anything else starts afresh.
+    """
+    key, earlier = caller.key, ledger.runs.pop(caller.key, None)
+    if earlier and not earlier.finished:
+        run = earlier.model_copy(update={"caller": caller, "policy": policy, "tiles": tiles})
+    else:
+        run = Run(caller=caller, policy=policy, tiles=tiles, since=ledger.serial, started=now)
+        if earlier and caller.retries(earlier.caller):
+            run.earlier_resubmits = standing(ledger, earlier).resubmits
+            run.errors, run.last_error = earlier.errors, earlier.last_error
+        else:
+            run.added_to_redo = redo - ledger.redo
+            ledger.redo |= redo
+            ledger.done -= redo
+        run.done_at_start = len(ledger.done & tiles)
+    for other_key, other in ledger.runs.items():
+        other.abandoned = other_key not in alive
+    ledger.runs[key], run.abandoned = run, False
+    for batch in ledger.batches:
+        if batch.run not in alive and batch.tiles_of(batch.open) & tiles:
+            batch.run = key
+    _forget_old(ledger, {key, *alive})
+    return run
+
+
+def _forget_old(ledger: Ledger, alive: Collection[str]) -> None:
+    old = [key for key in ledger.runs if key not in alive][:-_KEPT_RUNS]
+    ledger.runs = {key: run for key, run in ledger.runs.items() if key not in old}
+    horizon = min(run.since for run in ledger.runs.values() if not run.finished)
+    for tile, failures in list(ledger.failures.items()):
+        latest = [] if tile in ledger.done else failures[-_KEPT_FAILURES:]
+        ledger.failures[tile] = [failure for failure in failures if failure.serial > horizon or failure in latest]
+        if not ledger.failures[tile]:
+            del ledger.failures[tile]

@@ -1,0 +1,161 @@
+"""Enter what Slurm and the jobs report into the ledger. No I/O."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.record import Unit
+from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, End
+from ckpt_provider._engine.slurm.submission import Ending, Judgement, record_is_late
+from ckpt_provider._engine.tiles.ledger import NO_OUTPUT, Batch, Failure, Ledger, Resources
+from ckpt_provider._engine.tiles.pattern import TilePattern
+
+
+def outcomes(tiles: Sequence[int], ending: Ending) -> dict[int, End]:
+    """
+    How each tile of an ended task fared. Tiles that never started are left out.
+
+    Slurm's state speaks for the tile that was running, and outranks its exit code: a script can exit 0
+    after its child was killed for memory.
+    """
+    units = ending.record.units if ending.record else {}
+    started = [tile for tile in tiles if tile in units]
+    if ending.state is End.COMPLETED:
+        started = list(tiles)
+    elif not started:
+        return {tiles[0]: ending.state} if ending.node else {}
+    *earlier, last = started
+    result = {tile: End.FAILED if tile in units and units[tile].exit_code != 0 else End.COMPLETED for tile in earlier}
+    result[last] = ending.state
+    if len(tiles) > 1 and ending.state is not End.COMPLETED:
+        last_succeeded = units[last].exit_code == 0
+        failed = [tile for tile in earlier if result[tile] is End.FAILED]
+        if last_succeeded and (ending.state is End.FAILED or (failed and ending.state is End.OUT_OF_MEMORY)):
+            result[last] = End.COMPLETED
+        if ending.state is End.OUT_OF_MEMORY:  # Slurm does not say whose child it killed
+            result |= dict.fromkeys(failed or (earlier if last_succeeded else ()), End.OUT_OF_MEMORY)
+    return result
+
+
+def claimed_successes(batches: Sequence[Batch], judgements: Sequence[Judgement]) -> Ranges:
+    """The tiles whose output must be looked for before :func:`settle`."""
+    return Ranges.of(
+        tile
+        for batch, judgement in zip(batches, judgements, strict=True)
+        for task, tiles in batch.tiles_by_task(judgement.ended).items()
+        for tile, state in outcomes(tiles, judgement.ended[task]).items()
+        if state is End.COMPLETED
+    )
+
+
+@dataclass(frozen=True)
+class Moment:
+    now: float
+    present: Ranges
+    output_wait: float
+    patience: float
+    """How long to wait for a record."""
+
+
+def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -> Ranges:
+    """Close the batch's tasks that are over, and return them."""
+    closed, succeeded, failed, waiting = [], [], [], []
+    cancelled_unstarted = False
+    for task, tiles in batch.tiles_by_task(judgement.ended).items():
+        ending = judgement.ended[task]
+        states = outcomes(tiles, ending)
+        absent = [tile for tile, state in states.items() if state is End.COMPLETED and tile not in moment.present]
+        needs_record = ending.state is End.FAILED or (len(tiles) > 1 and ending.state is not End.COMPLETED)
+        if (absent and batch.patience_left(task, moment.now, moment.output_wait)) or (
+            needs_record and record_is_late(batch, task, ending, moment.now, moment.patience)
+        ):
+            waiting.append(task)
+            continue
+        closed.append(task)
+        cancelled_unstarted |= not states
+        for tile, state in states.items():
+            if state is End.COMPLETED and tile not in absent:
+                succeeded.append(tile)
+            else:
+                failed.append(tile)
+                ledger.serial += 1
+                cause = NO_OUTPUT if tile in absent else state.value
+                failure = _failure(ledger.serial, cause, batch, task, tile, ending, moment.now)
+                ledger.failures.setdefault(tile, []).append(failure)
+    batch.open -= Ranges.of(closed)
+    batch.doubted = {task: batch.doubted.get(task, moment.now) for task in (*waiting, *judgement.unknown)}
+    batch.running, batch.pending, batch.awaiting_output = (
+        judgement.running,
+        dict(judgement.pending),
+        len(waiting),
+    )
+    ledger.done = (ledger.done | Ranges.of(succeeded)) - Ranges.of(failed)
+    ledger.suspect = (ledger.suspect - Ranges.of(succeeded)) | Ranges.of(failed)
+    ledger.redo -= Ranges.of([*succeeded, *failed])
+    ledger.generation += len(succeeded)
+    if cancelled_unstarted and not (batch.withdrawn or batch.adopted) and (run := ledger.runs.get(batch.run)):
+        # No tile is to blame, but submitting again must not go on for ever against a person's scancel.
+        run.errors += 1
+        run.last_error = f"tasks of job {batch.reference} were cancelled before they started"
+    return Ranges.of(closed)
+
+
+def _failure(serial: int, cause: str, batch: Batch, task: int, tile: int, ending: Ending, now: float) -> Failure:
+    record = ending.record
+    unit = record.units.get(tile) if record else None
+    blameless = batch.adopted or cause in NOT_THE_JOBS_FAULT or (batch.withdrawn and cause in (End.CANCELLED, End.LOST))
+    option, megabytes = record.memory if record and record.memory else (None, None)
+    lines = [line for line in ending.log_tail.splitlines() if not line.startswith("slurmstepd")]
+    return Failure(
+        serial=serial,
+        cause=cause,
+        charged=not blameless,
+        at=now,
+        job=batch.label(task),
+        node=ending.node,
+        exit_code=unit.exit_code if unit else ending.exit_code,
+        log=unit.stderr if unit else "",
+        last_line=lines[-1][-200:] if lines and (not record or unit is record.last) else "",
+        had=Resources(memory_option=option, megabytes=megabytes, minutes=_minutes(batch, ending, unit)),
+    )
+
+
+def _minutes(batch: Batch, ending: Ending, unit: Unit | None) -> int | None:
+    if ending.row and ending.row.minutes:
+        return math.ceil(ending.row.minutes / batch.pack)
+    if ending.state is End.TIMEOUT and unit and unit.ended:  # Slurm has forgotten the limit that it ran into
+        return max(1, (unit.ended - unit.started) // 60)
+    return None
+
+
+def adopt(ledger: Ledger, key: str, queue: Sequence[Row], wanted: Ranges) -> list[Batch]:
+    """
+    Take over the jobs that another tool has queued for the ``wanted`` tiles.
+
+    A job that has ended matters only if it failed, and the tile's file may be its.
+    """
+    policy = ledger.runs[key].policy
+    if not policy.adopt_name:
+        return []
+    pattern, busy = TilePattern.parse(policy.adopt_name), ledger.in_flight
+    followed = {batch.job_id for batch in ledger.batches}
+    rows: dict[int, list[Row]] = {}
+    for row in queue:
+        tile = pattern.tile_of(row.name)
+        if tile is not None and row.tasks is None and tile in wanted and row.job_id not in followed:
+            rows.setdefault(tile, []).append(row)
+    adopted = []
+    for tile, candidates in rows.items():
+        row = max(candidates, key=lambda each: (not each.end, int(each.job_id)))
+        left_a_file = row.end is not End.COMPLETED and tile in ledger.done and tile not in ledger.tried
+        if tile not in busy and (left_a_file or not row.end):
+            adopted.append(
+                Batch(name=row.name, cluster=policy.cluster, job_id=row.job_id, run=key, tiles=Ranges.of([tile]))
+            )
+    tiles = Ranges.union(batch.tiles for batch in adopted)
+    ledger.batches += adopted
+    ledger.tried |= tiles
+    ledger.done -= tiles
+    return adopted

@@ -1,0 +1,132 @@
+"""The loop that every operator runs, blocking or deferred."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, ClassVar, Generic, TypeVar
+
+from airflow.sdk import BaseOperator, Context, conf
+from airflow.sdk.exceptions import AirflowTaskTimeout
+
+from ckpt_provider._engine.work import Caller, Rank
+from ckpt_provider.errors import CkptError, GaveUpError
+from ckpt_provider.hooks import _task, _worker
+from ckpt_provider.triggers._base import WatchTrigger
+
+_Result = TypeVar("_Result")
+
+
+class _Stopped(BaseException):
+    """The worker got SIGTERM."""
+
+
+class WorkOperator(BaseOperator, Generic[_Result]):
+    """
+    :param deferrable: Whether to wait in the triggerer, and hold a worker only to act.
+    :param poll_interval: Seconds between looks at the queue.
+    :param supersede_key: When a newer DAG run starts a task with the same key, this one cancels its work and fails.
+    """
+
+    trigger_type: ClassVar[type[WatchTrigger]]
+
+    def __init__(
+        self,
+        *,
+        deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
+        poll_interval: float | str | timedelta = 60,
+        supersede_key: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.deferrable = deferrable
+        self.poll_interval = poll_interval
+        self.supersede_key = supersede_key
+        self._stoppable = False
+
+    @property
+    @abstractmethod
+    def _conn_id(self) -> str | None: ...
+
+    @abstractmethod
+    def _stepper(self, context: Context) -> Callable[[Any], Awaitable[_Result | None]]:
+        """Check the arguments, and return what takes one step of the work."""
+
+    @abstractmethod
+    def _deliver(self, result: _Result, context: Context) -> Any:
+        """Turn the work's result into the task's."""
+
+    def execute(self, context: Context) -> Any:
+        ti = context["ti"]
+        caller = Caller(
+            name=f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{_task.Task.of(ti).map_index}",
+            try_number=ti.try_number,
+            clear_number=context["dag_run"].clear_number or 0,
+        )
+        # Airflow does not enforce execution_timeout while a task is deferred, so we carry the deadline.
+        deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
+        with _worker.without_useless_retries():
+            memory = {"caller": caller, "poll_interval": _worker.interval(self.poll_interval)}
+        if self.supersede_key:
+            order = context["dag_run"].run_after.timestamp()
+            memory["rank"] = Rank(key=self.supersede_key, order=order, run=f"{ti.dag_id}/{ti.run_id}")
+        return self.execute_complete(context, {"memory": memory, "deadline": deadline})
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
+        work_type = self.trigger_type.work_type
+        memory = work_type.memory_type.model_validate(event["memory"])
+        with _worker.without_useless_retries():
+            stepper = self._stepper(context)
+            with _worker.driving(
+                self.trigger_type.connect(self._conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
+            ) as driver:
+                result = self._drive_or_cancel(driver, stepper, event["deadline"])
+            if result is None:
+                trigger = self.trigger_type(self._conn_id, memory.model_dump(mode="json"), event["deadline"])
+                self.defer(trigger=trigger, method_name="execute_complete")
+            return self._deliver(result, context)
+
+    def on_kill(self) -> None:
+        if self._stoppable:
+            self._stoppable = False
+            raise _Stopped
+
+    def _drive_or_cancel(
+        self,
+        driver: _worker.Driver[Any],
+        stepper: Callable[[Any], Awaitable[_Result | None]],
+        deadline: float | None,
+    ) -> _Result | None:
+        try:
+            self._stoppable = True
+            while not (newer := driver.call(lambda: _task.newer_run(driver.work))):
+                if (result := driver.step(stepper)) is not None:
+                    return result
+                if deadline is not None and time.time() >= deadline:
+                    raise AirflowTaskTimeout(f"execution_timeout ({self.execution_timeout}) has passed")
+                if self.deferrable:
+                    return None
+                time.sleep(driver.work.memory.poll_interval)
+            raise GaveUpError(f"superseded by {newer}")
+        except (AirflowTaskTimeout, GaveUpError):
+            driver.call(lambda: _task.cancel(driver.work))
+            raise
+        except _Stopped:
+            if driver.call(driver.task.was_given_up):
+                driver.call(lambda: _task.cancel(driver.work))
+                raise CkptError("the task was stopped, and its jobs cancelled") from None
+            raise CkptError("the worker was stopped. The jobs go on, and the next try reattaches") from None
+        finally:
+            self._stoppable = False
+
+
+class ClusterOperator(WorkOperator[_Result]):
+    """:param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine."""
+
+    def __init__(self, *, ssh_conn_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ssh_conn_id = ssh_conn_id
+
+    @property
+    def _conn_id(self) -> str | None:
+        return self.ssh_conn_id

@@ -1,0 +1,59 @@
+"""Pin, unpin, release or restore one checkpoint."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from airflow.sdk import Context
+
+from ckpt_provider._engine.lifecycle.admin import Admin, AdminRequest
+from ckpt_provider.operators.checkpoints._base import Report, TransferOperator, templated
+from ckpt_provider.triggers.checkpoints import AdminTrigger
+
+
+class CheckpointAdminOperator(TransferOperator):
+    """
+    Do one thing to one checkpoint. Returns its name, and whether it is now ``pinned``.
+
+    Also takes ``ssh_conn_id``, ``path`` and ``layout``, and for a restore from S3 the arguments of
+    :class:`ProvingOperator` and :class:`TransferOperator`.
+
+    :param action: ``pin``, ``unpin``, ``restore`` (from the trash, or else from S3; it is pinned too), or ``release``,
+        which forgets its failed and waiting evals and uploads so that they hold it no longer.
+    :param checkpoint: Its name or step.
+    :param note: Why, for the plan and the audit log.
+    :param by: Who, for the same.
+    :param s3_root: Where to restore from, if no copy is on record.
+    :param save: Which save to restore, if the step was saved more than once. By default the last.
+    :param as_is: Restore what S3 holds, even if that is not what was proven.
+    """
+
+    trigger_type = AdminTrigger
+    template_fields: Sequence[str] = templated(AdminRequest)
+
+    def __init__(
+        self,
+        *,
+        action: str,
+        checkpoint: str | int,
+        note: str | None = None,
+        by: str | None = None,
+        s3_root: str | None = None,
+        save: str | None = None,
+        as_is: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.action = action
+        self.checkpoint = checkpoint
+        self.note = note
+        self.by = by
+        self.s3_root = s3_root
+        self.save = save
+        self.as_is = as_is
+
+    def _stepper(self, context: Context) -> Callable[[Admin], Awaitable[Report | None]]:
+        request = AdminRequest.read_from(self)
+        return lambda work: work.advance(request)
+
+    def _deliver(self, result: Report, context: Context) -> Report:
+        return result

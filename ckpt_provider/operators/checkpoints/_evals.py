@@ -1,0 +1,66 @@
+"""Evaluate checkpoints."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from airflow.sdk import Context
+
+from ckpt_provider._engine.lifecycle.evals import EvalRequest, Evals
+from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated, unless_errors
+from ckpt_provider.triggers.checkpoints import EvalTrigger
+
+
+class CheckpointEvalOperator(RunOperator[Report]):
+    """
+    Run one Slurm job for each complete checkpoint and each eval that has no record, the newest first.
+
+    Returns each eval's state, folder and metrics. Also takes ``ssh_conn_id``, ``path``, ``layout``, ``deferrable``
+    and ``poll_interval``.
+
+    :param evals: By name: ``script_path`` or ``command``, and optionally ``script_args``, ``workdir``, ``options``,
+        ``env``, ``configs`` and ``every``. docs/lifecycle.md lists the variables that a job gets.
+    :param every: ``all``, ``latest``, or a number: the steps that are a multiple of it.
+    :param checkpoint: Only this one, by name or step, even if its eval has failed before.
+    :param results_dir: Where each job gets a folder. By default ``.ckpt/evals`` in the run's folder.
+    :param max_running: The most eval jobs of this run that are queued or running at once.
+    :param max_attempts: Attempts for each. Preemption and node failure use none.
+    :param retry_failed: Give the evals that have failed for good their attempts back.
+    :param forget_other_evals: These are all the run's evals, so what waits or has failed under another name is dropped.
+    :param wait_for_completion: False starts what there is room for, and returns. A later task goes on from there.
+    """
+
+    trigger_type = EvalTrigger
+    template_fields: Sequence[str] = templated(EvalRequest)
+    template_fields_renderers = {"evals": "json"}
+
+    def __init__(
+        self,
+        *,
+        evals: Mapping[str, Mapping[str, Any]] | str,
+        every: int | str = "all",
+        checkpoint: str | int | None = None,
+        results_dir: str | None = None,
+        max_running: int | str = 4,
+        max_attempts: int | str = 3,
+        retry_failed: bool = False,
+        forget_other_evals: bool = False,
+        wait_for_completion: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.evals = evals
+        self.every = every
+        self.checkpoint = checkpoint
+        self.results_dir = results_dir
+        self.max_running = max_running
+        self.max_attempts = max_attempts
+        self.retry_failed = retry_failed
+        self.forget_other_evals = forget_other_evals
+        self.wait_for_completion = wait_for_completion
+
+    def _stepper(self, context: Context) -> Callable[[Evals], Awaitable[Report | None]]:
+        request = EvalRequest.read_from(self)
+        return lambda work: work.advance(request)
+
+    def _deliver(self, result: Report, context: Context) -> Report:
+        return unless_errors(result, context)

@@ -1,0 +1,114 @@
+"""Delete the checkpoints that are no longer needed."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, cast
+
+from airflow.sdk import Context
+
+from ckpt_provider._engine.checkpoints.collection import Collection
+from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider.errors import InputError
+from ckpt_provider.links import CheckpointsLink
+from ckpt_provider.operators.checkpoints._base import ProvingOperator, Report, templated, unless_errors
+from ckpt_provider.triggers.checkpoints import RetentionTrigger
+
+Duration = str | float | timedelta
+
+
+class CheckpointRetentionOperator(ProvingOperator):
+    """
+    Give each checkpoint a verdict and its reasons, and with ``delete=True`` carry them out.
+
+    Returns the plan as ``checkpoints``, with ``deleted`` and ``bytes_freed``. Also takes ``ssh_conn_id``, ``path``,
+    ``layout`` and the arguments of a proof: see :class:`ProvingOperator`.
+
+    :param keep_last: Keep this many of the newest complete checkpoints.
+    :param keep_steps: Keep these steps: a list, or a range list such as ``45,90,100-200``.
+    :param keep_every: Keep the steps that are a multiple of this.
+    :param keep_best: Keep the best, as ``eval_loss:min:3`` or a mapping of ``metric``, ``mode`` and ``count``.
+    :param keep_within: Keep what was saved within this long of the newest, such as ``36h``.
+    :param require_markers: Files that a checkpoint must hold before it goes. An eval of ours of that name does too.
+    :param require_evals: Evals of ours that must have run, each with the spacing of the steps that it runs on.
+    :param skip_evals: Do not wait for m4's four evals, for ``require_evals``, or for an eval that failed.
+    :param s3_root: Delete only what is proven to be under ``s3_root/<checkpoint name>``.
+    :param trust_upload_marker: For m4, take ``finished-upload-checkpoint`` in place of that proof.
+    :param delete: Without this, nothing is deleted.
+    :param undo_window: How long a deleted checkpoint stays in the trash, where it still takes room.
+    :param max_deletions: The most checkpoints that one run deletes.
+    :param remove_incomplete_after: Also delete broken saves that are this old, and that a later good one supersedes.
+    :param notifiers: Airflow notifiers, or any callables that take the context. ``{{ ckpt_warning }}`` is the text.
+    :param warn_free_percent: Warn when less than this of the disk's bytes or inodes is free.
+    :param warn_blocked_after: Warn when a checkpoint that was saved this long ago is blocked.
+    :param warn_every: How long to wait before the notifiers hear of the same again.
+    """
+
+    trigger_type = RetentionTrigger
+    template_fields: Sequence[str] = templated(RetentionRequest)
+    operator_extra_links = (CheckpointsLink(),)
+
+    def __init__(
+        self,
+        *,
+        keep_last: int | str = 2,
+        keep_steps: Sequence[int] | str | None = None,
+        keep_every: int | str | None = None,
+        keep_best: Mapping[str, Any] | str | None = None,
+        keep_within: Duration | None = None,
+        require_markers: Sequence[str] | str | None = None,
+        require_evals: Mapping[str, int] | None = None,
+        skip_evals: bool = False,
+        s3_root: str | None = None,
+        trust_upload_marker: bool = False,
+        delete: bool = False,
+        undo_window: Duration = 0,
+        max_deletions: int | str | None = None,
+        remove_incomplete_after: Duration | None = None,
+        notifiers: Sequence[Callable[[Context], object]] = (),
+        warn_free_percent: float | str = 5,
+        warn_blocked_after: Duration = "24h",
+        warn_every: Duration = "6h",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.keep_last = keep_last
+        self.keep_steps = keep_steps
+        self.keep_every = keep_every
+        self.keep_best = keep_best
+        self.keep_within = keep_within
+        self.require_markers = require_markers
+        self.require_evals = require_evals
+        self.skip_evals = skip_evals
+        self.s3_root = s3_root
+        self.trust_upload_marker = trust_upload_marker
+        self.delete = delete
+        self.undo_window = undo_window
+        self.max_deletions = max_deletions
+        self.remove_incomplete_after = remove_incomplete_after
+        self.notifiers = notifiers
+        self.warn_free_percent = warn_free_percent
+        self.warn_blocked_after = warn_blocked_after
+        self.warn_every = warn_every
+        self._untold: list[str] = []
+
+    def _stepper(self, context: Context) -> Callable[[Collection], Awaitable[Report | None]]:
+        request = RetentionRequest.read_from(self)
+        if request.delete and self.s3_root is not None and not request.s3_root:
+            raise InputError(f"s3_root came out as {self.s3_root!r}, which would lift its gate; give a URI, or None")
+
+        async def step(collection: Collection) -> Report:
+            report = await collection.advance(request)
+            if self.notifiers:
+                self._untold = await collection.untold(report["warnings"], request.warn_every)
+            return report
+
+        return step
+
+    def _deliver(self, result: Report, context: Context) -> Report:
+        for notifier in self.notifiers if self._untold else ():
+            try:  # a notifier renders its templates in place
+                copy.copy(notifier)(cast(Context, {**context, "ckpt_warning": "\n".join(self._untold)}))
+            except Exception as error:
+                result["errors"].append(f"a notifier failed ({error}), so it did not say: {' '.join(self._untold)}")
+        return unless_errors(result, context)

@@ -1,0 +1,52 @@
+"""Upload checkpoints to S3."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from airflow.sdk import Context
+
+from ckpt_provider._engine.lifecycle.uploads import UploadRequest, Uploads
+from ckpt_provider.operators.checkpoints._base import Report, TransferOperator, templated, unless_errors
+from ckpt_provider.triggers.checkpoints import UploadTrigger
+
+
+class CheckpointUploadOperator(TransferOperator):
+    """
+    Upload each complete checkpoint that is not yet proven in S3. Success is the proof, not the tool's exit code.
+
+    Returns which are ``proven``, ``pending`` and ``failed``. Also takes ``ssh_conn_id``, ``path``, ``layout``,
+    ``deferrable``, ``poll_interval``, and the arguments of :class:`ProvingOperator` and :class:`TransferOperator`.
+
+    :param s3_root: A checkpoint goes to ``s3_root/<its name>``, or under ``s3_root/resaved/`` if that place is taken.
+    :param checkpoint: Only this one, by name or step.
+    :param max_running: The most uploads of this run at once.
+    :param max_attempts: Uploads of one checkpoint before it is reported as failed.
+    :param wait_for_completion: False starts what there is room for, and returns. A later task records the outcome.
+    """
+
+    trigger_type = UploadTrigger
+    template_fields: Sequence[str] = templated(UploadRequest)
+
+    def __init__(
+        self,
+        *,
+        s3_root: str,
+        checkpoint: str | int | None = None,
+        max_running: int | str = 2,
+        max_attempts: int | str = 3,
+        wait_for_completion: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.s3_root = s3_root
+        self.checkpoint = checkpoint
+        self.max_running = max_running
+        self.max_attempts = max_attempts
+        self.wait_for_completion = wait_for_completion
+
+    def _stepper(self, context: Context) -> Callable[[Uploads], Awaitable[Report | None]]:
+        request = UploadRequest.read_from(self)
+        return lambda work: work.advance(request)
+
+    def _deliver(self, result: Report, context: Context) -> Report:
+        return unless_errors(result, context)

@@ -1,0 +1,102 @@
+"""The loop that every sensor runs: poking, rescheduled or deferred."""
+
+import contextlib
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
+
+from ckpt_provider.errors import JobFailedError
+from ckpt_provider.hooks import _worker
+from ckpt_provider.triggers._base import WatchTrigger
+
+_STATE_KEY = "ckpt_wait"
+
+
+class WorkSensor(BaseSensorOperator):
+    """
+    :param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine.
+    :param poll_interval: Takes the place of ``poke_interval``, which Airflow does not template.
+    :param deferrable: Whether to wait in the triggerer.
+    """
+
+    trigger_type: ClassVar[type[WatchTrigger]]
+
+    def __init__(
+        self,
+        *,
+        ssh_conn_id: str | None = None,
+        poll_interval: float | str | None = None,
+        deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.ssh_conn_id = ssh_conn_id
+        self.poll_interval = poll_interval
+        self.deferrable = deferrable
+        self._driver: _worker.Driver[Any] | None = None
+
+    @abstractmethod
+    def _first_memory(self) -> dict[str, Any]:
+        """Check the arguments, and return what the work must know of them."""
+
+    def execute(self, context: Context) -> Any:
+        if self.deferrable:
+            return self.execute_complete(context, {"memory": None, "deadline": time.time() + self.timeout})
+        with self._connected(context, self._recall(context)):  # one connection for all pokes
+            return super().execute(context)
+
+    def poke(self, context: Context) -> bool | PokeReturnValue:
+        with self._connected(context, self._recall(context)) as driver:
+            found = self._step(driver)
+            if self.reschedule and not found:  # the next poke is another process, and Slurm forgets
+                memory = driver.work.memory.model_dump(mode="json")
+                context["task_state_store"].set(_STATE_KEY, {"try": context["ti"].try_number, "memory": memory})
+            return PokeReturnValue(True, found) if isinstance(found, dict) else bool(found)
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
+        try:
+            with self._connected(context, event["memory"]) as driver:
+                if found := self._step(driver):
+                    return found if isinstance(found, dict) else None
+            if time.time() >= event["deadline"]:
+                raise AirflowSensorTimeout(f"still waiting after the sensor's timeout of {self.timeout:g} s")
+        except (AirflowFailException, AirflowSensorTimeout) as error:
+            if self.soft_fail or self.never_fail:
+                raise AirflowSkipException(str(error)) from error
+            raise
+        trigger = self.trigger_type(self.ssh_conn_id, driver.work.memory.model_dump(mode="json"), event["deadline"])
+        return self.defer(trigger=trigger, method_name="execute_complete")
+
+    def _recall(self, context: Context) -> Any:
+        saved: Any = context["task_state_store"].get(_STATE_KEY) if self.reschedule and not self._driver else None
+        return saved["memory"] if saved and saved["try"] == context["ti"].try_number else None
+
+    @contextlib.contextmanager
+    def _connected(self, context: Context, saved: Any) -> Iterator[_worker.Driver[Any]]:
+        if self._driver:
+            yield self._driver
+            return
+        with _worker.without_useless_retries():
+            first = self._first_memory()
+            self.poke_interval = _worker.interval(self.poll_interval or self.poke_interval)
+        work_type = self.trigger_type.work_type
+        memory = work_type.memory_type.model_validate(saved or first | {"poll_interval": self.poke_interval})
+        with _worker.driving(
+            self.trigger_type.connect(self.ssh_conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
+        ) as driver:
+            self._driver = driver
+            try:
+                yield driver
+            finally:
+                self._driver = None
+
+    def _step(self, driver: _worker.Driver[Any]) -> Any:
+        with _worker.without_useless_retries():
+            try:
+                return driver.step(lambda work: work.advance())
+            except JobFailedError as error:  # asking again cannot change how a job ended
+                raise AirflowFailException(str(error)) from None

@@ -1,0 +1,96 @@
+"""The loop that every trigger runs."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from typing import Any, ClassVar
+
+from airflow.sdk import conf
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from ckpt_provider._engine.work import Work
+from ckpt_provider.errors import InputError
+from ckpt_provider.hooks import _task
+from ckpt_provider.hooks.cluster import ClusterHook
+
+# Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit. The
+# worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
+_LEAST_DEFERRAL_SECONDS = conf.getint("workers", "min_heartbeat_interval") + 4
+
+_cancellations: set[asyncio.Task[None]] = set()
+
+
+class WatchTrigger(BaseTrigger):
+    """
+    Watch until a worker is needed. A trigger can run twice, so it submits nothing and writes no ledger.
+
+    The event carries all that the worker needs to go on: the memory and the deadline.
+
+    :param conn_id: The Airflow connection, or None for this machine.
+    :param memory: The work's memory, as JSON.
+    :param deadline: When to wake the worker in any case, in seconds since the epoch.
+    """
+
+    work_type: ClassVar[type[Work[Any, Any]]]
+
+    def __init__(self, conn_id: str | None, memory: dict[str, Any], deadline: float | None = None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.conn_id = conn_id
+        self.memory = memory
+        self.deadline = deadline
+
+    @staticmethod
+    def connect(conn_id: str | None) -> AbstractAsyncContextManager[Any]:
+        """What the work runs on."""
+        return ClusterHook(conn_id).host()
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {"conn_id": self.conn_id, "memory": self.memory, "deadline": self.deadline}
+        return f"{type(self).__module__}.{type(self).__qualname__}", arguments
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        began = time.monotonic()
+        shown = _task.Task.of(self.task_instance) if self.task_instance else None
+        async with self.connect(self.conn_id) as host:
+            work = self._work(host)
+            if shown and work.relays_output:
+                await shown.resume_reading(work)
+            needed = False
+            while not needed:
+                try:
+                    needed = await self._pause_then_look(work)
+                finally:  # also when the triggerer stops, so that no line is logged again
+                    if shown:
+                        await asyncio.shield(shown.publish(work))
+        if self.trigger_id is not None:  # dag.test() has no scheduler
+            await asyncio.sleep(began + _LEAST_DEFERRAL_SECONDS - time.monotonic())
+        yield TriggerEvent({"memory": work.memory.model_dump(mode="json"), "deadline": self.deadline})
+
+    async def on_kill(self) -> None:
+        # Airflow cancels on_kill after about a second, so the work lives on in a task of its own.
+        cancellation = asyncio.create_task(self._cancel_if_given_up())
+        _cancellations.add(cancellation)
+        cancellation.add_done_callback(_cancellations.discard)
+        await asyncio.shield(cancellation)
+
+    def _work(self, host: Any) -> Work[Any, Any]:
+        return self.work_type(host, self.work_type.memory_type.model_validate(self.memory), self.log)
+
+    async def _pause_then_look(self, work: Work[Any, Any]) -> bool:
+        try:
+            async with asyncio.timeout(None if self.deadline is None else self.deadline - time.time()):
+                await asyncio.sleep(work.memory.poll_interval)
+                if await _task.newer_run(work):
+                    return True
+                with work.riding_out_outages():
+                    return await work.watch()
+        except (TimeoutError, InputError):
+            return True  # the worker meets the same, and fails the task in the right way
+        return False
+
+    async def _cancel_if_given_up(self) -> None:
+        """on_kill also fires on a clear and on a move to another triggerer, where the jobs must go on."""
+        if self.task_instance and await _task.Task.of(self.task_instance).was_given_up():
+            async with self.connect(self.conn_id) as host:
+                await _task.cancel(self._work(host))
