@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: bench-ui demo demo-ui test test-trainers lint setup pins
+.PHONY: bench demo demo-ui test test-faults test-trainers lint setup tools pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -10,10 +10,11 @@ demo: setup
 demo-ui: setup
 	$(BIN)/ckpt demo --ui
 
-test: lint
-	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
-	$(BIN)/python scripts/conda_tools.py
+test: lint tools
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-faults: tools
+	$(BIN)/pytest tests/faults -m "slow or not slow" $(PYTEST_ARGS)
 
 test-trainers: setup .tools/trainers/stamp
 	$(BIN)/pytest tests/trainers/real_libraries.py $(PYTEST_ARGS)
@@ -23,8 +24,8 @@ test-trainers: setup .tools/trainers/stamp
 	.tools/trainers/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-bench-ui: setup
-	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
+bench: tools
+	$(BIN)/pytest -s tests/benchmarks -o python_files="bench_*.py" $(PYTEST_ARGS)
 	CKPT_BENCH=1 $(BIN)/pytest -s tests/ui -k "100000_tiles or 10000_checkpoints"
 
 lint: setup
@@ -34,6 +35,10 @@ lint: setup
 
 setup:
 	@PYTHON=$(PYTHON) sh scripts/setup.sh
+
+tools: setup
+	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
+	$(BIN)/python scripts/conda_tools.py
 
 pins: setup
 	.tools/uv/bin/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

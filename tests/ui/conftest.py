@@ -64,7 +64,7 @@ class Visitor:
         self.page.goto(f"{self.airflow.url}/ckpt/static/{tab}/index.html?{query}")
 
     def bench_frames(self, element, change):
-        """For ``make bench-ui``: time frames in which the script ``change`` gets the element and the frame's number."""
+        """For ``make bench``: time frames in which the script ``change`` gets the element and the frame's number."""
         if not os.environ.get("CKPT_BENCH"):
             return
         meter = self.context.new_cdp_session(self.page)
