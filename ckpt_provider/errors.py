@@ -1,5 +1,7 @@
 """The ways things go wrong, sorted by what the caller should do about them."""
 
+__all__ = ["CkptError", "GaveUpError", "InputError", "JobFailedError", "OutageError", "SetupError"]
+
 
 class CkptError(Exception):
     """Base of every error that this package raises on purpose."""

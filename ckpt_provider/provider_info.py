@@ -4,6 +4,8 @@ from typing import Any
 
 from ckpt_provider import __version__
 
+__all__ = ["get_provider_info"]
+
 
 def _modules(**by_integration: list[str]) -> list[dict[str, Any]]:
     return [
@@ -30,7 +32,7 @@ def get_provider_info() -> dict[str, Any]:
             Slurm=["triggers.slurm", "triggers.tiles", "triggers.s3", "triggers.checkpoints"],
             MosaicML=["triggers.mcli"],
         ),
-        "hooks": _modules(Slurm=["hooks.cluster"], MosaicML=["hooks.mcli"]),
+        "hooks": _modules(MosaicML=["hooks.mcli"]),
         "extra-links": ["ckpt_provider.links.TilesLink", "ckpt_provider.links.CheckpointsLink"],
         "connection-types": [
             {

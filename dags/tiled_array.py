@@ -9,9 +9,7 @@ from typing import Any
 
 from airflow.sdk import DAG, Asset, get_current_context, task
 
-from ckpt_provider._engine.tiles.cube import Cube
-from ckpt_provider.forms._fields import skip_without
-from ckpt_provider.forms.tiled_array import FORM, check
+from ckpt_provider.forms.tiled_array import FORM, Cube, check, skip_without
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 from ckpt_provider.sensors.slurm import SqueueSensor

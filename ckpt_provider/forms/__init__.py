@@ -1,1 +1,3 @@
-"""The trigger forms of the ready DAGs, and what turns their fields into arguments."""
+"""What the ready DAGs import: their trigger forms, and what turns the fields into arguments."""
+
+__all__: list[str] = []

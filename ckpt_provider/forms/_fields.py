@@ -1,14 +1,8 @@
 """Building blocks of forms."""
 
-from collections.abc import Callable
 from typing import Any
 
-from airflow.sdk import Context, Param
-from airflow.sdk.exceptions import AirflowSkipException
-
-from ckpt_provider._engine.tiles.cube import path
-
-__all__ = ["path", "section", "skip_without"]
+from airflow.sdk import Param
 
 
 def section(title: str, **fields: tuple[Any, str] | tuple[Any, str, dict[str, Any]]) -> dict[str, Param]:
@@ -19,13 +13,3 @@ def section(title: str, **fields: tuple[Any, str] | tuple[Any, str, dict[str, An
         rules: dict[str, Any] = {"type": kind, **dict(*schema)}
         params[name] = Param(default, section=title, description_md=description, **rules)
     return params
-
-
-def skip_without(field: str) -> Callable[[Context], None]:
-    """A ``pre_execute`` hook for a task that is optional."""
-
-    def check(context: Context) -> None:
-        if not (context["params"][field] or "").strip():
-            raise AirflowSkipException(f"No {field} was given")
-
-    return check

@@ -17,10 +17,12 @@ from ckpt_provider._engine.lifecycle import config
 from ckpt_provider._engine.lifecycle.config import Config, Role, RunConfig
 from ckpt_provider.errors import CkptError, InputError
 from ckpt_provider.forms._fields import section
+from ckpt_provider.hooks._cluster import ClusterHook
 from ckpt_provider.hooks._worker import without_useless_retries
-from ckpt_provider.hooks.cluster import ClusterHook
 
-FILE_NAME = "checkpoints.yaml"
+__all__ = ["PER_TARGET", "Runs"]
+
+_FILE_NAME = "checkpoints.yaml"
 PER_TARGET: dict[str, Any] = {
     "path": "",  # set, with the rest, by Runs.configure
     "map_index_template": "{{ target | default('') }}",
@@ -30,7 +32,7 @@ PER_TARGET: dict[str, Any] = {
 _log = logging.getLogger(__name__)
 
 
-class Target(BaseModel):
+class _Target(BaseModel):
     """One folder of one configured run."""
 
     run: str
@@ -48,19 +50,19 @@ class Runs:
 
     def __init__(self, dag_file: str) -> None:
         named = conf.get("ckpt", "checkpoints_config", fallback=None)
-        self.file = named or str(Path(dag_file).with_name(FILE_NAME))
-        self.config = config.load(self.file) if named or Path(self.file).exists() else Config({}, [])
-        self.notifiers = [_notifier(dict(each), self.file) for each in self.config.notifiers]
+        self._file = named or str(Path(dag_file).with_name(_FILE_NAME))
+        self._config = config.load(self._file) if named or Path(self._file).exists() else Config({}, [])
+        self.notifiers = [_notifier(dict(each), self._file) for each in self._config.notifiers]
 
     @property
     def dag_arguments(self) -> dict[str, Any]:
         """For a DAG that runs every five minutes, once there is a config."""
         arguments = {"schedule": "*/5 * * * *", "catchup": False, "max_active_runs": 1, "tags": {"checkpoints"}}
-        return arguments | ({} if self.config.runs else {"is_paused_upon_creation": True})
+        return arguments | ({} if self._config.runs else {"is_paused_upon_creation": True})
 
     def _several(self) -> tuple[Any, str, dict[str, Any]]:
-        choices: dict[str, Any] = {"type": ["null", "array"], "examples": list(self.config.runs)}
-        return None, f"Which of the runs in `{Path(self.file).name}`. Leave it empty for all.", choices
+        choices: dict[str, Any] = {"type": ["null", "array"], "examples": list(self._config.runs)}
+        return None, f"Which of the runs in `{Path(self._file).name}`. Leave it empty for all.", choices
 
     def gc_form(self) -> dict[str, Param]:
         return section("Collection", runs=self._several(), plan_only=(False, "Show the verdicts, and delete nothing."))
@@ -75,10 +77,10 @@ class Runs:
         )
 
     def admin_form(self) -> dict[str, Param]:
-        names = list(self.config.runs)
+        names = list(self._config.runs)
         return section(
             "Checkpoint",
-            run=(next(iter(names), None), f"A run in `{Path(self.file).name}`.", {"enum": names} if names else {}),
+            run=(next(iter(names), None), f"A run in `{Path(self._file).name}`.", {"enum": names} if names else {}),
             match=(None, "For a run whose path is a glob: what its wildcards stand for, such as `exp7`."),
             action=("pin", _ACTIONS, {"enum": ["pin", "unpin", "restore", "release"]}),
             checkpoint=(None, "Its name or step.", _NAME_OR_STEP),
@@ -96,7 +98,7 @@ class Runs:
         context = get_current_context()
         params = context["params"]
         with without_useless_retries():
-            targets = self._targets(params.get("runs") or list(self.config.runs), params.get("match"))
+            targets = self._targets(params.get("runs") or list(self._config.runs), params.get("match"))
             if params.get("checkpoint") not in (None, "") and len(targets) != 1:
                 raise InputError(
                     f"a checkpoint belongs to one run; choose one of {', '.join(t.label for t in targets)}"
@@ -115,7 +117,7 @@ class Runs:
                     if not target.error and params["expected_path"] not in (None, "", target.path):
                         raise InputError(f"{target.label} is now {target.path}, not {params['expected_path']}")
                 else:
-                    target = Target.model_validate(ti.xcom_pull("select", key="targets")[ti.map_index])
+                    target = _Target.model_validate(ti.xcom_pull("select", key="targets")[ti.map_index])
                 run = self._run(target.run)
                 context["target"] = target.label  # type: ignore[typeddict-unknown-key]
                 arguments = run.arguments(role, target.path, target.match)
@@ -130,23 +132,23 @@ class Runs:
         return apply
 
     def _run(self, name: str) -> RunConfig:
-        if name not in self.config.runs:
-            raise InputError(f"{self.file} has no run {name!r}; it has {', '.join(self.config.runs) or 'none'}")
-        return self.config.runs[name]
+        if name not in self._config.runs:
+            raise InputError(f"{self._file} has no run {name!r}; it has {', '.join(self._config.runs) or 'none'}")
+        return self._config.runs[name]
 
-    def _one_target(self, name: str, match: str | None) -> Target:
+    def _one_target(self, name: str, match: str | None) -> _Target:
         targets = self._targets([name], match)
         if len(targets) != 1:
             raise InputError(f"give match, as one of: {', '.join(each.match for each in targets) or 'nothing yet'}")
         return targets[0]
 
-    def _targets(self, names: list[str], match: str | None) -> list[Target]:
+    def _targets(self, names: list[str], match: str | None) -> list[_Target]:
         chosen = {self._run(name).name for name in names}
-        if not self.config.runs:
-            _log.warning("There is no %s, so there is nothing to do", self.file)
+        if not self._config.runs:
+            _log.warning("There is no %s, so there is nothing to do", self._file)
         # The other runs of these clusters are looked up too, to find overlaps that only links reveal.
-        clusters = {self.config.runs[name].ssh_conn_id for name in chosen}
-        found = asyncio.run(_expand([run for run in self.config.runs.values() if run.ssh_conn_id in clusters]))
+        clusters = {self._config.runs[name].ssh_conn_id for name in chosen}
+        found = asyncio.run(_expand([run for run in self._config.runs.values() if run.ssh_conn_id in clusters]))
         targets = [each for each in found if each.run in chosen]
         if match := (match or "").strip().strip("/"):
             known = ", ".join(each.match for each in targets if each.match) or "none"
@@ -171,14 +173,14 @@ def _from_form(role: Role, context: Context) -> dict[str, Any]:
     return {}
 
 
-async def _expand(runs: list[RunConfig]) -> list[Target]:
-    async def folders(run: RunConfig) -> list[Target]:
+async def _expand(runs: list[RunConfig]) -> list[_Target]:
+    async def folders(run: RunConfig) -> list[_Target]:
         try:
             async with ClusterHook(run.ssh_conn_id).host() as host:
                 paths = await host.one("find_folders", pattern=run.path) if run.is_glob else [run.path]
                 if not paths:
                     _log.warning("No folder matches %s yet", run.path)
-                targets = [Target(run=run.name, match=run.match_of(path) if run.is_glob else "") for path in paths]
+                targets = [_Target(run=run.name, match=run.match_of(path) if run.is_glob else "") for path in paths]
                 for target, path in zip(targets, paths, strict=True):
                     try:
                         target.path = await host.resolve("the checkpoint folder", path, "folder")
@@ -186,7 +188,7 @@ async def _expand(runs: list[RunConfig]) -> list[Target]:
                         target.error = str(error)
                 return targets
         except CkptError as error:
-            return [Target(run=run.name, error=str(error))]
+            return [_Target(run=run.name, error=str(error))]
 
     by_run = await asyncio.gather(*map(folders, runs))
     placed = [(run.ssh_conn_id or "", each.path, each) for run, ts in zip(runs, by_run, strict=True) for each in ts]

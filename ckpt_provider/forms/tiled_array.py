@@ -1,15 +1,22 @@
-"""The form of ``tiled_array``, and its early check."""
+"""The form of ``tiled_array``, and what turns it into arguments."""
 
 import asyncio
 import contextlib
+from collections.abc import Callable
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowSkipException
 
 from ckpt_provider._engine.slurm.launch import Launch, Request
+from ckpt_provider._engine.tiles.cube import Cube
 from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider._engine.tiles.template import Template
 from ckpt_provider.errors import OutageError
 from ckpt_provider.forms._fields import section
+from ckpt_provider.hooks._cluster import ClusterHook
 from ckpt_provider.hooks._worker import without_useless_retries
-from ckpt_provider.hooks.cluster import ClusterHook
+
+__all__ = ["FORM", "Cube", "check", "skip_without"]
 
 _POSITIVE = {"minimum": 1}
 _NOT_NEGATIVE = {"minimum": 0}
@@ -88,3 +95,13 @@ def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str) -> None
     # The tasks that follow wait an outage out, and check again.
     with without_useless_retries(), contextlib.suppress(OutageError):
         asyncio.run(on_the_cluster(TileRequest.read(**campaign)))
+
+
+def skip_without(field: str) -> Callable[[Context], None]:
+    """A ``pre_execute`` hook that skips its task if the form leaves ``field`` empty."""
+
+    def skip(context: Context) -> None:
+        if not (context["params"][field] or "").strip():
+            raise AirflowSkipException(f"No {field} was given")
+
+    return skip

@@ -2,6 +2,8 @@
 
 from ckpt_provider.forms._fields import section
 
+__all__: list[str] = []
+
 FORM = {
     **section(
         "Training",

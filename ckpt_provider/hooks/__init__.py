@@ -1,1 +1,3 @@
 """Airflow hooks."""
+
+__all__: list[str] = []

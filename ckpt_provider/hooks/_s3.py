@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from ckpt_provider._engine.s3.buckets import Reach
-from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.hooks._cluster import ClusterHook
 
 
 def _client(aws_conn_id: str | None) -> Any:

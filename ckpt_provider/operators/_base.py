@@ -28,7 +28,7 @@ class WorkOperator(BaseOperator, Generic[_Result]):
     :param supersede_key: When a newer DAG run starts a task with the same key, this one cancels its work and fails.
     """
 
-    trigger_type: ClassVar[type[WatchTrigger]]
+    _trigger_type: ClassVar[type[WatchTrigger]]
 
     def __init__(
         self,
@@ -73,16 +73,18 @@ class WorkOperator(BaseOperator, Generic[_Result]):
         return self.execute_complete(context, {"memory": memory, "deadline": deadline})
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        work_type = self.trigger_type.work_type
+        work_type = self._trigger_type._work_type
         memory = work_type.memory_type.model_validate(event["memory"])
         with _worker.without_useless_retries():
             stepper = self._stepper(context)
             with _worker.driving(
-                self.trigger_type.connect(self._conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
+                self._trigger_type._connect(self._conn_id),
+                lambda host: work_type(host, memory, self.log),
+                context["ti"],
             ) as driver:
                 result = self._drive_or_cancel(driver, stepper, event["deadline"])
             if result is None:
-                trigger = self.trigger_type(self._conn_id, memory.model_dump(mode="json"), event["deadline"])
+                trigger = self._trigger_type(self._conn_id, memory.model_dump(mode="json"), event["deadline"])
                 self.defer(trigger=trigger, method_name="execute_complete")
             return self._deliver(result, context)
 

@@ -8,9 +8,11 @@ from airflow.sdk import Context
 
 from ckpt_provider._engine.mosaic.model import RunRequest
 from ckpt_provider._engine.mosaic.run import PlatformRun
-from ckpt_provider.hooks.mcli import McliHook, StoredTickets
+from ckpt_provider.hooks._mosaic import DEFAULT_CONN_ID, StoredTickets
 from ckpt_provider.operators._base import WorkOperator
 from ckpt_provider.triggers.mcli import McliRunTrigger
+
+__all__ = ["McliRunOperator"]
 
 
 class McliRunOperator(WorkOperator[str]):
@@ -36,7 +38,7 @@ class McliRunOperator(WorkOperator[str]):
     :param create_timeout: Seconds to look for a run whose creation went unanswered.
     """
 
-    trigger_type = McliRunTrigger
+    _trigger_type = McliRunTrigger
     template_fields: Sequence[str] = ("mcli_conn_id", "poll_interval", "supersede_key", *RunRequest.model_fields)
     template_fields_renderers = {"command": "bash", "compute": "json", "integrations": "json", "parameters": "json"}
     ui_color = "#fde3dc"
@@ -44,7 +46,7 @@ class McliRunOperator(WorkOperator[str]):
     def __init__(
         self,
         *,
-        mcli_conn_id: str = McliHook.default_conn_name,
+        mcli_conn_id: str = DEFAULT_CONN_ID,
         config_file: str | None = None,
         name: str | None = None,
         image: str | None = None,

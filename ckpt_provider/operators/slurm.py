@@ -11,6 +11,8 @@ from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider.operators._base import ClusterOperator
 from ckpt_provider.triggers.slurm import SlurmJobTrigger
 
+__all__ = ["SlurmSubmitOperator"]
+
 _REQUEST_FIELDS = tuple(name for name in JobRequest.model_fields if name != "default_name")
 
 
@@ -37,7 +39,7 @@ class SlurmSubmitOperator(ClusterOperator[JobResult]):
     :param state_dir: The folder for ``.ckpt/``, which the nodes must be able to write. ``workdir`` by default.
     """
 
-    trigger_type = SlurmJobTrigger
+    _trigger_type = SlurmJobTrigger
     template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *_REQUEST_FIELDS)
     template_fields_renderers = {"command": "bash", "options": "json", "env": "json"}
     ui_color = "#d6ecfa"

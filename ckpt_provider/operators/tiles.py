@@ -8,10 +8,13 @@ from airflow.sdk import Context
 from ckpt_provider._engine.tiles import report
 from ckpt_provider._engine.tiles.campaign import Campaign
 from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._tabs import show_now
 from ckpt_provider.errors import GaveUpError, JobFailedError
 from ckpt_provider.links import TilesLink
 from ckpt_provider.operators._base import ClusterOperator
 from ckpt_provider.triggers.tiles import SlurmTileTrigger
+
+__all__ = ["SlurmTileOperator"]
 
 
 class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
@@ -45,7 +48,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     :param report_every: Log progress after this many more tiles are done, and at least each minute.
     """
 
-    trigger_type = SlurmTileTrigger
+    _trigger_type = SlurmTileTrigger
     template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *TileRequest.model_fields)
     template_fields_renderers = {"options": "json", "env": "json"}
     operator_extra_links = (TilesLink(),)
@@ -101,7 +104,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         self.report_every = report_every
 
     def execute(self, context: Context) -> Any:
-        TilesLink().save(self, context)
+        show_now(TilesLink(), self, context)
         return super().execute(context)
 
     def _stepper(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:

@@ -23,7 +23,7 @@ class WorkSensor(BaseSensorOperator):
     :param deferrable: Whether to wait in the triggerer.
     """
 
-    trigger_type: ClassVar[type[WatchTrigger]]
+    _trigger_type: ClassVar[type[WatchTrigger]]
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class WorkSensor(BaseSensorOperator):
             if self.soft_fail or self.never_fail:
                 raise AirflowSkipException(str(error)) from error
             raise
-        trigger = self.trigger_type(self.ssh_conn_id, driver.work.memory.model_dump(mode="json"), event["deadline"])
+        trigger = self._trigger_type(self.ssh_conn_id, driver.work.memory.model_dump(mode="json"), event["deadline"])
         return self.defer(trigger=trigger, method_name="execute_complete")
 
     def _recall(self, context: Context) -> Any:
@@ -83,10 +83,10 @@ class WorkSensor(BaseSensorOperator):
         with _worker.without_useless_retries():
             first = self._first_memory()
             self.poke_interval = _worker.interval(self.poll_interval or self.poke_interval)
-        work_type = self.trigger_type.work_type
+        work_type = self._trigger_type._work_type
         memory = work_type.memory_type.model_validate(saved or first | {"poll_interval": self.poke_interval})
         with _worker.driving(
-            self.trigger_type.connect(self.ssh_conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
+            self._trigger_type._connect(self.ssh_conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
         ) as driver:
             self._driver = driver
             try:

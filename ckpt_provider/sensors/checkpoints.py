@@ -7,6 +7,8 @@ from ckpt_provider._engine.lifecycle.arrivals import ArrivalRequest
 from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.checkpoints import ArrivalTrigger
 
+__all__ = ["NewCheckpointSensor"]
+
 
 class NewCheckpointSensor(WorkSensor):
     """
@@ -19,7 +21,7 @@ class NewCheckpointSensor(WorkSensor):
     :param after_step: Wait for a higher step than this. By default, for a save after those of the first poke.
     """
 
-    trigger_type = ArrivalTrigger
+    _trigger_type = ArrivalTrigger
     template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *ArrivalRequest.model_fields)
     ui_color = "#e3f3e0"
 

@@ -7,6 +7,8 @@ from ckpt_provider._engine.checkpoints.synced import SyncRequest
 from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.s3 import S3SyncedTrigger
 
+__all__ = ["S3SyncedSensor"]
+
 
 class S3SyncedSensor(WorkSensor):
     """
@@ -30,7 +32,7 @@ class S3SyncedSensor(WorkSensor):
     :param hash_wait: Seconds that one poke waits for hashing on the login node, which then goes on by itself.
     """
 
-    trigger_type = S3SyncedTrigger
+    _trigger_type = S3SyncedTrigger
     template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *SyncRequest.model_fields)
     ui_color = "#e3f3e0"
 

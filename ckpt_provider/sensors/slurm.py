@@ -9,6 +9,8 @@ from ckpt_provider._engine.jobs.wait import WaitRequest
 from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.slurm import SqueueTrigger
 
+__all__ = ["SqueueSensor"]
+
 
 class SqueueSensor(WorkSensor):
     """
@@ -28,7 +30,7 @@ class SqueueSensor(WorkSensor):
     :param deferrable: Whether to wait in the triggerer.
     """
 
-    trigger_type = SqueueTrigger
+    _trigger_type = SqueueTrigger
     template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *WaitRequest.model_fields)
     ui_color = "#d6ecfa"
 

@@ -12,7 +12,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from ckpt_provider._engine.work import Work
 from ckpt_provider.errors import InputError
 from ckpt_provider.hooks import _task
-from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.hooks._cluster import ClusterHook
 
 # Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit. The
 # worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
@@ -32,7 +32,7 @@ class WatchTrigger(BaseTrigger):
     :param deadline: When to wake the worker in any case, in seconds since the epoch.
     """
 
-    work_type: ClassVar[type[Work[Any, Any]]]
+    _work_type: ClassVar[type[Work[Any, Any]]]
 
     def __init__(self, conn_id: str | None, memory: dict[str, Any], deadline: float | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -41,7 +41,7 @@ class WatchTrigger(BaseTrigger):
         self.deadline = deadline
 
     @staticmethod
-    def connect(conn_id: str | None) -> AbstractAsyncContextManager[Any]:
+    def _connect(conn_id: str | None) -> AbstractAsyncContextManager[Any]:
         """What the work runs on."""
         return ClusterHook(conn_id).host()
 
@@ -52,7 +52,7 @@ class WatchTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         began = time.monotonic()
         shown = _task.Task.of(self.task_instance) if self.task_instance else None
-        async with self.connect(self.conn_id) as host:
+        async with self._connect(self.conn_id) as host:
             work = self._work(host)
             if shown and work.relays_output:
                 await shown.resume_reading(work)
@@ -75,7 +75,7 @@ class WatchTrigger(BaseTrigger):
         await asyncio.shield(cancellation)
 
     def _work(self, host: Any) -> Work[Any, Any]:
-        return self.work_type(host, self.work_type.memory_type.model_validate(self.memory), self.log)
+        return self._work_type(host, self._work_type.memory_type.model_validate(self.memory), self.log)
 
     async def _pause_then_look(self, work: Work[Any, Any]) -> bool:
         try:
@@ -92,5 +92,5 @@ class WatchTrigger(BaseTrigger):
     async def _cancel_if_given_up(self) -> None:
         """on_kill also fires on a clear and on a move to another triggerer, where the jobs must go on."""
         if self.task_instance and await _task.Task.of(self.task_instance).was_given_up():
-            async with self.connect(self.conn_id) as host:
+            async with self._connect(self.conn_id) as host:
                 await _task.cancel(self._work(host))

@@ -16,51 +16,62 @@ from ckpt_provider._engine.lifecycle.uploads import Uploads
 from ckpt_provider._engine.work import digest
 from ckpt_provider.errors import InputError
 from ckpt_provider.hooks import _worker
-from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.hooks._cluster import ClusterHook
 from ckpt_provider.triggers._base import WatchTrigger
 from ckpt_provider.triggers.s3 import ReachTrigger
+
+__all__ = [
+    "AdminTrigger",
+    "ArrivalTrigger",
+    "EvalTrigger",
+    "LatestTrigger",
+    "NewCheckpointTrigger",
+    "RetentionTrigger",
+    "TrainingTrigger",
+    "UploadTrigger",
+]
 
 
 class RetentionTrigger(ReachTrigger):
     """Fire when the cluster answers again."""
 
-    work_type = Collection
+    _work_type = Collection
 
 
 class UploadTrigger(ReachTrigger):
     """Fire when an upload has ended."""
 
-    work_type = Uploads
+    _work_type = Uploads
 
 
 class EvalTrigger(ReachTrigger):
     """Fire when an eval has ended."""
 
-    work_type = Evals
+    _work_type = Evals
 
 
 class AdminTrigger(ReachTrigger):
     """Fire when a download has ended."""
 
-    work_type = Admin
+    _work_type = Admin
 
 
 class LatestTrigger(WatchTrigger):
     """Fire when it is time to look again."""
 
-    work_type = Latest
+    _work_type = Latest
 
 
 class TrainingTrigger(WatchTrigger):
     """Stream the training job's log, and fire when it has ended."""
 
-    work_type = Training
+    _work_type = Training
 
 
 class ArrivalTrigger(WatchTrigger):
     """Fire when there is a new complete checkpoint."""
 
-    work_type = Arrivals
+    _work_type = Arrivals
 
 
 class NewCheckpointTrigger(BaseEventTrigger):

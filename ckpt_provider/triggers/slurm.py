@@ -4,14 +4,16 @@ from ckpt_provider._engine.jobs.job import Job
 from ckpt_provider._engine.jobs.wait import Wait
 from ckpt_provider.triggers._base import WatchTrigger
 
+__all__ = ["SlurmJobTrigger", "SqueueTrigger"]
+
 
 class SlurmJobTrigger(WatchTrigger):
     """Stream a job's log, and fire when it has ended or must be submitted."""
 
-    work_type = Job
+    _work_type = Job
 
 
 class SqueueTrigger(WatchTrigger):
     """Fire when the jobs have ended, or the queue has room."""
 
-    work_type = Wait
+    _work_type = Wait

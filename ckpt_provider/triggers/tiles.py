@@ -3,8 +3,10 @@
 from ckpt_provider._engine.tiles.campaign import Campaign
 from ckpt_provider.triggers._base import WatchTrigger
 
+__all__ = ["SlurmTileTrigger"]
+
 
 class SlurmTileTrigger(WatchTrigger):
     """Report a campaign's progress, and fire when a tile fails, a slot is free, or all is over."""
 
-    work_type = Campaign
+    _work_type = Campaign

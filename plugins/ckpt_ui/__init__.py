@@ -1,1 +1,3 @@
 """The tabs in Airflow's UI."""
+
+__all__: list[str] = []

@@ -6,34 +6,37 @@ from urllib.parse import urlsplit
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import conf
 
-from ckpt_provider.links import CheckpointsLink, TabLink, TilesLink
+from ckpt_provider._tabs import TabLink, page, url_route
+from ckpt_provider.links import CheckpointsLink, TilesLink
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
 
-PREFIX = "/ckpt"
+__all__ = ["CkptPlugin"]
+
+_PREFIX = "/ckpt"
 
 
-class LazyApp:
+class _LazyApp:
     """Builds the web app at its first request, which spares each task's process the API server's imports."""
 
     _app: "ASGIApp | None" = None
 
     async def __call__(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
         if self._app is None:
-            from ckpt_ui.app import create_app
+            from ckpt_ui._app import create_app
 
             self._app = create_app(scope["app"])
         await self._app(scope, receive, send)
 
 
-def tab(link: type[TabLink]) -> dict[str, str]:
+def _tab(link: type[TabLink]) -> dict[str, str]:
     base = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
-    folder = f"{base}{PREFIX}/static/{link.page}"
+    folder = f"{base}{_PREFIX}/static/{page(link)}"
     return {
         "name": link.name,
         "destination": "dag_run",
-        "url_route": link.url_route(),
+        "url_route": url_route(link),
         "href": f"{folder}/index.html?dag_id={{DAG_ID}}&run_id={{RUN_ID}}",
         "icon": f"{folder}/icon.svg",
     }
@@ -41,5 +44,5 @@ def tab(link: type[TabLink]) -> dict[str, str]:
 
 class CkptPlugin(AirflowPlugin):
     name = "ckpt"
-    fastapi_apps = [{"name": "ckpt", "app": LazyApp(), "url_prefix": PREFIX}]
-    external_views = [tab(TilesLink), tab(CheckpointsLink)]
+    fastapi_apps = [{"name": "ckpt", "app": _LazyApp(), "url_prefix": _PREFIX}]
+    external_views = [_tab(TilesLink), _tab(CheckpointsLink)]

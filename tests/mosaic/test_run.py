@@ -13,6 +13,7 @@ from ckpt_provider._engine.mosaic.run import PlatformRun
 from ckpt_provider._engine.work import Caller
 from ckpt_provider._sandbox.daemons import free_port, wait_until
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError
+from ckpt_provider.hooks import _mosaic
 from ckpt_provider.hooks.mcli import McliHook
 from tests.support.driver import Run, complete
 from tests.support.site import GATE
@@ -45,7 +46,7 @@ def start(platform):
         portal = stack.enter_context(start_blocking_portal())
 
         def begin(task="task", conn_id="mcli_default", try_number=1, clear_number=0, amnesia=False, **arguments):
-            api = stack.enter_context(portal.wrap_async_context_manager(McliHook(conn_id).platform()))
+            api = stack.enter_context(portal.wrap_async_context_manager(_mosaic.platform(conn_id)))
             usual = {} if "config_file" in arguments else {"name": "probe", "image": "python", "command": "true"}
             caller = Caller(name=task, try_number=try_number, clear_number=clear_number)
             own = Tickets() if amnesia else tickets.setdefault(task, Tickets())

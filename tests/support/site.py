@@ -16,7 +16,7 @@ from ckpt_provider._engine.tiles.campaign import Campaign
 from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider._engine.work import Caller
 from ckpt_provider._sandbox.daemons import program, wait_until
-from ckpt_provider.hooks.cluster import ClusterHook
+from ckpt_provider.hooks._cluster import ClusterHook
 from tests.support.driver import Run, complete
 
 OLD_PYTHON = Path(__file__).parents[2] / ".tools/python3.6/bin/python3.6"

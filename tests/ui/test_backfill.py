@@ -1,5 +1,5 @@
 import pytest
-from ckpt_ui.backfill import Wish, conf_for
+from ckpt_ui._backfill import Wish, conf_for
 
 from ckpt_provider.errors import InputError
 

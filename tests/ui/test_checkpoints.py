@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 import yaml
-from ckpt_ui.admin import Target
+from ckpt_ui._admin import Target
 from playwright.sync_api import expect
 
 from ckpt_provider._sandbox.airflow import USER, VIEWER

@@ -7,7 +7,7 @@ from pathlib import Path
 import ckpt_ui
 import httpx
 import pytest
-from ckpt_ui.app import create_app
+from ckpt_ui._app import create_app
 from fastapi import FastAPI
 
 from ckpt_provider._sandbox.airflow import USER, VIEWER
@@ -42,7 +42,7 @@ def test_no_script_turns_text_into_markup():
 
 
 def test_tasks_do_not_load_the_web_app_and_the_web_app_has_no_way_to_the_cluster():
-    script = "import sys, ckpt_ui.plugin; print(*sys.modules); import ckpt_ui.app; print(*sys.modules)"
+    script = "import sys, ckpt_ui.plugin; print(*sys.modules); import ckpt_ui._app; print(*sys.modules)"
     in_a_task, in_the_server = map(str.split, run([sys.executable, "-c", script]).splitlines()[-2:])
-    assert "ckpt_ui.app" not in in_a_task
+    assert "ckpt_ui._app" not in in_a_task
     assert not {f"ckpt_provider._engine.shell.{way}" for way in ("ssh", "openssh", "local")} & set(in_the_server)

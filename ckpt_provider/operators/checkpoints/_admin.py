@@ -27,7 +27,7 @@ class CheckpointAdminOperator(TransferOperator):
     :param as_is: Restore what S3 holds, even if that is not what was proven.
     """
 
-    trigger_type = AdminTrigger
+    _trigger_type = AdminTrigger
     template_fields: Sequence[str] = templated(AdminRequest)
 
     def __init__(

@@ -29,7 +29,7 @@ class CheckpointEvalOperator(RunOperator[Report]):
     :param wait_for_completion: False starts what there is room for, and returns. A later task goes on from there.
     """
 
-    trigger_type = EvalTrigger
+    _trigger_type = EvalTrigger
     template_fields: Sequence[str] = templated(EvalRequest)
     template_fields_renderers = {"evals": "json"}
 

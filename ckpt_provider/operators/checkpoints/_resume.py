@@ -54,7 +54,7 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
     :param poll_interval: Seconds between looks, while a save settles or the cluster is out of reach.
     """
 
-    trigger_type = LatestTrigger
+    _trigger_type = LatestTrigger
     template_fields: Sequence[str] = templated(LatestRequest)
 
     def __init__(self, *, poll_interval: float | str = 5, **kwargs: Any) -> None:
@@ -89,7 +89,7 @@ class TrainResumeOperator(ResumingOperator[Report]):
     :param final_step: With a checkpoint of this step, no more jobs are submitted.
     """
 
-    trigger_type = TrainingTrigger
+    _trigger_type = TrainingTrigger
     template_fields: Sequence[str] = templated(TrainingRequest, *_NOT_FOR_TRAINING)
     template_fields_renderers = {"command": "bash", "options": "json", "env": "json"}
 

@@ -44,7 +44,7 @@ class CheckpointRetentionOperator(ProvingOperator):
     :param warn_every: How long to wait before the notifiers hear of the same again.
     """
 
-    trigger_type = RetentionTrigger
+    _trigger_type = RetentionTrigger
     template_fields: Sequence[str] = templated(RetentionRequest)
     operator_extra_links = (CheckpointsLink(),)
 

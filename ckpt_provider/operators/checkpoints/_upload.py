@@ -24,7 +24,7 @@ class CheckpointUploadOperator(TransferOperator):
     :param wait_for_completion: False starts what there is room for, and returns. A later task records the outcome.
     """
 
-    trigger_type = UploadTrigger
+    _trigger_type = UploadTrigger
     template_fields: Sequence[str] = templated(UploadRequest)
 
     def __init__(

@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel
 
 from ckpt_provider.links import CheckpointsLink
-from ckpt_ui.admin import DAG_ID, AdminDep, Request, Standing, Target
-from ckpt_ui.runs import RunDep, Task, chosen
+from ckpt_ui._admin import DAG_ID, AdminDep, Request, Standing, Target
+from ckpt_ui._runs import RunDep, Task, chosen
 
 router = APIRouter(prefix="/checkpoints")
 

@@ -13,7 +13,7 @@ from fastapi import Depends
 from pydantic import BaseModel
 from sqlalchemy import or_, select
 
-from ckpt_ui import access
+from ckpt_ui import _access
 
 DAG_ID = "checkpoint_admin"
 _RUNS_READ = 500
@@ -49,7 +49,7 @@ class Admin:
 
     def standing(self) -> Standing:
         model = self._session.get(DagModel, DAG_ID)
-        if not (access.may_start(self._user, DAG_ID) and access.may_see_runs(self._user, DAG_ID)):
+        if not (_access.may_start(self._user, DAG_ID) and _access.may_see_runs(self._user, DAG_ID)):
             return "forbidden"
         if model is None or model.is_stale:
             return "missing"
@@ -57,7 +57,7 @@ class Admin:
 
     def requests(self, target: Target, since: datetime) -> list[Request]:
         """Those that a collection which began at ``since`` may not have seen the end of, oldest first."""
-        if not access.may_see_runs(self._user, DAG_ID):
+        if not _access.may_see_runs(self._user, DAG_ID):
             return []
         dag = self._dag_bag.get_latest_version_of_dag(DAG_ID, session=self._session)
         defaults = dict(dag.params) if dag else {}

@@ -15,8 +15,8 @@ from fastapi import Depends, HTTPException
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import Select, select
 
+from ckpt_provider._tabs import TabLink
 from ckpt_provider.errors import InputError
-from ckpt_provider.links import TabLink
 
 _M = TypeVar("_M", bound=BaseModel)
 

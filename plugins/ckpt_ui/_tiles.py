@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from ckpt_provider._engine.tiles import picture
 from ckpt_provider._engine.tiles.picture import Attempt, TileHistory, TileJobs, TileMap
 from ckpt_provider.links import TilesLink
-from ckpt_ui import access, backfill
-from ckpt_ui.runs import RunDep, Task, chosen
+from ckpt_ui import _access, _backfill
+from ckpt_ui._runs import RunDep, Task, chosen
 
 router = APIRouter(prefix="/tiles")
 
@@ -43,8 +43,8 @@ def overview(run: RunDep, user: GetUserDep, task_id: str | None = None, map_inde
         age=found.age if found else None,
         is_paused=run.is_paused,
         backfill=BackfillTerms(
-            allowed=access.may_start(user, run.dag_id),
-            settable=backfill.settable(run.params()),
+            allowed=_access.may_start(user, run.dag_id),
+            settable=_backfill.settable(run.params()),
             is_scheduled=run.row.run_type != DagRunType.MANUAL or run.row.logical_date is not None,
         ),
     )
@@ -61,7 +61,7 @@ def attempts(run: RunDep, tile: int, task_id: str, map_index: int = -1) -> list[
     return picture.attempts(tile, state, ended.value, jobs.value)
 
 
-@router.post("/backfill", dependencies=access.MAY_START)
+@router.post("/backfill", dependencies=_access.MAY_START)
 def backfill_conf(run: RunDep, wish: Annotated[dict[str, str | None], Body()]) -> dict[str, Any]:
     """Check a wish and return the new run's conf. The page starts the run, through Airflow's own API."""
-    return backfill.conf_for(backfill.Wish.read(**wish), run.conf(), run.params())
+    return _backfill.conf_for(_backfill.Wish.read(**wish), run.conf(), run.params())

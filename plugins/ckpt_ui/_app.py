@@ -8,8 +8,8 @@ from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from ckpt_provider.errors import InputError
-from ckpt_ui import checkpoints, tiles
-from ckpt_ui.access import MAY_READ
+from ckpt_ui import _checkpoints, _tiles
+from ckpt_ui._access import MAY_READ
 
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'",
@@ -29,8 +29,8 @@ def create_app(airflow: FastAPI) -> FastAPI:
     app = FastAPI(openapi_url=None, exception_handlers={InputError: _explain})
     app.state = airflow.state  # Airflow's dependencies look there for its DAGs and its auth manager
     data = APIRouter(prefix="/api/dags/{dag_id}", dependencies=MAY_READ)
-    data.include_router(tiles.router)
-    data.include_router(checkpoints.router)
+    data.include_router(_tiles.router)
+    data.include_router(_checkpoints.router)
     app.include_router(data)
     app.mount("/static", _Pages(directory=Path(__file__).with_name("static")))
     return app

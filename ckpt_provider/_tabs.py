@@ -1,0 +1,36 @@
+"""Where a tab is, for the plugin that serves it and the button that leads to it."""
+
+from typing import ClassVar
+from urllib.parse import quote, urlencode
+
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
+from airflow.sdk.types import TaskInstanceKey
+
+
+class TabLink(BaseOperatorLink):
+    """A tab shows the tasks that have its link."""
+
+    name: ClassVar[str]
+    """Of the button, and of the tab."""
+
+    def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
+        base = conf.get("api", "base_url", fallback="").rstrip("/")
+        run = f"dags/{quote(ti_key.dag_id, safe='')}/runs/{quote(ti_key.run_id, safe='')}"
+        task = {"task_id": ti_key.task_id, "map_index": -1 if ti_key.map_index is None else ti_key.map_index}
+        return f"{base}/{run}/plugin/{url_route(type(self))}?{urlencode(task)}"
+
+
+def page(link: type[TabLink]) -> str:
+    """Names the tab's files in the plugin."""
+    return link.name.lower()
+
+
+def url_route(link: type[TabLink]) -> str:
+    return f"ckpt-{page(link)}"
+
+
+def show_now(link: TabLink, operator: BaseOperator, context: Context) -> None:
+    """Airflow saves links only when the worker exits, which may be days away."""
+    ti = context["ti"]
+    key = TaskInstanceKey(ti.dag_id, ti.task_id, ti.run_id, ti.try_number, -1 if ti.map_index is None else ti.map_index)
+    ti.xcom_push(link.xcom_key, link.get_link(operator, ti_key=key))
