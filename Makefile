@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: bench demo demo-ui test test-faults test-trainers lint setup tools pins
+.PHONY: test-install bench demo demo-ui test test-faults test-trainers lint setup tools pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -15,6 +15,9 @@ test: lint tools
 
 test-faults: tools
 	$(BIN)/pytest tests/faults -m "slow or not slow" $(PYTEST_ARGS)
+
+test-install: setup
+	$(BIN)/pytest tests/install/other_ways.py $(PYTEST_ARGS)
 
 test-trainers: setup .tools/trainers/stamp
 	$(BIN)/pytest tests/trainers/real_libraries.py $(PYTEST_ARGS)

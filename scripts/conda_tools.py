@@ -9,6 +9,7 @@ TOOLS = Path(__file__).absolute().parents[1] / ".tools"
 ENVIRONMENTS = {
     "python3.6": ["python 3.6.* *_cpython"],  # for the remote helper
     "s3": ["minio-server", "rclone", "s5cmd", "awscli 2.*"],
+    "deploy": ["postgresql 18.*", "docker-compose", "actionlint"],
 }
 
 

@@ -13,23 +13,26 @@ class SshSandbox(Service):
     """
     A login node.
 
-    :param folder: Where its keys, configuration, log and home folder go.
+    :param folder: Where its keys, configuration, log and home folder go. Keys that are there already are kept.
     :param env: Variables that every login gets.
+    :param host: The address that it binds.
+    :param port: By default a free one.
     """
 
-    def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, env: Mapping[str, str], host: str = LOOPBACK, port: int | None = None) -> None:
         super().__init__(folder)
         self.home = self.folder / "home"
-        self.port = free_port()
+        self._host, self.port = host, port or free_port()
         self._env = {**env, "HOME": str(self.home)}
 
     def _start(self) -> None:
-        self.home.mkdir(parents=True)
+        self.home.mkdir(exist_ok=True)
         for key in ("host_key", "user_key"):
-            run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / key])
+            if not (self.folder / key).exists():
+                run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", self.folder / key])
         variables = " ".join(f'"{name}={value}"' for name, value in self._env.items())
         (self.folder / "sshd_config").write_text(
-            f"ListenAddress {LOOPBACK}:{self.port}\n"
+            f"ListenAddress {self._host}:{self.port}\n"
             f'HostKey "{self.folder}/host_key"\n'
             f'AuthorizedKeysFile "{self.folder}/user_key.pub"\n'
             f"SetEnv {variables}\n"
