@@ -10,29 +10,11 @@ from typing import Any
 from ckpt_provider._sandbox.daemons import LOOPBACK, Daemon, Service, free_port, listening
 
 
-class S3Sandbox(Service):
-    def __init__(self, folder: Path, minio: Path | None = None) -> None:
-        super().__init__(folder)
-        self._minio, self._port = minio, free_port()
-        self.url = f"http://{LOOPBACK}:{self._port}"
-        self._key, self._secret = secrets.token_hex(8), secrets.token_hex(16)
+class S3Access:
+    """The ways in to an endpoint, whoever started it."""
 
-    def _start(self) -> None:
-        argv: list[str | Path] = [sys.executable, "-m", "moto.server", "--host", LOOPBACK, "--port", str(self._port)]
-        env = {"PATH": os.environ.get("PATH", ""), "HOME": str(self.folder), "AWS_EC2_METADATA_DISABLED": "true"}
-        if self._minio:
-            argv = [self._minio, "server", "--quiet", "--address", f"{LOOPBACK}:{self._port}", self.folder / "data"]
-            env |= {"MINIO_ROOT_USER": self._key, "MINIO_ROOT_PASSWORD": self._secret}
-            env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
-        self._launch("s3", Daemon(argv, self.folder / "s3.log", self._answers, env))
-
-    def _answers(self) -> bool:
-        from botocore.exceptions import ClientError
-
-        try:
-            return listening(self._port) and bool(self.client.list_buckets())
-        except ClientError:  # MinIO listens before it is ready
-            return False
+    def __init__(self, url: str, key: str, secret: str) -> None:
+        self.url, self._key, self._secret = url, key, secret
 
     @cached_property
     def client(self) -> Any:
@@ -54,3 +36,27 @@ class S3Sandbox(Service):
         """The Airflow connection that reaches it, in Airflow's JSON form."""
         extras = {"endpoint_url": self.url, "region_name": "us-east-1", **extra}
         return {"conn_type": "aws", "login": self._key, "password": self._secret, "extra": extras}
+
+
+class S3Sandbox(Service, S3Access):
+    def __init__(self, folder: Path, minio: Path | None = None) -> None:
+        Service.__init__(self, folder)
+        self._minio, self._port = minio, free_port()
+        S3Access.__init__(self, f"http://{LOOPBACK}:{self._port}", secrets.token_hex(8), secrets.token_hex(16))
+
+    def _start(self) -> None:
+        argv: list[str | Path] = [sys.executable, "-m", "moto.server", "--host", LOOPBACK, "--port", str(self._port)]
+        env = {"PATH": os.environ.get("PATH", ""), "HOME": str(self.folder), "AWS_EC2_METADATA_DISABLED": "true"}
+        if self._minio:
+            argv = [self._minio, "server", "--quiet", "--address", f"{LOOPBACK}:{self._port}", self.folder / "data"]
+            env |= {"MINIO_ROOT_USER": self._key, "MINIO_ROOT_PASSWORD": self._secret}
+            env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+        self._launch("s3", Daemon(argv, self.folder / "s3.log", self._answers, env))
+
+    def _answers(self) -> bool:
+        from botocore.exceptions import ClientError
+
+        try:
+            return listening(self._port) and bool(self.client.list_buckets())
+        except ClientError:  # MinIO listens before it is ready
+            return False
