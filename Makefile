@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: test-install bench demo demo-ui test test-faults test-trainers lint setup tools pins
+.PHONY: bench demo demo-ui test test-faults test-install test-slurm-24 test-trainers lint setup tools pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -18,6 +18,9 @@ test-faults: tools
 
 test-install: setup
 	$(BIN)/pytest tests/install/other_ways.py $(PYTEST_ARGS)
+
+test-slurm-24: tools
+	sh scripts/slurm_24.sh $(PYTEST_ARGS)
 
 test-trainers: setup .tools/trainers/stamp
 	$(BIN)/pytest tests/trainers/real_libraries.py $(PYTEST_ARGS)
