@@ -26,12 +26,12 @@ def before(run, monkeypatch):
     def arrange(operation, action, skip=0):
         seen = []
 
-        async def tapped(*operations):
+        async def tapped(*operations, **how):
             if operation in (name for name, _ in operations):
                 seen.append(operation)
                 if len(seen) == skip + 1:
                     action()
-            return await call(*operations)
+            return await call(*operations, **how)
 
         monkeypatch.setattr(host, "call", tapped)
 

@@ -31,7 +31,7 @@ def test_the_old_python_is_3_6(site):
 
 def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monkeypatch):
     used, call = set(), host.call
-    monkeypatch.setattr(host, "call", lambda *ops: used.update(name for name, _ in ops) or call(*ops))
+    monkeypatch.setattr(host, "call", lambda *ops, **how: used.update(name for name, _ in ops) or call(*ops, **how))
     site.work = site.work / "données"
     (site.work / "out").mkdir(parents=True)
     body = (
@@ -46,7 +46,7 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     first.finish()
     assert site.campaign("second", tiles="1-3").finish()["complete"]
     job = site.job(command="echo $GREETING", env={"GREETING": "grüß"})
-    job.finish()
+    site.wait(job_ids=job.finish().reference).finish()
     assert "grüß" in job.log
     run = TrainingRun(site)
     run.save("hf", 1, 2, 3, 4)

@@ -182,10 +182,10 @@ def test_s3_is_asked_again_just_before_deleting(run, bucket, saved, monkeypatch)
     bucket.upload(saved)
     call = run.reach.cluster.call
 
-    async def tapped(*operations):
+    async def tapped(*operations, **how):
         if "commit" in (name for name, _ in operations):
             bucket.remove(WEIGHTS)
-        return await call(*operations)
+        return await call(*operations, **how)
 
     monkeypatch.setattr(run.reach.cluster, "call", tapped)
     assert f"{WEIGHTS} is not in" in run.collect(s3_root=bucket.uri, hash_wait=300).why(1)

@@ -1,6 +1,7 @@
 """Ledgers of campaigns too large to run in a test."""
 
 import random
+from collections import defaultdict
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.tiles.ledger import Batch, Failure, Ledger, Policy, Resources, Run
@@ -31,7 +32,10 @@ def ledger_of(total, done, failed):
             Sighting(tile=tile, job=batch.label(tile - start), node=f"node{chance.randrange(200)}", tail="x" * 2000)
             for tile in batch.tiles & (done | failed)
         ]
-        ledger.trace.add_successes(batch.outline, [each for each in ended if each.tile not in failed])
+        made = defaultdict(list)
+        for each in ended:
+            made[each.node].append(each.tile)
+        ledger.trace.add_successes(batch.outline, {node: Ranges.of(tiles) - failed for node, tiles in made.items()})
         ledger.trace.add_tails(ended, ledger.done)
         for each in (each for each in ended if each.tile in failed):
             ledger.serial += 1

@@ -34,7 +34,9 @@ def test_a_quiet_poll_shows_running_logs_with_one_round_trip_and_one_command(sit
     assert [(each.job, each.state) for each in attempts(run.published, 5)] == [(f"{job}_2", "queued")]
 
     trips, call, before = [], run.host.call, len(site.calls())
-    monkeypatch.setattr(run.host, "call", lambda *operations: trips.append(operations) or call(*operations))
+    monkeypatch.setattr(
+        run.host, "call", lambda *operations, **how: trips.append(operations) or call(*operations, **how)
+    )
     assert not run.watch()
     assert (len(trips), [line.split()[0] for line in site.calls()[before:]]) == (1, ["squeue"])
 

@@ -48,8 +48,7 @@ class ErrandTemplate(Template):
 
 
 class _ByExitCode(Observer):
-    async def _inspect(self, claimed: Ranges, *rest: Any, **more: Any) -> Ranges:
-        return claimed
+    checks_outputs = False
 
 
 class _WarningsOnly:

@@ -1,44 +1,97 @@
 """Which tiles have an output file. ``template`` is a path with ``{tile}`` fields, for ``str.format``."""
 
+import collections
 import contextlib
+import itertools
 import os
-from typing import Dict, List, Set
+import re
+import string
+from typing import Dict, Iterable, Iterator, List, Optional, Pattern, Set
 
 _FEW = 64
+_NAMES_AT_ONCE = 20000
+_PAGE = 256
 
 
-def present(template: str, spans: List[List[int]]) -> List[List[int]]:
+def present(template: str, spans: List[List[int]], expected: bool = False) -> List[List[int]]:
     """
     The tiles among ``spans`` whose output exists, as spans.
 
-    Absence is only ever concluded from a listing, because NFS caches a failed ``stat``. A few tiles
-    are tried by ``stat`` first, which spares listing a huge folder.
+    Absence is only ever concluded from a listing, because NFS caches a failed ``stat``. Tiles that are
+    few, ``expected`` or each in its own folder are tried by ``stat`` first, which spares listing a huge one.
     """
-    few = sum(high - low + 1 for low, high in spans) <= _FEW
-    listed = None
-    names: Set[str] = set()
+    folder, _, name = template.rpartition("/")
+    shared = folder.format(tile=0) == folder.format(tile=1)
+    try_stat = expected or not shared or sum(high - low + 1 for low, high in spans) <= _FEW
+    pattern = _pattern(name) if shared else None
+    tiles = (tile for low, high in spans for tile in range(low, high + 1))
+    if not pattern:
+        return as_spans(_one_by_one(template, tiles, try_stat))
+    if try_stat and all(os.path.lexists(template.format(tile=tile)) for tile in tiles):
+        return spans
+    return list(_within(spans, _listed(folder.format() or "/", pattern)))
+
+
+def as_spans(tiles: Iterable[int]) -> List[List[int]]:
     found: List[List[int]] = []
-    for low, high in spans:
-        for tile in range(low, high + 1):
-            path = template.format(tile=tile)
-            if not (few and os.path.lexists(path)):
-                folder, _, name = path.rpartition("/")
-                if folder != listed:
-                    listed, names = folder, _names(folder or "/")
-                if name not in names:
-                    continue
-            if found and found[-1][1] == tile - 1:
-                found[-1][1] = tile
-            else:
-                found.append([tile, tile])
+    for tile in sorted(tiles):
+        if found and found[-1][1] >= tile - 1:
+            found[-1][1] = tile
+        else:
+            found.append([tile, tile])
     return found
 
 
-def _names(folder: str) -> Set[str]:
+def _one_by_one(template: str, tiles: Iterable[int], try_stat: bool) -> Iterator[int]:
+    listed = None
+    names: Set[str] = set()
+    for tile in tiles:
+        path = template.format(tile=tile)
+        folder, _, name = path.rpartition("/")
+        if folder != listed:
+            if try_stat and os.path.lexists(path):
+                yield tile
+                continue
+            listed, names = folder, set(_names(folder or "/"))
+        if name in names:
+            yield tile
+
+
+def _pattern(name: str) -> Optional[Pattern[str]]:
+    """What finds the tiles' numbers in names joined by slashes; None if a name holds the number twice."""
+    parts = []
+    for text, field, width, _ in string.Formatter().parse(name):
+        parts.append(re.escape(text))
+        if field:
+            parts.append("([1-9][0-9]{{{0},}}|[0-9]{{{0}}})".format(int((width or "1d")[:-1])))
+    pattern = re.compile("/{}(?=/)".format("".join(parts)))
+    return pattern if pattern.groups == 1 else None
+
+
+def _listed(folder: str, pattern: Pattern[str]) -> Dict[int, bytearray]:
+    """Pages of one byte for each tile: the names of a million files would take a hundred times the room."""
+    pages: Dict[int, bytearray] = collections.defaultdict(lambda: bytearray(_PAGE))
+    names = _names(folder)
+    for some in iter(lambda: "/".join(itertools.islice(names, _NAMES_AT_ONCE)), ""):
+        for tile in map(int, pattern.findall("/{}/".format(some))):
+            pages[tile // _PAGE][tile % _PAGE] = 1
+    return pages
+
+
+def _within(spans: List[List[int]], pages: Dict[int, bytearray]) -> Iterator[List[int]]:
+    for low, high in spans:
+        first = low // _PAGE
+        marks = b"".join(pages.get(page) or bytes(_PAGE) for page in range(first, high // _PAGE + 1))
+        for run in re.finditer(b"\1+", marks[low - first * _PAGE : high + 1 - first * _PAGE]):
+            yield [low + run.start(), low + run.end() - 1]
+
+
+def _names(folder: str) -> Iterator[str]:
     try:
-        return set(os.listdir(folder))
+        entries = os.scandir(folder)
     except (FileNotFoundError, NotADirectoryError):
-        return set()
+        return iter(())
+    return (entry.name for entry in entries)
 
 
 def modified(template: str, tiles: List[int]) -> Dict[str, float]:

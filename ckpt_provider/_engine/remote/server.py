@@ -9,7 +9,18 @@ import time
 import traceback
 from typing import Any, Callable, Dict, List
 
-from ckpt_provider._engine.remote import commands, detached, files, hasher, outputs, state, trash, trees
+from ckpt_provider._engine.remote import (
+    commands,
+    detached,
+    files,
+    hasher,
+    lookout,
+    outputs,
+    patches,
+    state,
+    trash,
+    trees,
+)
 
 _OPERATIONS: List[Callable[..., Any]] = [
     commands.environment,
@@ -26,6 +37,7 @@ _OPERATIONS: List[Callable[..., Any]] = [
     files.tail,
     files.write,
     hasher.abilities,
+    lookout.survey,
     outputs.modified,
     outputs.present,
     state.ages,
@@ -57,7 +69,11 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     """Run a request's operations in order, stopping at the first that fails."""
     reply: Dict[str, Any] = {"id": request["id"]}
     try:
-        reply["results"] = [_BY_NAME[name](**arguments) for name, arguments in request["operations"]]
+        results = [_BY_NAME[name](**arguments) for name, arguments in request["operations"]]
+        if request.get("poll"):
+            reply["patch"] = patches.make(results, request["poll"], request["id"], request["base"])
+        else:
+            reply["results"] = results
     except OSError as error:
         code = errno.errorcode.get(error.errno or 0)
         reply["error"] = {"code": code, "path": error.filename, "text": error.strerror or str(error)}

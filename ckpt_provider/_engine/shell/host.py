@@ -45,9 +45,13 @@ class Host:
         self.now = 0.0
         """The cluster's clock at its latest reply."""
 
-    async def call(self, *operations: Operation) -> list[Any]:
-        """Run the operations in order, in one round trip."""
-        reply = await (await self._connect()).request(list(operations), _REQUEST_SECONDS)
+    async def call(self, *operations: Operation, poll: str = "") -> list[Any]:
+        """
+        Run the operations in order, in one round trip.
+
+        :param poll: Names a call that is made again and again, so that only the changes in its results travel.
+        """
+        reply = await (await self._connect()).request(list(operations), _REQUEST_SECONDS, poll)
         self.now = reply["now"]
         if "crash" in reply:
             raise CkptError(f"the helper on {self.where} crashed:\n{reply['crash']}")

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import asyncssh
 
+from ckpt_provider._engine.remote import patches
 from ckpt_provider._engine.shell.channel import Channel, Login
 from ckpt_provider.errors import OutageError, SetupError
 
@@ -44,7 +45,19 @@ package.server.serve(sys.argv[1])
 def _helper_source() -> bytes:
     folder = resources.files("ckpt_provider._engine.remote")
     # Each comes after those that it imports.
-    names = ("files", "commands", "outputs", "state", "detached", "hasher", "trees", "trash", "server")
+    names = (
+        "files",
+        "commands",
+        "outputs",
+        "state",
+        "detached",
+        "hasher",
+        "trees",
+        "trash",
+        "lookout",
+        "patches",
+        "server",
+    )
     return json.dumps([(name, folder.joinpath(f"{name}.py").read_text("utf-8")) for name in names]).encode() + b"\n"
 
 
@@ -71,6 +84,8 @@ class Session:
         self._ready: asyncio.Future[dict[str, Any] | None] = asyncio.get_running_loop().create_future()
         self._waiting = {0: self._ready}
         self._stderr = b""
+        self._polls: dict[str, tuple[int, bytes]] = {}
+        """The latest reply to each poll, and its request's id; the oldest first."""
         self._replies = asyncio.create_task(self._read_replies())
         self._complaints = asyncio.create_task(self._read_stderr())
 
@@ -92,9 +107,22 @@ class Session:
     def alive(self) -> bool:
         return not self._replies.done()
 
-    async def request(self, operations: list[Operation], seconds: float) -> dict[str, Any]:
+    async def request(self, operations: list[Operation], seconds: float, poll: str = "") -> dict[str, Any]:
+        """Given the name of a ``poll``, only what has changed since its last reply is sent."""
         number = next(self._ids)
-        line = json.dumps({"id": number, "operations": operations}, ensure_ascii=False) + "\n"
+        base, earlier = self._polls.pop(poll, (None, b""))
+        reply = await self._exchange(number, {"operations": operations, "poll": poll, "base": base}, seconds)
+        if "patch" in reply:
+            if (whole := patches.apply(reply.pop("patch"), earlier)) is None:
+                raise OutageError(f"a reply from {self.login.where} was garbled")
+            reply["results"] = json.loads(whole.decode(errors="surrogateescape"))
+            self._polls[poll] = (number, whole)
+            if len(self._polls) > patches.KEPT_POLLS:
+                del self._polls[next(iter(self._polls))]
+        return reply
+
+    async def _exchange(self, number: int, message: dict[str, Any], seconds: float) -> dict[str, Any]:
+        line = json.dumps({"id": number, **message}, ensure_ascii=False, separators=(",", ":")) + "\n"
         future = self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
             self._write(line.encode(errors="surrogateescape"))

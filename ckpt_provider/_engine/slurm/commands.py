@@ -34,7 +34,9 @@ def _sacct(cluster: str | None, fields: str, *selection: str) -> Operation:
 
 
 def sacct(cluster: str | None, job_ids: Iterable[str]) -> Operation:
-    return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", f"--jobs={','.join(sorted(job_ids))}")
+    """With no ``job_ids``, it is for the helper to add them."""
+    jobs = ",".join(sorted(job_ids))
+    return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", *([f"--jobs={jobs}"] if jobs else []))
 
 
 def sacct_recent(cluster: str | None) -> Operation:

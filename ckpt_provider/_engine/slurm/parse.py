@@ -1,5 +1,6 @@
 """Pure readers of what Slurm's commands print."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -66,6 +67,7 @@ def job_id(stdout: str) -> tuple[str, str | None] | None:
     return (found[0][0], found[0][1] or None) if len(found) == 1 else None
 
 
+@functools.lru_cache(maxsize=8192)
 def tasks(text: str) -> Ranges | None:
     """Read an index list such as ``1-999:2%5``."""
     return None if text in ("", "N/A") else Ranges.parse(text.partition("%")[0])
@@ -88,6 +90,11 @@ def _row_tasks(text: str, command: str) -> Ranges | None:
 
 
 def squeue(stdout: str) -> list[Row]:
+    return list(_squeue(stdout))
+
+
+@functools.lru_cache(maxsize=4)  # all watchers of a connection are handed the same text
+def _squeue(stdout: str) -> list[Row]:
     return [
         Row(job, _row_tasks(indices, "squeue"), state, name, units.minutes(limit), node, reason)
         for job, indices, state, limit, node, reason, name in _marked(stdout, 7, "squeue")

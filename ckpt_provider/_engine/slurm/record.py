@@ -64,7 +64,7 @@ class Record:
             case "start", [number, when], _:
                 self.units[int(number)] = Unit(int(when))
             case "stdout", _, Unit() as unit:
-                unit.stdout = rest
+                unit.stdout = unit.stderr = rest
             case "stderr", _, Unit() as unit:
                 unit.stderr = rest
             case "exit", [number, code, when], _:

@@ -1,10 +1,12 @@
-"""One look at the cluster: a fixed number of commands, however many jobs are followed."""
+"""One look at the cluster: one round trip and a fixed number of commands, however many jobs are followed."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.remote.lookout import TAIL_BYTES
 from ckpt_provider._engine.shell.host import Host, op
 from ckpt_provider._engine.shell.session import Operation
 from ckpt_provider._engine.slurm import answers, commands, complaints, parse
@@ -12,8 +14,8 @@ from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.record import Record
 from ckpt_provider._engine.slurm.states import End
 from ckpt_provider._engine.slurm.submission import Ending, Evidence, Judgement, Submission, judge, needs_accounting
+from ckpt_provider._engine.threads import off_the_loop
 
-_TAIL_BYTES = 3000
 _VAGUE = (End.FAILED, End.CANCELLED, End.LOST)
 
 
@@ -22,22 +24,21 @@ def slurm_log(folder: str, task: int | str) -> str:
     return f"{folder}/{task}.log"
 
 
-def _read_records(submission: Submission) -> Operation:
-    return op("records", folder=submission.folder, spans=submission.open.spans)
-
-
 def _parse_records(texts: dict[str, str]) -> dict[int, Record]:
     return {int(task): Record.parse(answers.readable(text)) for task, text in texts.items()}
 
 
-@dataclass
 class Survey:
-    host: Host
-    now: float
-    queues: dict[str | None, list[Row]]
-    """The user's jobs, live and lately ended, by cluster."""
-    extras: list[Any]
-    _records: dict[str | None, dict[int, Record]]
+    def __init__(self, host: Host, extras: list[Any]) -> None:
+        self.host, self.now, self.extras = host, host.now, extras
+        self.queues: dict[str | None, list[Row]] = {}
+        """The user's jobs, live and lately ended, by cluster."""
+        self.tails: dict[str, str] = {}
+        """The ends of logs, by path."""
+        self.sought = self.present = Ranges()
+        """The tiles whose output was looked for, and those that had one."""
+        self._records: dict[str | None, dict[int, Record]] = {}
+        self._accounts: dict[str | None, tuple[set[str], list[Row] | None]] = {}
 
     @classmethod
     async def take(
@@ -47,56 +48,94 @@ class Survey:
         clusters: Iterable[str | None] = (),
         extras: Sequence[Operation] = (),
         max_age: float = 0,
-    ) -> "Survey":
+        *,
+        output: str = "",
+        logs: int = 0,
+    ) -> Self:
         """
-        Read the queue, then the records, then run ``extras``, in one round trip.
+        Read the queue, then what the submissions have written, then run ``extras``.
 
-        In that order, a job that the queue no longer shows has already written all that it will.
+        :param max_age: How old another watcher's squeue may be, to be used in place of a new one.
+        :param output: A template of the tiles' outputs, to look for those of the tiles that have just ended.
+        :param logs: Of how many running tiles, and how many ended ones, to read the logs' ends.
         """
-        names = list({*clusters, *(each.cluster for each in submissions)})
-        ours = [each for each in submissions if each.folder]
-        results = iter(
-            await host.call(
-                *(commands.squeue(name, max_age) for name in names),
-                *map(_read_records, ours),
-                *extras,
+        by_cluster: dict[str | None, list[Submission]] = {name: [] for name in clusters}
+        for each in submissions:
+            by_cluster.setdefault(each.cluster, []).append(each)
+        looks = [
+            op(
+                "survey",
+                squeue=commands.squeue(name, max_age)[1],
+                sacct=commands.sacct(name, [])[1],
+                ends=list(End),
+                jobs=[
+                    {"id": each.job_id, "folder": each.folder, "is_array": each.is_array, "spans": each.open.spans}
+                    for each in jobs
+                ],
+                output=output,
+                logs=logs,
             )
-        )
-        queues = {name: parse.squeue(answers.stdout("squeue", next(results))) for name in names}
-        records = {each.folder: _parse_records(next(results)) for each in ours}
-        return cls(host, host.now, queues, list(results), records)
+            for name, jobs in by_cluster.items()
+        ]
+        # The submissions of one job or campaign share a folder, which thus names its poll.
+        poll = next((posixpath.dirname(each.folder or "") or each.reference for each in submissions), "the queue")
+        results = await host.call(*looks, *extras, poll=poll)
+        survey = cls(host, results[len(looks) :])
+        await off_the_loop(lambda: survey._read(by_cluster, results))
+        return survey
+
+    def _read(self, by_cluster: dict[str | None, list[Submission]], results: list[Any]) -> None:
+        for (name, jobs), found in zip(by_cluster.items(), results, strict=False):
+            self.queues[name] = parse.squeue(answers.stdout("squeue", found["queue"]))
+            self._records |= {job.folder: _parse_records(r) for job, r in zip(jobs, found["records"], strict=True)}
+            if found["forgotten"]:
+                self._accounts[name] = (set(found["forgotten"]), answers.accounting(found["accounts"]))
+            self.tails |= {answers.readable(path): answers.readable(text) for path, text in found["tails"].items()}
+            self.sought |= Ranges.merged(found["sought"])
+            self.present |= Ranges.merged(found["present"])
 
     async def add_records(self, submission: Submission) -> None:
         """Take in a submission that the queue has only just revealed."""
         if submission.folder:
-            self._records[submission.folder] = _parse_records(*await self.host.call(_read_records(submission)))
+            texts = await self.host.one("records", folder=submission.folder, spans=submission.open.spans)
+            self._records[submission.folder] = _parse_records(texts)
 
     def records(self, submission: Submission) -> dict[int, Record]:
         return self._records.get(submission.folder, {})
 
     async def judge(self, submissions: Sequence[Submission], patience: float) -> list[Judgement]:
-        """Judge each submission, asking accounting only about what the queue has forgotten."""
-        rows: dict[tuple[str | None, str | None], list[Row]] = defaultdict(list)
+        """Judge each submission, consulting accounting only about what the queue has forgotten."""
+        rows: dict[tuple[str | None, str | None], list[Row]] = {(s.cluster, s.job_id): [] for s in submissions}
         for cluster, queue in self.queues.items():
             for row in queue:
-                rows[cluster, row.job_id].append(row)
-        forgotten: dict[str | None, set[str]] = defaultdict(set)
-        for each in submissions:
-            if each.job_id and needs_accounting(each, rows[each.cluster, each.job_id]):
-                forgotten[each.cluster].add(each.job_id)
-        accounts = {
-            cluster: answers.accounting((await self.host.call(commands.sacct(cluster, ids)))[0])
-            for cluster, ids in forgotten.items()
-        }
-        judgements = []
-        for each in submissions:
+                rows.get((cluster, row.job_id), []).append(row)
+        forgotten = await off_the_loop(
+            lambda: [
+                each for each in submissions if each.job_id and needs_accounting(each, rows[each.cluster, each.job_id])
+            ]
+        )
+        accounts = await self._account_for(forgotten)
+
+        def judged(each: Submission) -> Judgement:
             evidence = Evidence(rows[each.cluster, each.job_id], self.records(each), accounts.get(each.cluster, ()))
-            judgements.append(judge(each, evidence, self.now, patience) if each.job_id else Judgement())
+            return judge(each, evidence, self.now, patience) if each.job_id else Judgement()
+
+        judgements = await off_the_loop(lambda: list(map(judged, submissions)))
         await self._read_last_words(submissions, judgements)
         return judgements
 
+    async def _account_for(self, submissions: Sequence[Submission]) -> dict[str | None, list[Row] | None]:
+        wanted: dict[str | None, set[str]] = defaultdict(set)
+        for each in submissions:
+            wanted[each.cluster].add(str(each.job_id))
+        for cluster, ids in wanted.items():
+            if cluster not in self._accounts or ids - self._accounts[cluster][0]:
+                (result,) = await self.host.call(commands.sacct(cluster, ids))
+                self._accounts[cluster] = (ids, answers.accounting(result))
+        return {cluster: self._accounts[cluster][1] for cluster in wanted}
+
     async def _read_last_words(self, submissions: Sequence[Submission], judgements: Sequence[Judgement]) -> None:
-        """Fetch the log tails of doubtful ends. Slurm names there the causes that its states leave out."""
+        """Take in the log tails of doubtful ends. Slurm names there the causes that its states leave out."""
         doubtful: list[tuple[Ending, list[str]]] = []
         for submission, judgement in zip(submissions, judgements, strict=True):
             for task, ending in judgement.ended.items():
@@ -104,11 +143,11 @@ class Survey:
                     unit = ending.record.last if ending.record else None
                     logs = [unit.stdout, unit.stderr] if unit else []
                     doubtful.append((ending, list(dict.fromkeys([slurm_log(submission.folder, task), *logs]))))
-        if not doubtful:
-            return
-        tails = iter(await self.host.call(*(op("tail", path=p, limit=_TAIL_BYTES) for _, ps in doubtful for p in ps)))
+        if unread := {path for _, paths in doubtful for path in paths} - self.tails.keys():
+            texts = await self.host.call(*(op("tail", path=path, limit=TAIL_BYTES) for path in unread))
+            self.tails |= zip(unread, map(answers.readable, texts), strict=True)
         for ending, paths in doubtful:
-            slurms, *scripts = (answers.readable(next(tails)).strip() for _ in paths)
+            slurms, *scripts = (self.tails[path].strip() for path in paths)
             ending.log_tail = "\n".join(filter(None, scripts)) or slurms
             said = ending.record and complaints.end_in_log(f"{slurms}\n{ending.log_tail}", ending.record.job_id)
             if said and (ending.state in _VAGUE or not ending.row):

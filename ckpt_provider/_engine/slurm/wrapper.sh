@@ -17,19 +17,20 @@ ckpt_note() { printf '%s\n' "$@" >>"$ckpt_record"; }
 # A submission belongs to whoever links its owner file first: this job, a twin of it, or a worker that
 # gave up waiting for sbatch's answer.
 ckpt_claim() {
-    local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} draft=$ckpt_folder/.draft-$SLURM_JOB_ID owner=''
+    local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} draft=$ckpt_folder/.draft-$SLURM_JOB_ID owner='' closed=''
     if [[ ! -e $ckpt_folder/owner ]]; then
         echo "format 1 job $job;$SLURM_CLUSTER_NAME" >"$draft" && ln "$draft" "$ckpt_folder/owner" 2>/dev/null
         rm -f "$draft"
     fi
     read -r _ _ _ owner <"$ckpt_folder/owner" || ckpt_leave "it cannot read $ckpt_folder from this node"
     [[ ${owner%;*} == "$job" ]] || ckpt_leave "its submission belongs to job $owner"
-    if [[ -e $ckpt_folder/closed ]] && grep -qx "$ckpt_task" "$ckpt_folder/closed"; then
-        ckpt_leave "this attempt is already over"
-    fi
-    if ! (set -C && echo 'format 1' >"$ckpt_record") 2>/dev/null; then
+    [[ -e $ckpt_folder/closed ]] && read -r -d '' closed <"$ckpt_folder/closed"
+    [[ $'\n'$closed$'\n' != *$'\n'$ckpt_task$'\n'* ]] || ckpt_leave "this attempt is already over"
+    set -C
+    if ! { echo 'format 1' >"$ckpt_record"; } 2>/dev/null; then
         [[ -s $ckpt_record && ${SLURM_RESTART_COUNT:-0} != 0 ]] || ckpt_leave "it cannot claim $ckpt_record"
     fi
+    set +C
     ckpt_note "job $SLURM_JOB_ID $SLURMD_NODENAME"
     if [[ $SLURM_MEM_PER_GPU ]]; then
         ckpt_note "memory mem-per-gpu $SLURM_MEM_PER_GPU"
@@ -60,9 +61,10 @@ done
 
 # ckpt_start UNIT STDOUT STDERR
 ckpt_start() {
-    local now
+    local now logs="stdout $2"
     printf -v now '%(%s)T' -1
-    ckpt_note "start $1 $now" "stdout $2" "stderr $3" || ckpt_leave "it cannot write $ckpt_record"
+    [[ $3 == "$2" ]] || logs+=$'\n'"stderr $3"
+    ckpt_note "start $1 $now" "$logs" || ckpt_leave "it cannot write $ckpt_record"
 }
 
 # ckpt_become SCRIPT, in a subshell: turn into the user's script.

@@ -9,6 +9,7 @@ from ckpt_provider._engine.slurm import answers, commands, submit
 from ckpt_provider._engine.slurm.complaints import Refusal
 from ckpt_provider._engine.slurm.submission import new_token, with_token
 from ckpt_provider._engine.store import OvertakenError
+from ckpt_provider._engine.threads import off_the_loop
 from ckpt_provider._engine.tiles import address, planner, report, runs, settle
 from ckpt_provider._engine.tiles.ledger import Batch, Ledger, Policy, Resources, Run
 from ckpt_provider._engine.tiles.narrator import Narrator
@@ -20,6 +21,9 @@ from ckpt_provider._engine.tiles.standing import standing
 from ckpt_provider._engine.tiles.template import Template
 from ckpt_provider._engine.work import Caller, Log, Memory, Work
 from ckpt_provider.errors import InputError, OutageError
+
+_STORE_SECONDS = 600
+"""How long a worker that waits may leave successes unstored. As with a trigger, the jobs' records still hold them."""
 
 
 class CampaignMemory(Memory):
@@ -37,6 +41,7 @@ class Campaign(Work[Host, CampaignMemory]):
     def __init__(self, host: Host, memory: CampaignMemory, log: Log) -> None:
         super().__init__(host, memory, log)
         self._key = memory.caller.key
+        self._store_by = 0.0
         self._observer = Observer(host, memory.folder, self._key, memory.doubted)
 
     @property
@@ -58,9 +63,12 @@ class Campaign(Work[Host, CampaignMemory]):
 
     async def watch(self) -> bool:
         if not self.memory.policy:
-            await self.host.call(commands.squeue(None))
+            await self.host.call(commands.squeue(None, self.memory.shareable_age))
             return True
-        await self._look()
+        await self._look(self.memory.shareable_age)
+        return await off_the_loop(self._has_news)
+
+    def _has_news(self) -> bool:
         adopted = self._adopt(self._ledger.full - self._ledger.done)
         self._report()
         # Failures are handed over at once, to be stored before Slurm forgets their cause.
@@ -100,7 +108,7 @@ class Campaign(Work[Host, CampaignMemory]):
             return
         if batch.tiles & spare:  # the other run submits again those of its tiles that were still pending
             await submit.cancel(self.host, batch.cluster, target, batch.name, pending_only=True)
-            tasks = Ranges.of(task for task in batch.open if not batch.tiles_of(Ranges.of([task])) & spare)
+            tasks = Ranges.of(n for n, tiles in batch.tiles_by_task(batch.open).items() if not Ranges.of(tiles) & spare)
             target = f"{target}_[{tasks}]" if tasks else ""
         if target:
             await submit.cancel(self.host, batch.cluster, target, batch.name)
@@ -109,6 +117,8 @@ class Campaign(Work[Host, CampaignMemory]):
     async def _step(self, request: TileRequest) -> dict[str, Any] | None:
         if self.memory.policy:
             await self._look()
+            if self.host.now < self._store_by and not (self._run.abandoned or await off_the_loop(self._has_news)):
+                return None
             self._run.abandoned = False
             self._adopt(self._ledger.full - self._ledger.done)
         else:
@@ -121,13 +131,14 @@ class Campaign(Work[Host, CampaignMemory]):
         while not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
             if await self._carry_out(plan, request):
                 await self._observer.commit()
+                self._store_by = self.host.now + _STORE_SECONDS
                 self._report()
                 return None
         return await self._finish()
 
-    async def _look(self) -> None:
+    async def _look(self, max_age: float = 0) -> None:
         assert self.memory.policy
-        await self._observer.look(self.memory.policy.cluster, self.memory.policy.output_wait)
+        await self._observer.look(self.memory.policy.cluster, self.memory.policy.output_wait, max_age)
         if not self._observer.store.revision:
             await self._observer.store.report_loss()
 

@@ -1,6 +1,6 @@
 """All that a campaign remembers. docs/state.md describes the stored form."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict
 
@@ -74,9 +74,10 @@ class Batch(Submission):
     def tiles_of(self, tasks: Ranges) -> Ranges:
         return self.tiles.at(Ranges.merged((low * self.pack, (high + 1) * self.pack - 1) for low, high in tasks.spans))
 
-    def tiles_by_task(self, tasks: Collection[int]) -> dict[int, list[int]]:
-        tiles = list(self.tiles_of(Ranges.of(tasks)))  # only the batch's last pack can be short
-        return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(sorted(tasks))}
+    def tiles_by_task(self, tasks: Iterable[int]) -> dict[int, list[int]]:
+        chosen = Ranges.of(tasks)
+        tiles = list(self.tiles_of(chosen)) if chosen else []  # only the batch's last pack can be short
+        return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(chosen)}
 
     @property
     def outline(self) -> Array:

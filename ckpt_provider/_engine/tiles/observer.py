@@ -1,20 +1,20 @@
 """Bring a campaign's ledger up to date in memory. This only reads, so triggers may do it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import ClassVar
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import Host, op
 from ckpt_provider._engine.shell.session import Operation
-from ckpt_provider._engine.slurm import answers
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.submission import live_with_prefix
+from ckpt_provider._engine.slurm.submission import Judgement, live_with_prefix
 from ckpt_provider._engine.slurm.survey import Survey
 from ckpt_provider._engine.store import Store
+from ckpt_provider._engine.threads import off_the_loop
 from ckpt_provider._engine.tiles import settle, sightings
 from ckpt_provider._engine.tiles.ledger import Batch, Ledger
 from ckpt_provider._engine.tiles.pattern import TilePattern
-from ckpt_provider._engine.tiles.sightings import Seen
-from ckpt_provider._engine.tiles.trace import TAIL_BYTES, Sighting
+from ckpt_provider._engine.tiles.trace import Sighting
 
 _LEAST_PATIENCE_SECONDS = 10
 _LOGS_PER_LOOK = 64
@@ -22,35 +22,35 @@ _LOGS_PER_LOOK = 64
 
 
 class Observer:
+    checks_outputs: ClassVar[bool] = True
+    """Whether a tile needs an output to count as done."""
+
     def __init__(self, host: Host, folder: str, key: str, doubted: dict[str, dict[int, float]]) -> None:
         self.host, self.folder, self.key, self.doubted = host, folder, key, doubted
         self.store = Store(host, folder, Ledger())
         self.queues: dict[str | None, list[Row]] = {}
-        self._closed: list[tuple[Batch, Ranges]] = []
+        self.running: list[Sighting] = []
+        self._closed: dict[str, Ranges] = {}
+        """By their batch's folder: the tasks that were closed in memory alone."""
         self._closed_at = 0
-        self._running: list[Seen] = []
 
     @property
     def ledger(self) -> Ledger:
         return self.store.value
 
     @property
-    def running(self) -> list[Sighting]:
-        return [each.sighting for each in self._running]
-
-    @property
     def campaign_id(self) -> str:
         return self.folder.rpartition("/")[2]
 
-    async def look(self, cluster: str | None, output_wait: float) -> None:
+    async def look(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:
         if not self.store.revision:
             await self.store.refresh()
-        # Logs are read only on round trips that are made anyway, so this one goes by the last look's paths.
-        logs = _paths(self._running)
         while True:
             # The ledger is checked last: if it is unchanged, it describes all that the survey saw.
-            extras = [*map(_read_tail, logs), self._sign_of_life(), self.store.check()]
-            survey = await Survey.take(self.host, self.ledger.batches, [cluster], extras)
+            extras = [self._sign_of_life(), self.store.check()]
+            survey = await Survey.take(
+                self.host, self.ledger.batches, [cluster], extras, max_age, output=self._output, logs=_LOGS_PER_LOOK
+            )
             if not await self.store.accept(survey.extras[-1]):
                 break
         self.queues = survey.queues
@@ -59,46 +59,35 @@ class Observer:
             batch.doubted |= self.doubted.get(batch.reference, {})
         patience = max(output_wait, _LEAST_PATIENCE_SECONDS)
         judgements = await survey.judge(batches, patience)
-        self._running = [
-            seen
-            for batch in batches
-            for seen in sightings.running(batch, survey.queues[batch.cluster], survey.records(batch), survey.now)
-        ]
-        ended = [list(sightings.ended(*pair)) for pair in zip(batches, judgements, strict=True)]
-        tails = dict(zip(logs, survey.extras, strict=False))
-        unread = [seen for each in ended for seen in each if seen.sighting.tail is None]
-        present = await self._inspect(settle.claimed_successes(batches, judgements), unread, tails)
+        claimed = await off_the_loop(lambda: settle.claimed_successes(batches, judgements))
+        present = survey.present | await self.present(claimed - survey.sought) if self.checks_outputs else claimed
         moment = settle.Moment(survey.now, present, output_wait, patience)
+        await off_the_loop(lambda: self._enter(survey, batches, judgements, moment))
+
+    def _enter(self, survey: Survey, batches: list[Batch], judgements: list[Judgement], moment: settle.Moment) -> None:
         if self._closed_at != self.store.epoch:
-            self._closed, self._closed_at = [], self.store.epoch
-        for batch, judgement, seen in zip(batches, judgements, ended, strict=True):
+            self._closed, self._closed_at = {}, self.store.epoch
+        running: list[Sighting] = []
+        for batch, judgement in zip(batches, judgements, strict=True):
+            queue, records = survey.queues[batch.cluster], survey.records(batch)
+            running += sightings.running(batch, queue, records, survey.tails, survey.now)
             closed = settle.settle(self.ledger, batch, judgement, moment)
-            sightings.remember(self.ledger, batch, closed, seen)
-            self._closed.append((batch, closed))
-        self._closed = [(batch, tasks) for batch, tasks in self._closed if tasks and batch.folder]
+            sightings.remember(self.ledger, batch, {task: judgement.ended[task] for task in closed}, survey.tails)
+            if closed and batch.folder:
+                self._closed[batch.folder] = self._closed.get(batch.folder, Ranges()) | closed
+        self.running = running
         self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
         self.doubted |= {batch.reference: batch.timers(self.doubted.get(batch.reference, {})) for batch in batches}
+
+    @property
+    def _output(self) -> str:
+        return TilePattern.parse(self.ledger.output).template if self.checks_outputs and self.ledger.output else ""
 
     def _sign_of_life(self) -> Operation:
         return op("touch", path=f"{self.folder}/alive/{self.key}")
 
     async def present(self, tiles: Ranges) -> Ranges:
-        return Ranges.merged(*await self.host.call(self._find_outputs(tiles))) if tiles else Ranges()
-
-    def _find_outputs(self, tiles: Ranges) -> Operation:
-        return op("present", template=TilePattern.parse(self.ledger.output).template, spans=tiles.spans)
-
-    async def _inspect(self, claimed: Ranges, ended: Sequence[Seen], tails: dict[str, str]) -> Ranges:
-        """Return which ``claimed`` tiles have an output, and give tiles their tails from the same round trip."""
-        spans, fresh = [], {}
-        if claimed:
-            logs = [*_paths(ended[::-1]), *(path for path in _paths(self._running) if path not in tails)]
-            spans, *texts = await self.host.call(self._find_outputs(claimed), *map(_read_tail, logs))
-            fresh = dict(zip(logs, texts, strict=True))
-        readable = {path: answers.readable(text) for path, text in (tails | fresh).items()}
-        for seen in (*ended, *self._running):
-            seen.take_tail(readable)
-        return Ranges.merged(spans)
+        return Ranges.merged(await self.host.one("present", template=self._output, spans=tiles.spans) if tiles else ())
 
     async def alive_runs(self) -> set[str]:
         """The other runs that have looked at the campaign lately."""
@@ -121,26 +110,18 @@ class Observer:
 
     async def commit(self, *first: Operation) -> None:
         """Store the ledger, then bar the closed tasks from running again and put finished batches away."""
-        closed = self._closed if self._closed_at == self.store.epoch else []
+        closed = self._closed if self._closed_at == self.store.epoch else {}
         is_new = not self.store.revision
         await self.store.commit(*first)
-        self._closed = []
+        self._closed = {}
         self.doubted.clear()  # the ledger has them now
         if closed or is_new:  # a new campaign had no folder for the first sign
-            await self.host.call(self._sign_of_life(), *_tidy(closed))
+            await self.host.call(self._sign_of_life(), *self._tidy(closed))
 
-
-def _paths(seen: Sequence[Seen]) -> list[str]:
-    return list(dict.fromkeys(path for each in seen[:_LOGS_PER_LOOK] for path in each.paths))
-
-
-def _read_tail(path: str) -> Operation:
-    return op("tail", path=path, limit=TAIL_BYTES)
-
-
-def _tidy(closed: list[tuple[Batch, Ranges]]) -> Iterable[Operation]:
-    for batch, tasks in closed:
-        if batch.open:
-            yield op("append", path=f"{batch.folder}/closed", text="".join(f"{task}\n" for task in tasks))
-        else:
-            yield op("archive", folder=batch.folder, patterns=["owner", "script", "*.rec", "*.log"])
+    def _tidy(self, closed: dict[str, Ranges]) -> Iterable[Operation]:
+        unfinished = {batch.folder for batch in self.ledger.batches}
+        for folder, tasks in closed.items():
+            if folder in unfinished:
+                yield op("append", path=f"{folder}/closed", text="".join(f"{task}\n" for task in tasks))
+            else:
+                yield op("archive", folder=folder, patterns=["owner", "script", "*.rec", "*.log"])

@@ -37,7 +37,7 @@ ckpt_open_log() {
 }
 
 IFS= read -r -d '' ckpt_text <"$ckpt_folder/script"
-ckpt_status=0
+ckpt_status=0 ckpt_used=() ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
 for TILE in "${ckpt_tiles[@]}"; do
     ((TILE < ckpt_resume)) && continue
     [[ $ckpt_signals ]] && ckpt_end 1 # the job's end is near: leave the other tiles to another
@@ -60,7 +60,9 @@ for TILE in "${ckpt_tiles[@]}"; do
         ckpt_wait
     fi
     ckpt_exited "$TILE"
-    rm -f "$ckpt_script"
+    # An rm for each would cost a short tile as much as the tile does. What is left goes with the array's folder.
+    ckpt_used+=("$ckpt_script")
+    ((${#ckpt_used[@]} < 32 && (ckpt_pack < 4 || TILE != ckpt_last))) || { rm -f "${ckpt_used[@]}"; ckpt_used=(); }
     if ((ckpt_code)) || [[ $ckpt_signals == *TERM* ]]; then
         ckpt_status=$ckpt_code
         # Slurm's own words, such as "DUE TO TIME LIMIT", belong in the tile's log.

@@ -17,6 +17,8 @@ from ckpt_provider._engine.tiles.ledger import Batch, Ledger, Resources, Run
 from ckpt_provider._engine.tiles.standing import Standing, standing
 
 _POLLS_BETWEEN_PROBES = 5
+_MOST_SPANS = 20_000
+"""An array's batch script lists its ranges of tiles, and Slurm takes no script over 4 MB."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,8 @@ def _split(group: NewArray, slots: int, array_size: int) -> list[NewArray]:
     for remaining in range(min(slots, math.ceil(tasks / array_size)), 0, -1):
         throttle = min(math.ceil(slots / remaining), array_size)
         size = min(array_size, max(math.ceil(tasks * throttle / slots), tasks - (remaining - 1) * array_size))
+        if len(tiles.spans) > _MOST_SPANS:
+            size = min(size, max(1, len(Ranges(tiles.spans[:_MOST_SPANS])) // group.pack))
         taken = tiles.first(size * group.pack)
         arrays.append(NewArray(taken, group.pack, throttle, group.raised, group.is_retry))
         tiles, tasks, slots = tiles - taken, tasks - size, slots - throttle

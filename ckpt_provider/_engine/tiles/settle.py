@@ -66,7 +66,7 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
     for task, tiles in batch.tiles_by_task(judgement.ended).items():
         ending = judgement.ended[task]
         states = outcomes(tiles, ending)
-        absent = [tile for tile, state in states.items() if state is End.COMPLETED and tile not in moment.present]
+        absent = {tile for tile, state in states.items() if state is End.COMPLETED and tile not in moment.present}
         needs_record = ending.state is End.FAILED or (len(tiles) > 1 and ending.state is not End.COMPLETED)
         if (absent and batch.patience_left(task, moment.now, moment.output_wait)) or (
             needs_record and record_is_late(batch, task, ending, moment.now, moment.patience)

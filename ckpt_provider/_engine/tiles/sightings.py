@@ -1,32 +1,24 @@
 """What one look at the cluster shows of single tiles. No I/O."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.record import Record, Unit
-from ckpt_provider._engine.slurm.submission import WHOLE_JOB, Judgement
+from ckpt_provider._engine.slurm.submission import WHOLE_JOB, Ending
 from ckpt_provider._engine.tiles import settle
 from ckpt_provider._engine.tiles.ledger import Batch, Ledger
 from ckpt_provider._engine.tiles.trace import Sighting, tail_of
 
-
-@dataclass
-class Seen:
-    """A sighting, and the files that its tail is to be read from."""
-
-    task: int
-    sighting: Sighting
-    paths: tuple[str, ...]
-
-    def take_tail(self, texts: Mapping[str, str]) -> None:
-        if self.paths and all(path in texts for path in self.paths):
-            self.sighting.tail = tail_of("\n".join(filter(None, (texts[path].strip("\n") for path in self.paths))))
+Tails = Mapping[str, str]
+"""The ends of those logs that were read, by path."""
 
 
-def running(batch: Batch, queue: Sequence[Row], records: Mapping[int, Record], now: float) -> Iterator[Seen]:
+def running(
+    batch: Batch, queue: Sequence[Row], records: Mapping[int, Record], tails: Tails, now: float
+) -> Iterator[Sighting]:
     """The tile that each running task is at."""
     nodes = {
         task: row.node
@@ -37,32 +29,38 @@ def running(batch: Batch, queue: Sequence[Row], records: Mapping[int, Record], n
     for task, tiles in batch.tiles_by_task(nodes).items():
         units = records[task].units if task in records else {}
         tile = next((each for each in reversed(tiles) if each in units), tiles[0])
-        yield _seen(batch, task, tile, nodes[task], units.get(tile), now)
+        yield _sighting(tile, batch.label(task), nodes[task], units.get(tile), _tail(units.get(tile), tails), now)
 
 
-def ended(batch: Batch, judgement: Judgement) -> Iterator[Seen]:
-    for task, tiles in batch.tiles_by_task(judgement.ended).items():
-        ending = judgement.ended[task]
+def remember(ledger: Ledger, batch: Batch, closed: Mapping[int, Ending], tails: Tails) -> None:
+    """Enter in the trace the tasks that have just been settled."""
+    made: dict[str, list[int]] = defaultdict(list)
+    read = []
+    for task, tiles in batch.tiles_by_task(closed).items():
+        ending = closed[task]
         record = ending.record or Record()
         for tile in settle.outcomes(tiles, ending):
-            seen = _seen(batch, task, tile, ending.node, record.units.get(tile), None)
-            if ending.log_tail and record.units.get(tile) is record.last:
-                seen.sighting.tail = tail_of(ending.log_tail)
-            yield seen
+            made[ending.node].append(tile)
+            unit = record.units.get(tile)
+            tail = ending.log_tail if ending.log_tail and unit is record.last else _tail(unit, tails)
+            if tail is not None:
+                read.append(_sighting(tile, batch.label(task), ending.node, unit, tail, None))
+    if made:
+        ledger.trace.add_successes(
+            batch.outline, {node: Ranges.of(tiles) & ledger.done for node, tiles in made.items()}
+        )
+        ledger.trace.add_tails(read, ledger.done)
 
 
-def remember(ledger: Ledger, batch: Batch, closed: Ranges, seen: Sequence[Seen]) -> None:
-    """Enter in the trace the tasks that have just been settled."""
-    if over := [each.sighting for each in seen if each.task in closed]:
-        successes = (each for each in over if each.tile in ledger.done)
-        ledger.trace.add_successes(batch.outline, successes)
-        ledger.trace.add_tails(over, ledger.done)
+def _tail(unit: Unit | None, tails: Tails) -> str | None:
+    if not (unit and unit.stdout in tails and unit.stderr in tails):
+        return None
+    return "\n".join(filter(None, (tails[path].strip("\n") for path in dict.fromkeys([unit.stdout, unit.stderr]))))
 
 
-def _seen(batch: Batch, task: int, tile: int, node: str, unit: Unit | None, now: float | None) -> Seen:
-    sighting = Sighting(tile=tile, job=batch.label(task), node=node)
-    if not unit:
-        return Seen(task, sighting, ())
-    until = unit.ended or now
-    sighting.log, sighting.seconds = unit.stderr, max(0, round(until - unit.started)) if until else None
-    return Seen(task, sighting, tuple(filter(None, dict.fromkeys([unit.stdout, unit.stderr]))))
+def _sighting(tile: int, job: str, node: str, unit: Unit | None, tail: str | None, now: float | None) -> Sighting:
+    sighting = Sighting(tile=tile, job=job, node=node, tail=None if tail is None else tail_of(tail))
+    if unit:
+        until = unit.ended or now
+        sighting.log, sighting.seconds = unit.stderr, max(0, round(until - unit.started)) if until else None
+    return sighting

@@ -1,13 +1,13 @@
 """Where tiles ran and how their logs ended. It is kept for people, within fixed bounds, and decides nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.work import last_lines
 
-TAIL_BYTES = 2000
+_TAIL_CHARACTERS = 2000
 _MOST_ARRAYS = 500
 _MOST_SPANS = 10_000
 _MOST_TAILS = 250
@@ -50,15 +50,13 @@ class Trace(BaseModel):
     ended: list[Sighting] = []
     """Both oldest first."""
 
-    def add_successes(self, array: Array, successes: Iterable[Sighting]) -> None:
-        by_node: dict[str, list[int]] = {}
-        for success in successes:
-            by_node.setdefault(success.node, []).append(success.tile)
-        if not by_node:
+    def add_successes(self, array: Array, by_node: Mapping[str, Ranges]) -> None:
+        if not any(by_node.values()):
             return
         array = next((each for each in self.arrays if (each.job_id, each.tiles) == (array.job_id, array.tiles)), array)
         for node, tiles in by_node.items():
-            array.made[node] = array.made.get(node, Ranges()) | Ranges.of(tiles)
+            if tiles:
+                array.made[node] = array.made.get(node, Ranges()) | tiles
         self.arrays = newest_arrays([*(each for each in self.arrays if each is not array), array])
 
     def add_tails(self, sightings: Iterable[Sighting], done: Ranges) -> None:
@@ -90,4 +88,4 @@ def newest_arrays(arrays: list[Array]) -> list[Array]:
 def tail_of(output: str) -> str:
     """The last lines of a log. Of a line that a progress bar has redrawn, only the last drawing."""
     drawn = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
-    return "\n".join(last_lines(drawn))[-TAIL_BYTES:]
+    return "\n".join(last_lines(drawn))[-_TAIL_CHARACTERS:]
