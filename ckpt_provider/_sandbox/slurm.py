@@ -102,6 +102,7 @@ class SlurmSandbox(Service):
     def _start_accounting(self, sockets: Path, dbd_port: int) -> None:
         port, password = free_port(), secrets.token_hex(16)
         shared = ["--no-defaults", f"--datadir={self.folder}/mariadb", "--innodb-log-file-size=8M"]
+        shared += [f"--tmpdir={self.folder}"]  # a server that starts removes the temporary tables that it finds there
         shared += ["--user=root"] if os.geteuid() == 0 else []
         run([program("mariadb-install-db"), *shared, "--skip-test-db", "--skip-name-resolve"])
         grants = self.folder / "grants.sql"
