@@ -41,6 +41,12 @@ def test_a_quiet_poll_shows_running_logs_with_one_round_trip_and_one_command(sit
     assert (len(trips), [line.split()[0] for line in site.calls()[before:]]) == (1, ["squeue"])
 
 
+def test_tiles_that_a_running_job_has_left_behind_are_not_shown_as_queued(site):
+    site.tile_script("(( BOX == 5 )) && gate; true")
+    run = site.campaign(tiles="1,3-6,9", tiles_per_job=5, max_running=1)
+    run.until(lambda: states(run.published) == {"checking": "1,3-4", "running": "5", "queued": "6,9"})
+
+
 def test_each_attempt_has_its_job_its_node_and_the_end_of_its_log(site):
     site.tile_script(
         'echo "at BOX"; (( BOX == 2 )) && once fail && { echo "bad luck"; exit 1; }\n'

@@ -13,6 +13,7 @@ from ckpt_provider._engine.slurm.states import End
 from ckpt_provider._engine.slurm.submission import Ending, Evidence, judge
 from ckpt_provider._engine.tiles import planner, runs, settle
 from ckpt_provider._engine.tiles.ledger import Failure, Ledger, Policy, Resources
+from ckpt_provider._engine.tiles.policy import most_queued
 from ckpt_provider._engine.tiles.standing import FREE_RETRIES, standing
 from ckpt_provider._engine.work import Caller
 
@@ -39,6 +40,28 @@ def fail(ledger, tile, cause=End.FAILED, charged=True, **had):
 def test_a_large_campaign_is_queued_at_once_in_arrays_that_drain_together():
     arrays = planner.plan(joined(Ranges.parse("1-4096")), KEY, 0).submit
     assert [(array.tasks, array.throttle) for array in arrays] == [(854, 10), (854, 10), (853, 10), (768, 9), (767, 9)]
+
+
+def test_scattered_tiles_make_no_array_whose_script_slurm_would_refuse():
+    tiles = Ranges.of(range(0, 100_000, 2))
+    arrays = planner.plan(joined(tiles, pack=100), KEY, 0).submit
+    assert arrays
+    assert all(len(array.tiles.spans) <= 20_000 for array in arrays)
+    assert sum(array.throttle for array in arrays) == 48
+
+
+@pytest.mark.parametrize(
+    ("max_running", "pack", "job_count", "jobs"),
+    [
+        (48, 1, 100_000, 5000),
+        (48, 1, 1000, 500),
+        (48, 500, 10_000, 500),
+        (48, 10_000, 10_000, 96),
+        (4000, 1, 10**6, 8000),
+    ],
+)
+def test_how_much_is_queued_at_once(max_running, pack, job_count, jobs):
+    assert most_queued(max_running, pack, job_count) == jobs
 
 
 @given(

@@ -82,16 +82,18 @@ def test_a_worker_that_waits_polls_as_cheaply_as_a_trigger(site):
     assert (poll.round_trips, poll.commands, work.published["progress"]["done"]) == (1, ["squeue"], 1)
 
 
-def test_campaigns_jobs_and_sensors_share_one_squeue(site):
+def test_campaigns_jobs_evals_and_sensors_share_one_squeue(site, run):
     site.tile_script()
     held = {"options": {"hold": True}}
     runs = [site.campaign(f"run{n}", tiles="1-3", tile_output=f"out/{n}-{{tile}}", **held) for n in range(3)]
     runs += [site.job(command="true", **held), site.wait(max_jobs=1)]
-    for run in runs:
-        run.step()
-        run.memory.poll_interval = 600
+    run.save("hf", 10)
+    runs.append(run.evals(evals={"qa": {"command": "true", "workdir": str(site.work), **held}}))
+    for each in runs:
+        each.step()
+        each.memory.poll_interval = 600
     with Meter(site, runs[0].host) as polls:
-        assert not any(run.watch() for run in runs)
+        assert not any(each.watch() for each in runs)
     assert polls.commands == ["squeue"]
 
 

@@ -34,8 +34,9 @@ Prepare = Callable[[int, Errand], Awaitable[ErrandTemplate | LoginScript]]
 
 
 class Errands:
-    def __init__(self, folder: RunFolder, line: Line, caller: Caller, log: Log) -> None:
-        self._folder, self._line, self._caller, self._log = folder, line, caller, log
+    def __init__(self, folder: RunFolder, line: Line, caller: Caller, log: Log, max_age: float = 0) -> None:
+        """:param max_age: How old another watcher's squeue may be. Whoever acts on what it sees needs a new one."""
+        self._folder, self._line, self._caller, self._log, self._max_age = folder, line, caller, log, max_age
         self._queue: Queue | None = None
         self.running: set[int] = set()
         """Those that have a job or a process."""
@@ -59,7 +60,7 @@ class Errands:
             # Jobs are told by the start of their folder's name, so that must differ from run to run.
             folder = self._place(f"{digest(self._place(self._line))}-{self._line}")
             queue = Queue(self._folder.host, folder, self._caller, self._log)
-            await queue.look()
+            await queue.look(self._max_age)
             self._queue = queue
         return self._queue
 

@@ -66,8 +66,8 @@ class Queue(Campaign):
         super().__init__(host, CampaignMemory(caller=caller, folder=folder, poll_interval=60), _WarningsOnly(log))
         self._observer = _ByExitCode(host, folder, "errands", self.memory.doubted)
 
-    async def look(self) -> None:
-        await self._observer.look(None, _RECORD_WAIT_SECONDS)
+    async def look(self, max_age: float = 0) -> None:
+        await self._observer.look(None, _RECORD_WAIT_SECONDS, max_age)
         if not self._observer.store.revision and (strays := self._observer.strays()):
             raise self._observer.store.lost_while_live([job_id for _, job_id, _ in strays])
 

@@ -56,7 +56,7 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
         if self.memory.proving or not self.memory.running:
             await self.host.cluster.call()
             return True
-        return sorted((await self._observe()).running) != self.memory.running
+        return sorted((await self._observe(self.memory.shareable_age)).running) != self.memory.running
 
     async def cancel(self) -> None:
         async def attempt() -> None:
@@ -65,10 +65,10 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
         if self.memory.owned:
             await despite_races(attempt)
 
-    async def _observe(self) -> Errands:
+    async def _observe(self, max_age: float = 0) -> Errands:
         folder = RunFolder(self.host.cluster, self.memory.root, LayoutChoice())
         await folder.store.refresh()
-        errands = Errands(folder, self.line, self.memory.caller, self.log)
+        errands = Errands(folder, self.line, self.memory.caller, self.log, max_age)
         await errands.settle()
         return errands
 

@@ -10,7 +10,7 @@ from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import answers, states, units
 from ckpt_provider._engine.slurm.states import End
 from ckpt_provider._engine.tiles import report
-from ckpt_provider._engine.tiles.ledger import Failure, Ledger, Run
+from ckpt_provider._engine.tiles.ledger import Batch, Failure, Ledger, Run
 from ckpt_provider._engine.tiles.standing import Standing, history
 from ckpt_provider._engine.tiles.trace import Array, Sighting, Trace, newest_arrays
 
@@ -22,8 +22,8 @@ _MOST_REASONS = 5
 
 State = Literal["done", "checking", "running", "queued", "waiting", "failed", "done_elsewhere", "missing_elsewhere"]
 """
-A tile is ``checking`` when its job is gone and its output or record has yet to show. The last two are the
-campaign's tiles that this run was not asked for.
+A tile is ``checking`` when it has had its turn, and its job's end, its output or its record has yet to show. The
+last two are the campaign's tiles that this run was not asked for.
 """
 
 
@@ -111,7 +111,8 @@ def tile_map(
 ) -> TileMap:
     latest = {tile: past[-1] for tile in ledger.failures if tile in run.tiles and (past := history(ledger, run, tile))}
     active = Ranges.of(each.tile for each in running) & where.in_flight
-    checking = (Ranges.union(b.tiles_of(Ranges.of(b.doubted)) for b in ledger.batches) & where.in_flight) - active
+    at_tile = {each.job: each.tile for each in running}
+    checking = (Ranges.union(_had_their_turn(batch, at_tile) for batch in ledger.batches) & where.in_flight) - active
     # A run that halts leaves tiles that failed and had a retry still to come.
     failed = Ranges.of(latest) - where.done - where.in_flight if final else where.given_up | where.denied
     elsewhere = ledger.full - run.tiles
@@ -181,6 +182,13 @@ def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs)
         if seen.tile == tile and seen.job in found:
             found[seen.job] = found[seen.job].model_copy(update=seen.model_dump(exclude_defaults=True))
     return sorted(found.values(), key=lambda each: int(each.job.partition("_")[0]))
+
+
+def _had_their_turn(batch: Batch, at_tile: Mapping[str, int]) -> Ranges:
+    """The tiles of jobs that are gone but not settled, and those that a running job has left behind."""
+    packs = batch.tiles_by_task(task for task in batch.open if batch.label(task) in at_tile) if batch.pack > 1 else {}
+    passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[batch.label(task)])]
+    return batch.tiles_of(Ranges.of(batch.doubted)) | (batch.tiles & Ranges.merged(passed))
 
 
 def _causes(latest: Mapping[int, Failure], failed: Ranges, done: Ranges) -> list[Cause]:

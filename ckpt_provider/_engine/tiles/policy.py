@@ -7,6 +7,14 @@ from ckpt_provider._engine.tiles.template import Template
 from ckpt_provider.errors import InputError
 
 _MOST_QUEUED = 5000
+_MOST_QUEUED_TILES = 250_000
+"""After Airflow has been away, one reply holds the records of all that was queued."""
+
+
+def most_queued(max_running: int, pack: int, job_count: int) -> int:
+    """In jobs. MaxJobCount is the whole cluster's, so we never take more than half of it."""
+    wanted = max(min(_MOST_QUEUED, _MOST_QUEUED_TILES // pack), 2 * max_running)
+    return max(1, min(job_count // 2, wanted))
 
 
 async def policy_for(host: Host, template: Template, poll_interval: float) -> Policy:
@@ -29,8 +37,7 @@ async def policy_for(host: Host, template: Template, poll_interval: float) -> Po
         adopt_name=request.adopt_name,
         cluster=cluster,
         array_size=limits.array_size,
-        # MaxJobCount is the whole cluster's, so we never take more than half of it.
-        max_queued=max(1, min(limits.job_count // 2, max(_MOST_QUEUED, 2 * request.max_running))),
+        max_queued=most_queued(request.max_running, request.tiles_per_job, limits.job_count),
         max_megabytes=request.max_memory,
         max_minutes=request.max_time,
         node_megabytes=partition.node_megabytes if partition else None,

@@ -36,7 +36,7 @@ class TileRequest(Request):
     max_errors: int = Field(10, ge=0)
     max_memory: Annotated[int, BeforeValidator(_megabytes)] | None = None
     max_time: Annotated[int, BeforeValidator(_minutes)] | None = None
-    tiles_per_job: int = Field(1, ge=1, le=100_000)
+    tiles_per_job: int = Field(1, ge=1, le=10_000)
     output_wait: float = Field(60, ge=0)
     adopt_name: str | None = None
     submit_interval: float = Field(0, ge=0)

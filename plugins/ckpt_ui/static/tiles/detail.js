@@ -73,7 +73,7 @@ function tail({ tail: text, last_line: lastLine, state, job }) {
     );
   }
   const absent = {
-    checking: "Its job has left the queue. The task is waiting for its output, or for a record of its end.",
+    checking: "It has had its turn. The task is waiting for its job's end, its output or its record.",
     running: "Its log has not been read. Each poll reads only those of the first running tiles.",
     done: "Only the latest tiles keep the end of their log here.",
   };
