@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# More than there are cores, since most tests wait for Slurm or Airflow.
+WORKERS ?= 6
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
@@ -11,7 +13,7 @@ demo-ui: setup
 	$(BIN)/ckpt demo --ui
 
 test: lint tools
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
 
 test-faults: tools
 	$(BIN)/pytest tests/faults -m "slow or not slow" $(PYTEST_ARGS)

@@ -1,8 +1,15 @@
+import gc
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
+
+gc.set_threshold(100_000)  # at Python's 700, a quarter of the time goes to searching modules for garbage
+# Hundreds of processes import the package, and each would compile it.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # Airflow reads these when it is first imported.
 _HOME = Path(tempfile.mkdtemp(prefix="ckpt-tests-"))
@@ -33,6 +40,7 @@ from ckpt_provider._sandbox.slurm import SlurmSandbox  # noqa: E402
 from ckpt_provider._sandbox.sshd import SshSandbox  # noqa: E402
 from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
 from tests.support.bucket import TOOLS, Bucket  # noqa: E402
+from tests.support.lanes import pytest_collection_modifyitems  # noqa: E402, F401
 from tests.support.platform import Platform  # noqa: E402
 from tests.support.site import Site  # noqa: E402
 from tests.support.training_run import TrainingRun  # noqa: E402
@@ -43,6 +51,7 @@ settings.load_profile("seeded")
 
 def pytest_unconfigure():
     shutil.rmtree(_HOME)
+    gc.freeze()  # spares the several full collections with which pytest and Python end
 
 
 @pytest.fixture(scope="session")

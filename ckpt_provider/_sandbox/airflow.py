@@ -66,6 +66,7 @@ class AirflowSandbox(Service):
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": self.folder / "passwords.json",
             # With SQLite's own 5 s, a busy machine makes a request fail for a locked database.
             "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.folder}/airflow.db?timeout=30",
+            "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 3600,  # a file that changes is still parsed at once
             "WORKERS__MIN_HEARTBEAT_INTERVAL": 1,
             "WORKERS__EXECUTION_API_TIMEOUT": 30,  # a laptop that also plays the cluster can be slow
             "API__BASE_URL": self.url,
@@ -100,7 +101,7 @@ class AirflowSandbox(Service):
         return DagRun(self, dag_id, created["dag_run_id"])
 
     def _start(self) -> None:
-        airflow = [sys.executable, "-m", "airflow"]
+        airflow = [sys.executable, "-m", "ckpt_provider._sandbox.airflow_command"]
         passwords = self.folder / "passwords.json"
         passwords.touch(0o600)
         passwords.write_text(json.dumps(dict.fromkeys((USER, VIEWER), self.password)))

@@ -16,7 +16,7 @@ import psutil
 
 LOOPBACK = "127.0.0.1"
 _T = TypeVar("_T")
-_handed_out: set[int] = set()
+_claims: list[socket.socket] = []
 
 
 class SandboxError(RuntimeError):
@@ -32,14 +32,20 @@ def program(name: str) -> str:
 
 
 def free_port() -> int:
-    """Pick a port below the ephemeral range, so no outgoing connection takes it while a daemon restarts."""
+    """
+    Pick a port that stays free until its daemon starts, and while it restarts.
+
+    It is below the ephemeral range, so no outgoing connection takes it. Other sandboxes keep off it for as long as
+    this process lives and holds the abstract socket of that number.
+    """
     while True:
         port = 15000 + secrets.randbelow(17000)
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind((LOOPBACK, port))
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+            with socket.socket(socket.AF_UNIX) as claim:
+                claim.bind(f"\0ckpt-sandbox-port-{port}")
+                _claims.append(claim.dup())
+            return port
 
 
 def listening(port: int) -> bool:

@@ -80,6 +80,7 @@ def clear(run):
     run.airflow.api("POST", f"dags/{run.dag_id}/clearTaskInstances", json=body)
 
 
+@pytest.mark.xdist_group("campaigns")
 def test_1200_tiles_with_failures_then_a_backfill_of_three(trigger, site):
     site.tile_script("crowd 12; sleep 0.1; (( BOX % 20 == 0 )) && once fail && { echo half > out/tileBOX.h5; exit 1; }")
     form = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile", "poll_interval": 2}
@@ -102,6 +103,7 @@ def test_1200_tiles_with_failures_then_a_backfill_of_three(trigger, site):
     assert [call.count("--array=0-2%") for call in site.calls("sbatch")[before:]] == [1]
 
 
+@pytest.mark.xdist_group("campaigns")
 def test_a_clean_campaign_costs_few_commands(trigger, site):
     site.write("scripts/tile.sh", "#!/bin/sh\n: > out/tileBOX.h5\n")
     run = trigger("retried_tiles", tiles="1-512", poll_interval=2, deferrable=True)

@@ -41,7 +41,7 @@ class Outcome:
 
 class InlineAirflow:
     def __init__(self, folder):
-        run([sys.executable, "-m", "airflow", "db", "migrate"])
+        run([sys.executable, "-m", "ckpt_provider._sandbox.airflow_command", "db", "migrate"])
         self.folder = folder
 
     @property

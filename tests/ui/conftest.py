@@ -17,8 +17,8 @@ from tests.support.airflow import gather_dags
 PATIENCE_MS = 120_000
 FRAMES = 30
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-# Both would take the CPU from what is being tested.
-CALM = {"AIRFLOW__API__AUTO_REFRESH_INTERVAL": "600", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600"}
+# Airflow's pages would take the CPU from what is being tested.
+CALM = {"AIRFLOW__API__AUTO_REFRESH_INTERVAL": "600"}
 # With a config, the checkpoint DAGs would also run every five minutes.
 UNSCHEDULED = {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False"}
 
@@ -96,7 +96,7 @@ def checkpoints_config(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def airflow(tmp_path_factory, checkpoints_config):
     env = CALM | UNSCHEDULED | {"AIRFLOW__CKPT__CHECKPOINTS_CONFIG": str(checkpoints_config)}
     dags = gather_dags(tmp_path_factory.mktemp("dags"))
