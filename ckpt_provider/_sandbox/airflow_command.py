@@ -4,9 +4,24 @@ import gc
 import importlib
 import pkgutil
 import sys
+from typing import Any
+
+from jsonschema import Draft202012Validator
 
 # These fork a process for each task or DAG file, which would otherwise spend seconds on the same imports.
 _FORKING = ("scheduler", "dag-processor")
+
+
+def check_each_schema_once() -> None:
+    """Airflow checks a form field's schema anew whenever it reads the field, for every task of the DAG."""
+    check, sound = Draft202012Validator.check_schema, set()
+
+    def check_if_new(schema: Any, **how: Any) -> None:
+        if (key := repr((schema, how))) not in sound:
+            check(schema, **how)
+            sound.add(key)
+
+    Draft202012Validator.check_schema = staticmethod(check_if_new)
 
 
 def _import_what_tasks_need() -> None:
@@ -19,6 +34,7 @@ def _import_what_tasks_need() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # at Python's 700, a quarter of the time goes to searching modules for garbage
+    check_each_schema_once()
     command = importlib.import_module("airflow.__main__")
     if sys.argv[1] in _FORKING:
         _import_what_tasks_need()
