@@ -1,4 +1,4 @@
-"""Share the tests out among pytest-xdist's workers: what is dear to start starts once, and what is long starts first."""
+"""Share the tests out among the workers: what is dear to start starts once, and what is long starts first."""
 
 import pytest
 
