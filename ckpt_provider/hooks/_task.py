@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -38,7 +39,10 @@ class Task:
         """Put the work's changed values in XCom. Failing to is no reason to stop the work."""
         reading = work.memory.reading
         values = work.published | ({_READING: reading.model_dump(mode="json")} if work.relays_output else {})
-        for key, value in (values | ({} if reading.result is None else {"result": reading.result})).items():
+        await self.put(work, values | ({} if reading.result is None else {"result": reading.result}))
+
+    async def put(self, work: Work[Any, Any], values: dict[str, Any]) -> None:
+        for key, value in values.items():
             if self._shown.get(key) != value:
                 try:
                     await asyncio.to_thread(XCom.set, key, value, **self._ids)
@@ -47,10 +51,20 @@ class Task:
                 else:
                     self._shown[key] = copy.deepcopy(value)
 
+    async def pull(self, key: str) -> Any:
+        return await asyncio.to_thread(XCom.get_one, key=key, **self._ids)
+
+    async def withdraw(self, work: Work[Any, Any], key: str) -> None:
+        """Take a value out of XCom. Failing to is no reason to fail the task."""
+        try:
+            await asyncio.to_thread(XCom.delete, key, **self._ids)
+        except Exception as error:
+            work.say("xcom", f"Could not take {key} out of XCom: {error}", warn=True)
+
     async def resume_reading(self, work: Work[Any, Any]) -> None:
         """A trigger that is started again has old arguments, but XCom knows how far the log was copied."""
         try:
-            if found := await asyncio.to_thread(XCom.get_one, key=_READING, **self._ids):
+            if found := await self.pull(_READING):
                 work.memory.reading = Reading.model_validate(found)
         except Exception as error:
             work.say("xcom", f"Could not read {_READING} from XCom, so some lines may repeat: {error}", warn=True)
@@ -84,13 +98,17 @@ async def newer_run(work: Work[Any, Any]) -> str | None:
     return None
 
 
-async def cancel(work: Work[Any, Any]) -> None:
-    """Cancel the work's jobs, riding out a short outage."""
+async def cancel(work: Work[Any, Any], still_wanted: Callable[[], Awaitable[bool]] | None = None) -> bool:
+    """Cancel the work's jobs, riding out a short outage. Says whether it did."""
     for pause in _CANCEL_PAUSES:
         await asyncio.sleep(pause)
+        if still_wanted and not await still_wanted():
+            return False
         try:
-            return await work.cancel()
+            await work.cancel()
         except CkptError as error:
             work.say("cancel", f"Could not cancel yet: {error}", warn=True)
+        else:
+            return True
     work.log.warning("Gave up cancelling. The jobs may still be running; cancel them by hand")
-    return None
+    return False

@@ -10,9 +10,10 @@ from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from ckpt_provider._engine.work import Caller, Rank
-from ckpt_provider.errors import CkptError, GaveUpError
+from ckpt_provider.errors import CkptError, GaveUpError, JobFailedError
 from ckpt_provider.hooks import _task, _worker
 from ckpt_provider.triggers._base import WatchTrigger
+from ckpt_provider.triggers._listener import LIVE_WORK
 
 _Result = TypeVar("_Result")
 
@@ -103,23 +104,45 @@ class WorkOperator(BaseOperator, Generic[_Result]):
             self._stoppable = True
             while not (newer := driver.call(lambda: _task.newer_run(driver.work))):
                 if (result := driver.step(stepper)) is not None:
+                    _let_go(driver)
                     return result
+                self._note_live_work(driver)
                 if deadline is not None and time.time() >= deadline:
                     raise AirflowTaskTimeout(f"execution_timeout ({self.execution_timeout}) has passed")
                 if self.deferrable:
                     return None
                 time.sleep(driver.work.memory.poll_interval)
             raise GaveUpError(f"superseded by {newer}")
+        except JobFailedError:
+            _let_go(driver)
+            raise
         except (AirflowTaskTimeout, GaveUpError):
-            driver.call(lambda: _task.cancel(driver.work))
+            _cancel(driver)
             raise
         except _Stopped:
             if driver.call(driver.task.was_given_up):
-                driver.call(lambda: _task.cancel(driver.work))
-                raise CkptError("the task was stopped, and its jobs cancelled") from None
+                outcome = "and its jobs cancelled" if _cancel(driver) else "but its jobs could not be cancelled"
+                raise CkptError(f"the task was stopped, {outcome}") from None
             raise CkptError("the worker was stopped. The jobs go on, and the next try reattaches") from None
         finally:
             self._stoppable = False
+
+    def _note_live_work(self, driver: _worker.Driver[Any]) -> None:
+        """Leave what it takes to cancel, should the task be given up while it waits for a worker or a retry."""
+        memory = driver.work.memory.model_dump(mode="json", exclude={"said", "reading"})
+        trigger, arguments = self._trigger_type(self._conn_id, memory).serialize()
+        driver.call(lambda: driver.task.put(driver.work, {LIVE_WORK: {"trigger": trigger, "arguments": arguments}}))
+
+
+def _cancel(driver: _worker.Driver[Any]) -> bool:
+    if cancelled := driver.call(lambda: _task.cancel(driver.work)):
+        _let_go(driver)
+    return cancelled
+
+
+def _let_go(driver: _worker.Driver[Any]) -> None:
+    """From now on, a job in this task's ledger may be another's."""
+    driver.call(lambda: driver.task.withdraw(driver.work, LIVE_WORK))
 
 
 class ClusterOperator(WorkOperator[_Result]):

@@ -1,6 +1,7 @@
 """The loop that every trigger runs."""
 
 import asyncio
+import importlib
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
@@ -13,12 +14,16 @@ from ckpt_provider._engine.work import Work
 from ckpt_provider.errors import InputError
 from ckpt_provider.hooks import _task
 from ckpt_provider.hooks._cluster import ClusterHook
+from ckpt_provider.triggers._listener import LIVE_WORK
 
 # Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit. The
 # worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
 _LEAST_DEFERRAL_SECONDS = conf.getint("workers", "min_heartbeat_interval") + 4
+# A worker hears that its task was given up at its next heartbeat, and is killed five seconds later.
+# The rest ride out more than a day of maintenance.
+_UNWATCHED_PAUSES = (conf.getint("workers", "min_heartbeat_interval") + 6, *[300] * 288)
 
-_cancellations: set[asyncio.Task[None]] = set()
+_cancellations: set[asyncio.Task[bool]] = set()
 
 
 class WatchTrigger(BaseTrigger):
@@ -68,8 +73,10 @@ class WatchTrigger(BaseTrigger):
         yield TriggerEvent({"memory": work.memory.model_dump(mode="json"), "deadline": self.deadline})
 
     async def on_kill(self) -> None:
+        if not self.task_instance:
+            return
         # Airflow cancels on_kill after about a second, so the work lives on in a task of its own.
-        cancellation = asyncio.create_task(self._cancel_if_given_up())
+        cancellation = asyncio.create_task(self._cancel_if_given_up(_task.Task.of(self.task_instance)))
         _cancellations.add(cancellation)
         cancellation.add_done_callback(_cancellations.discard)
         await asyncio.shield(cancellation)
@@ -89,8 +96,24 @@ class WatchTrigger(BaseTrigger):
             return True  # the worker meets the same, and fails the task in the right way
         return False
 
-    async def _cancel_if_given_up(self) -> None:
+    async def _cancel_if_given_up(self, task: _task.Task) -> bool:
         """on_kill also fires on a clear and on a move to another triggerer, where the jobs must go on."""
-        if self.task_instance and await _task.Task.of(self.task_instance).was_given_up():
-            async with self._connect(self.conn_id) as host:
-                await _task.cancel(self._work(host))
+        async with self._connect(self.conn_id) as host:
+            work = self._work(host)
+            if cancelled := await _task.cancel(work, task.was_given_up):
+                await task.withdraw(work, LIVE_WORK)
+            return cancelled
+
+    @staticmethod
+    async def _cancel_unwatched(task: _task.Task) -> None:
+        """Cancel a task's jobs, unless a worker or trigger of its own does: theirs is the log that people read."""
+        for pause in _UNWATCHED_PAUSES:
+            await asyncio.sleep(pause)
+            if not (await task.was_given_up() and (saved := await task.pull(LIVE_WORK))):
+                return
+            module, _, name = saved["trigger"].rpartition(".")
+            if not module.startswith(f"{__package__}."):  # people can edit an XCom
+                raise InputError(f"the XCom {LIVE_WORK} names {saved['trigger']}, which is not one of our triggers")
+            trigger: WatchTrigger = getattr(importlib.import_module(module), name)(**saved["arguments"])
+            if await trigger._cancel_if_given_up(task):
+                return

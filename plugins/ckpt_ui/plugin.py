@@ -8,6 +8,7 @@ from airflow.sdk import conf
 
 from ckpt_provider._tabs import TabLink, page, url_route
 from ckpt_provider.links import CheckpointsLink, TilesLink
+from ckpt_provider.triggers import _listener
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -46,3 +47,4 @@ class CkptPlugin(AirflowPlugin):
     name = "ckpt"
     fastapi_apps = [{"name": "ckpt", "app": _LazyApp(), "url_prefix": _PREFIX}]
     external_views = [_tab(TilesLink), _tab(CheckpointsLink)]
+    listeners = [_listener]

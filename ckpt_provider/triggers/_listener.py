@@ -1,0 +1,57 @@
+"""
+Hears that a task was given up while neither a worker nor a trigger had it, and has the triggerer cancel its jobs.
+
+It runs in the API server and the scheduler. Every Airflow process loads it, so it imports late.
+"""
+
+from typing import Any
+
+from airflow.listeners import hookimpl
+from airflow.sdk import AsyncCallback
+
+LIVE_WORK = "live_work"
+"""The XCom in which a task keeps its trigger's class and arguments, for as long as it may have jobs."""
+
+
+@hookimpl
+def on_task_instance_failed(previous_state: Any, task_instance: Any) -> None:
+    if previous_state is None:  # a person did it. The jobs of a task that crashed go on
+        _queue_cancellations(task_instance, task_id=task_instance.task_id, map_index=task_instance.map_index)
+
+
+@hookimpl
+def on_task_instance_skipped(previous_state: Any, task_instance: Any) -> None:
+    on_task_instance_failed(previous_state, task_instance)
+
+
+@hookimpl
+def on_dag_run_failed(dag_run: Any) -> None:
+    """A run that times out or is marked failed skips its waiting tasks, and says nothing of each."""
+    _queue_cancellations(dag_run, state="skipped")
+
+
+async def cancel_unwatched(**ids: Any) -> None:
+    """Runs in the triggerer."""
+    from ckpt_provider.hooks._task import Task
+    from ckpt_provider.triggers._base import WatchTrigger
+
+    await WatchTrigger._cancel_unwatched(Task(**ids))
+
+
+def _queue_cancellations(row: Any, **which: Any) -> None:
+    """They are stored in the transaction that changes the state, so they outlast a triggerer that is down."""
+    from airflow.models.callback import TriggererCallback
+    from airflow.models.taskinstance import TaskInstance
+    from airflow.models.xcom import XComModel
+    from sqlalchemy import select
+    from sqlalchemy.orm import object_session
+
+    session = object_session(row)
+    assert session
+    run = {"dag_id": row.dag_id, "run_id": row.run_id}
+    tasks = select(TaskInstance.task_id, TaskInstance.map_index).filter_by(**run, **which)
+    for task_id, map_index in session.execute(tasks.join(XComModel).where(XComModel.key == LIVE_WORK)).all():
+        ids = run | {"task_id": task_id, "map_index": map_index}
+        callback = TriggererCallback(AsyncCallback(cancel_unwatched, ids))
+        callback.queue(session=session)
+        session.add(callback)
