@@ -25,7 +25,7 @@ class Task:
     run_id: str
     task_id: str
     map_index: int
-    _shown: dict[str, Any] = field(default_factory=dict)
+    _shown: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, ti: Any) -> Self:

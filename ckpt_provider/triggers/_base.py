@@ -21,9 +21,9 @@ from ckpt_provider.triggers._listener import LIVE_WORK
 _LEAST_DEFERRAL_SECONDS = conf.getint("workers", "min_heartbeat_interval") + 4
 # A worker hears that its task was given up at its next heartbeat, and is killed five seconds later.
 # The rest ride out more than a day of maintenance.
-_UNWATCHED_PAUSES = (conf.getint("workers", "min_heartbeat_interval") + 6, *[300] * 288)
+_UNWATCHED_PAUSES = (conf.getint("workers", "min_heartbeat_interval") + 15, *[300] * 288)
 
-_cancellations: set[asyncio.Task[bool]] = set()
+_cancellations: dict[asyncio.Task[bool], _task.Task] = {}
 
 
 class WatchTrigger(BaseTrigger):
@@ -76,9 +76,10 @@ class WatchTrigger(BaseTrigger):
         if not self.task_instance:
             return
         # Airflow cancels on_kill after about a second, so the work lives on in a task of its own.
-        cancellation = asyncio.create_task(self._cancel_if_given_up(_task.Task.of(self.task_instance)))
-        _cancellations.add(cancellation)
-        cancellation.add_done_callback(_cancellations.discard)
+        task = _task.Task.of(self.task_instance)
+        cancellation = asyncio.create_task(self._cancel_if_given_up(task))
+        _cancellations[cancellation] = task
+        cancellation.add_done_callback(_cancellations.pop)
         await asyncio.shield(cancellation)
 
     def _work(self, host: Any) -> Work[Any, Any]:
@@ -109,6 +110,8 @@ class WatchTrigger(BaseTrigger):
         """Cancel a task's jobs, unless a worker or trigger of its own does: theirs is the log that people read."""
         for pause in _UNWATCHED_PAUSES:
             await asyncio.sleep(pause)
+            if under_way := [each for each, whose in _cancellations.items() if whose == task]:
+                await asyncio.wait(under_way)
             if not (await task.was_given_up() and (saved := await task.pull(LIVE_WORK))):
                 return
             module, _, name = saved["trigger"].rpartition(".")

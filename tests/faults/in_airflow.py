@@ -11,18 +11,16 @@ import psutil
 
 from ckpt_provider._sandbox.airflow import AirflowSandbox, DagRun
 from ckpt_provider._sandbox.daemons import kill, run, wait_until
+from ckpt_provider.triggers._listener import LIVE_WORK
 from tests.faults.scene import TASKS, Scene
 
 _SETTINGS = {
     "CORE__PARALLELISM": 7,
     "CORE__MAX_ACTIVE_TASKS_PER_DAG": 32,
-    # Airflow's own waits for a dead service are minutes long.
-    "TRIGGERER__JOB_HEARTBEAT_SEC": 2,
-    "TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": 10,
-    "SCHEDULER__SCHEDULER_HEARTBEAT_SEC": 2,
-    "SCHEDULER__SCHEDULER_HEALTH_CHECK_THRESHOLD": 15,
-    "SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": 5,
-    "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 3600,
+    "WORKERS__MIN_HEARTBEAT_INTERVAL": 2,
+    # No service is taken for dead because the machine is busy. One that a test kills is dated back.
+    "TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": 600,
+    "SCHEDULER__SCHEDULER_HEALTH_CHECK_THRESHOLD": 600,
 }
 
 
@@ -43,6 +41,7 @@ class BreakableAirflow(AirflowSandbox):
         self._stack.callback(kill, processes)
         kill(processes[:1] if alone else processes)
         self.daemons[name].process.wait()
+        self.sql("UPDATE job SET latest_heartbeat = datetime('now', '-1 hour') WHERE job_type LIKE ?", f"{name}%")
         try:
             yield processes[1:]
         finally:
@@ -56,7 +55,7 @@ class BreakableAirflow(AirflowSandbox):
             for path in self.folder.glob("airflow.db*"):
                 path.unlink()
             shutil.rmtree(self.folder / "logs")
-            run([sys.executable, "-m", "airflow", "db", "migrate"], self.env)
+            run([sys.executable, "-m", "ckpt_provider._sandbox.airflow_command", "db", "migrate"], self.env)
         wait_until(self._healthy, "Airflow to start again", seconds=300, every=0.5)
 
     @contextlib.contextmanager
@@ -68,7 +67,8 @@ class BreakableAirflow(AirflowSandbox):
             self.sql("UPDATE slot_pool SET slots = 128")
 
     def await_callbacks(self):
-        wait_until(lambda: not self.sql("SELECT * FROM callback WHERE state != 'success'"), "the callbacks", every=0.5)
+        wait_until(lambda: not self.sql("SELECT * FROM callback WHERE trigger_id"), "the callbacks", 300, every=0.5)
+        assert self.sql("SELECT output FROM callback WHERE state != 'success'") == []
 
     def sql(self, statement, *values):
         with contextlib.closing(sqlite3.connect(self.folder / "airflow.db", timeout=30)) as database, database:
@@ -126,9 +126,14 @@ class AirflowScene(Scene):
 
     def await_live(self):
         super().await_live()
+        self.await_(lambda: self._with_live_work() >= {"tiles", "job"}, "the first steps to end")
         if self.deferrable:
             self.await_log("starting", "tiles", "job")
             self.await_state("deferred", "tiles", "job")
+
+    def finish(self, **expected):
+        super().finish(**expected)
+        assert not self._with_live_work(), "marking the ended task failed could cancel another run's job"
 
     def close(self):
         if self.airflow.api("GET", self.dag_run.path):
@@ -136,6 +141,10 @@ class AirflowScene(Scene):
             if any(self.state(task) not in ("success", "failed", "skipped") for task in TASKS):
                 self.airflow.api("PATCH", self.dag_run.path, json={"state": "failed"})
         super().close()
+
+    def _with_live_work(self):
+        rows = self.airflow.sql("SELECT task_id FROM xcom WHERE run_id = ? AND key = ?", self.dag_run.run_id, LIVE_WORK)
+        return {task for (task,) in rows}
 
     def _column(self, name, task):
         """From the database, since polling the API would take much of a small machine."""

@@ -77,7 +77,7 @@ class Scene(ABC):
             print(f"--- {task} in {self.site.work}\n{self.log(task)}")
 
     def await_(self, condition, what):
-        return wait_until(condition, what, seconds=150, every=0.3)
+        return wait_until(condition, what, seconds=240, every=0.3)
 
     def await_log(self, pattern, *tasks):
         for task in tasks:

@@ -4,8 +4,9 @@ import pytest
 
 from ckpt_provider._sandbox.daemons import kill
 from tests.faults.scene import JOB, TASKS, TILES, Scenes
+from tests.support.site import refuse
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults of airflow")]
 RUNNING = (JOB, 3, 4, 5)
 SECOND_TRY = dict.fromkeys(TASKS, 2)
 
@@ -126,6 +127,26 @@ def test_giving_up_between_trigger_and_worker(stage, airflow):
         airflow.api("PATCH", run_failed.dag_run.path, json={"state": "failed"})
         timed_out.age_past_dagrun_timeout()
         scenes.check_cancelled()
+    airflow.await_callbacks()
+
+
+def test_dead_workers_cancel_nothing_until_a_person_gives_up(stage, airflow):
+    """One run waits for its retries. In the other, the workers live but cannot reach Slurm in their last seconds."""
+    crashed, cut_off = scenes = Scenes(stage("blocking") for _ in range(2))
+    scenes.go_live()
+    with airflow.without_slots():
+        kill([crashed.worker(task) for task in TASKS])
+        crashed.await_state("scheduled", *TASKS)
+        airflow.await_callbacks()
+        crashed.check_undisturbed()
+        workers = [cut_off.worker(task) for task in TASKS]
+        cut_off.site.fault("scancel", refuse("scancel: error: Unable to contact slurm controller (connect failure)"))
+        scenes.mark_failed(*TASKS)
+        cut_off.await_(lambda: not any(worker.is_running() for worker in workers), "the workers to be killed")
+        assert len(cut_off.queue()) == 7
+        cut_off.site.mend("scancel")
+        scenes.check_cancelled()
+    airflow.await_callbacks()
 
 
 def test_a_wiped_database(scenes, airflow):

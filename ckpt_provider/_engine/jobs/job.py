@@ -105,7 +105,7 @@ class Job(Work[Host, JobMemory]):
         if (job := self._store.value.job) and not job.job_id:
             await self._recover((await self._look())[0])
         ledger = self._store.value
-        if (job := ledger.job) and job.job_id and job.open:
+        if (job := ledger.job) and job.job_id and job.open and not ledger.cancelled:
             await submit.cancel(self.host, job.cluster, job.job_id, job.name)
             self.log.info("Cancelled job %s", job.reference)
             ledger.cancelled = True
