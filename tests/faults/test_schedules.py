@@ -1,0 +1,52 @@
+"""Thousands more of the schedules of tests/tiles/test_state_machine.py, and proof that they can tell."""
+
+import pytest
+
+from ckpt_provider._engine.remote import state
+from ckpt_provider._engine.slurm import submit
+from ckpt_provider._engine.tiles import campaign, planner, settle
+from tests.tiles.simulation.stories import play_all
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("first", range(1000, 5000, 500))
+def test_no_schedule_breaks_a_promise(tmp_path, monkeypatch, first):
+    play_all(range(first, first + 500), tmp_path, monkeypatch)
+
+
+async def nothing(*arguments, **more):
+    return None
+
+
+def one_slot_more(share_out):
+    return lambda free, takers: share_out(free + 1, takers)
+
+
+def last_writer_wins(create):
+    def overwrite(path, text):
+        if "/ledger." in path:
+            state.files.write(path, text)
+            return True
+        return create(path, text)
+
+    return overwrite
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "spoil", "complaint"),
+    [
+        (planner, "_share_out", one_slot_more, "tiles run at once"),
+        (planner, "_raise", lambda _: lambda batches, slots: [], "a slot is idle"),
+        (submit, "recover", lambda _: nothing, "twice at once|again after its success|left behind"),
+        (state, "_create", last_writer_wins, "twice at once|again after its success|tiles run at once|left behind"),
+        (campaign.Campaign, "_cancel_batch", lambda _: nothing, "left behind"),
+        (settle, "outcomes", lambda _: lambda tiles, ending: dict.fromkeys(tiles, ending.state), "success|too soon"),
+    ],
+    ids=["over the cap", "idle slots", "lost sbatch", "no compare and swap", "no cancel", "a pack fails as one"],
+)
+def test_a_flaw_in_the_engine_is_found(tmp_path, monkeypatch, owner, name, spoil, complaint):
+    monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
+    with pytest.raises(ExceptionGroup) as caught:
+        play_all(range(1000), tmp_path, monkeypatch)
+    assert caught.group_contains(AssertionError, match=complaint)
