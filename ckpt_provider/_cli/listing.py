@@ -7,6 +7,7 @@ from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.output import Cell, Output
 
 if TYPE_CHECKING:
+    from ckpt_provider._engine.checkpoints.catalog import Copy
     from ckpt_provider._engine.checkpoints.folder import RunFolder
 
 _OF_A_POLICY = ("verdict", "reasons", "metric")
@@ -15,6 +16,7 @@ _OF_A_POLICY = ("verdict", "reasons", "metric")
 async def ls(run: Run, cluster: Cluster, output: Output) -> None:
     """List a run's checkpoints, and those that can be restored."""
     from ckpt_provider._cli import checkpoint_request
+    from ckpt_provider._engine.checkpoints.copies import on_record
     from ckpt_provider._engine.checkpoints.folder import RunFolder
     from ckpt_provider._engine.checkpoints.rules import Place
 
@@ -22,6 +24,7 @@ async def ls(run: Run, cluster: Cluster, output: Output) -> None:
     async with cluster.host() as host:
         folder = await RunFolder.open(host, place.path, place.layout)
         await folder.look()
+        copies = await on_record(folder)
     tree = folder.tree
     for doubt in tree.doubts:
         output.warning(doubt)
@@ -30,7 +33,7 @@ async def ls(run: Run, cluster: Cluster, output: Output) -> None:
         "layout": tree.layout.name if tree.layout else None,
         "at": tree.now,
         "checkpoints": _present(folder),
-        "restorable": _restorable(folder),
+        "restorable": _restorable(folder, copies),
         "unrecognised": tree.unrecognised,
         "disk": tree.disk,
     }
@@ -55,13 +58,13 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
     ]
 
 
-def _restorable(folder: "RunFolder") -> list[dict[str, Any]]:
+def _restorable(folder: "RunFolder", copies: dict[str, list["Copy"]]) -> list[dict[str, Any]]:
     here = {(each.name, each.save) for each in folder.tree.checkpoints}
     found = [(item["name"], item["step"], item["save"], "the trash") for item in folder.trash]
     found += [
         (name, copy.step, copy.save, copy.prefix)
-        for name, copies in folder.catalog.copies.items()
-        for copy in copies
+        for name, known in copies.items()
+        for copy in known
         if copy.proven and (name, copy.save) not in here
     ]
     found.sort(key=lambda each: each[1] or 0)

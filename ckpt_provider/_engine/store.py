@@ -2,7 +2,8 @@
 
 import json
 import posixpath
-from typing import Any, Generic, Literal, TypeVar
+import re
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -26,16 +27,32 @@ class OvertakenError(OutageError):
     """Another writer changed the ledger first. Look again, and decide again."""
 
 
+class DamagedError(InputError):
+    """A file of ours cannot be read, by any version."""
+
+    @classmethod
+    def of(cls, path: str, how: str) -> Self:
+        return cls(f"{path} is damaged ({how}). Nothing was changed; docs/state.md says how to recover")
+
+
+def require_known_format(path: str, number: object) -> None:
+    if isinstance(number, int) and number > 1:
+        raise InputError(f"{path} has format {number}; upgrade airflow-provider-ckpt to read it")
+
+
+def require_known_heading(path: str, text: str) -> None:
+    """For the files that a job writes, which begin with ``format <n>``."""
+    if heading := re.match(r"format ([0-9]{1,9})\s", text):
+        require_known_format(path, int(heading[1]))
+
+
 def decode(kind: type[_S], text: str, path: str) -> _S:
     try:
         fields = json.loads(text)
-        if isinstance(fields, dict) and isinstance(fields.get("format"), int) and fields["format"] > 1:
-            raise InputError(f"{path} has format {fields['format']}; upgrade airflow-provider-ckpt to read it")
+        require_known_format(path, fields.get("format") if isinstance(fields, dict) else None)
         return kind.model_validate(fields)
     except (json.JSONDecodeError, ValidationError) as error:
-        raise InputError(
-            f"{path} is damaged ({str(error).splitlines()[0]}). Nothing was changed; docs/state.md says how to recover"
-        ) from None
+        raise DamagedError.of(path, str(error).splitlines()[0]) from None
 
 
 def encode(value: Stored) -> str:

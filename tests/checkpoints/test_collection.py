@@ -9,7 +9,7 @@ import pytest
 
 from ckpt_provider._engine.checkpoints import collection
 from ckpt_provider._engine.remote import trash
-from ckpt_provider.errors import InputError, OutageError, SetupError
+from ckpt_provider.errors import InputError, SetupError
 from tests.support import trees
 
 
@@ -243,21 +243,6 @@ def test_a_long_purge_takes_several_requests(run, monkeypatch):
     )
     assert run.collect()["bytes_freed"] > 300
     assert next(budgets, None) is None
-
-
-def test_a_full_disk_is_met_with_the_reserve(run, before):
-    run.save("hf", 1, 2, 3, 4)
-    run.collect(keep_last=3)
-    reserve, sizes = run.state / "reserve", []
-    assert reserve.stat().st_size >= 1 << 20
-
-    def full():
-        before("condemn", lambda: sizes.append(reserve.exists()))
-        raise OutageError("No space left on device")
-
-    before("commit", full)
-    assert run.collect()["deleted"] == ["checkpoint-2"]
-    assert (sizes, reserve.exists()) == ([False], True)
 
 
 def test_disk_pressure_warns_and_relaxes_no_gate(run):

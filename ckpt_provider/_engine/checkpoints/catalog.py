@@ -85,7 +85,9 @@ class Catalog(Stored):
     serial: int = 0
     errands: dict[int, Errand] = {}
     copies: dict[str, list[Copy]] = {}
-    """By the checkpoint's name, oldest first."""
+    """By the checkpoint's name, oldest first. Those of saves that have left the folder go to the shelf."""
+    shelved: bool = False
+    """The shelf holds something."""
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
     warned: dict[str, float] = {}

@@ -12,9 +12,8 @@ from ckpt_provider._engine.checkpoints.rules import RetentionRequest
 from ckpt_provider._engine.s3.buckets import Reach
 from ckpt_provider._engine.s3.proof import Proof, Prover
 from ckpt_provider._engine.s3.receipts import Receipts
-from ckpt_provider._engine.shell.host import op
+from ckpt_provider._engine.shell.host import NoRoomError, op
 from ckpt_provider._engine.shell.session import Operation
-from ckpt_provider._engine.store import OvertakenError
 from ckpt_provider._engine.work import Caller, Log, Memory, Work
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
 
@@ -35,6 +34,7 @@ class Collection(Work[Reach, CollectionMemory]):
         self._deleted: list[str] = []
         self._errors: list[str] = []
         self._history = ""
+        self._made_room = False
         self._put_away: dict[tuple[str, str], list[Errand]] = {}
         self._folder: RunFolder | None = None
 
@@ -42,9 +42,20 @@ class Collection(Work[Reach, CollectionMemory]):
         """Returns the report, whose ``errors`` the caller must not hide."""
         folder = await RunFolder.open(self.host.cluster, request.path, request.layout, request.require_markers)
         self._folder, self.memory.under_way = folder, True
-        decisions = await despite_races(lambda: self._collect(folder, request))
+        try:
+            decisions = await despite_races(lambda: self._collect(folder, request))
+        except NoRoomError as error:  # which is when a collection is needed most
+            if not request.delete:
+                raise
+            self.log.warning("Making room, and beginning again: %s", error)
+            self._made_room = True
+            await folder.host.call(sweep.spend_reserve(folder))
+            await self._purge(folder)
+            decisions = await despite_races(lambda: self._collect(folder, request))
         if request.delete and (self._deleted or folder.trash or folder.purging):
             await self._purge(folder)
+        if request.delete and folder.tree.checkpoints:
+            await folder.host.call(sweep.keep_reserve(folder))
         tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
         result = {
             "path": tree.root,
@@ -131,18 +142,14 @@ class Collection(Work[Reach, CollectionMemory]):
         tree = folder.tree
         if not tree.doubts:
             folder.catalog.pointed |= {name: tree.pointed[name] for name in tree.pointer_texts if name in tree.pointed}
-        try:
-            await folder.store.commit()
-        except OvertakenError:
-            raise
-        except OutageError as error:  # a full disk must not stop what would make room
-            self.log.warning("Could not store the pointers and the leases that have ended: %s", error)
+        await folder.store.commit(*copies.shelve(folder))
 
     async def _prove(
         self, folder: RunFolder, request: RetentionRequest, decisions: Sequence[Decision], *, afresh: bool
     ) -> bool:
         if not (request.s3_root and decisions):
             return False
+        await copies.recall_copies(folder, [(each.checkpoint.name, each.checkpoint.save) for each in decisions])
         subjects = [copies.subject(folder, each.checkpoint, request.s3_root) for each in decisions]
         prover = Prover(self.host, folder.root, folder.state, request, self.log)
         self._proofs |= await prover.prove(subjects, afresh=afresh, act=not afresh)
@@ -179,7 +186,8 @@ class Collection(Work[Reach, CollectionMemory]):
         outcome = await folder.host.one(
             "condemn", root=folder.root, state=folder.state, sweep=sweep_id, items=items, pointers=tree.pointer_texts
         )
-        self._errors += outcome["errors"]
+        try_again = outcome["no_room"] and not self._made_room
+        self._errors += [] if try_again else outcome["errors"]
         gone = [each.checkpoint for each in doomed if each.checkpoint.name not in outcome["spared"]]
         self._deleted += [each.name for each in gone]
         for each in doomed:
@@ -189,10 +197,13 @@ class Collection(Work[Reach, CollectionMemory]):
         if request.s3_root:
             members = (member for each in gone for member in each.members)
             await folder.host.call(*(each for member in members for each in Receipts.of(folder.state, member).remove()))
+        if try_again:
+            raise NoRoomError(outcome["no_room"])
 
     async def _remember(self, folder: RunFolder, request: RetentionRequest, doomed: Sequence[Decision]) -> None:
         """Store where the copies are, before anything goes."""
         await folder.store.refresh()
+        await copies.recall_copies(folder, [(each.checkpoint.name, each.checkpoint.save) for each in doomed])
         manifests = [
             copies.record(folder, each.checkpoint, request.s3_root, self._proofs[each.checkpoint.name])
             for each in doomed
@@ -206,9 +217,7 @@ class Collection(Work[Reach, CollectionMemory]):
             outcome = await folder.host.one("purge", state=folder.state, seconds=_PURGE_SECONDS)
             self.memory.freed += outcome["freed"]
         self._errors += outcome["errors"][:100]
-        _, trashed, self._history = await folder.host.call(
-            sweep.keep_reserve(folder), op("trashed", state=folder.state), self._read_history(folder)
-        )
+        trashed, self._history = await folder.host.call(op("trashed", state=folder.state), self._read_history(folder))
         folder.trash = trashed["items"]
         if trashed["purging"] and not (self._errors or folder.paused):
             self.log.warning("Some deleted files are still open or being purged; the next run finishes that")

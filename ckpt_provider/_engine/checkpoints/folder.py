@@ -41,6 +41,8 @@ class RunFolder:
         self.tree = Tree(root, 0)
         self.trash: list[dict[str, Any]] = []
         """What is deleted and can still be brought back, oldest first."""
+        self.unreadable: list[str] = []
+        """Items of the trash whose entry is damaged or of a newer format."""
         self.paused = self.purging = False
 
     @classmethod
@@ -70,6 +72,7 @@ class RunFolder:
         # Thousands of checkpoints take long enough to stall a triggerer.
         self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, self.host.now)
         self.trash, self.paused, self.purging = trashed["items"], trashed["paused"], trashed["purging"]
+        self.unreadable = trashed["unreadable"]
         return results
 
     async def change(self, edit: Callable[[Catalog], object], *first: Operation) -> None:

@@ -63,7 +63,7 @@ def history(tail: str) -> list[dict[str, Any]]:
     for line in tail.split("\n"):
         with contextlib.suppress(ValueError):
             events.append(json.loads(line))
-    return [event for event in events if isinstance(event, dict)][-200:]
+    return [event for event in events if isinstance(event, dict) and event.get("format") == 1][-200:]
 
 
 def warnings(folder: RunFolder, decisions: Sequence[Decision], request: RetentionRequest) -> dict[str, str]:
@@ -80,6 +80,11 @@ def warnings(folder: RunFolder, decisions: Sequence[Decision], request: Retentio
             f"Checkpoints in {tree.root} are blocked for too long: {len(overdue):,}, of "
             f"{size_text(sum(each.checkpoint.size for each in overdue))}. The oldest, {oldest.checkpoint.name}, was "
             f"saved {duration_text(tree.now - oldest.checkpoint.saved)} ago: {'; '.join(oldest.reasons)}"
+        )
+    if folder.unreadable:
+        found["trash"] = (
+            f"{folder.unreadable[0]}/entry.json is damaged or of a newer format, so the files beside it can be neither "
+            f"purged nor restored (items like it: {len(folder.unreadable):,}); docs/state.md says how to recover"
         )
     return found
 

@@ -65,6 +65,10 @@ def keep_reserve(folder: RunFolder) -> Operation:
     return op("keep_reserve", state=folder.state, size=_RESERVE_BYTES)
 
 
+def spend_reserve(folder: RunFolder) -> Operation:
+    return op("keep_reserve", state=folder.state, size=0)
+
+
 async def _take(folder: RunFolder, sweep: Sweep) -> None:
     opening = (
         op("make_folder", path=f"{folder.state}/trash/{sweep.id}"),
@@ -77,10 +81,7 @@ async def _take(folder: RunFolder, sweep: Sweep) -> None:
         catalog.sweep = sweep
 
     try:
-        try:
-            await folder.change(claim, *opening)
-        except OutageError:  # the disk may be full, which is when a collection is needed most
-            await folder.change(claim, op("keep_reserve", state=folder.state, size=0), *opening)
+        await folder.change(claim, *opening)
     except _TakenError:
         await folder.host.one("close", root=folder.root, state=folder.state, sweep=sweep.id)
         raise OvertakenError(f"another collector is deleting in {folder.root}") from None

@@ -68,7 +68,8 @@ class Followed(Submission):
         elif ending.row and not ending.node and ending.row.reason not in ("", "None"):
             text += f" before it started; Slurm's last reason: {ending.row.reason}"
         elif self.folder and ending.node and not unit and ending.state is End.FAILED:
-            text += f" before its script started. Check that the node can write its log, and {self.folder}"
+            text += f" before its script started. Check that the node can write its log, and {self.folder},"
+            text += " and that the disk is not full"
         if unit:
             text += f"; log: {' and '.join(dict.fromkeys([unit.stdout, unit.stderr]))}"
         self.first_failure = "\n".join([text, *last_lines(ending.log_tail)])

@@ -10,7 +10,7 @@ from ckpt_provider._engine.jobs import request as asked
 from ckpt_provider._engine.jobs.followed import Followed, Pointer, jobs_folder, pointer_path
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._engine.shell.host import Host, NoRoomError, op
 from ckpt_provider._engine.shell.session import Operation
 from ckpt_provider._engine.slurm import answers, commands, complaints, parse, states, submit, units
 from ckpt_provider._engine.slurm.complaints import Refusal
@@ -18,7 +18,7 @@ from ckpt_provider._engine.slurm.launch import Launch
 from ckpt_provider._engine.slurm.states import End
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, live_with_prefix, new_token, split_token, with_token
 from ckpt_provider._engine.slurm.survey import Survey
-from ckpt_provider._engine.store import Store, Stored, encode
+from ckpt_provider._engine.store import DamagedError, Store, Stored, encode
 from ckpt_provider._engine.work import Caller, Log, Memory, Reading, Work, digest
 from ckpt_provider.errors import InputError, JobFailedError, OutageError
 
@@ -101,6 +101,15 @@ class Job(Work[Host, JobMemory]):
     async def cancel(self) -> None:
         if not self.memory.folder:
             return
+        try:
+            await self._cancel_recorded()
+        except (DamagedError, NoRoomError) as error:
+            self.log.warning("Cancelling without the ledger: %s", error)
+            cluster = self.memory.cluster
+            queue = (await Survey.take(self.host, [], [cluster])).queues[cluster]
+            await submit.cancel_rows(self.host, cluster, live_with_prefix(queue, digest(self.memory.folder)), self.log)
+
+    async def _cancel_recorded(self) -> None:
         await self._store.refresh()
         if (job := self._store.value.job) and not job.job_id:
             await self._recover((await self._look())[0])

@@ -144,7 +144,7 @@ def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest) -> S
     if not (request.start_fresh or request.fallback_path):
         raise InputError(f"{folder.root} holds no checkpoint; set start_fresh if training may begin from nothing")
     catalog = folder.catalog
-    if folder.trash or catalog.resumed or catalog.copies or catalog.pointed or catalog.errands:
+    if folder.trash or catalog.resumed or catalog.copies or catalog.shelved or catalog.pointed or catalog.errands:
         raise InputError(f"{folder.root} has had checkpoints and holds none; restore one, or move its .ckpt away")
     work.log.warning("%s holds no checkpoint, so training starts afresh", folder.root)
     env = {"CKPT_ROOT": folder.root, "CKPT_NAME": "", "CKPT_PATH": "", "CKPT_STEP": "0"}

@@ -15,6 +15,7 @@ from ckpt_provider._engine.s3.buckets import Buckets, Listed, S3Error
 from ckpt_provider._engine.s3.proof import Prover, Subject
 from ckpt_provider._engine.s3.request import S3Uri
 from ckpt_provider._engine.shell.host import op
+from ckpt_provider._engine.store import Stored, decode, encode
 from ckpt_provider._engine.work import digest
 from ckpt_provider.errors import InputError, JobFailedError, OutageError
 
@@ -44,18 +45,25 @@ class _Source:
         return sorted({name.partition("/")[0] for name in self.files})
 
 
+class _Proven(Stored):
+    """The download is whole, and only has to be given its names."""
+
+    prefix: str
+    save: str
+    members: list[str]
+
+
 class Restore(Chore[RestoreRequest]):
     line = "transfers"
 
     async def _pass(self, request: RestoreRequest, folder: RunFolder, errands: Errands) -> dict[str, Any] | None:
-        name, host = _full_name(folder, request.checkpoint), folder.host
+        name, host = await _full_name(folder, request.checkpoint), folder.host
         await self.wait_for_collector(folder, name)
         staging = f"{folder.state}/restoring/{digest(name, request.save, request.as_is)}"
-        undoing, proven = await host.call(
-            op("json_facts", path=f"{staging}.undo/entry.json"), op("read", path=f"{staging}/proven")
-        )
-        if proven:  # an earlier try was cut short while it gave the files their names
-            return await self._reveal(request, folder, errands, name, staging, proven)
+        seal = f"{staging}/proven.json"
+        undoing, text = await host.call(op("json_facts", path=f"{staging}.undo/entry.json"), op("read", path=seal))
+        if text is not None:  # an earlier try was cut short while it gave the files their names
+            return await self._reveal(request, folder, errands, name, staging, decode(_Proven, text, seal))
         here = folder.tree.named(name)
         if here and not undoing:
             if not here.complete or not here.save.startswith(request.save or ""):
@@ -68,7 +76,7 @@ class Restore(Chore[RestoreRequest]):
             fault = await host.one("undelete", root=folder.root, item=item.get("folder"), staging=f"{staging}.undo")
             if not fault:
                 return await self._done(request, folder, name, "the trash")
-            if undoing or not (request.s3_root or folder.catalog.copies.get(name)):
+            if undoing or not (request.s3_root or (await copies.on_record(folder, [name]))[name]):
                 raise InputError(f"cannot restore {name}: {fault}")
         try:
             source = await self._source(request, folder, name)
@@ -76,10 +84,10 @@ class Restore(Chore[RestoreRequest]):
             raise (OutageError if error.passing else InputError)(str(error)) from None
         if not await self._fetch(request, folder, errands, source, staging):
             return None
-        proven = "\0".join([source.prefix, source.save, *source.members])
+        proven = _Proven(prefix=source.prefix, save=source.save, members=source.members)
         await host.call(
             op("stamp", root=f"{staging}/files", manifest=source.files),
-            op("write", path=f"{staging}/proven", text=proven),
+            op("write", path=seal, text=encode(proven)),
         )
         return await self._reveal(request, folder, errands, name, staging, proven)
 
@@ -89,6 +97,7 @@ class Restore(Chore[RestoreRequest]):
         ours = [number for number, each in catalog.errands.items() if (each.kind, each.checkpoint) == ("restore", name)]
         removals = errands.forget(ours)
         await copies.recall_records(folder, name, save)
+        await copies.recall_copies(folder, [(name, save)])
         await folder.store.commit()
         await folder.host.call(op("make_folder", path=folder.state), *removals)
 
@@ -98,19 +107,19 @@ class Restore(Chore[RestoreRequest]):
         return {"path": folder.root, "checkpoint": name, "source": source, "pinned": True}
 
     async def _reveal(
-        self, request: RestoreRequest, folder: RunFolder, errands: Errands, name: str, staging: str, proven: str
+        self, request: RestoreRequest, folder: RunFolder, errands: Errands, name: str, staging: str, proven: _Proven
     ) -> dict[str, Any]:
-        prefix, save, *members = proven.split("\0")
-        await self._pin(request, folder, errands, name, save)
-        if taken := await folder.host.one("move_in", source=f"{staging}/files", root=folder.root, members=members):
+        await self._pin(request, folder, errands, name, proven.save)
+        taken = await folder.host.one("move_in", source=f"{staging}/files", root=folder.root, members=proven.members)
+        if taken:
             raise InputError(f"{folder.root}/{taken} has appeared meanwhile; the restored one waits in {staging}/files")
         await folder.host.one("discard", folder=staging)
-        return await self._done(request, folder, name, prefix)
+        return await self._done(request, folder, name, proven.prefix)
 
     async def _source(self, request: RestoreRequest, folder: RunFolder, name: str) -> _Source:
         buckets = self.host.buckets(request.aws_conn_id)
         buckets.try_again()
-        known = folder.catalog.copies.get(name, [])
+        known = (await copies.on_record(folder, [name]))[name]
         fitting = [each for each in known if each.proven and _is_meant(each, request.save)]
         copy = next((each for each in reversed(fitting) if request.s3_root in (None, each.s3_root)), None)
         if not copy and (request.save or not request.s3_root):
@@ -193,14 +202,15 @@ def _is_meant(copy: Copy, save: str | None) -> bool:
     return not save or (_label(copy).startswith(save) and ("-" in save) == ("-" in _label(copy)))
 
 
-def _full_name(folder: RunFolder, given: str) -> str:
+async def _full_name(folder: RunFolder, given: str) -> str:
     """A step will do, if one checkpoint has borne it."""
     name = given.rstrip("/").rpartition("/")[2]
     if name in ("", ".", ".."):
         raise InputError(f"{given!r} is not the name of a checkpoint")
     steps = {(each.name, each.step) for each in folder.tree.checkpoints}
     steps |= {(item["name"], item["step"]) for item in folder.trash}
-    steps |= {(each, copy.step) for each, known in folder.catalog.copies.items() for copy in known}
+    if name.isdigit():
+        steps |= {(each, copy.step) for each, known in (await copies.on_record(folder)).items() for copy in known}
     fitting = {each for each, step in steps if name == str(step)}
     return fitting.pop() if len(fitting) == 1 else name
 

@@ -37,9 +37,8 @@ class _Standing:
     to_send: Sequence[str] = ()
 
 
-def destination(catalog: Catalog, checkpoint: Checkpoint, s3_root: str, proof: Proof) -> str:
+def destination(copy: Copy | None, others: Sequence[Copy], checkpoint: Checkpoint, s3_root: str, proof: Proof) -> str:
     """Where to upload to. Only a copy of ours that was never whole may be overwritten."""
-    copy, others = catalog.copy_of(checkpoint, s3_root), catalog.copies.get(checkpoint.name, [])
     differs = bool(proof.having("differs"))
     if copy and not (copy.proven and differs):
         return copy.prefix
@@ -58,6 +57,7 @@ class Uploads(Chore[UploadRequest]):
         targets = self._targets(folder, request.checkpoint)
         due = {each.checkpoint: number for number, each in errands.due().items() if each.kind == "upload"}
         idle = [each for each in reversed(targets) if due.get(each.name) not in errands.running]
+        await copies.recall_copies(folder, [(each.name, each.save) for each in idle])
         prover = Prover(self.host, folder.root, folder.state, request, self.log, lasting=False)
         proofs = await prover.prove([copies.subject(folder, each, s3_root) for each in idle])
         standings = {each.name: _Standing("pending", "it is being uploaded") for each in targets}
@@ -76,7 +76,7 @@ class Uploads(Chore[UploadRequest]):
         enlisted = {
             each.name: catalog.enlist(_errand(each, carrier)) for each in sending if carrier and each.name not in due
         }
-        await folder.store.commit(*manifests)
+        await folder.store.commit(*manifests, *copies.shelve(folder))
         if removals:
             await folder.host.call(*removals)
         self._remember(targets, enlisted.values() if request.wait_for_completion else ())
@@ -122,7 +122,8 @@ class Uploads(Chore[UploadRequest]):
             return _Standing("pending", proof.reason)
         if "still being written" in checkpoint.protected:
             return _Standing("pending", "it is still being written")
-        prefix = destination(catalog, checkpoint, s3_root, proof)
+        others = (await copies.on_record(folder, [checkpoint.name]))[checkpoint.name]
+        prefix = destination(copy, others, checkpoint, s3_root, proof)
         names = wrong if prefix == catalog.prefix_of(checkpoint, s3_root) else proof.compared
         copy = catalog.note_copy(checkpoint, s3_root, prefix)
         if not (is_due or self._spend_attempt(request, copy, folder.host.now)):

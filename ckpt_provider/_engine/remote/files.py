@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import uuid
-from typing import Any, Dict, Iterator, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
 
 def locate(path: str, base: str) -> Dict[str, Optional[str]]:
@@ -28,6 +28,17 @@ def read(path: str, limit: int = -1) -> Optional[str]:
             return os.fsdecode(file.read(limit))
     except FileNotFoundError:
         return None
+
+
+def read_all(folder: str, stems: Optional[List[str]]) -> Dict[str, str]:
+    """By path, the files whose name up to its first dot is one of ``stems``. None stands for any but a draft."""
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return {}
+    wanted = {name.partition(".")[0] for name in names} - {""} if stems is None else set(stems)
+    paths = (os.path.join(folder, name) for name in sorted(names) if name.partition(".")[0] in wanted)
+    return {path: read(path) or "" for path in paths}
 
 
 def remove(path: str) -> None:

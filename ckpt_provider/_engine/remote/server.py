@@ -33,6 +33,7 @@ _OPERATIONS: List[Callable[..., Any]] = [
     files.locate,
     files.make_folder,
     files.read,
+    files.read_all,
     files.remove,
     files.tail,
     files.write,

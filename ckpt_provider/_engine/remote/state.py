@@ -31,7 +31,8 @@ def _create(path: str, text: str) -> bool:
 def claim(path: str, text: str) -> Optional[str]:
     """Write a file unless it exists. Return what it then says, or None if its folder was discarded."""
     try:
-        _create(path, text)
+        if not os.path.exists(path):  # a draft needs room
+            _create(path, text)
     except FileNotFoundError:
         os.stat(os.path.dirname(os.path.dirname(path)))  # an unmounted file system is not a discarded folder
         return None

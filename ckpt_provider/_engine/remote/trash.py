@@ -18,6 +18,7 @@ from typing import Any, Dict, List, Optional, Set, Tuple
 from ckpt_provider._engine.remote import files, trees
 
 _CLOSED = ".closed"
+_SPARE_INODES = 64
 _LINKS_FRESH_SECONDS = 0.5  # listing the run for each checkpoint would cost the square of their number
 _PURGE_THREADS = 8
 _FILES_PER_SHARE = 512
@@ -74,7 +75,7 @@ def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], poin
 
     An item comes before those that it links to, which stay if it does.
     """
-    outcome: Dict[str, Any] = {"spared": {}, "errors": []}
+    outcome: Dict[str, Any] = {"spared": {}, "errors": [], "no_room": ""}
     opened = os.path.join(state, "trash", sweep)
     needed: Set[str] = set()
     links_read = float("-inf")
@@ -98,6 +99,8 @@ def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], poin
         except OSError as error:
             reason = "{}: {}".format(error.strerror, error.filename or state)
             outcome["errors"].append("cannot delete {}: {}".format(name, reason))
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                outcome["no_room"] = reason
         outcome["spared"][name] = reason
         needed.update(item["reaches"])
     return outcome
@@ -171,15 +174,18 @@ def _held(item: str) -> List[str]:
 
 def trashed(state: str) -> Dict[str, Any]:
     """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
-    items = []
+    items, unreadable = [], []
     for sweep in _names(os.path.join(state, "trash")):
         for number in _names(os.path.join(state, "trash", sweep)) if sweep.endswith(_CLOSED) else []:
             folder = os.path.join(state, "trash", sweep, number)
             entry = _entry(folder)
             if entry and _held(folder) == entry["members"]:
                 items.append(dict(entry, folder=folder))
+            elif not entry and _held(folder):
+                unreadable.append(folder)
     items.sort(key=lambda item: item["deleted"])
-    return {"items": items, "purging": bool(_names(os.path.join(state, "purging"))), "paused": trees.is_paused(state)}
+    purging = bool(_names(os.path.join(state, "purging")))
+    return {"items": items, "unreadable": unreadable, "purging": purging, "paused": trees.is_paused(state)}
 
 
 def undelete(root: str, item: str, staging: str) -> Optional[str]:
@@ -290,10 +296,15 @@ def purge(state: str, seconds: float) -> Dict[str, Any]:
 def keep_reserve(state: str, size: int) -> None:
     """Hold some room, or with a size of 0 give it up, so that a full disk can still take a collection's ledger."""
     path = os.path.join(state, "reserve")
+    spares = [os.path.join(state, "spares", str(number)) for number in range(_SPARE_INODES)]
     with contextlib.suppress(OSError):
         if not size:
-            os.unlink(path)
+            for each in [path, *spares]:
+                files.remove(each)
         elif not os.path.exists(path) or os.path.getsize(path) < size:
+            files.make_folder(os.path.dirname(spares[0]))
+            for each in spares:
+                open(each, "wb").close()
             with open(path, "wb") as file:
                 file.write(os.urandom(size))  # zeros would take no room where files are compressed
 

@@ -12,6 +12,8 @@ from ckpt_provider.errors import CkptError
 
 _T = TypeVar("_T")
 _REQUESTS_AT_ONCE = 8  # boto3 keeps ten connections
+_BUSY_STATUSES = (408, 429)
+_BUSY_CODES = ("RequestTimeout", "RequestLimitExceeded", "SlowDown", "Throttling", "ThrottlingException")
 
 
 class S3Error(CkptError):
@@ -36,17 +38,30 @@ class Listed:
         return self.size, self.etag, self.modified
 
 
+class _NotAnAnswerError(Exception):
+    pass
+
+
+def _having(field: str, reply: dict[str, Any]) -> dict[str, Any]:
+    """boto3 reads any 200 as an answer, and so a gateway's empty page as an empty bucket."""
+    if field not in reply:
+        raise _NotAnAnswerError
+    return reply
+
+
 @contextlib.contextmanager
 def _explained(what: str) -> Iterator[None]:
-    from botocore import exceptions  # slow to import, and DAG files import this module
+    from botocore import exceptions, parsers  # slow to import, and DAG files import this module
 
     try:
         yield
     except exceptions.ClientError as error:
         said, status = error.response.get("Error", {}), error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
         text = f"S3 refused to {what}: {said.get('Message') or status} ({said.get('Code')})"
-        overloaded = status >= 500 or status == 429
+        overloaded = status >= 500 or status in _BUSY_STATUSES or said.get("Code") in _BUSY_CODES
         raise S3Error(text, general=overloaded, passing=overloaded) from None
+    except (parsers.ResponseParserError, _NotAnAnswerError):
+        raise S3Error(f"cannot {what}: the reply is cut off, or is not S3's", general=True, passing=True) from None
     except (exceptions.BotoCoreError, ValueError) as error:
         unreachable = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
         general = not isinstance(error, UnicodeError)
@@ -91,7 +106,9 @@ class Buckets:
             return below
         bucket = split(uri)[0]
         # The key itself sorts before all others that begin with it.
-        page = await self._ask(f"list {uri}", lambda s3: s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1))
+        page = await self._ask(
+            f"list {uri}", lambda s3: _having("IsTruncated", s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1))
+        )
         first = next(iter(page.get("Contents", ())), None)
         return {"": _listed(first)} if first and first["Key"] == key else {}
 
@@ -101,22 +118,24 @@ class Buckets:
         def pages(client: Any) -> dict[str, Listed]:
             how = {"Delimiter": "/"} if shallow else {}
             found = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, **how)
-            items = (item for page in found for item in page.get("Contents", ()) if not item["Key"].endswith("/"))
-            return {item["Key"].removeprefix(prefix): _listed(item) for item in items}
+            items = (item for page in found for item in _having("IsTruncated", page).get("Contents", ()))
+            return {item["Key"].removeprefix(prefix): _listed(item) for item in items if not item["Key"].endswith("/")}
 
         return await self._ask(f"list {uri}", pages)
 
     async def head(self, uri: str) -> dict[str, Any]:
         bucket, key = split(uri)
-        head: dict[str, Any] = await self._ask(
-            f"describe {uri}", lambda client: client.head_object(Bucket=bucket, Key=key, ChecksumMode="ENABLED")
+        return await self._ask(
+            f"describe {uri}",
+            lambda s3: _having("ETag", s3.head_object(Bucket=bucket, Key=key, ChecksumMode="ENABLED")),
         )
-        return head
 
     async def part_size(self, uri: str, number: int) -> int:
         bucket, key = split(uri)
         what = f"describe part {number} of {uri}"
-        head = await self._ask(what, lambda client: client.head_object(Bucket=bucket, Key=key, PartNumber=number))
+        head = await self._ask(
+            what, lambda s3: _having("ETag", s3.head_object(Bucket=bucket, Key=key, PartNumber=number))
+        )
         return int(head["ContentLength"])
 
 

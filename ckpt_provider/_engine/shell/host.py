@@ -23,6 +23,11 @@ _LASTING_FAULTS = {
     "E2BIG",
 }
 _MOUNT_FAULTS = {"ENOENT", "EROFS"}
+_NO_ROOM = {"ENOSPC", "EDQUOT"}
+
+
+class NoRoomError(OutageError):
+    """A disk is full, or a quota is spent."""
 
 
 def op(name: str, /, **arguments: Any) -> Operation:
@@ -58,7 +63,7 @@ class Host:
         if error := reply.get("error"):
             code = error["code"]
             kind = InputError if code in _LASTING_FAULTS else SetupError if code in _MOUNT_FAULTS else OutageError
-            raise kind(f"{error['text']}: {error['path']} on {self.where}")
+            raise (NoRoomError if code in _NO_ROOM else kind)(f"{error['text']}: {error['path']} on {self.where}")
         results: list[Any] = reply["results"]
         return results
 

@@ -98,6 +98,7 @@ class Launch:
         """The user's own header, for sbatch to read; then our wrapper, and ``main`` to end it."""
         settings = {
             "folder": shlex.quote(folder),
+            "script_bytes": str(len(self.script.text.encode(errors="surrogateescape"))),
             "interpreter": bash_array(self.script.interpreter),
             "arguments": bash_array(self.request.script_args),
             "env": bash_array(f"{name}={value}" for name, value in self.request.env.items()),

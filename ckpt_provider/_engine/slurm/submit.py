@@ -5,7 +5,8 @@ The caller stages a submission, records it in its ledger, and only then sends it
 settles every doubt: a job runs only if that file names it, and the file is written once.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ckpt_provider._engine.shell.host import Host, op
@@ -16,10 +17,13 @@ from ckpt_provider._engine.slurm.launch import Launch
 from ckpt_provider._engine.slurm.options import Options, overlaid
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.submission import Submission, split_token
+from ckpt_provider._engine.store import DamagedError, require_known_heading
+from ckpt_provider._engine.work import Log
 from ckpt_provider.errors import InputError
 
 _ANSWER_SECONDS = 120
 _NOBODY = "none"
+_OWNER = re.compile(rf"format 1 job (?:{_NOBODY}|([0-9]+);(.*))\n")
 
 
 @dataclass(frozen=True)
@@ -77,13 +81,16 @@ def is_overdue(submission: Submission, now: float) -> bool:
 
 async def _settle_owner(host: Host, submission: Submission, job_id: str | None, cluster: str | None) -> bool:
     proposal = f"{job_id};{cluster or ''}" if job_id else _NOBODY
-    text = await host.one("claim", path=f"{submission.folder}/owner", text=f"format 1 job {proposal}\n")
-    owner = _NOBODY if text is None else text.removeprefix("format 1 job ").strip()
-    if owner == _NOBODY:
+    path = f"{submission.folder}/owner"
+    text = await host.one("claim", path=path, text=f"format 1 job {proposal}\n")
+    if text is None:
         return False
-    owner_id, _, owner_cluster = owner.partition(";")
-    if not owner_id.isdigit():
-        raise InputError(f"{submission.folder}/owner is damaged; docs/state.md says how to recover")
+    require_known_heading(path, text)
+    if not (owner := _OWNER.fullmatch(text)):  # a part of an id is another job's id
+        raise DamagedError.of(path, "its line is not whole")
+    owner_id, owner_cluster = owner.groups()
+    if not owner_id:
+        return False
     submission.job_id = owner_id
     if cluster or submission.cluster:  # a job always names its cluster, but -M needs accounting to be up
         submission.cluster = owner_cluster or cluster or submission.cluster
@@ -93,3 +100,10 @@ async def _settle_owner(host: Host, submission: Submission, job_id: str | None, 
 async def cancel(host: Host, cluster: str | None, job_id: str, name: str, *, pending_only: bool = False) -> None:
     (result,) = await host.call(commands.scancel(cluster, job_id, name, pending_only=pending_only))
     answers.delivered("scancel", result)
+
+
+async def cancel_rows(host: Host, cluster: str | None, rows: Iterable[Row], log: Log) -> None:
+    """Cancel by the queue alone, when the disk cannot tell or be told whose jobs these are."""
+    for job_id, name in sorted({(row.job_id, row.name) for row in rows if not row.end}):
+        await cancel(host, cluster, job_id, name)
+        log.info("Cancelled job %s", job_id)

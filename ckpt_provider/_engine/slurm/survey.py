@@ -14,6 +14,7 @@ from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.record import Record
 from ckpt_provider._engine.slurm.states import End
 from ckpt_provider._engine.slurm.submission import Ending, Evidence, Judgement, Submission, judge, needs_accounting
+from ckpt_provider._engine.store import require_known_heading
 from ckpt_provider._engine.threads import off_the_loop
 
 _VAGUE = (End.FAILED, End.CANCELLED, End.LOST)
@@ -24,7 +25,9 @@ def slurm_log(folder: str, task: int | str) -> str:
     return f"{folder}/{task}.log"
 
 
-def _parse_records(texts: dict[str, str]) -> dict[int, Record]:
+def _parse_records(folder: str | None, texts: dict[str, str]) -> dict[int, Record]:
+    for task, text in texts.items():
+        require_known_heading(f"{folder}/{task}.rec", text)
     return {int(task): Record.parse(answers.readable(text)) for task, text in texts.items()}
 
 
@@ -87,7 +90,9 @@ class Survey:
     def _read(self, by_cluster: dict[str | None, list[Submission]], results: list[Any]) -> None:
         for (name, jobs), found in zip(by_cluster.items(), results, strict=False):
             self.queues[name] = parse.squeue(answers.stdout("squeue", found["queue"]))
-            self._records |= {job.folder: _parse_records(r) for job, r in zip(jobs, found["records"], strict=True)}
+            self._records |= {
+                job.folder: _parse_records(job.folder, r) for job, r in zip(jobs, found["records"], strict=True)
+            }
             if found["forgotten"]:
                 self._accounts[name] = (set(found["forgotten"]), answers.accounting(found["accounts"]))
             self.tails |= {answers.readable(path): answers.readable(text) for path, text in found["tails"].items()}
@@ -98,7 +103,7 @@ class Survey:
         """Take in a submission that the queue has only just revealed."""
         if submission.folder:
             texts = await self.host.one("records", folder=submission.folder, spans=submission.open.spans)
-            self._records[submission.folder] = _parse_records(texts)
+            self._records[submission.folder] = _parse_records(submission.folder, texts)
 
     def records(self, submission: Submission) -> dict[int, Record]:
         return self._records.get(submission.folder, {})

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# The start of every batch script that we submit. The variables ckpt_folder, ckpt_interpreter, ckpt_arguments
-# and ckpt_env are set above it. record.py reads the lines that it writes.
+# The start of every batch script that we submit. The variables ckpt_folder, ckpt_script_bytes,
+# ckpt_interpreter, ckpt_arguments and ckpt_env are set above it. record.py reads the lines that it writes.
 set +eu
 ckpt_task=${SLURM_ARRAY_TASK_ID:-0}
 ckpt_record=$ckpt_folder/$ckpt_task.rec
@@ -39,6 +39,13 @@ ckpt_claim() {
     elif [[ $SLURM_MEM_PER_NODE ]]; then
         ckpt_note "memory mem $SLURM_MEM_PER_NODE"
     fi
+}
+
+# Leaves the user's script in ckpt_text. The first half of a command can be another command.
+ckpt_read_script() {
+    local LC_ALL=C
+    IFS= read -r -d '' ckpt_text <"$ckpt_folder/script"
+    ((${#ckpt_text} == ckpt_script_bytes)) || ckpt_leave "$ckpt_folder/script is damaged"
 }
 
 # --signal=B:… and `scancel --batch` address the batch shell alone, which used to be the user's script.
@@ -88,11 +95,15 @@ ckpt_wait() {
     ckpt_child=''
 }
 
-# ckpt_exited UNIT
+# ckpt_exited UNIT [SECONDS to wait for room on a full disk]
 ckpt_exited() {
-    local now
+    local now deadline=$((SECONDS + ${2:-0})) torn=()
     printf -v now '%(%s)T' -1
-    ckpt_note "exit $1 $ckpt_code $now"
+    until ckpt_note "${torn[@]}" "exit $1 $ckpt_code $now"; do
+        [[ -z $ckpt_signals ]] && ((SECONDS < deadline)) || return
+        torn=(' torn') # spoils and ends whatever part of the line was written
+        sleep 1
+    done
 }
 
 # ckpt_end CODE
@@ -102,3 +113,4 @@ ckpt_end() {
 }
 
 ckpt_claim
+ckpt_read_script

@@ -4,11 +4,12 @@ import asyncio
 from typing import Any
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.shell.host import Host, NoRoomError
 from ckpt_provider._engine.slurm import answers, commands, submit
 from ckpt_provider._engine.slurm.complaints import Refusal
-from ckpt_provider._engine.slurm.submission import new_token, with_token
-from ckpt_provider._engine.store import OvertakenError
+from ckpt_provider._engine.slurm.submission import live_with_prefix, new_token, with_token
+from ckpt_provider._engine.slurm.survey import Survey
+from ckpt_provider._engine.store import DamagedError, OvertakenError
 from ckpt_provider._engine.threads import off_the_loop
 from ckpt_provider._engine.tiles import address, planner, report, runs, settle
 from ckpt_provider._engine.tiles.ledger import Batch, Ledger, Policy, Resources, Run
@@ -80,10 +81,24 @@ class Campaign(Work[Host, CampaignMemory]):
         """Cancel our jobs, except those that another live run is waiting for."""
         if not self.memory.policy:
             return
+        try:
+            await self._cancel_ours()
+        except DamagedError as error:  # no run can go on, so none is waiting
+            self.log.warning("Cancelling all of the campaign's jobs: %s", error)
+            cluster = self.memory.policy.cluster
+            queue = (await Survey.take(self.host, [], [cluster])).queues[cluster]
+            await submit.cancel_rows(self.host, cluster, live_with_prefix(queue, self._observer.campaign_id), self.log)
+
+    async def _cancel_ours(self) -> None:
         await self._look()
         if self._run.caller != self.memory.caller:
             return  # a later try has taken over
-        await self._recover()
+        try:
+            await self._recover()
+        except NoRoomError:
+            for batch in self._unanswered():
+                rows = (row for row in self._observer.queues[batch.cluster] if row.name == batch.name)
+                await submit.cancel_rows(self.host, batch.cluster, rows, self.log)
         others = Ranges.union(self._ledger.runs[key].tiles for key in await self._observer.alive_runs())
         ours = [b for b in self._ledger.batches if not b.adopted and (b.tiles_of(b.open) & self._run.tiles) - others]
         for batch in ours:
@@ -91,7 +106,9 @@ class Campaign(Work[Host, CampaignMemory]):
         self._run.finished = True
         try:
             await self._observer.commit()
-        finally:  # a full disk must not keep the jobs running
+        except NoRoomError as error:
+            self.log.warning("Cancelling, though the ledger cannot be told: %s", error)
+        finally:  # nothing must keep the jobs running
             for batch in ours:
                 await self._cancel_batch(batch, spare=others)
 

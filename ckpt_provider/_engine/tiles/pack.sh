@@ -36,7 +36,6 @@ ckpt_open_log() {
     : >>"$1"
 }
 
-IFS= read -r -d '' ckpt_text <"$ckpt_folder/script"
 ckpt_status=0 ckpt_used=() ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
 for TILE in "${ckpt_tiles[@]}"; do
     ((TILE < ckpt_resume)) && continue
@@ -46,12 +45,12 @@ for TILE in "${ckpt_tiles[@]}"; do
     [[ $ckpt_ended == 0 && -e $ckpt_output ]] && continue
     [[ $ckpt_stdout == /* ]] || ckpt_stdout=${ckpt_chdir:-$PWD}/$ckpt_stdout
     [[ $ckpt_stderr == /* ]] || ckpt_stderr=${ckpt_chdir:-$PWD}/$ckpt_stderr
-    ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
     ckpt_script=$ckpt_folder/tile$TILE.script
+    printf '%s' "${ckpt_text//"$ckpt_placeholder"/$TILE}" >"$ckpt_script" || ckpt_end 75 # no fault of the tile's
+    ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
     ckpt_code=1
     if ckpt_move_aside replaced && ckpt_open_log "$ckpt_stdout" &&
-        { [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr"; } &&
-        printf '%s' "${ckpt_text//"$ckpt_placeholder"/$TILE}" >"$ckpt_script"; then
+        { [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr"; }; then
         (
             export SLURM_JOB_NAME=$ckpt_job_name
             [[ -z $ckpt_chdir ]] || cd -- "$ckpt_chdir" || exit
@@ -59,7 +58,8 @@ for TILE in "${ckpt_tiles[@]}"; do
         ) <&0 >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
         ckpt_wait
     fi
-    ckpt_exited "$TILE"
+    # Slurm's state tells of a success only if the whole pack has succeeded. Short of that, this line is all there is.
+    ckpt_exited "$TILE" $((!ckpt_code && (ckpt_status || TILE != ckpt_last) ? 600 : 0))
     # An rm for each would cost a short tile as much as the tile does. What is left goes with the array's folder.
     ckpt_used+=("$ckpt_script")
     ((${#ckpt_used[@]} < 32 && (ckpt_pack < 4 || TILE != ckpt_last))) || { rm -f "${ckpt_used[@]}"; ckpt_used=(); }

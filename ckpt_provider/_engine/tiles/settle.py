@@ -63,6 +63,7 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
     """Close the batch's tasks that are over, and return them."""
     closed, succeeded, failed, waiting = [], [], [], []
     cancelled_unstarted = False
+    hindered: Failure | None = None
     for task, tiles in batch.tiles_by_task(judgement.ended).items():
         ending = judgement.ended[task]
         states = outcomes(tiles, ending)
@@ -83,6 +84,13 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
                 ledger.serial += 1
                 cause = NO_OUTPUT if tile in absent else state.value
                 failure = _failure(ledger.serial, cause, batch, task, tile, ending, moment.now)
+                if _was_hindered(batch, ending):
+                    hindered = failure
+                    failure.charged &= batch.run not in ledger.runs
+                    failure.last_line = (
+                        failure.last_line
+                        or f"check that the node can write {batch.folder}, and that the disk is not full"
+                    )
                 ledger.failures.setdefault(tile, []).append(failure)
     batch.open -= Ranges.of(closed)
     batch.doubted = {task: batch.doubted.get(task, moment.now) for task in (*waiting, *judgement.unknown)}
@@ -99,7 +107,15 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
         # No tile is to blame, but submitting again must not go on for ever against a person's scancel.
         run.errors += 1
         run.last_error = f"tasks of job {batch.reference} were cancelled before they started"
+    if hindered and (run := ledger.runs.get(batch.run)):
+        run.errors += 1
+        run.last_error = f"job {hindered.job} failed on {hindered.node} before its script started: {hindered.last_line}"
     return Ranges.of(closed)
+
+
+def _was_hindered(batch: Batch, ending: Ending) -> bool:
+    """Whether our wrapper failed, and not the user's script."""
+    return not batch.adopted and ending.state is End.FAILED and not (ending.record and ending.record.units)
 
 
 def _failure(serial: int, cause: str, batch: Batch, task: int, tile: int, ending: Ending, now: float) -> Failure:
