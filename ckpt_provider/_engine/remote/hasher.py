@@ -1,8 +1,8 @@
 """
-Hash files as S3 did, and write a receipt for each. This is a program of its own, for a login or a compute node.
+Hash files as S3 did, and write a receipt for each. This runs as a program of its own, on a login or a compute node.
 
-Its arguments are a folder of orders and a number of threads. A recipe is an algorithm, and for an object that was
-uploaded in parts, their sizes: ``md5``, ``crc32:8388608*31,1024*1``.
+A recipe is an algorithm, and for an object that was uploaded in parts, their sizes: ``md5``,
+``crc32:8388608*31,1024*1``. Threads share out pieces: a part, or any stretch of a file that gets a CRC.
 """
 
 import contextlib
@@ -10,48 +10,33 @@ import hashlib
 import json
 import os
 import sys
+import threading
 import time
-import zlib
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Deque, Dict, List, Optional, Set, Tuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Dict, Iterable, Iterator, List, Set, Tuple
 
-_CHUNK_BYTES = 1 << 20
-_CRC_BYTES = {"crc32": 4, "crc32c": 4, "crc64nvme": 8}
+from ckpt_provider._engine.remote import crc
 
-
-def _crc_functions() -> Dict[str, Any]:
-    try:
-        from awscrt import checksums
-    except ImportError:
-        return {"crc32": zlib.crc32}
-    return {name: getattr(checksums, name) for name in _CRC_BYTES if hasattr(checksums, name)}
-
-
-def _hash(algorithm: str) -> Any:
-    try:
-        return hashlib.new(algorithm)
-    except ValueError:  # FIPS mode
-        return hashlib.new(algorithm, usedforsecurity=False)
-
-
-class Digest:
-    def __init__(self, algorithm: str, crcs: Dict[str, Any]) -> None:
-        self._algorithm, self._crc, self._value = algorithm, crcs.get(algorithm), 0
-        self._state = None if self._crc else _hash(algorithm)
-
-    def update(self, data: Any) -> None:
-        if self._crc:
-            self._value = self._crc(data, self._value)
-        elif self._state:
-            self._state.update(data)
-
-    def result(self) -> bytes:
-        return bytes(self._state.digest()) if self._state else self._value.to_bytes(_CRC_BYTES[self._algorithm], "big")
+_CHUNK_BYTES = 1 << 18  # what was read is still in the processor's cache when it is hashed
+_CRC_PIECE_BYTES = 1 << 25
 
 
 def abilities() -> Dict[str, Any]:
-    return {"algorithms": [*_crc_functions(), "md5", "sha1", "sha256"], "python": sys.executable}
+    """The algorithms that run at full speed here. The other CRCs are a last resort."""
+    crcs = [name for name, each in crc.CRCS.items() if each.compiled()]
+    return {"algorithms": [*crcs, "md5", "sha1", "sha256"], "python": sys.executable}
+
+
+def _digest(algorithm: str, chunks: Iterable[Any]) -> bytes:
+    if algorithm in crc.CRCS:
+        return crc.CRCS[algorithm].of(chunks).to_bytes(crc.CRCS[algorithm].size, "big")
+    try:
+        state = hashlib.new(algorithm)
+    except ValueError:  # FIPS mode
+        state = hashlib.new(algorithm, usedforsecurity=False)
+    for chunk in chunks:
+        state.update(chunk)
+    return state.digest()
 
 
 def _raw(path: str) -> bytes:
@@ -63,81 +48,122 @@ def _signature(path: bytes) -> List[int]:
     return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
 
 
-def _part(path: bytes, start: int, size: int, digest: Digest) -> bytes:
-    view = memoryview(bytearray(min(size, _CHUNK_BYTES)))
+def _chunks(path: bytes, start: int, size: int, buffer: memoryview) -> Iterator[memoryview]:
     with open(path, "rb", buffering=0) as file:
         file.seek(start)
         while size:
-            count = file.readinto(view[: min(size, len(view))])
+            count = file.readinto(buffer[:size])
             if not count:
-                break
-            digest.update(view[:count])
+                raise OSError(0, "it ends before its size")
+            yield buffer[:count]
             size -= count
-    return digest.result()
 
 
 def _wait_out_the_tick(changed: int) -> None:
     """A write in the same tick of the file system's clock as the last would leave the same ctime."""
     tick = 0.02 if changed % 10**9 else 2
-    time.sleep(min(tick, max(0, changed / 1e9 + tick - time.time())))
+    left = changed / 1e9 + tick - time.time()
+    if left > 0:
+        time.sleep(min(tick, left))
 
 
-class Hasher:
-    def __init__(self, threads: int) -> None:
-        self._pool, self._ahead = ThreadPoolExecutor(threads), 2 * threads
-        self._crcs, self._algorithms = _crc_functions(), abilities()["algorithms"]
-        self._under_way: Deque[Tuple[bytes, bytes, Dict[str, Any], List[Future[bytes]]]] = deque()
+class _File:
+    """A file that is being hashed."""
+
+    def __init__(self, path: bytes, receipts: bytes, receipt: Dict[str, Any]) -> None:
+        self.path, self.receipts, self.receipt = path, receipts, receipt
+        self.algorithm, _, self._layout = receipt["recipe"].partition(":")
+        runs = [run.split("*") for run in self._layout.split(",")] if self._layout else [[receipt["signature"][0], 1]]
+        self._parts: List[List[Tuple[int, int]]] = []
+        start = 0
+        for size in (int(size) for size, count in runs for _ in range(int(count))):
+            step, end = _CRC_PIECE_BYTES if self.algorithm in crc.CRCS else size, start + size
+            self._parts.append([(at, min(step, end - at)) for at in range(start, end, step)] if size else [(start, 0)])
+            start = end
+        self.pieces = {piece for part in self._parts for piece in part}
+        """Each is a start and a size."""
+        self.digests: Dict[Tuple[int, int], bytes] = {}
+        self.is_given_up = False
+
+    def digest(self) -> bytes:
+        digests = bytearray().join(map(self._part_digest, self._parts))
+        return _digest(self.algorithm, [digests]) if self._layout else bytes(digests)
+
+    def _part_digest(self, pieces: List[Tuple[int, int]]) -> bytes:
+        if len(pieces) == 1:
+            return self.digests[pieces[0]]
+        kind, value = crc.CRCS[self.algorithm], 0
+        for start, size in pieces:
+            value = kind.join(value, int.from_bytes(self.digests[start, size], "big"), size)
+        return value.to_bytes(kind.size, "big")
+
+
+class _Hasher:
+    """Threads take pieces from one stream, so none stands idle at the end of a file or of an order."""
+
+    def __init__(self, orders: List[str]) -> None:
+        self._fast = abilities()["algorithms"]
+        self._pieces = ((file, piece) for path in orders for file in self._files(path) for piece in sorted(file.pieces))
+        self._taking, self._noting = threading.Lock(), threading.Lock()
         self.failed = False
 
-    def carry_out(self, order: Dict[str, Any]) -> None:
-        receipts, done = _raw(order["receipts"]), _done(_raw(order["receipts"]))
-        for name, signature, recipes in order["files"]:
-            path = _raw(os.path.join(order["root"], name))
-            usable = [recipe for recipe in recipes if recipe.partition(":")[0] in self._algorithms]
+    def work(self) -> None:
+        buffer = memoryview(bytearray(_CHUNK_BYTES))
+        while True:
+            with self._taking:
+                taken = next(self._pieces, None)
+            if not taken:
+                return
+            file, piece = taken
+            try:
+                if not file.is_given_up:
+                    self._note(file, piece, _digest(file.algorithm, _chunks(file.path, piece[0], piece[1], buffer)))
+            except OSError as error:
+                file.is_given_up = True
+                self._fail(file.path, file.receipt["signature"], error)
+
+    def _files(self, order_path: str) -> Iterator[_File]:
+        try:
+            with open(order_path, encoding="utf-8") as file:
+                order = json.load(file)
+        except (FileNotFoundError, ValueError):
+            return
+        receipts = _raw(order["receipts"])
+        done = _done(receipts)
+        # The biggest first: one that cannot be split must not be left to run alone at the end.
+        for name, signature, recipes in sorted(order["files"], key=lambda each: -each[1][0]):
             if any((name, tuple(signature), recipe) in done for recipe in recipes):
                 continue
-            if not usable:
-                self._fail(path, "its checksum needs awscrt, which this node's Python lacks")
+            path = _raw(os.path.join(order["root"], name))
+            try:
+                if _signature(path) != signature:
+                    continue
+            except OSError as error:
+                self._fail(path, signature, error)
                 continue
-            with contextlib.suppress(FileNotFoundError):
-                if _signature(path) == signature:
-                    _wait_out_the_tick(signature[2])
-                    receipt = {"format": 1, "file": name, "signature": signature, "recipe": usable[0]}
-                    self._under_way.append((path, receipts, receipt, self._begin(path, signature[0], usable[0])))
-            while self._under_way and (len(self._under_way) > self._ahead or self._under_way[0][3][-1].done()):
-                self._finish_one()
-        while self._under_way:
-            self._finish_one()
+            _wait_out_the_tick(signature[2])
+            recipe = min(recipes, key=lambda each: each.partition(":")[0] not in self._fast)
+            yield _File(path, receipts, {"format": 1, "file": name, "signature": signature, "recipe": recipe})
 
-    def _begin(self, path: bytes, size: int, recipe: str) -> "List[Future[bytes]]":
-        algorithm, _, layout = recipe.partition(":")
-        runs = [run.split("*") for run in layout.split(",")] if layout else [[str(size), "1"]]
-        parts, start = [], 0
-        for length in (int(length) for length, count in runs for _ in range(int(count))):
-            parts.append(self._pool.submit(_part, path, start, length, Digest(algorithm, self._crcs)))
-            start += length
-        return parts
+    def _note(self, file: _File, piece: Tuple[int, int], digest: bytes) -> None:
+        with self._noting:
+            file.digests[piece] = digest
+            if len(file.digests) < len(file.pieces):
+                return
+        if _signature(file.path) == file.receipt["signature"]:
+            # The line break comes first too, in case the last line was torn.
+            line = "\n" + json.dumps(dict(file.receipt, digest=file.digest().hex())) + "\n"
+            with self._noting, open(file.receipts, "ab") as receipts:
+                receipts.write(line.encode())
 
-    def _finish_one(self) -> None:
-        path, receipts, receipt, parts = self._under_way.popleft()
-        algorithm, in_parts, _ = receipt["recipe"].partition(":")
-        try:
-            digest = b"".join(part.result() for part in parts)
-            if in_parts:
-                whole = Digest(algorithm, self._crcs)
-                whole.update(digest)
-                digest = whole.result()
-            if _signature(path) == receipt["signature"]:
-                with open(receipts, "ab") as file:  # the line break comes first too, in case the last line was torn
-                    file.write(("\n" + json.dumps(dict(receipt, digest=digest.hex())) + "\n").encode())
-        except FileNotFoundError:
-            return
-        except OSError as error:
-            self._fail(path, error.strerror)
-
-    def _fail(self, path: bytes, reason: Optional[str]) -> None:
-        sys.stderr.buffer.write(b"cannot hash " + path + ": {}\n".format(reason).encode())
-        self.failed = True
+    def _fail(self, path: bytes, signature: List[int], error: OSError) -> None:
+        """A file that has gone or changed is no failure: whoever asks next will see that."""
+        with contextlib.suppress(OSError):
+            if _signature(path) != signature:
+                return
+        if not isinstance(error, FileNotFoundError):
+            sys.stderr.buffer.write(b"cannot hash " + path + ": {}\n".format(error.strerror).encode())
+            self.failed = True
 
 
 def _done(receipts: bytes) -> Set[Tuple[str, Tuple[int, ...], str]]:
@@ -151,17 +177,17 @@ def _done(receipts: bytes) -> Set[Tuple[str, Tuple[int, ...], str]]:
 
 
 def main(folder: str, threads: int) -> int:
-    hasher = Hasher(threads)
+    """Work through the orders in ``folder`` until there are none. Returns the exit status."""
+    failed = False
     while True:
-        paths = [os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(".json")]
-        if not paths:
-            return int(hasher.failed)
-        for path in sorted(paths):
+        orders = sorted(os.path.join(folder, name) for name in os.listdir(folder) if name.endswith(".json"))
+        if not orders:
+            return int(failed)
+        hasher = _Hasher(orders)
+        with ThreadPoolExecutor(threads) as pool:
+            for worker in [pool.submit(hasher.work) for _ in range(threads)]:
+                worker.result()
+        failed |= hasher.failed
+        for path in orders:
             with contextlib.suppress(FileNotFoundError):
-                with contextlib.suppress(ValueError), open(path, "rb") as file:
-                    hasher.carry_out(json.loads(file.read()))
                 os.unlink(path)
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], int(sys.argv[2])))

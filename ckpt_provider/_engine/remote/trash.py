@@ -7,21 +7,17 @@ whatever is in the trash is whole.
 """
 
 import contextlib
-import errno
 import json
 import os
-import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Dict, List, Optional, Set, Tuple
+from typing import Any, Dict, List, Optional, Set
 
-from ckpt_provider._engine.remote import files, trees
+from ckpt_provider._engine.remote import files, listings, trees, unlinking
 
 _CLOSED = ".closed"
 _SPARE_INODES = 64
 _LINKS_FRESH_SECONDS = 0.5  # listing the run for each checkpoint would cost the square of their number
-_PURGE_THREADS = 8
-_FILES_PER_SHARE = 512
 
 
 def _names(folder: str) -> List[str]:
@@ -49,19 +45,26 @@ def _try_audit(state: str, event: Dict[str, Any]) -> List[str]:
 
 
 def _change(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[str]]) -> Optional[str]:
+    """What has changed since it was judged. Also notes in ``item`` whether all its bytes are its own."""
     for name, text in pointers.items():
         if trees.pointer_text(os.path.join(root, name)) != text:
             return name + " changed just now"
+    own = 0
     for member, known in item["members"].items():
-        if trees.condition(trees.walk(os.path.join(root, member))) != known:
+        listing = listings.walk(os.path.join(root, member))
+        if listings.condition(listing) != known:
             return "it changed just now"
+        own += listings.own_bytes(listing)
+    item["unshared"] = own == item["entry"]["size"]
     return None
 
 
 def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
     os.mkdir(folder)  # never makedirs, which would open a closed sweep again
     os.mkdir(os.path.join(folder, "files"))
-    entry = dict(item["entry"], format=1, members=sorted(item["members"]), deleted=time.time())
+    entry = dict(
+        item["entry"], format=1, members=sorted(item["members"]), deleted=time.time(), unshared=item["unshared"]
+    )
     with files.staged(os.path.join(folder, "entry.json"), json.dumps(entry, ensure_ascii=False)) as draft:
         os.rename(draft, os.path.join(folder, "entry.json"))
     audit(state, dict(item["entry"], event="delete"))
@@ -83,7 +86,7 @@ def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], poin
         name = item["entry"]["name"]
         try:
             if time.monotonic() - links_read >= _LINKS_FRESH_SECONDS:
-                needed.update(trees.linked_from(root))
+                needed.update(listings.linked_from(root))
                 links_read = time.monotonic()
             if trees.is_paused(state):
                 reason: Optional[str] = "the collection was paused"
@@ -204,58 +207,28 @@ def undelete(root: str, item: str, staging: str) -> Optional[str]:
     return None
 
 
-def _unlink_share(job: Tuple[str, List[str], float]) -> Tuple[int, List[str]]:
-    folder, names, deadline = job
-    freed, errors = 0, []
+def _take_what_is_due(state: str, purging: str) -> Set[str]:
+    """Returns the names in ``purging`` that this call put there."""
+    taken = set()
+    for item in trashed(state)["items"]:
+        if time.time() >= item["deleted"] + item["undo_seconds"]:
+            files.make_folder(purging)
+            sweep, number = item["folder"].split("/")[-2:]
+            name = sweep.replace(_CLOSED, ".") + number
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(item["folder"], os.path.join(purging, name))
+                taken.add(name)
+            _remove_empty(os.path.dirname(item["folder"]))
+    return taken
+
+
+def _bytes_left(top: str, unknown: int) -> int:
     try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        return listings.own_bytes(listings.walk(top))
     except FileNotFoundError:
-        return 0, []
-    except OSError as error:
-        return 0, ["cannot purge {}: {}".format(folder, error.strerror)]
-    try:
-        for name in names:
-            if time.monotonic() > deadline:
-                break
-            try:
-                facts = os.lstat(name, dir_fd=descriptor)
-                os.unlink(name, dir_fd=descriptor)
-                freed += facts.st_size if facts.st_nlink == 1 and stat.S_ISREG(facts.st_mode) else 0
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                errors.append("cannot purge {}: {}".format(os.path.join(folder, name), error.strerror))
-    finally:
-        os.close(descriptor)
-    return freed, errors
-
-
-def _empty(top: str, pool: ThreadPoolExecutor, deadline: float) -> Tuple[int, List[str]]:
-    folders, shares, errors = [top], [], []
-    for folder in folders:
-        try:
-            if os.lstat(folder).st_dev != os.lstat(top).st_dev:
-                raise OSError(0, "another file system is mounted there")
-            entries = list(os.scandir(folder))
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            errors.append("cannot purge {}: {}".format(folder, error.strerror))
-            continue
-        folders += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-        names = [entry.name for entry in entries if not entry.is_dir(follow_symlinks=False)]
-        # Small folders hold the big files, which are slow to unlink, so those are shared out too.
-        size = max(1, min(_FILES_PER_SHARE, len(names) // _PURGE_THREADS))
-        for start in range(0, len(names), size):
-            shares.append(pool.submit(_unlink_share, (folder, names[start : start + size], deadline)))
-    outcomes = [share.result() for share in shares]
-    for folder in reversed(folders):
-        try:
-            os.rmdir(folder)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
-                errors.append("cannot purge {}: {}".format(folder, error.strerror))
-    return sum(freed for freed, _ in outcomes), errors + [error for _, some in outcomes for error in some]
+        return 0
+    except OSError:
+        return unknown
 
 
 def purge(state: str, seconds: float) -> Dict[str, Any]:
@@ -264,21 +237,17 @@ def purge(state: str, seconds: float) -> Dict[str, Any]:
     outcome: Dict[str, Any] = {"freed": 0, "errors": [], "more": False}
     if trees.is_paused(state):
         return outcome
-    for item in trashed(state)["items"]:
-        if time.time() >= item["deleted"] + item["undo_seconds"]:
-            files.make_folder(purging)
-            sweep, number = item["folder"].split("/")[-2:]
-            with contextlib.suppress(FileNotFoundError):
-                os.rename(item["folder"], os.path.join(purging, sweep.replace(_CLOSED, ".") + number))
-            _remove_empty(os.path.dirname(item["folder"]))
-    with ThreadPoolExecutor(_PURGE_THREADS) as pool:
+    taken = _take_what_is_due(state, purging)
+    with ThreadPoolExecutor(unlinking.THREADS) as pool:
         for name in _names(purging):
             folder = os.path.join(purging, name)
-            entry = _entry(folder)
-            freed, errors = _empty(os.path.join(folder, "files"), pool, deadline)
-            outcome["freed"] += freed
-            outcome["errors"] += errors
-            if os.path.isdir(os.path.join(folder, "files")):
+            entry, top = _entry(folder), os.path.join(folder, "files")
+            # If it is whole and shares no file, what it frees is known without a stat of each.
+            known = entry["size"] if entry and entry.get("unshared") and name in taken else None
+            removal = unlinking.Removal(top, pool, deadline, weigh=known is None).run()
+            outcome["freed"] += removal.freed if known is None else max(0, known - _bytes_left(top, known))
+            outcome["errors"] += removal.errors
+            if os.path.isdir(top):
                 # NFS keeps a file that is open somewhere, under a name of its own, until it is closed.
                 outcome["more"] = time.monotonic() > deadline
                 if outcome["more"]:
@@ -289,7 +258,7 @@ def purge(state: str, seconds: float) -> Dict[str, Any]:
                 if entry:
                     event = {"event": "purge", "name": entry["name"], "step": entry["step"], "size": entry["size"]}
                     outcome["errors"] += _try_audit(state, event)
-            _empty(folder, pool, float("inf"))
+            unlinking.Removal(folder, pool, float("inf"), weigh=False).run()
     return outcome
 
 

@@ -1,20 +1,20 @@
 """Look at checkpoints on disk. Nothing here follows a link, or loads a pickle."""
 
 import contextlib
+import errno
 import fnmatch
-import hashlib
+import heapq
 import json
 import os
 import re
 import stat
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO, Dict, Iterator, List, Optional, Set, Tuple
+from typing import Any, BinaryIO, Dict, List, Optional
 
-from ckpt_provider._engine.remote import files
-
-Listing = List[Tuple[str, os.stat_result]]
+from ckpt_provider._engine.remote import files, listings
 
 _THREADS = 8  # a network file system answers several questions as fast as one
+_MOST_ENTRIES = 200000  # all are described in one reply
 _POINTER_BYTES = 1 << 16
 _ZIP_TAIL_BYTES = 128
 _JSON_END_BYTES = 1 << 16
@@ -23,72 +23,6 @@ _JSON_ROW = b"\n    {\n"
 
 def matcher(globs: List[str]) -> Any:
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
-
-
-def walk(path: str) -> Listing:
-    """All that is not a folder, by its path below ``path``. A file is itself, under the empty name."""
-    top = os.lstat(path)
-    if not stat.S_ISDIR(top.st_mode):
-        return [("", top)]
-    found: Listing = []
-    folders = [""]
-    while folders:
-        folder = folders.pop()
-        with contextlib.suppress(FileNotFoundError):  # a trainer may be removing it
-            for entry in list(os.scandir(os.path.join(path, folder))):
-                with contextlib.suppress(FileNotFoundError):
-                    facts = entry.stat(follow_symlinks=False)
-                    if not stat.S_ISDIR(facts.st_mode):
-                        found.append((folder + entry.name, facts))
-                    elif facts.st_dev != top.st_dev:
-                        raise OSError(0, "another file system is mounted at " + folder + entry.name)
-                    else:
-                        folders.append(folder + entry.name + "/")
-    return sorted(found, key=lambda item: item[0])
-
-
-def _fingerprint(rows: Iterator[Tuple[Any, ...]]) -> str:
-    text = "\0".join("\0".join(map(str, row)) for row in rows)
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
-
-
-def condition(listing: Listing) -> str:
-    """Changes with any change to any file."""
-    return _fingerprint((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in listing)
-
-
-def reaches(root: str, link: str) -> List[str]:
-    """The entries of ``root`` that a link needs: where it points, and where that leads."""
-    try:
-        target = os.path.join(os.path.dirname(link), os.readlink(link))
-    except FileNotFoundError:
-        return []
-    beside = os.path.join(os.path.realpath(os.path.dirname(target)), os.path.basename(target))
-    ways = (os.path.relpath(way, root).split("/")[0] for way in (target, beside, os.path.realpath(target)))
-    return sorted(set(ways) - {".", ".."})
-
-
-def _all_reached(root: str, path: str, listing: Listing) -> List[str]:
-    """What the links in an entry need, also by way of other folders of the run."""
-    found: Set[str] = set()
-    places, seen = [(path, listing)], {path}
-    for top, items in places:
-        for link in (os.path.join(top, name).rstrip("/") for name, facts in items if stat.S_ISLNK(facts.st_mode)):
-            found.update(reaches(root, link))
-            real = os.path.realpath(link)
-            if real not in seen and real.startswith(root.rstrip("/") + "/") and os.path.isdir(real):
-                seen.add(real)
-                places.append((real, walk(real)))
-    return sorted(found)
-
-
-def linked_from(root: str) -> Set[str]:
-    """What the links that lie directly in ``root`` need."""
-    found: Set[str] = set()
-    for link in [entry.path for entry in os.scandir(root) if entry.is_symlink()]:
-        with contextlib.suppress(FileNotFoundError):
-            found.update(_all_reached(root, link, walk(link)))
-    return found
 
 
 def pointer_text(path: str) -> Optional[str]:
@@ -159,13 +93,13 @@ def _is_whole_zip(path: str, size: int) -> Optional[bool]:
         return b"PK\x05\x06" in file.read()
 
 
-def _view(path: str, listing: Listing, search: Dict[str, Any]) -> Dict[str, Any]:
+def _view(path: str, listing: listings.Listing, search: Dict[str, Any]) -> Dict[str, Any]:
     """An entry as one layout sees it."""
     is_late, is_payload = search["is_late"], search["is_payload"]
     own = [item for item in listing if not is_late(item[0])]
     payload = [item for item in own if is_payload(item[0])]
     # Where we do not know the trainer's files, its largest stands for the save: an eval may add others.
-    identity = payload or sorted(own, key=lambda item: -item[1].st_size)[:1]
+    identity = payload or heapq.nlargest(1, own, key=lambda item: item[1].st_size)
     found: Dict[str, float] = {}
     for name, facts in listing:
         if search["is_sought"](name):
@@ -173,7 +107,7 @@ def _view(path: str, listing: Listing, search: Dict[str, Any]) -> Dict[str, Any]
                 if fnmatch.fnmatchcase(name, glob):
                     found[glob] = max(found.get(glob, 0), facts.st_mtime)
     return {
-        "save": _fingerprint((name, s.st_size, s.st_mtime_ns) for name, s in identity),
+        "save": listings.identity(identity),
         "saved": max((facts.st_mtime for _, facts in payload or own), default=None),
         "touched": max((facts.st_mtime for _, facts in own), default=None),
         "found": found,
@@ -196,7 +130,7 @@ def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[s
         kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
         entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")
         if entry["kind"] == "link":
-            entry["reaches"] = _all_reached(root, path, [("", top)])
+            entry["reaches"] = listings.all_reached(root, path, [("", top)])
             return entry
         matching = [
             layout
@@ -209,14 +143,14 @@ def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[s
         if not matching:
             return entry
         entry["views"] = {layout: {} for layout in matching}
-        listing = walk(path)
+        listing = listings.walk(path)
         entry.update(
             views={layout: _view(path, listing, searches[layout]) for layout in matching},
             size=sum(facts.st_size for _, facts in listing),
             files=len(listing),
             changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
-            condition=condition(listing),
-            reaches=_all_reached(root, path, listing),
+            condition=listings.condition(listing),
+            reaches=listings.all_reached(root, path, listing),
             read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
         )
         if entry["kind"] == "file":
@@ -253,6 +187,9 @@ def scan(root: str, searches: Dict[str, Any], pointers: str, only: Optional[str]
         for name in ("late", "payload", "sought"):
             search["is_" + name] = matcher(search[name])
     listed = [e.name for e in os.scandir(root) if only in (None, e.name) or _is_partner(e, only, searches)]
+    if len(listed) > _MOST_ENTRIES:
+        text = "it has {:,} entries, and the limit for a run's folder is {:,}".format(len(listed), _MOST_ENTRIES)
+        raise OSError(errno.E2BIG, text, root)
     listed.sort()
 
     def describe_share(first: int) -> List[Optional[Dict[str, Any]]]:
@@ -286,7 +223,7 @@ def scan(root: str, searches: Dict[str, Any], pointers: str, only: Optional[str]
     }
 
 
-def inventory(root: str, member: str) -> Dict[str, Any]:
+def inventory(root: str, member: str, limit: int) -> Dict[str, Any]:
     """
     The files of one entry as ``[size, mtime, ctime, mode]``, and why any of them cannot be compared.
 
@@ -295,7 +232,7 @@ def inventory(root: str, member: str) -> Dict[str, Any]:
     top = os.path.join(root, member)
     found, odd = {}, {}
     try:
-        listing = walk(top)
+        listing = listings.walk(top, limit)
     except OSError as error:
         return {"files": {}, "odd": {member: "cannot be read: {}".format(error.strerror)}}
     for name, facts in listing:

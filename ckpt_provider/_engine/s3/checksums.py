@@ -71,3 +71,12 @@ def recipe(claim: Claim, sizes: Sequence[int]) -> str:
     if not claim.parts:
         return claim.algorithm
     return f"{claim.algorithm}:" + ",".join(f"{size}*{len(list(run))}" for size, run in itertools.groupby(sizes))
+
+
+def algorithm_of(recipe: str) -> str:
+    return recipe.partition(":")[0]
+
+
+def first_part(recipe: str) -> int:
+    """Its size; 0 if the recipe is for the content itself."""
+    return int(recipe.partition(":")[2].partition("*")[0] or 0)

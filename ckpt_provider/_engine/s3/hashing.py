@@ -1,6 +1,7 @@
 """Get files hashed where they are: on the login node, or in a Slurm job if they are too many bytes for it."""
 
 import contextlib
+import functools
 import json
 import shlex
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,15 @@ PLACES: tuple[Where, ...] = ("login", "slurm")
 
 _PAUSE_AFTER_FAILURE_SECONDS = 600
 _LONGEST_WAIT_SECONDS = 300
+_PROGRAM = """
+import sys, types
+sys.modules["ckpt_provider"] = types.ModuleType("ckpt_provider")
+package = sys.modules["ckpt_provider._engine.remote"] = types.ModuleType("ckpt_provider._engine.remote")
+for name, source in {!a}:
+    setattr(package, name, types.ModuleType(name))
+    exec(compile(source, "remote/" + name + ".py", "exec"), vars(getattr(package, name)))
+sys.exit(package.hasher.main(sys.argv[1], int(sys.argv[2])))
+"""
 
 
 def order_path(state: str, where: Where, member: str) -> str:
@@ -97,10 +107,16 @@ class Hashing:
         return result.reference if result else None, failure
 
     def _script(self, where: Where) -> str:
-        source = resources.files("ckpt_provider._engine.remote").joinpath("hasher.py").read_text("utf-8")
         orders = shlex.quote(f"{self._state}/hashing/{where}")
         return (
             f"python={shlex.quote(self._python)}\n"
             "[[ -x $python ]] || python=python3\n"
-            f"exec \"$python\" - {orders} {self._request.hash_threads} <<'CKPT_HASHER'\n{source}CKPT_HASHER\n"
+            f"exec \"$python\" - {orders} {self._request.hash_threads} <<'CKPT_HASHER'\n{program()}CKPT_HASHER\n"
         )
+
+
+@functools.cache
+def program() -> str:
+    """The hasher as one text, since nothing is installed where it runs. Its arguments are those of its ``main``."""
+    folder = resources.files("ckpt_provider._engine.remote")
+    return _PROGRAM.format([(name, folder.joinpath(f"{name}.py").read_text("utf-8")) for name in ("crc", "hasher")])

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from ckpt_provider._engine.s3 import checksums, hashing
 from ckpt_provider._engine.s3.buckets import Listed, Reach, S3Error
 from ckpt_provider._engine.s3.hashing import Hashing, Where
+from ckpt_provider._engine.s3.inquiry import Inquiry
 from ckpt_provider._engine.s3.receipts import Receipts, Seen
 from ckpt_provider._engine.s3.request import ProofRequest
 from ckpt_provider._engine.shell.host import op
@@ -18,6 +19,7 @@ from ckpt_provider._engine.work import Log
 from ckpt_provider.errors import CkptError
 
 _ROUNDS = 3
+_MOST_FILES = 250_000  # in one entry, whose files the hasher gets as one order
 
 Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
 
@@ -77,11 +79,10 @@ class _Member:
     receipts: Receipts
     files: list[str] = field(default_factory=list)
     ordered: Where | None = None
-    open: dict[str, Listed] = field(default_factory=dict)
-    """The files whose size is right, and whose content is still in question."""
-
-    def uri_of(self, name: str) -> str:
-        return self.uri + name.removeprefix(self.name)
+    open: dict[str, str] = field(default_factory=dict)
+    """The files whose size is right, and whose content is still in question, with their objects' URIs."""
+    inquiry: Inquiry = field(init=False)
+    """Set along with ``open``."""
 
     def unhashed(self) -> list[str]:
         return [name for name in self.open if self.proof.faults.get(name, ("",))[0] == "unhashed"]
@@ -147,7 +148,7 @@ class Prover:
         ]
         questions = [op("abilities"), op("which", program="sbatch"), self._hashing().inspect()]
         for member in members:
-            questions += [op("inventory", root=self._root, member=member.name)]
+            questions += [op("inventory", root=self._root, member=member.name, limit=_MOST_FILES)]
             questions += [member.receipts.read_digests(), member.receipts.read_objects()]
             questions += [
                 op("read", path=hashing.order_path(self._state, w, member.name), limit=1) for w in hashing.PLACES
@@ -172,6 +173,8 @@ class Prover:
 
     async def _meet_objects(self, member: _Member, afresh: bool) -> None:
         proof = member.proof
+        if member.name in proof.faults:  # it cannot be read, or is past the limit
+            return
         try:
             listing = await self._buckets.listing(member.uri)
         except S3Error as error:
@@ -180,6 +183,7 @@ class Prover:
         foreign = (inner for inner in listing if f"{member.name}/{inner}".rstrip("/") not in proof.files)
         proof.strangers += sum(not member.subject.is_marker(inner, 0) for inner in foreign)
         uploaded = max((each.modified for each in listing.values()), default=float("inf"))
+        objects: dict[str, Listed] = {}
         for name in member.files:
             size, modified, *_ = proof.files[name]
             inner = name.removeprefix(member.name).lstrip("/")
@@ -193,77 +197,40 @@ class Prover:
             elif listed.size != size:
                 proof.faults[name] = ("differs", f"has {size:,} bytes here and {listed.size:,} in S3")
             else:
-                member.open[name], proof.etags[name] = listed, listed.etag
-        known = member.receipts.objects
-        stale = [
-            name
-            for name, listed in member.open.items()
-            if afresh
-            or not (seen := known.get(member.uri_of(name)))
-            or seen.signature != listed.signature
-            or seen.expires
-        ]
-        await asyncio.gather(*(self._describe(member, name) for name in stale))
-
-    async def _describe(self, member: _Member, name: str, *, exactly: bool = False) -> None:
-        uri, listed = member.uri_of(name), member.open[name]
-        earlier = member.receipts.objects.get(uri)
-        try:
-            head = await self._buckets.head(uri)
-            if (head["ContentLength"], head.get("ETag", "").strip('"')) != (listed.size, listed.etag):
-                raise S3Error(f"{uri} changed just now", general=False, passing=True)
-            if earlier and earlier.signature == listed.signature and not exactly:
-                seen = earlier.model_copy()
-            else:
-                seen = await self._expectations(uri, listed, head, exactly)
-        except S3Error as error:
-            member.proof.faults[name] = _silence(error)
-            del member.open[name]
-            return
-        seen.expires = head.get("Expiration", "")
-        member.receipts.changed |= seen != earlier
-        member.receipts.objects[uri] = seen
-
-    async def _expectations(self, uri: str, listed: Listed, head: Mapping[str, Any], exactly: bool) -> Seen:
-        seen, claims = Seen(signature=listed.signature), checksums.claims(head)
-        sizes: list[int] = []
-        if count := max((claim.parts for claim in claims), default=0):
-            even = None if exactly else checksums.even_parts(listed.size, await self._buckets.part_size(uri, 1), count)
-            sizes = even or await asyncio.gather(*(self._buckets.part_size(uri, n + 1) for n in range(count)))
-            seen.guessed = bool(even) and count > 2
-        whole = sum(sizes) == listed.size
-        seen.expected = {checksums.recipe(each, sizes): each.digest for each in claims if whole or not each.parts}
-        if not seen.expected:
-            why = checksums.why_etag_is_opaque(head) or "its ETag is no MD5"
-            seen.fault = "the sizes of its parts are not known" if claims else f"it has no checksum, and {why}"
-        return seen
+                member.open[name] = uri = member.uri + name.removeprefix(member.name)
+                objects[uri], proof.etags[name] = listed, listed.etag
+        member.inquiry = Inquiry(self._buckets, member.receipts, objects)
+        await member.inquiry.learn(self._abilities["algorithms"], afresh=afresh, expiry=self._lasting)
 
     async def _compare(self, member: _Member) -> None:
         def judge() -> list[str]:
-            for name in member.open:
+            doubtful = []
+            for name, uri in list(member.open.items()):
                 member.proof.faults.pop(name, None)
-                if fault := self._fault(member, name):
+                if error := member.inquiry.failures.get(uri):
+                    member.proof.faults[name] = _silence(error)
+                    del member.open[name]
+                elif fault := self._fault(member, name, seen := member.inquiry.seen(uri)):
                     member.proof.faults[name] = fault
-            differing = [name for name in member.open if member.proof.faults.get(name, ("",))[0] == "differs"]
-            return [name for name in differing if member.receipts.objects[member.uri_of(name)].guessed]
+                    doubtful += [uri] if fault[0] == "differs" and seen.guessed else []
+            return doubtful
 
-        if doubtful := judge():  # the parts may be uneven
-            await asyncio.gather(*(self._describe(member, name, exactly=True) for name in doubtful))
+        if doubtful := judge():
+            await member.inquiry.describe(doubtful, exactly=True)
             judge()
 
-    def _fault(self, member: _Member, name: str) -> tuple[Kind, str] | None:
-        seen, signature = member.receipts.objects[member.uri_of(name)], tuple(member.proof.files[name][:3])
+    def _fault(self, member: _Member, name: str, seen: Seen) -> tuple[Kind, str] | None:
+        signature = tuple(member.proof.files[name][:3])
         if seen.expires and self._lasting:
             return "expires", f"will be removed from S3 by a lifecycle rule ({seen.expires})"
         if self._request.proof == "size" or not signature[0]:
             return None
         for recipe, expected in seen.expected.items():
             if found := member.receipts.digests.get((name, signature, recipe)):
-                algorithm = recipe.partition(":")[0]
+                algorithm = checksums.algorithm_of(recipe)
                 return None if found == expected else ("differs", f"differs from its copy, by {algorithm}")
-        if not any(recipe.partition(":")[0] in self._abilities["algorithms"] for recipe in seen.expected):
-            why = seen.fault or "its only checksum needs awscrt in the cluster's Python"
-            return "unprovable", f"cannot be compared: {why}"
+        if not seen.expected:
+            return "unprovable", f"cannot be compared: {seen.fault}"
         return "unhashed", "it has not been hashed yet"
 
     async def _hash(self, members: Sequence[_Member], seconds: float) -> bool:
@@ -275,7 +242,7 @@ class Prover:
             self.bytes_ordered += 0 if member.ordered else sizes[member.name]
             member.ordered = member.ordered or ("slurm" if is_big else "login")
             files = [
-                (name, member.proof.files[name][:3], list(member.receipts.objects[member.uri_of(name)].expected))
+                (name, member.proof.files[name][:3], list(member.inquiry.seen(member.open[name]).expected))
                 for name in member.unhashed()
             ]
             orders.append(hashers.order(member.ordered, self._root, member.name, member.receipts.digests_path, files))

@@ -1,0 +1,106 @@
+"""List the files of one entry of a run's folder, and find what its links need. Nothing here follows a link out."""
+
+import contextlib
+import hashlib
+import operator
+import os
+import stat
+from typing import Iterator, List, Set, Tuple
+
+Listing = List[Tuple[str, os.stat_result]]
+
+_MOST_FILES = 1000000  # a listing takes about 800 bytes for each, on a node that others share
+
+
+def _entries(folder: str, limit: int, known: int) -> Iterator[Tuple[str, os.stat_result]]:
+    try:
+        names = os.listdir(folder)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # saves resolving the whole path for each
+    except FileNotFoundError:  # a trainer may be removing it
+        return
+    try:
+        if known + len(names) > limit:
+            raise OSError(0, "it holds over {:,} files, which is the limit".format(limit))
+        for name in names:
+            try:
+                yield name, os.lstat(name, dir_fd=descriptor)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                error.filename = os.path.join(folder, name)
+                raise
+    finally:
+        os.close(descriptor)
+
+
+def walk(path: str, limit: int = _MOST_FILES) -> Listing:
+    """All that is not a folder, by its path below ``path``. A file is itself, under the empty name."""
+    top = os.lstat(path)
+    if not stat.S_ISDIR(top.st_mode):
+        return [("", top)]
+    found: Listing = []
+    folders = [""]
+    while folders:
+        folder = folders.pop()
+        for name, facts in _entries(os.path.join(path, folder), limit, len(found)):
+            if not stat.S_ISDIR(facts.st_mode):
+                found.append((folder + name, facts))
+            elif facts.st_dev != top.st_dev:
+                raise OSError(0, "another file system is mounted at " + folder + name)
+            else:
+                folders.append(folder + name + "/")
+    found.sort(key=operator.itemgetter(0))
+    return found
+
+
+def _fingerprint(rows: List[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(rows))).hexdigest()[:12]
+
+
+def identity(listing: Listing) -> str:
+    """Stays the same when the files are restored. Catalogs store it."""
+    return _fingerprint([f"{name}\0{s.st_size}\0{s.st_mtime_ns}" for name, s in listing])
+
+
+def condition(listing: Listing) -> str:
+    """Changes with any change to any file."""
+    return _fingerprint([f"{name}\0{s.st_size}\0{s.st_mtime_ns}\0{s.st_ctime_ns}" for name, s in listing])
+
+
+def own_bytes(listing: Listing) -> int:
+    """What unlinking it all is sure to free."""
+    return sum(s.st_size for _, s in listing if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
+
+
+def _reaches(root: str, link: str) -> List[str]:
+    """The entries of ``root`` that a link needs: where it points, and where that leads."""
+    try:
+        target = os.path.join(os.path.dirname(link), os.readlink(link))
+    except FileNotFoundError:
+        return []
+    beside = os.path.join(os.path.realpath(os.path.dirname(target)), os.path.basename(target))
+    ways = (os.path.relpath(way, root).split("/")[0] for way in (target, beside, os.path.realpath(target)))
+    return sorted(set(ways) - {".", ".."})
+
+
+def all_reached(root: str, path: str, listing: Listing) -> List[str]:
+    """What the links in an entry need, also by way of other folders of the run."""
+    found: Set[str] = set()
+    places, seen = [(path, listing)], {path}
+    for top, items in places:
+        for link in (os.path.join(top, name).rstrip("/") for name, facts in items if stat.S_ISLNK(facts.st_mode)):
+            found.update(_reaches(root, link))
+            real = os.path.realpath(link)
+            if real not in seen and real.startswith(root.rstrip("/") + "/") and os.path.isdir(real):
+                seen.add(real)
+                places.append((real, walk(real)))
+    return sorted(found)
+
+
+def linked_from(root: str) -> Set[str]:
+    """What the links that lie directly in ``root`` need."""
+    found: Set[str] = set()
+    for link in [entry.path for entry in os.scandir(root) if entry.is_symlink()]:
+        with contextlib.suppress(FileNotFoundError):
+            found.update(all_reached(root, link, walk(link)))
+    return found
