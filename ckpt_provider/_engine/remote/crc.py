@@ -27,7 +27,7 @@ class Crc:
     def compiled(self) -> Optional[Update]:
         """The first library here that gets the check value right."""
         for load in _LIBRARIES[self.name]:
-            with contextlib.suppress(ImportError, OSError, AttributeError):
+            with contextlib.suppress(Exception):  # one that is missing or broken can fail in any way
                 update = load(self.name)
                 if update(bytearray(_CHECK_TEXT[4:]), update(bytearray(_CHECK_TEXT[:4]), 0)) == self._check:
                     return update

@@ -5,9 +5,12 @@ import hashlib
 import operator
 import os
 import stat
-from typing import Iterator, List, Set, Tuple
+import threading
+from typing import Dict, Iterator, List, Set, Tuple
 
 Listing = List[Tuple[str, os.stat_result]]
+_Step = Tuple[Set[str], Set[str]]
+"""The entries that one folder's own links need, and the folders of the run that they lead to."""
 
 _MOST_FILES = 1000000  # a listing takes about 800 bytes for each, on a node that others share
 
@@ -83,24 +86,43 @@ def _reaches(root: str, link: str) -> List[str]:
     return sorted(set(ways) - {".", ".."})
 
 
-def all_reached(root: str, path: str, listing: Listing) -> List[str]:
-    """What the links in an entry need, also by way of other folders of the run."""
-    found: Set[str] = set()
-    places, seen = [(path, listing)], {path}
-    for top, items in places:
-        for link in (os.path.join(top, name).rstrip("/") for name, facts in items if stat.S_ISLNK(facts.st_mode)):
-            found.update(_reaches(root, link))
+class Links:
+    """What links need, during one look at a run's folder. A folder that many lead to is listed once."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._steps: Dict[str, _Step] = {}
+        self._lock = threading.Lock()
+
+    def needed_by(self, path: str, listing: Listing) -> List[str]:
+        """What the links in an entry need, also by way of other folders of the run."""
+        found, folders = self._step(path, listing)
+        waiting, seen = list(folders - {path}), folders | {path}
+        for folder in waiting:  # it grows as we go
+            with self._lock:
+                if folder not in self._steps:
+                    self._steps[folder] = self._step(folder, walk(folder))
+            entries, further = self._steps[folder]
+            found |= entries
+            waiting += further - seen
+            seen |= further
+        return sorted(found)
+
+    def _step(self, top: str, listing: Listing) -> _Step:
+        entries, folders = set(), set()
+        for link in (os.path.join(top, name).rstrip("/") for name, facts in listing if stat.S_ISLNK(facts.st_mode)):
+            entries.update(_reaches(self._root, link))
             real = os.path.realpath(link)
-            if real not in seen and real.startswith(root.rstrip("/") + "/") and os.path.isdir(real):
-                seen.add(real)
-                places.append((real, walk(real)))
-    return sorted(found)
+            if real.startswith(self._root.rstrip("/") + "/") and os.path.isdir(real):
+                folders.add(real)
+        return entries, folders
 
 
 def linked_from(root: str) -> Set[str]:
     """What the links that lie directly in ``root`` need."""
     found: Set[str] = set()
+    links = Links(root)
     for link in [entry.path for entry in os.scandir(root) if entry.is_symlink()]:
         with contextlib.suppress(FileNotFoundError):
-            found.update(all_reached(root, link, walk(link)))
+            found.update(links.needed_by(link, walk(link)))
     return found

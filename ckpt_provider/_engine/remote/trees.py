@@ -122,7 +122,7 @@ def _shows(path: str, signs: List[str]) -> bool:
         return False
 
 
-def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[str, Any]]:
+def _describe(root: str, name: str, searches: Dict[str, Any], links: listings.Links) -> Optional[Dict[str, Any]]:
     path = os.path.join(root, name)
     entry: Dict[str, Any] = {"name": name, "kind": "other"}
     try:
@@ -130,7 +130,7 @@ def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[s
         kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
         entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")
         if entry["kind"] == "link":
-            entry["reaches"] = listings.all_reached(root, path, [("", top)])
+            entry["reaches"] = links.needed_by(path, [("", top)])
             return entry
         matching = [
             layout
@@ -150,7 +150,7 @@ def _describe(root: str, name: str, searches: Dict[str, Any]) -> Optional[Dict[s
             files=len(listing),
             changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
             condition=listings.condition(listing),
-            reaches=listings.all_reached(root, path, listing),
+            reaches=links.needed_by(path, listing),
             read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
         )
         if entry["kind"] == "file":
@@ -191,9 +191,10 @@ def scan(root: str, searches: Dict[str, Any], pointers: str, only: Optional[str]
         text = "it has {:,} entries, and the limit for a run's folder is {:,}".format(len(listed), _MOST_ENTRIES)
         raise OSError(errno.E2BIG, text, root)
     listed.sort()
+    links = listings.Links(root)
 
     def describe_share(first: int) -> List[Optional[Dict[str, Any]]]:
-        return [_describe(root, name, searches) for name in listed[first::_THREADS]]
+        return [_describe(root, name, searches, links) for name in listed[first::_THREADS]]
 
     # Pointers come first: a trainer moves one after its save, so what it names here is whole below.
     texts: Dict[str, Any] = {}
