@@ -38,7 +38,7 @@ def test_what_people_type(text, clean):
         ("1-9:0", "step of 0"),
         ("1-4,096", "thousands separator"),
         ("1-99999999999", "more than 10,000,000"),
-        ("1-99999999999:2", "more than 10,000,000"),
+        ("1-99999999999:2", "more than 1,000,000"),
     ],
 )
 def test_what_is_refused(text, cause):

@@ -2,15 +2,17 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic_core import core_schema
 
+from ckpt_provider._engine.quantities import has_thousands, whole_number
 from ckpt_provider.errors import InputError
 
 MAX_SIZE = 10_000_000
+MAX_STEPPED = 1_000_000  # each number of a range with a step is a range of its own
 
 _PART = re.compile(r"([0-9]{1,15})(?:-([0-9]{1,15})(?::([0-9]{1,15}))?)?")
 
@@ -42,15 +44,21 @@ class Ranges:
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read ``1-4096``, ``3,17,200-260`` or ``0-98:2``, however it is spaced."""
-        tidy = re.sub(r"\s*([-:])\s*", r"\1", text.replace("\N{EN DASH}", "-"))
-        parts = [_read_part(part, text) for part in re.split(r"\s*[,\r\n]\s*", tidy.strip()) if part]
-        too_many = InputError(f"{_quoted(text)} holds more than {MAX_SIZE:,} numbers; split the work")
-        if sum(len(part) for part in parts if part.step > 1) > MAX_SIZE:
-            raise too_many
-        solid = cls.merged((part[0], part[-1]) for part in parts if part.step == 1)
-        result = cls.union([solid, cls.of(number for part in parts if part.step > 1 for number in part)])
+        tidy = _tidied(text)
+        if has_thousands(text):
+            raise InputError(f"{_quoted(text)} seems to use a thousands separator; write 4096, not 4,096")
+        solid, stepped = [], []
+        for part in filter(None, tidy.split(",")):
+            low, high, step = _read_part(part, text)
+            if step == 1:
+                solid.append((low, high))
+            else:
+                stepped.append(range(low, high + 1, step))
+        if sum(map(len, stepped)) > MAX_STEPPED:
+            raise InputError(f"the steps in {_quoted(text)} make more than {MAX_STEPPED:,} numbers; split the work")
+        result = cls.merged([*solid, *((number, number) for part in stepped for number in part)])
         if len(result) > MAX_SIZE:
-            raise too_many
+            raise InputError(f"{_quoted(text)} holds more than {MAX_SIZE:,} numbers; split the work")
         return result
 
     def __str__(self) -> str:
@@ -120,28 +128,44 @@ class Ranges:
     def _coerce(cls, value: Any) -> Self:
         if isinstance(value, cls):
             return value
-        if isinstance(value, range) and value.step == 1 and value:
-            value = f"{value[0]}-{value[-1]}"
-        elif isinstance(value, list | tuple | set | range):
-            value = ",".join(map(str, value))
         try:
-            return cls.parse("" if value is None else str(value))
+            return cls.parse(range_list(value))
         except InputError as error:
             raise ValueError(str(error)) from None
 
 
-def _read_part(part: str, text: str) -> range:
-    match = _PART.fullmatch(part)
+def range_list(value: object) -> str:
+    """The text for what a DAG file may give in its place. A ``range`` is never counted through."""
+    if isinstance(value, range) and value:
+        return f"{min(value[0], value[-1])}-{max(value[0], value[-1])}:{abs(value.step)}"
+    if isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def _tidied(text: str) -> str:
+    if not re.search(r"[^-0-9,:]", text):  # as Slurm and our own files write it
+        return text
+    text = re.sub(r"[\u2010-\u2015\u2212]", "-", text.strip())
+    if text[:1] + text[-1:] in ("[]", "()", "{}"):  # a list, once rendered
+        text = re.sub(r"['\"]", "", text[1:-1])
+    return re.sub(r" ?([-:,]) ?", r"\1", ",".join(" ".join(line.split()) for line in text.splitlines()))
+
+
+def _read_part(part: str, text: str) -> tuple[int, int, int]:
+    if not (match := _PART.fullmatch(part)):
+        try:
+            match = _PART.fullmatch(re.sub(r"[^-:]+", lambda number: str(whole_number(number[0])), part))
+        except ValueError as error:
+            raise InputError(str(error)) from None
     if not match:
         raise InputError(f"cannot read {_quoted(part)} in {_quoted(text)}; write ranges like 3,17,200-260")
-    if re.fullmatch(r"0[0-9]{2}(-.*)?", part) and re.search(rf"[0-9],{match[1]}", text):
-        raise InputError(f"{_quoted(text)} seems to use a thousands separator; write 4096, not 4,096")
     low, high, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
     if high < low:
         raise InputError(f"the range {part} runs backwards; write the lower number first, without separators")
     if step == 0:
         raise InputError(f"the range {part} has a step of 0")
-    return range(low, high + 1, step)
+    return low, high, step
 
 
 def _quoted(text: str) -> str:

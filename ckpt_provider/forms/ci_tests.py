@@ -6,8 +6,7 @@ from typing import Any
 from airflow.sdk import Context, Param, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from ckpt_provider._engine import yaml_files
-from ckpt_provider._engine.ci import backends
+from ckpt_provider._engine.ci import backends, site_defaults
 from ckpt_provider._engine.ci import verdict as verdicts
 from ckpt_provider._engine.ci.description import CiRun
 from ckpt_provider.forms._fields import section
@@ -78,10 +77,8 @@ def form(defaults_file: str | None = None) -> dict[str, Param]:
             container=("auto", "What runs an image.", {"enum": ["auto", "apptainer", "pyxis"]}),
         ),
     }
-    defaults = yaml_files.read_mapping(defaults_file) if defaults_file else {}
-    yaml_files.check_keys(defaults, fields, str(defaults_file))
-    for name, value in defaults.items():
-        fields[name].value = "\n".join(value) if name == "install" and isinstance(value, list) else value
+    for name, value in (site_defaults.load(defaults_file) if defaults_file else {}).items():
+        fields[name].value = value
     return fields
 
 

@@ -2,16 +2,15 @@
 
 import asyncio
 import contextlib
-import json
 from collections import Counter
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
 
 from airflow.providers.ssh.hooks.ssh import SSHHookAsync
 from airflow.sdk import BaseHook
-from pydantic import BeforeValidator, ConfigDict
+from pydantic import ConfigDict
 
 from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.quantities import Words
 from ckpt_provider._engine.shell.channel import Login
 from ckpt_provider._engine.shell.host import Host
 from ckpt_provider._engine.shell.local import local_login
@@ -25,21 +24,13 @@ _hosts: dict[_Key, Host] = {}
 _users = Counter[_Key]()
 
 
-def _paths(value: Any) -> Any:
-    if isinstance(value, str):
-        return (
-            json.loads(value) if value.startswith("[") else [path.strip() for path in value.split(",") if path.strip()]
-        )
-    return value
-
-
 class _Extras(Arguments):
     model_config = ConfigDict(extra="ignore")  # the rest are the ssh provider's
 
     setup: str = ""
     python: str = ""
     use_openssh: bool = False
-    allowed_paths: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
+    allowed_paths: Words = ()
     ssh_config_file: str | None = None
     key_file: str | None = None
     host_key: str | None = None

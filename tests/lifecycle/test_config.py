@@ -40,7 +40,8 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("name", ["m4", "easyr1", "hulk"])
 def test_the_examples_are_valid_and_delete_nothing_yet(name):
-    assert config.load(str(EXAMPLES / f"{name}.yaml")).runs[name].arguments("retention")["delete"] is False
+    run = config.load(str(EXAMPLES / f"{name}.yaml")).runs[name]
+    assert RetentionRequest.read(**run.arguments("retention")).delete is False
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,8 @@ def test_each_operator_gets_its_arguments(load, saved):
 
 
 def test_1e_minus_4_is_a_number(load):
-    assert load("runs: {a: {path: a, hash_wait: 1e-4}}").runs["a"].settings["hash_wait"] == 0.0001
+    run = load("runs: {a: {path: a, hash_wait: 1e-4}}").runs["a"]
+    assert RetentionRequest.read(**run.arguments("retention")).hash_wait == 0.0001
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_1e_minus_4_is_a_number(load):
         ("runs:\n  a:\n    path: a\n  keep_last: 9", "line 4: keep_last must hold lines"),
         ("runs:\n  a:\n    path: a\nkeep_last: 9", "unknown key 'keep_last', line 4"),
         ("runs:\n  a:\n    path: a\n    keep_steps: [1,000, 2,000]", "thousands"),
-        ("runs:\n  a:\n    path: a\n    keep_last: two", "run a, line 2: keep_last"),
+        ("runs:\n  a:\n    path: a\n    keep_last: two", "run a, line 4: keep_last"),
         ("runs:\n  a:\n    path: a\n    keep_last: yes", "keep_last"),
         ("runs:\n  a: {path: a, evals: {qa: {comand: x}}}", "did you mean command"),
         ("runs:\n  a: {path: a, upload: true}", "s3_root"),

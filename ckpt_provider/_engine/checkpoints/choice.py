@@ -1,7 +1,6 @@
 """The ``layout`` argument: automatic, a trainer's name, or a user's own pattern."""
 
 import dataclasses
-import difflib
 import re
 from typing import Annotated, Any, Self
 
@@ -11,6 +10,7 @@ from ckpt_provider._engine.arguments import Arguments
 from ckpt_provider._engine.checkpoints.layout import EITHER, FOLDER, Layout, Name, Pointer
 from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
 from ckpt_provider._engine.quantities import Seconds, Words, structure
+from ckpt_provider._engine.yaml_files import nearest
 
 AUTO = "auto"
 _FIELDS = {"{step}": "(?P<step>[0-9]{1,18})", "{part}": "(?P<part>[0-9]+)", "{series}": "(?P<series>.+?)", "*": ".*?"}
@@ -38,10 +38,10 @@ class LayoutChoice(Arguments):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self.name = self.name.strip().lower()
+        self.name = self.name.lower()
         if self.name not in (AUTO, *LAYOUTS):
-            nearest = difflib.get_close_matches(self.name, LAYOUTS, n=1)
-            hint = f"did you mean {nearest[0]}?" if nearest else f"use one of {', '.join(LAYOUTS)}, or a pattern"
+            meant = nearest(self.name, LAYOUTS)
+            hint = f"did you mean {meant}?" if meant else f"use one of {', '.join(LAYOUTS)}, or a pattern"
             raise ValueError(f"there is no layout {self.name!r}; {hint}")
         if self.pattern and self.name != AUTO:
             raise ValueError("give a layout's name or a pattern, not both")

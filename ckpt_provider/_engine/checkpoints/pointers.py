@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 from ckpt_provider._engine.checkpoints.layout import Layout, Pointer
+from ckpt_provider._engine.encodings import as_saved
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Said:
 
 def base_name(path: str) -> str:
     """Pointers hold paths as the trainer was given them, so only the last part can be trusted."""
-    return path.rstrip("/").rpartition("/")[2]
+    return PurePosixPath(path.replace("\\", "/")).name
 
 
 def read(layout: Layout, texts: Mapping[str, Mapping[str, Any]]) -> Iterator[Said]:
@@ -36,14 +38,14 @@ def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> Said |
 
     if found["text"] is None:
         return faulty(f"cannot be read: {found['error'] or 'it has just been removed'}")
-    value = found["text"]
+    value = as_saved(found["text"])
     if pointer.key:
         if found.get("facts") is None:
             return faulty("is not whole JSON; the trainer may be rewriting it")
         if pointer.key not in found["facts"]:
             return faulty(f"has no {pointer.key}") if pointer.leads else None
         value = found["facts"][pointer.key]
-    text = str(value).removeprefix("\ufeff").strip().strip("\"'")
+    text = str(value).strip().strip("\"'").strip()
     if not text:
         return faulty("is empty; the trainer may be rewriting it")
     if pointer.holds_step and re.fullmatch(r"[0-9]{1,18}(\.0)?", text):

@@ -1,20 +1,21 @@
 """What a user asks of retention."""
 
+import posixpath
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from ckpt_provider._engine.arguments import Arguments
 from ckpt_provider._engine.checkpoints.choice import Choice, LayoutChoice
-from ckpt_provider._engine.quantities import Span, Words, structure
+from ckpt_provider._engine.quantities import Percent, Span, Words, structure, whole_number
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.s3.request import ProofRequest, S3Uri
 
 
 class Best(Arguments):
     metric: str = Field(min_length=1)
-    mode: Annotated[Literal["min", "max"], BeforeValidator(lambda value: str(value).strip().lower())]
+    mode: Literal["min", "max"]
     count: int = Field(1, ge=1)
 
 
@@ -29,9 +30,9 @@ def _best(value: Any) -> Any:
 
 def _inside(markers: tuple[str, ...]) -> tuple[str, ...]:
     for marker in markers:
-        if marker.startswith("/") or ".." in marker.split("/"):
+        if marker.startswith(("/", "~/")) or ".." in marker.split("/"):
             raise ValueError(f"{marker!r} must be a path inside a checkpoint")
-    return tuple(marker.removeprefix("./") for marker in markers)
+    return tuple(posixpath.normpath(marker) for marker in markers)
 
 
 class Place(Arguments):
@@ -48,7 +49,7 @@ class Policy(ProofRequest):
     keep_best: Annotated[Best, BeforeValidator(_best)] | None = None
     keep_within: Span | None = None
     require_markers: Annotated[Words, AfterValidator(_inside)] = ()
-    require_evals: Annotated[dict[str, PositiveInt], BeforeValidator(structure)] = {}
+    require_evals: dict[str, Annotated[PositiveInt, BeforeValidator(whole_number)]] = {}
     """Each eval that must have run on the steps that are a multiple of its number."""
     skip_evals: bool = False
     s3_root: S3Uri | None = None
@@ -56,20 +57,10 @@ class Policy(ProofRequest):
     remove_incomplete_after: Span | None = None
     max_deletions: int | None = Field(None, ge=0)
 
-    @field_validator("keep_last", "keep_every", "max_deletions", mode="before")
-    @classmethod
-    def _no_yes_or_no(cls, value: Any) -> Any:
-        return str(value) if isinstance(value, bool) else value  # True would pass for 1
-
-    @field_validator("keep_steps", mode="before")
-    @classmethod
-    def _without_brackets(cls, value: Any) -> Any:
-        return re.sub(r"[\[\]()'\"]", "", value) if isinstance(value, str) else value  # a list, once rendered
-
 
 class RetentionRequest(Place, Policy):
     delete: bool = False
     undo_window: Span = 0
-    warn_free_percent: float = Field(5, ge=0, le=100)
+    warn_free_percent: Percent = Field(5, ge=0, le=100)
     warn_blocked_after: Span = 86400
     warn_every: Span = 6 * 3600

@@ -1,6 +1,7 @@
 """One description of a CI run."""
 
 import itertools
+import math
 import re
 import shlex
 from typing import Annotated, Any, Literal, Self
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.quantities import seconds, structure
 from ckpt_provider._engine.work import digest
 
 MAX_NAME = 56
@@ -18,9 +20,11 @@ _MCLI_DEFAULTS = {"cluster": "r1z4", "gpu_type": "a100_40gb", "gpu_num": 2, "ima
 
 def _words(value: Any) -> Any:
     """Quotes group words, as in a shell, but nothing is expanded."""
-    if not isinstance(value, str):
+    if not isinstance(value := structure(value), str):
         return value
     words = shlex.split(value.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+    if pasted := next((word for word in words if re.match(r"(-\S*=)?[\u2013\u2014\u2018\u201c]", word)), None):
+        raise ValueError(f"{pasted} has a long dash or a curly quote, as documents do; type plain ones")
     if operator := next((word for word in words if word in ("&&", "||", "|", ";", ">", "<", "&")), None):
         raise ValueError(f"no shell reads this, so {operator} has no meaning; use one command a line, or a script")
     if words and (words[0] in _BUILTINS or re.match(r"[A-Za-z_]\w*=", words[0])):
@@ -29,8 +33,12 @@ def _words(value: Any) -> Any:
 
 
 def _lines(value: Any) -> Any:
-    lines = value.splitlines() if isinstance(value, str) else value
-    return [line for line in lines if str(line).strip()[:1] not in ("", "#")] if isinstance(lines, list) else lines
+    lines = structure(value)
+    lines = lines.splitlines() if isinstance(lines, str) else lines
+    if not isinstance(lines, list | tuple):
+        return lines
+    lines = [line.strip() if isinstance(line, str) else line for line in lines]
+    return [line for line in lines if str(line)[:1] not in ("", "#")]
 
 
 def _not_an_option(value: str) -> str:
@@ -40,6 +48,7 @@ def _not_an_option(value: str) -> str:
 
 
 Words = Annotated[list[str], BeforeValidator(_words)]
+WholeSeconds = Annotated[int, BeforeValidator(lambda value: math.ceil(seconds(value)))]
 Operand = Annotated[str, AfterValidator(_not_an_option)]
 
 
@@ -66,8 +75,8 @@ class CiRun(Arguments):
     cluster: str | None = None
     gpu_type: str | None = None
     gpu_num: int = Field(0, ge=0)
-    timeout: int = Field(1800, ge=1)
-    queue_timeout: int | None = Field(None, ge=1)
+    timeout: WholeSeconds = Field(1800, ge=1)
+    queue_timeout: WholeSeconds | None = Field(None, ge=1)
     container: Literal["auto", "apptainer", "pyxis"] = "auto"
     partition: str | None = None
     account: str | None = None
@@ -78,7 +87,7 @@ class CiRun(Arguments):
     @model_validator(mode="before")
     @classmethod
     def _platform_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if fields.get("backend", "mcli") != "mcli":
+        if str(fields.get("backend", "mcli")).lower() != "mcli":
             return fields
         return _MCLI_DEFAULTS | ({"image": None} if fields.get("images") else {}) | fields
 
@@ -95,8 +104,8 @@ class CiRun(Arguments):
         parts = urlsplit(repository)
         if parts.password or (parts.username and parts.scheme.startswith("http")):
             raise ValueError("a credential in the URL would reach the logs; give the cluster an SSH key or a helper")
-        is_short = re.fullmatch(r"\w[\w-]*/[\w.-]+", repository)
-        return f"https://github.com/{repository.removesuffix('.git')}.git" if is_short else repository
+        short = re.fullmatch(r"(\w[\w-]*/[\w.-]+?)(\.git)?/?", repository)
+        return f"https://github.com/{short[1]}.git" if short else repository
 
     @field_validator("git_branch")
     @classmethod

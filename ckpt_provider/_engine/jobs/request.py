@@ -2,12 +2,12 @@
 
 import posixpath
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from ckpt_provider._engine.jobs.references import References
-from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.ranges import Ranges, range_list
 from ckpt_provider._engine.slurm.launch import Launch, Request
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider.errors import InputError
@@ -24,19 +24,13 @@ ckpt_end "$ckpt_code"
 class JobRequest(Request):
     command: str | None = None
     default_name: str = "job"
-    array: str | None = None
+    array: Annotated[str, BeforeValidator(range_list)] | None = None
     depends_on: References = []
     dependency_type: Literal["afterok", "afterany", "afternotok", "after", "aftercorr"] = "afterok"
     wait_for_completion: bool = True
     job_key: str | None = None
     once: bool = False
     state_dir: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _array_as_text(cls, fields: dict[str, object]) -> dict[str, object]:
-        array = fields.get("array")
-        return fields | {"array": ",".join(map(str, array))} if isinstance(array, list | tuple | range) else fields
 
     @model_validator(mode="after")
     def _check(self) -> Self:

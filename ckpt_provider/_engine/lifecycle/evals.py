@@ -15,7 +15,7 @@ from ckpt_provider._engine.checkpoints.rules import Place
 from ckpt_provider._engine.checkpoints.tree import Checkpoint
 from ckpt_provider._engine.lifecycle.chore import Chore
 from ckpt_provider._engine.lifecycle.jobs import checkpoint_env, launch_with
-from ckpt_provider._engine.quantities import Words, structure
+from ckpt_provider._engine.quantities import Words, whole_number
 from ckpt_provider._engine.shell.host import op
 from ckpt_provider._engine.slurm.launch import Launch, Request
 from ckpt_provider._engine.store import STATE_FOLDER
@@ -27,7 +27,7 @@ _Pair = tuple[Checkpoint, str]
 
 
 def _every(value: Any) -> Any:
-    text = str(value).strip().lower()
+    text = str(whole_number(value)).strip().lower()
     if not re.fullmatch(rf"all|{LATEST}|0*[1-9][0-9]*", text):
         raise ValueError(f"cannot read {value!r}; write all, {LATEST} or a number of steps")
     return text if text == LATEST else 1 if text == "all" else int(text)
@@ -51,7 +51,7 @@ class Eval(Request):
 
 
 class EvalRequest(Place):
-    evals: Annotated[dict[str, Eval], BeforeValidator(structure)] = Field(min_length=1)
+    evals: dict[str, Eval] = Field(min_length=1)
     every: Every = 1
     checkpoint: str | None = None
     results_dir: str | None = None

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from ckpt_provider._engine.arguments import Arguments
-from ckpt_provider._engine.quantities import Bytes, Seconds, Words, structure
+from ckpt_provider._engine.quantities import Bytes, Seconds, Words
 
 
 def _uri(text: str) -> str:
@@ -16,7 +16,6 @@ def _uri(text: str) -> str:
 
 
 S3Uri = Annotated[str, AfterValidator(_uri)]
-Options = Annotated[dict[str, Any], BeforeValidator(structure)]
 
 
 def split(uri: str) -> tuple[str, str]:
@@ -26,9 +25,9 @@ def split(uri: str) -> tuple[str, str]:
 
 class ProofRequest(Arguments):
     aws_conn_id: str | None = None
-    proof: Annotated[Literal["content", "size"], BeforeValidator(lambda value: str(value).lower())] = "content"
+    proof: Literal["content", "size"] = "content"
     exclude: Words = ()
     hash_threads: int = Field(4, ge=1, le=256)
     hash_on_login: Bytes = 16 << 30
-    hash_options: Options = {}
+    hash_options: dict[str, Any] = {}
     hash_wait: Seconds = 30

@@ -1,15 +1,14 @@
 """What to hand to sbatch: the user's script and options, checked against the cluster, inside our wrapper."""
 
-import json
 import posixpath
 import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import resources
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import field_validator
 
 from ckpt_provider._engine.arguments import Arguments
 from ckpt_provider._engine.shell.host import Host, op
@@ -20,18 +19,14 @@ from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
 _LOG_OPTIONS = ("output", "error")
 
 
-def _mapping(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) else value
-
-
 class Request(Arguments):
     """The arguments that jobs and campaigns share."""
 
     script_path: str | None = None
     script_args: list[str] = []
     workdir: str | None = None
-    options: Annotated[dict[str, Any], BeforeValidator(_mapping)] = {}
-    env: Annotated[dict[str, str], BeforeValidator(_mapping)] = {}
+    options: dict[str, Any] = {}
+    env: dict[str, str] = {}
 
     @field_validator("env")
     @classmethod
@@ -74,6 +69,8 @@ class Launch:
         inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
         effective = options.overlaid(inherited, script.options, given)
         overruled = [variable for variable, (name, value) in defaults.items() if effective.get(name) != value]
+        homed = await _with_homes(host, effective)
+        given, effective = given | homed, effective | homed
         if effective.get("clusters"):
             given["clusters"] = effective["clusters"]
         return cls(script, given, effective, overruled, workdir or await host.resolve("workdir", "~", None), request)
@@ -107,6 +104,17 @@ class Launch:
         wrapper = resources.files("ckpt_provider._engine.slurm").joinpath("wrapper.sh").read_text("utf-8")
         assignments = "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
         return f"#!/bin/bash\n{self.script.header}\n{assignments}{wrapper}{main}"
+
+
+async def _with_homes(host: Host, effective: Options) -> Options:
+    """The paths that begin with ``~``, written out. Slurm would look for a folder of that name."""
+    written: Options = {}
+    for name in options.PATHS:
+        first, slash, rest = (effective.get(name) or "").partition("/")
+        if first.startswith("~"):
+            home = (await host.one("locate", path=first, base="~"))["path"]
+            written[name] = f"{home if name == 'chdir' else home.replace('%', '%%')}{slash}{rest}"
+    return written
 
 
 def bash_array(words: Iterable[str]) -> str:

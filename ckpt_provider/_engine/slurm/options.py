@@ -25,6 +25,26 @@ _ABBREVIATED = {
     "array": "ar", "chdir": "ch", "clusters": "cluster", "dependency": "dep", "error": "er", "job-name": "job",
     "output": "ou", "partition": "part",
 }  # fmt: skip
+_FLAGS = {
+    "contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "no-kill", "no-requeue", "overcommit",
+    "oversubscribe", "parsable", "reboot", "requeue", "spread-job", "use-min-nodes", "verbose",
+}  # fmt: skip
+PATHS = ("chdir", "error", "input", "output")
+_TAKE_NONE = ("export", "gpu-bind", "gres", "mail-type", "mem-bind", "profile", "propagate")
+_NEED_A_VALUE = {
+    *PATHS, *MEMORY, "account", "acctg-freq", "array", "batch", "bb", "bbf", "begin", "cluster-constraint",
+    "clusters", "comment", "constraint", "container", "core-spec", "cores-per-socket", "cpu-freq", "cpus-per-gpu",
+    "cpus-per-task", "deadline", "delay-boot", "dependency", "distribution", "exclude", "export", "export-file",
+    "extra-node-info", "gpu-bind", "gpu-freq", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "gres",
+    "gres-flags", "hint", "job-name", "kill-on-invalid-dep", "licenses", "mail-type", "mail-user", "mcs-label",
+    "mem-bind", "mincpus", "network", "nodefile", "nodelist", "nodes", "ntasks", "ntasks-per-core", "ntasks-per-gpu",
+    "ntasks-per-node", "ntasks-per-socket", "open-mode", "partition", "prefer", "priority", "profile", "qos",
+    "reservation", "signal", "sockets-per-node", "switches", "thread-spec", "threads-per-core", "time", "time-min",
+    "tmp", "tres-bind", "tres-per-task", "wait-all-nodes", "wckey",
+}  # fmt: skip
+KNOWN = frozenset({*_FLAGS, *_NEED_A_VALUE, "nice", "propagate"})
+"""A site's plugins, and later releases of Slurm, add more."""
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _REFUSED = {
     "wrap": "give the command as `command`",
     "wait": "the operator does the waiting",
@@ -35,7 +55,7 @@ _FROM_VARIABLE = {"TIMELIMIT": "time", "MEM_PER_NODE": "mem", "ARRAY_INX": "arra
 
 
 def canonical(name: str) -> str:
-    name = name.strip().lstrip("-").replace("_", "-")
+    name = name.strip().lstrip("-\u2013\u2014").replace("_", "-")
     name = _SHORT.get(name, name) if len(name) == 1 else name.lower()
     return next(
         (full for full, least in _ABBREVIATED.items() if full.startswith(name) and name.startswith(least)),
@@ -46,22 +66,48 @@ def canonical(name: str) -> str:
 def from_mapping(given: Mapping[str, object]) -> Options:
     """True makes a flag and a list is joined by commas. None, False and empty values, as forms send, vanish."""
     options: Options = {}
-    for key, value in given.items():
+    for key, written in given.items():
         name = canonical(key)
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
             raise InputError(f"{key!r} is not the name of an sbatch option; write options as {{'time': '1:00:00'}}")
-        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
-        if value is None or value is False or not text:
+        value = _meant(name, written)
+        if name == "requeue" and value is False:  # left out, it would be the cluster's default, which is to requeue
+            name, value = "no-requeue", True
+        if not value:
             continue
         if name in options:
             raise InputError(f"options names --{name} twice")
-        if "\n" in text or "\0" in text:
-            raise InputError(f"the value of --{name} holds a line break or a NUL")
-        options[name] = None if value is True else _in_slurms_units(name, text)
+        options[name] = None if value is True else _in_slurms_units(name, value)
     return checked(options, "options")
 
 
+def _meant(name: str, value: object) -> str | bool:
+    """An option's text, or whether a flag is set. A template or a file gives True, False and None as text too."""
+    if isinstance(value, Mapping):
+        raise InputError(f"the value of --{name} must be text, a number or a list")
+    words = value if isinstance(value, list | tuple) else [value]
+    text = ",".join(str(word).strip() for word in words)
+    if "\n" in text or "\0" in text:
+        raise InputError(f"the value of --{name} holds a line break or a NUL")
+    if value is None or (text == "None" and name not in _TAKE_NONE):
+        return ""
+    truth = _TRUTH.get(text.lower())
+    if truth is not None and name == "kill-on-invalid-dep":
+        return "yes" if truth else "no"
+    if truth is not None and name == "wait-all-nodes":
+        return str(int(truth))
+    if value is True and name in _NEED_A_VALUE:  # sbatch would take the next argument for it
+        raise InputError(f"--{name} needs a value")
+    if truth is not None and (name in _FLAGS or (text.lower() in ("true", "false") and name not in _NEED_A_VALUE)):
+        return truth
+    return value is not False and text
+
+
 def _in_slurms_units(name: str, text: str) -> str:
+    if name in (*MEMORY, "time", "time-min") and re.fullmatch(r"[0-9]*\.[0-9]*[1-9][0-9]*", text):
+        raise InputError(f"--{name}={text} has no unit; write it like {text}{'G' if name in MEMORY else 'h'}")
+    if name in ("partition", "nodelist", "exclude", "mail-type", "gres", "clusters"):
+        return re.sub(r"\s*,\s*", ",", text)
     if name in MEMORY and (amount := units.megabytes(text)):
         return units.size(math.ceil(amount))
     if name in ("time", "time-min") and (duration := units.seconds(text)):
@@ -97,6 +143,11 @@ def from_environment(variables: Mapping[str, str]) -> dict[str, tuple[str, str]]
 def checked(options: Options, source: str) -> Options:
     for name in options.keys() & _REFUSED.keys():
         raise InputError(f"remove --{name} from {source}: {_REFUSED[name]}")
+    for name in PATHS:
+        if re.match(r"\$(\w+|\{\w+\})(/|$)", options.get(name) or ""):
+            raise InputError(f"Slurm expands no variable in --{name}={options[name]}, in {source}; write the path out")
+        if name != "chdir" and (options.get(name) or "").endswith("/"):  # Slurm would fail the job without a word
+            raise InputError(f"--{name}={options[name]}, in {source}, is a folder; add a file's name, such as %j.out")
     return options
 
 

@@ -1,10 +1,12 @@
 """A user's batch script, read as sbatch would read it."""
 
 import itertools
+import re
 import shlex
 from dataclasses import dataclass
 from typing import Self
 
+from ckpt_provider._engine.encodings import as_saved
 from ckpt_provider._engine.slurm import options
 from ckpt_provider.errors import InputError
 
@@ -20,13 +22,13 @@ class Script:
     options: options.Options
 
     @classmethod
-    def parse(cls, text: str, source: str) -> Self:
-        """Forgives what editors add and sbatch refuses: a byte-order mark, CRLF, blank lines before ``#!``."""
-        if "\0" in text:
-            raise InputError(f"{source} is not a text file, or is saved as UTF-16; save it as UTF-8")
-        if len(text) >= MAX_BYTES:
+    def parse(cls, text: str, source: str, *, may_indent: bool = False) -> Self:
+        """Forgives what editors add and sbatch refuses: UTF-16, a byte-order mark, CRLF, blank lines before ``#!``."""
+        if len(text.encode(errors="surrogateescape")) >= MAX_BYTES:
             raise InputError(f"{source} is larger than the {MAX_BYTES >> 20} MiB that Slurm takes")
-        text = text.removeprefix("\ufeff").lstrip()
+        text = as_saved(text).lstrip()
+        if "\0" in text:
+            raise InputError(f"{source} is not a text file; save it as UTF-8")
         first, _, _ = text.partition("\n")
         if "\r" in first.removesuffix("\r"):
             text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -36,15 +38,30 @@ class Script:
         interpreter = tuple(shebang[2:].strip().split(None, 1))
         if not shebang.startswith("#!") or not interpreter:
             raise InputError(f"{source} must begin with a line that names its interpreter, such as #!/bin/bash")
-        header = list(itertools.takewhile(lambda line: line.strip()[:1] in ("", "#"), lines))
+        comments = itertools.takewhile(lambda line: line.strip()[:1] in ("", "#"), lines)
+        header = [_as_typed(line.lstrip() if may_indent else line, source) for line in comments]
         words = [word for line in header if line.startswith("#SBATCH") for word in _words(line, source)]
         directives = options.checked(options.from_words(words), f"the #SBATCH lines of {source}")
         return cls(text, interpreter, "\n".join(header), directives)
 
     @classmethod
     def of_command(cls, command: str) -> Self:
+        # sbatch skips an indented directive, but in a DAG's source it is indented only because the code around it is.
         has_shebang = command.lstrip().startswith("#!")
-        return cls.parse(command if has_shebang else f"#!/bin/bash\n{command}\n", "the command")
+        return cls.parse(command if has_shebang else f"#!/bin/bash\n{command}\n", "the command", may_indent=True)
+
+
+def _as_typed(line: str, source: str) -> str:
+    """Undo what a document or a web page does to a directive: no-break spaces, long dashes and curly quotes."""
+    if not line.startswith("#SBATCH"):
+        if re.match(r"\s*#sbatch\s+-", line, re.IGNORECASE):
+            raise InputError(
+                f"sbatch would skip {line!r} in {source}; begin the line with #SBATCH, or with ## to switch it off"
+            )
+        return line if line.strip() else ""
+    line = re.sub(r"[\xa0\u202f]", " ", line)
+    line = re.sub(r"(?<=\s)-?[\u2010-\u2015\u2212]+-?(?=([a-z][a-z-])|[A-Za-z])", lambda m: "--" if m[1] else "-", line)
+    return re.sub(r"(?<=[\s=])[\u2018\u201c]([^\u2018\u201c\"]*?)[\u2019\u201d](?=\s|$)", r'"\1"', line)
 
 
 def _words(line: str, source: str) -> list[str]:
