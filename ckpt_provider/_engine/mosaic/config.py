@@ -37,7 +37,7 @@ def run_input(request: RunRequest, metadata: Mapping[str, str]) -> dict[str, Any
         hints, given = get_type_hints(kind), config.get(key, {})
         yaml_files.check_keys(given, hints, key)
         config[key] = {
-            name: _typed(hints[name], value, f"{key}.{name}") for name, value in given.items() if value != ""
+            name: _typed(hints[name], value, f"{key}.{name}") for name, value in given.items() if value not in ("", None)
         }
     if not all({"integration_type", "type"} & each.keys() for each in config.get("integrations", [])):
         raise InputError("each of the integrations needs an integration_type")  # the SDK's error would print it whole
@@ -69,8 +69,11 @@ def _from_file(path: str) -> dict[str, Any]:
     for key, hint in (get_type_hints(RunConfig) | {"compute": dict, "scheduling": dict} | _TEXTS).items():
         if key in config:
             config[key] = _typed(hint, config[key], f"{key} in {path}{yaml_files.line_of(content, key)}")
-    moved = {new: config.pop(old) for old, new in _MOVED_TO_COMPUTE.items() if old in config}
-    return config | {"compute": moved | config.get("compute", {})}
+    compute = {name: value for name, value in config.get("compute", {}).items() if value is not None}
+    for old, new in _MOVED_TO_COMPUTE.items():
+        if old in config and str(compute.setdefault(new, config[old])) != str(config.pop(old)):
+            raise InputError(f"{path}{yaml_files.line_of(content, old)}: {old} and compute.{new} differ; give only one")
+    return config | {"compute": compute}
 
 
 def _from_pairs(pairs: list[Any], where: str) -> dict[str, Any]:
@@ -90,6 +93,7 @@ def _typed(hint: Any, value: object, where: str) -> Any:
     if isinstance(value, bool) and bool not in (hint, *get_args(hint)):  # True would pass for 1
         value = str(value)
     try:
+        value = value.strip() if isinstance(value, str) else value
         return TypeAdapter(hint, config=ConfigDict(coerce_numbers_to_str=True)).validate_python(value)
     except ValidationError as error:
         fault = error.errors()[0]  # without the value, which may be a secret

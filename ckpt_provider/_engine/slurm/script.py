@@ -52,7 +52,7 @@ class Script:
 
 
 def _as_typed(line: str, source: str) -> str:
-    """Undo what a document or a web page does to a directive: no-break spaces, long dashes and curly quotes."""
+    """A directive without what documents and web pages bring: long dashes, curly quotes, odd and stray spaces."""
     if not line.startswith("#SBATCH"):
         if re.match(r"\s*#sbatch\s+-", line, re.IGNORECASE):
             raise InputError(
@@ -61,6 +61,7 @@ def _as_typed(line: str, source: str) -> str:
         return line if line.strip() else ""
     line = re.sub(r"[\xa0\u202f]", " ", line)
     line = re.sub(r"(?<=\s)-?[\u2010-\u2015\u2212]+-?(?=([a-z][a-z-])|[A-Za-z])", lambda m: "--" if m[1] else "-", line)
+    line = re.sub(r"^(#SBATCH\s+--[\w-]+)(\s+=\s*|=\s+)(?=[^\s#-])", r"\1=", line)
     return re.sub(r"(?<=[\s=])[\u2018\u201c]([^\u2018\u201c\"]*?)[\u2019\u201d](?=\s|$)", r'"\1"', line)
 
 

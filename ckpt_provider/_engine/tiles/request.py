@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ckpt_provider._engine.quantities import Elapsed
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import units
 from ckpt_provider._engine.slurm.launch import Request
@@ -18,7 +19,7 @@ def _megabytes(value: Any) -> int:
 
 
 def _minutes(value: Any) -> int:
-    if not (amount := units.minutes(f"{value}s" if isinstance(value, float) else str(value))):
+    if not (amount := units.minutes(f"{value}s" if isinstance(value, Elapsed) else str(value))):
         raise ValueError(f"cannot read the time {value!r}; write it like 12:00:00")
     return amount
 
