@@ -1,6 +1,7 @@
 """``ckpt demo``."""
 
 import re
+import sys
 from typing import Annotated
 
 import typer
@@ -12,12 +13,16 @@ _DISTRIBUTION = "airflow-provider-ckpt"
 
 def demo(ui: Annotated[bool, typer.Option("--ui", help="Leave Airflow running until Ctrl-C.")] = False) -> None:
     """Run the ready DAGs on a Slurm and an Airflow of their own."""
+    if sys.platform != "linux":
+        raise SetupError("the demo starts Slurm, which needs Linux. Use the Compose stack in the repository's docker/")
     if missing := _missing_packages():
         raise _lacking(missing)
     try:
+        from ckpt_provider._sandbox import demo_system
         from ckpt_provider._sandbox.demo import main
     except ModuleNotFoundError as error:
         raise _lacking([str(error.name)]) from None
+    demo_system.check()
     main(ui)
 
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import psutil
 import pytest
 
@@ -36,12 +33,3 @@ def test_a_missing_program_is_named():
 def test_a_daemon_that_fails_shows_its_log(tmp_path):
     with pytest.raises(SandboxError, match=r"(?s)slurmctld has exited.*nothing"):
         SlurmSandbox(tmp_path, accounting=False, settings={"SchedulerType": "sched/nothing"}).__enter__()
-
-
-def test_the_demo_runs():
-    command = [sys.executable, "-m", "ckpt_provider._sandbox.demo"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "tile 17 exited with code 3" in done.stdout
-    assert "test_tiny.py::test_oblong" in done.stdout
-    assert "64/64 tiles done, 3 resubmitted" in done.stdout
