@@ -1,0 +1,61 @@
+"""`make test-install`: the installs that take minutes, or whose versions are not pinned."""
+
+import re
+import shlex
+import sys
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.install.compose import DOCKERFILE, Stack
+from tests.install.environment import PROJECT, ROOT, Environment
+
+pytestmark = pytest.mark.timeout(3600)
+
+SLICE = ["tests/cli", "tests/lifecycle/test_config.py", "tests/mosaic", "tests/operators", "tests/s3", "tests/shell"]
+
+
+def test_pip_installs_the_last_commit_with_the_newest_dependencies(tmp_path):
+    environment = Environment(tmp_path)
+    environment.run(sys.executable, "-m", "venv", environment.prefix)
+    environment.run("pip", "install", "--no-compile", f"airflow-provider-ckpt[demo] @ git+{ROOT.as_uri()}")
+    environment.run("pip", "check")
+    environment.check_that_everything_loads()
+    environment.check_the_demo()
+
+
+def test_the_packages_of_the_image_are_enough_for_the_stack(tmp_path):
+    environment = Environment(tmp_path)
+    (arguments,) = re.findall(r"pip install (.*)", DOCKERFILE)
+    environment.install_with_uv("--directory", ROOT, *shlex.split(arguments))
+    with Stack(tmp_path / "stack", environment.python) as stack:
+        repository = str(stack.folder / "cluster/home/repository")
+        form = {"backend": "slurm", "ssh_conn_id": "sandbox", "repository": repository, "pr_number": 7}
+        stack.trigger("ci_tests", **form, poll_interval=2)
+        assert stack.ended("ci_tests")["state"] == "success"
+
+
+def floors():
+    project = PROJECT["project"]
+    for lines in (project["dependencies"], *project["optional-dependencies"].values()):
+        for requirement in map(Requirement, lines):
+            (floor,) = (each.version for each in requirement.specifier if each.operator == ">=")
+            yield f"{requirement.name}=={floor}"
+
+
+@pytest.fixture(scope="module")
+def lowest(tmp_path_factory):
+    """Exactly the floors, so one that cannot be installed beside the others fails."""
+    environment = Environment(tmp_path_factory.mktemp("lowest"))
+    environment.install_with_uv(f"{environment.build()}[demo,mcli]", *floors())
+    return environment
+
+
+def test_the_lowest_declared_versions_run_the_demo(lowest):
+    lowest.check_that_everything_loads()
+    lowest.check_the_demo()
+
+
+def test_the_lowest_declared_versions_pass_the_tests_that_lean_on_them(lowest):
+    lowest.install_with_uv("awscrt", "hypothesis", "pytest-timeout", "pytest-xdist", "uv", *floors())
+    lowest.run("pytest", "--numprocesses=3", *SLICE, cwd=ROOT)
