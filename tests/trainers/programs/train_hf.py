@@ -1,7 +1,7 @@
 """A one-layer GPT-2 under the Hugging Face Trainer."""
 
 import torch
-from common import WIDTH, read_job, score, torch_state
+from toy_training import WIDTH, read_job, score, torch_state
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments, set_seed
 
 

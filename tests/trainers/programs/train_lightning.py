@@ -2,9 +2,9 @@
 
 import lightning
 import torch
-from common import WIDTH, batch, read_job, score, torch_state
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from toy_training import WIDTH, batch, read_job, score, torch_state
 
 
 class Model(lightning.LightningModule):

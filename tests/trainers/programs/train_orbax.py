@@ -2,7 +2,7 @@
 
 import jax
 import orbax.checkpoint as ocp
-from common import WIDTH, batch, read_job, score
+from toy_training import WIDTH, batch, read_job, score
 
 
 @jax.jit

@@ -2,8 +2,8 @@
 
 import torch
 import torch.distributed.checkpoint as dcp
-from common import WIDTH, batch, read_job, torch_state
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from toy_training import WIDTH, batch, read_job, torch_state
 
 
 def state_at(step):
