@@ -7,6 +7,13 @@ from ckpt_provider import __version__
 __all__ = ["get_provider_info"]
 
 
+_OPTIONS = {
+    "checkpoints_config": "The YAML file of the checkpoint DAGs. By default `checkpoints.yaml` beside them.",
+    "ci_tests_defaults": "A YAML file with your own defaults for the form of `ci_tests`, by field name.",
+    "ci_tests_schedule": "A cron expression for `ci_tests`. A scheduled run uses the form's defaults.",
+}
+
+
 def _modules(**by_integration: list[str]) -> list[dict[str, Any]]:
     return [
         {"integration-name": integration, "python-modules": [f"ckpt_provider.{name}" for name in names]}
@@ -34,6 +41,21 @@ def get_provider_info() -> dict[str, Any]:
         ),
         "hooks": _modules(MosaicML=["hooks.mcli"]),
         "extra-links": ["ckpt_provider.links.TilesLink", "ckpt_provider.links.CheckpointsLink"],
+        "config": {
+            "ckpt": {
+                "description": "What the ready DAGs read.",
+                "options": {
+                    name: {
+                        "description": text,
+                        "version_added": None,
+                        "type": "string",
+                        "example": None,
+                        "default": None,
+                    }
+                    for name, text in _OPTIONS.items()
+                },
+            }
+        },
         "connection-types": [
             {
                 "connection-type": "mcli",

@@ -2,7 +2,7 @@
 
 from ckpt_provider.forms._fields import section
 
-__all__: list[str] = []
+__all__ = ["FORM"]
 
 FORM = {
     **section(

@@ -17,10 +17,10 @@ __all__ = ["McliRunOperator"]
 
 class McliRunOperator(WorkOperator[str]):
     """
-    Create a run, stream its log, and succeed only if it ends COMPLETED. Returns the run's name.
+    Create a run on the MosaicML platform, stream its log, and succeed only if it ends COMPLETED.
 
-    A retry or a clear reattaches to a live run. Marking the task failed, or a time-out, stops it.
-    Needs the extra ``mcli``. Also takes ``deferrable``, ``poll_interval`` and ``supersede_key``.
+    A retry or a clear reattaches to a live run. Marking the task failed, or a time-out, stops it. Needs the extra
+    ``mcli``.
 
     :param mcli_conn_id: The Airflow connection with the API key.
     :param config_file: An mcli YAML file on the worker. The fields below win over it; mappings are merged.
@@ -36,6 +36,9 @@ class McliRunOperator(WorkOperator[str]):
     :param queue_timeout: Seconds that the run may take to start.
     :param run_timeout: Seconds that it may then take. ``max_duration`` defaults to ten minutes more.
     :param create_timeout: Seconds to look for a run whose creation went unanswered.
+    :return: The run's name.
+    :xcom run: Its ``name`` and ``status``.
+    :xcom result: The JSON of a log line ``::ckpt-result::<JSON>``, if there is one.
     """
 
     _trigger_type = McliRunTrigger

@@ -1,11 +1,12 @@
 """Run one Slurm job."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
+from ckpt_provider._arguments import ScriptArguments
 from ckpt_provider._engine.jobs.job import Job, JobResult
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider.operators._base import ClusterOperator
@@ -16,20 +17,12 @@ __all__ = ["SlurmSubmitOperator"]
 _REQUEST_FIELDS = tuple(name for name in JobRequest.model_fields if name != "default_name")
 
 
-class SlurmSubmitOperator(ClusterOperator[JobResult]):
+class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
     """
-    Submit a job, stream its log, and succeed or fail as it does. Returns ``id`` or ``id;cluster``.
+    Submit a job, stream its log, and succeed or fail as it does.
 
     A retry or a clear reattaches to a live job. Marking the task failed, or a time-out, cancels it.
-    The XCom ``job`` has the state, exit code, log path and usage. Also takes ``ssh_conn_id``,
-    ``deferrable`` and ``poll_interval``.
 
-    :param script_path: A batch script on the cluster. Give this or ``command``.
-    :param command: Bash to run, or a whole script if it starts with ``#!``.
-    :param script_args: Arguments for the script.
-    :param workdir: Where sbatch is called, and relative paths start. The login's home by default.
-    :param options: sbatch options by name, such as ``{"time": "1:00:00", "exclusive": True}``.
-    :param env: Variables for the job.
     :param array: Array indices, such as ``0-99%10``. A retry submits only those that failed.
     :param depends_on: Ids of jobs that must end first.
     :param dependency_type: How they must end, in sbatch's words.
@@ -37,22 +30,19 @@ class SlurmSubmitOperator(ClusterOperator[JobResult]):
     :param job_key: Makes tasks of any run that give the same key share one live job.
     :param once: Skip the task if a job with this ``job_key`` has ever succeeded.
     :param state_dir: The folder for ``.ckpt/``, which the nodes must be able to write. ``workdir`` by default.
+    :return: The job's id, or ``id;cluster`` with the option ``--clusters``.
+    :xcom job: ``job_id``, ``cluster`` and ``name``. Once the job has ended, also ``state``, ``exit_code``, ``log``,
+        ``elapsed_seconds``, and from accounting ``peak_memory_bytes`` and ``cpu_efficiency``.
+    :xcom result: The JSON of a log line ``::ckpt-result::<JSON>``, if there is one.
     """
 
     _trigger_type = SlurmJobTrigger
     template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *_REQUEST_FIELDS)
-    template_fields_renderers = {"command": "bash", "options": "json", "env": "json"}
     ui_color = "#d6ecfa"
 
     def __init__(
         self,
         *,
-        script_path: str | None = None,
-        command: str | None = None,
-        script_args: Sequence[str] | None = None,
-        workdir: str | None = None,
-        options: Mapping[str, Any] | str | None = None,
-        env: Mapping[str, Any] | str | None = None,
         array: str | Sequence[int] | None = None,
         depends_on: Any = None,
         dependency_type: str = "afterok",
@@ -63,12 +53,6 @@ class SlurmSubmitOperator(ClusterOperator[JobResult]):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.script_path = script_path
-        self.command = command
-        self.script_args = script_args
-        self.workdir = workdir
-        self.options = options
-        self.env = env
         self.array = array
         self.depends_on = depends_on
         self.dependency_type = dependency_type

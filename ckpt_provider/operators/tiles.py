@@ -21,9 +21,6 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     """
     Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
 
-    Returns a summary, which is also the XCom ``report``, even if tiles failed. The XCom ``progress``
-    is kept current, and so is the run's Tiles tab. Also takes ``ssh_conn_id``, ``deferrable`` and ``poll_interval``.
-
     :param script_path: The batch script of one tile, on the cluster.
     :param tiles: A range list, such as ``1-4096`` or ``3,17,200-260``.
     :param tile_output: The path that a tile writes, with ``{tile}`` or ``{tile:04d}``. It identifies the campaign.
@@ -46,6 +43,13 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     :param adopt_name: The name, with ``{tile}``, of jobs that another tool has queued for these tiles.
     :param submit_interval: Seconds between one sbatch and the next.
     :param report_every: Log progress after this many more tiles are done, and at least each minute.
+    :return: The same as the XCom "report".
+    :xcom progress: Counts of tiles, kept current: ``total``, ``done``, ``running``, ``queued``, ``waiting`` and
+        ``failed``; and ``resubmits``, ``resubmission_rate``, ``errors`` and ``eta_seconds``.
+    :xcom report: At the end, also if tiles failed: the keys of the progress, and ``tile_output``; ``skipped``, the
+        count that was done at the start; ``failed_tiles`` and ``unfinished_tiles`` of this run, as range lists;
+        ``failures``, by cause, with log paths; ``halted``, why submitting stopped; and for the full set ``complete``,
+        ``missing_tiles``, and a ``generation`` that changes with its outputs.
     """
 
     _trigger_type = SlurmTileTrigger

@@ -12,13 +12,12 @@ __all__ = ["NewCheckpointSensor"]
 
 class NewCheckpointSensor(WorkSensor):
     """
-    Wait for a new complete checkpoint, and return its ``step``, ``path``, ``name`` and the time that it was ``saved``.
-
-    Also takes ``ssh_conn_id``, ``deferrable`` and ``poll_interval``.
+    Wait for a new complete checkpoint.
 
     :param path: The run's folder, which need not exist yet.
     :param layout: A layout's name, or a pattern.
     :param after_step: Wait for a higher step than this. By default, for a save after those of the first poke.
+    :return: Its ``step``, ``path``, ``name``, and the time that it was ``saved``.
     """
 
     _trigger_type = ArrivalTrigger

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import conf
-
 from ckpt_provider._engine.jobs.wait import WaitRequest
 from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.slurm import SqueueTrigger
@@ -18,7 +16,6 @@ class SqueueSensor(WorkSensor):
 
     Give one of ``job_ids``, ``job_name`` and ``max_jobs``. The sensor never cancels a job.
 
-    :param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine.
     :param job_ids: One or more of ``4411``, ``4411_3`` and ``4411;cluster``.
     :param job_name: Wait for the user's live jobs of this name. With none live, the latest decides.
     :param max_jobs: Wait until fewer than this many jobs are queued, counting each task of an array.
@@ -26,8 +23,6 @@ class SqueueSensor(WorkSensor):
     :param state_dir: The ``state_dir`` or ``workdir`` of the operator that submitted the jobs. Their own
         records then give the outcome where Slurm has forgotten it.
     :param missing_ok: Succeed if no job of ``job_name`` is live, in place of waiting for one to appear.
-    :param poll_interval: Takes the place of ``poke_interval``, which Airflow does not template.
-    :param deferrable: Whether to wait in the triggerer.
     """
 
     _trigger_type = SqueueTrigger
@@ -37,18 +32,15 @@ class SqueueSensor(WorkSensor):
     def __init__(
         self,
         *,
-        ssh_conn_id: str | None = None,
         job_ids: Any = None,
         job_name: str | None = None,
         max_jobs: int | str | None = None,
         cluster: str | None = None,
         state_dir: str | None = None,
         missing_ok: bool = False,
-        poll_interval: float | str | None = None,
-        deferrable: bool = conf.getboolean("operators", "default_deferrable", fallback=False),
         **kwargs: Any,
     ) -> None:
-        super().__init__(ssh_conn_id=ssh_conn_id, poll_interval=poll_interval, deferrable=deferrable, **kwargs)
+        super().__init__(**kwargs)
         self.job_ids = job_ids
         self.job_name = job_name
         self.max_jobs = max_jobs

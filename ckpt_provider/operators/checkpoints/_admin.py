@@ -12,10 +12,7 @@ from ckpt_provider.triggers.checkpoints import AdminTrigger
 
 class CheckpointAdminOperator(TransferOperator):
     """
-    Do one thing to one checkpoint. Returns its name, and whether it is now ``pinned``.
-
-    Also takes ``ssh_conn_id``, ``path`` and ``layout``, and for a restore from S3 the arguments of
-    :class:`ProvingOperator` and :class:`TransferOperator`.
+    Pin, unpin, release or restore one checkpoint. The arguments of transfers and proofs serve a restore from S3.
 
     :param action: ``pin``, ``unpin``, ``restore`` (from the trash, or else from S3; it is pinned too), or ``release``,
         which forgets its failed and waiting evals and uploads so that they hold it no longer.
@@ -25,6 +22,8 @@ class CheckpointAdminOperator(TransferOperator):
     :param s3_root: Where to restore from, if no copy is on record.
     :param save: Which save to restore, if the step was saved more than once. By default the last.
     :param as_is: Restore what S3 holds, even if that is not what was proven.
+    :return: The run's ``path``, the ``checkpoint``'s name, and whether it is now ``pinned``. A restore adds its
+        ``source``.
     """
 
     _trigger_type = AdminTrigger

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from airflow.sdk import Context
 
+from ckpt_provider._arguments import ProofArguments
 from ckpt_provider._engine.arguments import Arguments
 from ckpt_provider.errors import JobFailedError
 from ckpt_provider.operators._base import ClusterOperator
@@ -45,40 +46,7 @@ class RunOperator(ClusterOperator[_Result]):
         self.layout = layout
 
 
-class ProvingOperator(RunOperator[Report]):
-    """
-    :param aws_conn_id: The Airflow connection to S3. It needs to list and to get, and never leaves Airflow.
-    :param proof: ``content``, or the weaker ``size``.
-    :param exclude: Globs for files or folders in a checkpoint that need not be in S3.
-    :param hash_threads: The most threads that hash at once.
-    :param hash_on_login: More unhashed bytes than this, such as ``16G``, are hashed in a Slurm job, if there is Slurm.
-    :param hash_options: sbatch options for that job.
-    :param hash_wait: Seconds to wait for hashing on the login node, which then goes on by itself.
-    """
-
-    def __init__(
-        self,
-        *,
-        aws_conn_id: str | None = "aws_default",
-        proof: str = "content",
-        exclude: Sequence[str] | str | None = None,
-        hash_threads: int | str = 4,
-        hash_on_login: str | int = "16G",
-        hash_options: Mapping[str, Any] | str | None = None,
-        hash_wait: float | str = 30,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.aws_conn_id = aws_conn_id
-        self.proof = proof
-        self.exclude = exclude
-        self.hash_threads = hash_threads
-        self.hash_on_login = hash_on_login
-        self.hash_options = hash_options
-        self.hash_wait = hash_wait
-
-
-class TransferOperator(ProvingOperator):
+class TransferOperator(ProofArguments, RunOperator[Report]):
     """
     :param tool: ``s5cmd``, ``rclone`` or ``aws``. By default the first of them that the cluster has.
     :param run_on: ``slurm`` or ``login``. By default Slurm, if the host has it.

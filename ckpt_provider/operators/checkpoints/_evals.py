@@ -14,11 +14,8 @@ class CheckpointEvalOperator(RunOperator[Report]):
     """
     Run one Slurm job for each complete checkpoint and each eval that has no record, the newest first.
 
-    Returns each eval's state, folder and metrics. Also takes ``ssh_conn_id``, ``path``, ``layout``, ``deferrable``
-    and ``poll_interval``.
-
     :param evals: By name: ``script_path`` or ``command``, and optionally ``script_args``, ``workdir``, ``options``,
-        ``env``, ``configs`` and ``every``. docs/lifecycle.md lists the variables that a job gets.
+        ``env``, ``configs`` and ``every``. docs/lifecycle.md lists what a job gets.
     :param every: ``all``, ``latest``, or a number: the steps that are a multiple of it.
     :param checkpoint: Only this one, by name or step, even if its eval has failed before.
     :param results_dir: Where each job gets a folder. By default ``.ckpt/evals`` in the run's folder.
@@ -27,6 +24,9 @@ class CheckpointEvalOperator(RunOperator[Report]):
     :param retry_failed: Give the evals that have failed for good their attempts back.
     :param forget_other_evals: These are all the run's evals, so what waits or has failed under another name is dropped.
     :param wait_for_completion: False starts what there is room for, and returns. A later task goes on from there.
+    :return: The run's ``path``; ``evals``, each with its checkpoint, step, name, state, detail, results and metrics;
+        and ``errors``.
+    :xcom report: The same, if the task fails.
     """
 
     _trigger_type = EvalTrigger

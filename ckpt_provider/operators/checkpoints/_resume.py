@@ -1,10 +1,11 @@
 """Resume training from the latest checkpoint."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from airflow.sdk import Context
 
+from ckpt_provider._arguments import ScriptArguments
 from ckpt_provider._engine.lifecycle.latest import Latest, LatestRequest, Start
 from ckpt_provider._engine.lifecycle.training import Training, TrainingRequest
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated
@@ -46,12 +47,12 @@ class ResumingOperator(RunOperator[_Result]):
 
 class LatestCheckpointOperator(ResumingOperator[Start]):
     """
-    Return the ``step`` of the newest complete, resumable checkpoint, and the ``path`` that the trainer's loader takes.
+    Find the newest complete checkpoint that training can resume from.
 
-    ``path`` may also be a file pattern, such as ``run/ckpt_task_iter_N.pth.tar`` or ``run/model_{step}.pt``. Also
-    takes ``ssh_conn_id``, ``layout`` and the arguments of :class:`ResumingOperator`.
+    ``path`` may also be a file pattern, such as ``run/ckpt_task_iter_N.pth.tar`` or ``run/model_{step}.pt``.
 
     :param poll_interval: Seconds between looks, while a save settles or the cluster is out of reach.
+    :return: Its ``step``, and the ``path`` that the trainer's loader takes.
     """
 
     _trigger_type = LatestTrigger
@@ -68,40 +69,28 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
         return result.value
 
 
-class TrainResumeOperator(ResumingOperator[Report]):
+class TrainResumeOperator(ScriptArguments, ResumingOperator[Report]):
     """
     Submit training from the latest checkpoint, and again from the new latest whenever the cluster ends it.
 
     The job gets ``$CKPT_LOAD``, ``$CKPT_RESUME`` and ``$CKPT_STEP``. Tasks that train into one folder share one job.
-    Also takes ``ssh_conn_id``, ``path``, ``layout``, ``deferrable``, ``poll_interval`` and the arguments of
-    :class:`ResumingOperator`.
 
-    :param script_path: A batch script on the cluster. Give this or ``command``.
-    :param command: Bash to run, or a whole script if it starts with ``#!``.
-    :param script_args: Arguments for the script.
-    :param workdir: Where sbatch is called. The login's home by default.
-    :param options: sbatch options by name.
-    :param env: Variables for the job.
     :param resume_on: The ends that call for another job. By default TIMEOUT, PREEMPTED, NODE_FAIL and BOOT_FAIL.
     :param max_stalls: Give up after this many jobs in a row that saved no new checkpoint.
     :param warning_signal: Slurm's ``--signal``: ``USR1@120`` for the job's steps, ``B:USR1@120`` for its script. A job
         that ends after its warning is resumed, whatever its exit code.
     :param final_step: With a checkpoint of this step, no more jobs are submitted.
+    :return: How many ``jobs`` it submitted, and the last ``job_id``.
+    :xcom job: As for SlurmSubmitOperator.
+    :xcom result: The JSON of a log line ``::ckpt-result::<JSON>``, if there is one.
     """
 
     _trigger_type = TrainingTrigger
     template_fields: Sequence[str] = templated(TrainingRequest, *_NOT_FOR_TRAINING)
-    template_fields_renderers = {"command": "bash", "options": "json", "env": "json"}
 
     def __init__(
         self,
         *,
-        script_path: str | None = None,
-        command: str | None = None,
-        script_args: Sequence[str] | None = None,
-        workdir: str | None = None,
-        options: Mapping[str, Any] | str | None = None,
-        env: Mapping[str, Any] | str | None = None,
         resume_on: Sequence[str] | str | None = None,
         max_stalls: int | str = 3,
         warning_signal: str | None = None,
@@ -109,12 +98,6 @@ class TrainResumeOperator(ResumingOperator[Report]):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.script_path = script_path
-        self.command = command
-        self.script_args = script_args
-        self.workdir = workdir
-        self.options = options
-        self.env = env
         self.resume_on = resume_on
         self.max_stalls = max_stalls
         self.warning_signal = warning_signal

@@ -7,22 +7,20 @@ from typing import Any, cast
 
 from airflow.sdk import Context
 
+from ckpt_provider._arguments import ProofArguments
 from ckpt_provider._engine.checkpoints.collection import Collection
 from ckpt_provider._engine.checkpoints.rules import RetentionRequest
 from ckpt_provider.errors import InputError
 from ckpt_provider.links import CheckpointsLink
-from ckpt_provider.operators.checkpoints._base import ProvingOperator, Report, templated, unless_errors
+from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated, unless_errors
 from ckpt_provider.triggers.checkpoints import RetentionTrigger
 
 Duration = str | float | timedelta
 
 
-class CheckpointRetentionOperator(ProvingOperator):
+class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     """
     Give each checkpoint a verdict and its reasons, and with ``delete=True`` carry them out.
-
-    Returns the plan as ``checkpoints``, with ``deleted`` and ``bytes_freed``. Also takes ``ssh_conn_id``, ``path``,
-    ``layout`` and the arguments of a proof: see :class:`ProvingOperator`.
 
     :param keep_last: Keep this many of the newest complete checkpoints.
     :param keep_steps: Keep these steps: a list, or a range list such as ``45,90,100-200``.
@@ -42,6 +40,11 @@ class CheckpointRetentionOperator(ProvingOperator):
     :param warn_free_percent: Warn when less than this of the disk's bytes or inodes is free.
     :param warn_blocked_after: Warn when a checkpoint that was saved this long ago is blocked.
     :param warn_every: How long to wait before the notifiers hear of the same again.
+    :return: The run's ``path`` and ``layout``, the time ``at``, whether it was to ``delete``, and the ``metric`` that
+        ranks; the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
+        ``bytes_freed`` and ``bytes_to_free``; the ``unrecognised`` names; ``trash``, ``disk`` and ``history``;
+        ``notes``, ``warnings`` and ``errors``.
+    :xcom report: The same, if the task fails.
     """
 
     _trigger_type = RetentionTrigger

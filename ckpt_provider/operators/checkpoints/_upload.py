@@ -14,14 +14,13 @@ class CheckpointUploadOperator(TransferOperator):
     """
     Upload each complete checkpoint that is not yet proven in S3. Success is the proof, not the tool's exit code.
 
-    Returns which are ``proven``, ``pending`` and ``failed``. Also takes ``ssh_conn_id``, ``path``, ``layout``,
-    ``deferrable``, ``poll_interval``, and the arguments of :class:`ProvingOperator` and :class:`TransferOperator`.
-
     :param s3_root: A checkpoint goes to ``s3_root/<its name>``, or under ``s3_root/resaved/`` if that place is taken.
     :param checkpoint: Only this one, by name or step.
     :param max_running: The most uploads of this run at once.
     :param max_attempts: Uploads of one checkpoint before it is reported as failed.
     :param wait_for_completion: False starts what there is room for, and returns. A later task records the outcome.
+    :return: The run's ``path``; by checkpoint, what is ``proven``, ``pending`` and ``failed``; and ``errors``.
+    :xcom report: The same, if the task fails.
     """
 
     _trigger_type = UploadTrigger
