@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider.errors import InputError
 
@@ -22,9 +23,8 @@ class Aws:
     ] = None
 
     def __post_init__(self) -> None:
-        for option, value in (("--endpoint-url", self.endpoint_url), ("--profile", self.profile)):
-            if value is not None and not value.strip():
-                raise InputError(f"{option} is empty; give it a value, or leave it out")
+        refuse_blanks("endpoint_url", self.endpoint_url)
+        refuse_blanks("profile", self.profile)
 
     def client(self, **settings: Any) -> Any:
         """:param settings: For botocore's ``Config``."""

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from ckpt_provider._cli import pairs
+from ckpt_provider._cli.blanks import refuse_blanks, spelled
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._engine.arguments import Arguments
 from ckpt_provider.errors import InputError
 
 _R = TypeVar("_R", bound=Arguments)
 _PLACE_OF_A_FAULT = re.compile(r"(^|; )(\w+)((?:\.[^\s:]+)?): ")
-_POSITIONAL = ("path", "checkpoint")
 _RENAMED = {"cluster_endpoint_url": "endpoint_url"}
 
 
@@ -43,20 +43,9 @@ def read(kind: type[_R], cluster: Cluster, *groups: Any, **more: Any) -> _R:
         values[_RENAMED.get(name, name)] = reader(value) if reader else value
 
     def respell(fault: re.Match[str]) -> str:
-        return f"{fault[1]}{_spelled(fault[2])}{fault[3].replace('.', ' ', 1)}: " if fault[2] in given else fault[0]
+        return f"{fault[1]}{spelled(fault[2])}{fault[3].replace('.', ' ', 1)}: " if fault[2] in given else fault[0]
 
     try:
         return kind.read(**values)
     except InputError as error:
         raise InputError(_PLACE_OF_A_FAULT.sub(respell, str(error))) from None
-
-
-def _spelled(name: str) -> str:
-    return name.upper() if name in _POSITIONAL else f"--{name.replace('_', '-')}"
-
-
-def refuse_blanks(name: str, value: object) -> None:
-    """A request takes a blank for an argument that was left out, so an unset shell variable would lift a gate."""
-    words = value if isinstance(value, list) else [value]
-    if name != "note" and any(isinstance(word, str) and word.strip(", \t\r\n") in ("", "None") for word in words):
-        raise InputError(f"{_spelled(name)} has no value; is a shell variable unset?")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,8 +41,7 @@ class Cluster:
     def __post_init__(self) -> None:
         if self.ssh is not None and not self.ssh.strip():  # an unset shell variable must not mean this machine
             raise InputError("--ssh is empty; name a host, or leave the option out to work on this machine")
-        if self.allowed_paths is not None and not self.allowed_paths.strip(", \t"):
-            raise InputError("--allowed-paths has no value; is a shell variable unset?")
+        refuse_blanks("allowed_paths", self.allowed_paths)
 
     def path(self, given: str) -> str:
         """A relative path starts where a shell would be: here in the current folder, and through ssh at home."""

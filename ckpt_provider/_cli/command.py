@@ -10,6 +10,7 @@ import typer
 
 from ckpt_provider._cli import exits
 from ckpt_provider._cli.output import Output
+from ckpt_provider._engine import wording
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -44,6 +45,7 @@ def command(app: typer.Typer) -> Callable[[_F], _F]:
         flat = [field for name, parameter in own.items() for field in fields.get(name, {name: parameter}).values()]
 
         @functools.wraps(function)
+        @wording.in_options()
         def invoke(**values: Any) -> None:
             output = Output(values.get("as_json", False))
             try:

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 
 from ckpt_provider._cli import pairs
-from ckpt_provider._cli.checkpoint_request import refuse_blanks
+from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
 from ckpt_provider._engine.shell.host import Host, op

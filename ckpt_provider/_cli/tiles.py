@@ -49,9 +49,7 @@ async def run(
     async with cluster.host() as host:
         request = await Reader(cluster, host, place).request(script, selection, tuning)
         campaign = Campaign(host, memory, output)
-        advice = _JOBS_GO_ON.format(
-            " without --redo" if request.redo else ""
-        )  # the ledger remembers what is left of it
+        advice = _JOBS_GO_ON.format(" without --redo" if request.redo else "")  # the ledger remembers what is left
         try:
             with loop.if_stopped(campaign, advice), output.bar() as set_bar:
 

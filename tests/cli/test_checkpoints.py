@@ -112,7 +112,7 @@ def test_gc_fails_if_it_cannot_keep_its_log(ckpt, root):
         (["gc", "run", "--trust-upload-marker"], "name yours in --require-markers"),
         (["gc", "run", "--profile", "absent"], "check --profile"),
         (["gc", "run", "--endpoint-url", "no scheme"], "--endpoint-url begins with"),
-        (["gc", "run", "--endpoint-url", ""], "--endpoint-url is empty"),
+        (["gc", "run", "--endpoint-url", ""], "--endpoint-url has no value"),
         (["gc", "run", "--allowed-paths", "other"], "outside --allowed-paths"),
         (["latest", "run", "--path-only", "--json"], "not both"),
         (["pin", "run", "7"], "the newest are checkpoint-1, checkpoint-2, checkpoint-3"),

@@ -70,7 +70,7 @@ def test_init_copies_everything_and_spares_what_was_changed(ckpt, tmp_path):
 
 def test_init_leaves_dags_that_load_before_and_after_its_next_step(ckpt, tmp_path):
     def runs():
-        return [list(runpy.run_path(str(dag))["RUNS"].config.runs) for dag in tmp_path.glob("checkpoint_*.py")]
+        return [list(runpy.run_path(str(dag))["RUNS"]._config.runs) for dag in tmp_path.glob("checkpoint_*.py")]
 
     examples, config = re.search(r"copy one of (.+) to (\S+),", ckpt("init", tmp_path).out).groups()
     assert (examples, runs()) == ("easyr1.yaml, hulk.yaml, m4.yaml", [[]] * 3)

@@ -14,6 +14,7 @@ from ckpt_provider._engine.s3.proof import Proof, Prover
 from ckpt_provider._engine.s3.receipts import Receipts
 from ckpt_provider._engine.shell.host import NoRoomError, op
 from ckpt_provider._engine.shell.session import Operation
+from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import Caller, Log, Memory, Work
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
 
@@ -113,7 +114,9 @@ class Collection(Work[Reach, CollectionMemory]):
         (self._history,) = await folder.look(self._read_history(folder))
         layout = folder.tree.layout
         if request.trust_upload_marker and layout and not layout.upload_marker:
-            raise InputError(f"the {layout.name} layout has no upload marker to trust; name yours in require_markers")
+            raise InputError(
+                f"the {layout.name} layout has no upload marker to trust; name yours in {argument('require_markers')}"
+            )
         if request.delete:
             await sweep.wait_out(folder, errors=self._errors)
         await self._end_leases(folder)

@@ -124,6 +124,12 @@ class Layout:
         }
 
 
+def with_part(match: re.Match[str], text: str) -> str:
+    """A matched name with ``text`` in place of its part, if it has one. With no text, that is its group's name."""
+    name = match.string
+    return name[: match.start("part")] + text + name[match.end("part") :] if match.groupdict().get("part") else name
+
+
 def literal(name: str) -> str:
     """The glob that matches this name alone."""
     return re.sub(r"([*?[])", r"[\1]", name)

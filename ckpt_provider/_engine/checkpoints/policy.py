@@ -11,6 +11,7 @@ from ckpt_provider._engine.checkpoints.layout import Layout, literal
 from ckpt_provider._engine.checkpoints.rules import Policy
 from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
 from ckpt_provider._engine.quantities import duration_text
+from ckpt_provider._engine.wording import argument
 
 _MARKER_SLACK_SECONDS = 60
 
@@ -86,7 +87,9 @@ def decide(
     _keep_what_is_linked(ordered)
     for rank, decision in enumerate(deletion_order(ordered)):
         if policy.max_deletions is not None and rank >= policy.max_deletions:
-            decision.blocks.append(f"max_deletions ({policy.max_deletions}) is reached; a later run deletes it")
+            decision.blocks.append(
+                f"{argument('max_deletions')} ({policy.max_deletions}) is reached; a later run deletes it"
+            )
         elif leased is not None and decision.checkpoint.name not in leased:
             decision.blocks.append("a later run deletes it")
     _keep_what_is_linked(ordered)
@@ -132,7 +135,7 @@ def _rules(
     yield from ((each, f"one of the last {policy.keep_last}") for each in counted if each.step in last_steps)
     for each in members:
         if each.step is not None and each.step in policy.keep_steps:
-            yield each, "named in keep_steps"
+            yield each, f"named in {argument('keep_steps')}"
         if each.step is not None and policy.keep_every and each.step % policy.keep_every == 0:
             yield each, f"a multiple of {policy.keep_every}"
     if policy.keep_within and complete:
@@ -200,7 +203,8 @@ def _gate(decision: Decision, layout: Layout, catalog: Catalog, errands: Sequenc
         if policy.trust_upload_marker:
             markers.append(layout.upload_marker)
         else:
-            decision.blocks.append(f"{layout.upload_marker} proves no upload; give s3_root, or set trust_upload_marker")
+            advice = f"give {argument('s3_root')}, or set {argument('trust_upload_marker')}"
+            decision.blocks.append(f"{layout.upload_marker} proves no upload; {advice}")
     if not policy.s3_root and (copy := catalog.copy_of(checkpoint)) and not copy.proven:
         decision.blocks.append(f"its upload to {copy.prefix} is not proven")
     missing = []

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckpt_provider._engine.checkpoints import pointers
-from ckpt_provider._engine.checkpoints.layout import Layout, Name
+from ckpt_provider._engine.checkpoints.layout import Layout, Name, with_part
 from ckpt_provider._engine.checkpoints.layouts import VALUE
 from ckpt_provider._engine.checkpoints.pointers import Said
 from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
 from ckpt_provider._engine.quantities import duration_text
 from ckpt_provider._engine.store import STATE_FOLDER
+from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import digest
 from ckpt_provider.errors import InputError
 
@@ -55,7 +56,8 @@ def recognise(root: str, scan: Scan, candidates: Sequence[Layout], now: float) -
     if len(trees) > 1:
         examples = ", ".join(f"{layout.name} ({min(claims[layout.name])})" for layout in present)
         raise AmbiguousLayoutError(
-            f"the checkpoints in {root} fit more than one layout: {examples}. Set layout to the right one",
+            f"the checkpoints in {root} fit more than one layout: {examples}. "
+            f"Set {argument('layout')} to the right one",
             too_early=not any(each.complete for tree in trees for each in tree.checkpoints),
         )
     names = [entry["name"] for entry in scan["entries"] if entry["name"] != STATE_FOLDER]
@@ -105,14 +107,12 @@ def _read(root: str, scan: Scan, layout: Layout, now: float) -> Tree:
 
 
 def _member(layout: Layout, entry: Mapping[str, Any]) -> _Member | None:
-    name = entry["name"]
-    if not (matched := layout.match(name, entry["kind"])):
+    if not (matched := layout.match(entry["name"], entry["kind"])):
         return None
     rule, match = matched
     groups = match.groupdict()
-    before, after = (name[: match.start("part")], name[match.end("part") :]) if groups.get("part") else (name, "")
-    load_name = before + layout.part_field + after if groups.get("part") else name
-    return _Member(entry, entry["views"][layout.name], rule, groups, groups.get("stem") or before + after, load_name)
+    shared = groups.get("stem") or with_part(match, "")
+    return _Member(entry, entry["views"][layout.name], rule, groups, shared, with_part(match, layout.part_field))
 
 
 def _series(member: _Member) -> str:

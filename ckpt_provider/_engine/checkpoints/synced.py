@@ -14,11 +14,11 @@ from ckpt_provider._engine.checkpoints.recognise import AmbiguousLayoutError
 from ckpt_provider._engine.s3.buckets import Reach
 from ckpt_provider._engine.s3.proof import Prover, Subject
 from ckpt_provider._engine.s3.request import ProofRequest, S3Uri
+from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import Memory, Work, digest
 from ckpt_provider.errors import InputError
 
 _HASHER_CHECK_SECONDS = 600
-_RECEIPTS = "the folder for receipts (set state_dir to another)"
 _KNOWN_MARKERS = tuple(glob for layout in LAYOUTS.values() for glob in layout.late)
 
 
@@ -67,7 +67,8 @@ class Synced(Work[Reach, SyncMemory]):
             return self._tell({path: "its save has not ended"})
         state = folder.state
         if not (state_dir or request.each_checkpoint):
-            state_dir = await host.resolve(_RECEIPTS, _outside_checkpoints(folder.root), "folder")
+            what = f"the folder for receipts (set {argument('state_dir')} to another)"
+            state_dir = await host.resolve(what, _outside_checkpoints(folder.root), "folder")
         if state_dir and state_dir != folder.root:
             state = f"{state_folder(state_dir)}/elsewhere/{digest(folder.root)}"
         prover = Prover(self.host, folder.root, state, request, self.log, lasting=False)

@@ -12,6 +12,7 @@ from ckpt_provider._engine.checkpoints.rules import Place
 from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
 from ckpt_provider._engine.lifecycle.jobs import checkpoint_env
 from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import Memory, Work
 from ckpt_provider.errors import InputError
 
@@ -68,7 +69,7 @@ def choose(tree: Tree, order: str | None) -> Checkpoint | None:
         return max(led, key=lambda each: each.by_time)
     raise InputError(
         f"in {tree.root}, {by_step.name} has the highest step but {by_time.name} was saved last, and no pointer says "
-        "which run is live. Move the stale ones away, or set order to step or time"
+        f"which run is live. Move the stale ones away, or set {argument('order')} to step or time"
     )
 
 
@@ -82,7 +83,8 @@ def _refuse_fresh_start(tree: Tree) -> None:
     pointers = "|".join(pointer.pattern for layout in LAYOUTS.values() for pointer in layout.pointers)
     if odd := [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]:
         raise InputError(
-            f"{tree.root} holds {', '.join(odd[:3])}, but no checkpoint that we recognise; correct path, or set layout"
+            f"{tree.root} holds {', '.join(odd[:3])}, but no checkpoint that we recognise; "
+            f"correct path, or set {argument('layout')}"
         )
 
 
@@ -142,7 +144,9 @@ async def find_start(
 
 def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
     if not (request.start_fresh or request.fallback_path):
-        raise InputError(f"{folder.root} holds no checkpoint; set start_fresh if training may begin from nothing")
+        raise InputError(
+            f"{folder.root} holds no checkpoint; set {argument('start_fresh')} if training may begin from nothing"
+        )
     catalog = folder.catalog
     if folder.trash or catalog.resumed or catalog.copies or catalog.shelved or catalog.pointed or catalog.errands:
         raise InputError(f"{folder.root} has had checkpoints and holds none; restore one, or move its .ckpt away")

@@ -8,6 +8,7 @@ from ckpt_provider._engine.checkpoints.catalog import Copy, Errand, Pin
 from ckpt_provider._engine.checkpoints.copies import Manifest
 from ckpt_provider._engine.checkpoints.errands import Errands
 from ckpt_provider._engine.checkpoints.folder import RunFolder
+from ckpt_provider._engine.checkpoints.layout import with_part
 from ckpt_provider._engine.checkpoints.rules import Place
 from ckpt_provider._engine.lifecycle.chore import Chore
 from ckpt_provider._engine.lifecycle.transfers import Carrier, TransferRequest
@@ -16,6 +17,7 @@ from ckpt_provider._engine.s3.proof import Prover, Subject
 from ckpt_provider._engine.s3.request import S3Uri
 from ckpt_provider._engine.shell.host import op
 from ckpt_provider._engine.store import Stored, decode, encode
+from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import digest
 from ckpt_provider.errors import InputError, JobFailedError, OutageError
 
@@ -124,11 +126,10 @@ class Restore(Chore[RestoreRequest]):
         copy = next((each for each in reversed(fitting) if request.s3_root in (None, each.s3_root)), None)
         if not copy and (request.save or not request.s3_root):
             saves = f"its proven saves are {', '.join(_label(each) for each in known if each.proven)}" if known else ""
-            raise InputError(
-                f"{name} is not in the trash, and no such copy of it is on record; {saves or 'give s3_root'}"
-            )
+            advice = saves or f"give {argument('s3_root')}"
+            raise InputError(f"{name} is not in the trash, and no such copy of it is on record; {advice}")
         if not copy and known and not request.as_is:
-            raise InputError(f"the upload of {name} was never proven whole; set as_is to restore what is there")
+            raise InputError(f"the upload of {name} was never proven whole; {_as_is()}")
         prefix = copy.prefix if copy else str(request.s3_root)
         members = copy.members if copy else await _members_in(buckets, prefix, name, request)
         objects = {
@@ -193,6 +194,10 @@ class Restore(Chore[RestoreRequest]):
         return False
 
 
+def _as_is() -> str:
+    return f"set {argument('as_is')} to restore what is there"
+
+
 def _label(copy: Copy) -> str:
     """One save can have several copies. Each but the first has its label in its prefix."""
     return copy.save if copy.prefix == copy.s3_root else copy.prefix.rpartition("/")[2]
@@ -220,8 +225,7 @@ async def _members_in(buckets: Buckets, prefix: str, name: str, request: Restore
     found = {name}
     for key in await buckets.list_prefix(f"{prefix}/", shallow=True):
         for matched in filter(None, (layout.match(key, "file") for layout in request.layout.candidates())):
-            match = matched[1]
-            if match.groupdict().get("part") and key[: match.start("part")] + key[match.end("part") :] == name:
+            if with_part(matched[1], "") == name:
                 found.add(key)
     return sorted(found)
 
@@ -230,7 +234,7 @@ def _check(objects: dict[str, Listed], manifest: Manifest | None, prefix: str) -
     for name, etag in manifest.etags.items() if manifest else ():
         if name not in objects or objects[name].etag != etag:
             how = "changed" if name in objects else "vanished"
-            raise InputError(f"{prefix}/{name} has {how} since it was proven; set as_is to restore what is there")
+            raise InputError(f"{prefix}/{name} has {how} since it was proven; {_as_is()}")
     for name in objects:
         if {"", ".", ".."} & set(name.split("/")) or "\n" in name:
             raise InputError(f"the key {prefix}/{name} cannot be the name of a file in the checkpoint")

@@ -16,6 +16,7 @@ from ckpt_provider._engine.s3.buckets import Reach
 from ckpt_provider._engine.s3.request import ProofRequest
 from ckpt_provider._engine.shell.host import op
 from ckpt_provider._engine.slurm.launch import Request
+from ckpt_provider._engine.wording import extra
 from ckpt_provider.errors import SetupError
 
 _TOOLS = ("s5cmd", "rclone", "aws")
@@ -53,7 +54,7 @@ class Carrier:
         if not any(found):
             raise SetupError(
                 f"{' or '.join(tools)} must be on the PATH of the login to {reach.cluster.where}; "
-                "load it in the connection's setup extra"
+                f"load it in {extra('setup')}"
             )
         on_login = request.run_on == "login" or (request.run_on == "auto" and not sbatch)
         endpoint = request.endpoint_url or await reach.buckets(request.aws_conn_id).endpoint()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ckpt_provider._engine.slurm import complaints, parse
+from ckpt_provider._engine.wording import extra
 from ckpt_provider.errors import OutageError, SetupError
 
 Result = Mapping[str, Any]
@@ -23,7 +24,7 @@ def complaint(result: Result) -> str:
 def not_on_path(command: str, where: str = "the cluster") -> SetupError:
     return SetupError(
         f"{command} is not on the PATH of the login to {where}. Put what loads Slurm, such as `module load slurm`, "
-        "in the connection's setup extra"
+        f"in {extra('setup')}"
     )
 
 

@@ -1,0 +1,32 @@
+"""Advice names an operator's argument or a connection's extra; on the command line, the option in its place."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+_in_options = ContextVar("in_options", default=False)
+
+
+@contextlib.contextmanager
+def in_options() -> Iterator[None]:
+    token = _in_options.set(True)
+    try:
+        yield
+    finally:
+        _in_options.reset(token)
+
+
+def option(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def either(for_airflow: str, for_the_command: str) -> str:
+    return for_the_command if _in_options.get() else for_airflow
+
+
+def argument(name: str) -> str:
+    return either(name, option(name))
+
+
+def extra(name: str) -> str:
+    return either(f"the connection's {name} extra", option(name))
