@@ -13,6 +13,7 @@ from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
 from ckpt_provider._engine.remote.trees import json_facts
 from ckpt_provider.errors import InputError
 from tests.support import trees
+from tests.support.manual import example
 from tests.support.trees import M4_READY, torch_file, when
 
 every_layout = pytest.mark.parametrize("layout", LAYOUTS)
@@ -252,8 +253,7 @@ def test_the_manual_has_every_layout_and_its_example_works(run):
         files = {"DONE": "", "weights/0.bin": "x", "scores.json": f'{{"f1": {-step}}}'}
         run.write({f"net_{step}/{name}": text for name, text in files.items()}, when(step))
     run.write({"net_2/test.evaluated": "", "net_4/DONE": "", "current": "net_3"}, time.time())
-    example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
-    plan = run.collect(**example, keep_last=1, keep_best="f1:max")
+    plan = run.collect(**yaml.safe_load(example("docs/layouts.md", "layout:")), keep_last=1, keep_best="f1:max")
     assert (plan["deleted"], plan.why(4)) == (["net_2"], "incomplete: has no weights/*.bin")
 
 

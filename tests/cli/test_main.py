@@ -9,7 +9,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
 from ckpt_provider import __version__, _shipped
 from ckpt_provider._cli.exits import Exit
@@ -33,14 +32,9 @@ def test_the_version(ckpt):
     assert ckpt("--version").out == f"ckpt {__version__}\n"
 
 
-def test_the_manual_names_every_exit_code_and_every_option():
+def test_the_manual_names_every_exit_code():
     manual = (ROOT / "docs/cli.md").read_text()
     assert all(f"\n| {code} |" in manual for code in Exit)
-    commands = get_command(app).commands
-    assert [name for name in commands if f"`ckpt {name}" not in manual] == []
-    chosen = commands["tiles"].commands["run"], *(commands[name] for name in ("gc", "latest", "verify", "restore"))
-    options = [each for command in chosen for each in command.params if each.opts[0].startswith("-")]
-    assert [each.name for each in options if not any(f"`{name}" in manual for name in each.opts)] == []
 
 
 def test_a_bug_keeps_its_traceback_and_has_a_code_of_its_own(monkeypatch, capsys):

@@ -246,8 +246,7 @@ def test_a_newer_run_for_a_pull_request_supersedes_the_older(airflow, trigger, s
 
 def test_the_manuals_github_job_waits_for_the_verdict(airflow, platform, repository):
     airflow.add_connection("mcli_default", platform.connection())
-    page = (Path(__file__).parents[2] / "docs/ci.md").read_text()
-    (step,) = yaml.safe_load(re.search(r"```yaml\n(on:.*?)```", page, re.S)[1])["jobs"]["gpu-tests"]["steps"]
+    (step,) = yaml.safe_load(example("docs/ci.md", "gpu-tests"))["jobs"]["gpu-tests"]["steps"]
     script = step["run"].replace("sleep 30", "sleep 1").replace("{repository:", "{poll_interval: 1, repository:")
     values = {"AIRFLOW_URL": airflow.url, "AIRFLOW_USER": USER, "AIRFLOW_PASSWORD": airflow.password, "PR": "7"}
     values |= {"REPOSITORY": str(repository.path)}
