@@ -53,7 +53,7 @@ def arguments(kind: type[Any]) -> dict[str, tuple[str, str]]:
     found: dict[str, tuple[str, str]] = {}
     for each in (each for each in kind.__mro__ if each.__module__.startswith("ckpt_provider")):
         meanings = _fields(each, "param")
-        for name, parameter in inspect.signature(each.__init__).parameters.items():
+        for name, parameter in inspect.signature(inspect.getattr_static(each, "__init__")).parameters.items():
             if name not in ("self", "kwargs"):
                 default = "`[operators] default_deferrable`" if name == "deferrable" else _value(parameter.default)
                 found.setdefault(name, (default, meanings[name]))

@@ -89,11 +89,12 @@ class _Reader:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise _fault(f"it is nested more than {MAX_DEPTH} deep", event)
-        first, *others = [node for node in yaml.compose_all(self._text, _Loader) if node.value != ""] or [None]
+        documents = [node for node in yaml.compose_all(self._text, _Loader) if node.value != ""]
+        if not documents:
+            return {}
+        first, *others = documents
         if others:
             raise _fault("only one document is read, so remove the --- before the second, which begins", others[0])
-        if first is None:
-            return {}
         return self._value(first, (), 0) if isinstance(first, yaml.MappingNode) else None
 
     def explain(self, error: yaml.MarkedYAMLError) -> str:

@@ -7,7 +7,7 @@ It runs in the API server and the scheduler. Every Airflow process loads it, so 
 from typing import Any
 
 from airflow.listeners import hookimpl
-from airflow.sdk import AsyncCallback
+from airflow.sdk.definitions.callback import AsyncCallback
 
 LIVE_WORK = "live_work"
 """The XCom in which a task keeps its trigger's class and arguments, for as long as it may have jobs."""

@@ -1,7 +1,7 @@
 """
 Collections over SSH: the purge beside `rm -rf` of the same tree, and how the cost grows.
 
-Empty files leave only the processor's work, which is the hardest case for Python. Files with data also wait for the disk.
+Empty files leave only the processor's work, the hardest case for Python. Files with data also wait for the disk.
 """
 
 import os

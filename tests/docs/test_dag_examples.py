@@ -42,7 +42,12 @@ def test_tiles_are_backfilled_in_part_and_then_whole(run_dag, site):
     for tile in range(6, 64):
         site.write(f"run/out/tile{tile}.h5", "old")
     assert run_dag(example("README.md", "my_tiles")) == {"success"}
-    assert [site.read(f"run/out/tile{tile}.h5") for tile in (1, 3, 6, 64)] == ["1 2048\n", "3 100\n", "old", "64 2048\n"]
+    assert [site.read(f"run/out/tile{tile}.h5") for tile in (1, 3, 6, 64)] == [
+        "1 2048\n",
+        "3 100\n",
+        "old",
+        "64 2048\n",
+    ]
 
 
 def test_jobs(run_dag, site):
@@ -105,7 +110,11 @@ def test_allowed_paths(site):
     site.write("run/job.sh", "#!/bin/sh\necho ran > ran\n")
     (site.work / "run/link.sh").symlink_to(site.write("outside.sh", "#!/bin/sh\n"))
     inside = {"workdir": "~/run", "script_path": "job.sh"}
-    for outside in ({"workdir": None, "script_path": "run/job.sh"}, {"script_path": "link.sh"}, {"state_dir": "../out"}):
+    for outside in (
+        {"workdir": None, "script_path": "run/job.sh"},
+        {"script_path": "link.sh"},
+        {"state_dir": "../out"},
+    ):
         with pytest.raises(InputError, match=r"outside .*allowed_paths"):
             site.job(**inside | outside).finish()
     assert not site.calls("sbatch")

@@ -52,7 +52,9 @@ def test_the_readme_leads_to_every_page():
 @pytest.mark.parametrize("page", PAGES)
 def test_the_files_and_make_targets_that_a_page_names_exist(page):
     code = [token.content for token in inline(page) if token.type == "code_inline"]
-    paths = [text for text in code if re.fullmatch(r"(ckpt_provider|plugins|tests|scripts|dags|examples)/[\w./]*", text)]
+    paths = [
+        text for text in code if re.fullmatch(r"(ckpt_provider|plugins|tests|scripts|dags|examples)/[\w./]*", text)
+    ]
     assert [path for path in paths if not (ROOT / path).exists()] == []
     named = re.findall(r"^make ([\w-]+)", "\n".join([*code, *examples(page)]), re.M)
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M)

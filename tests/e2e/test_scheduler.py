@@ -15,6 +15,7 @@ import yaml
 
 from ckpt_provider._sandbox.airflow import USER, AirflowSandbox
 from ckpt_provider._sandbox.daemons import wait_until
+from tests.support.manual import example
 from tests.support.site import GATE
 
 both_ways = pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])

@@ -1,5 +1,6 @@
 """Every way to a CRC agrees with zlib and with Amazon's own library."""
 
+import itertools
 import random
 import zlib
 
@@ -19,7 +20,7 @@ cuts = st.lists(st.floats(0, 1), max_size=4)
 
 def chunks(text, fractions):
     ends = sorted({0, len(text), *(int(each * len(text)) for each in fractions)})
-    return [memoryview(bytearray(text[start:end])) for start, end in zip(ends, ends[1:], strict=False)]
+    return [memoryview(bytearray(text[start:end])) for start, end in itertools.pairwise(ends)]
 
 
 @each_crc

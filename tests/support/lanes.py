@@ -2,7 +2,7 @@
 
 import pytest
 
-LONGEST_FIRST = ["e2e/test_scheduler.py", "e2e/test_whole_life.py", "ui", "inline", "campaigns", "install", "faults"]
+LONGEST_FIRST = ["e2e/test_scheduler.py", "e2e/test_whole_life.py", "ui", "inline", "campaigns", "wheel", "stack"]
 
 
 def lane(item):

@@ -37,7 +37,9 @@ def run_input(request: RunRequest, metadata: Mapping[str, str]) -> dict[str, Any
         hints, given = get_type_hints(kind), config.get(key, {})
         yaml_files.check_keys(given, hints, key)
         config[key] = {
-            name: _typed(hints[name], value, f"{key}.{name}") for name, value in given.items() if value not in ("", None)
+            name: _typed(hints[name], value, f"{key}.{name}")
+            for name, value in given.items()
+            if value not in ("", None)
         }
     if not all({"integration_type", "type"} & each.keys() for each in config.get("integrations", [])):
         raise InputError("each of the integrations needs an integration_type")  # the SDK's error would print it whole

@@ -7,6 +7,7 @@ whatever is in the trash is whole.
 """
 
 import contextlib
+import errno
 import json
 import os
 import time
