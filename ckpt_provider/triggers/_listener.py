@@ -31,7 +31,7 @@ def on_dag_run_failed(dag_run: Any) -> None:
 
 
 async def cancel_unwatched(**ids: Any) -> None:
-    """Runs in the triggerer."""
+    """Runs in the triggerer. Airflow's database holds its path, so it must keep its name."""
     from ckpt_provider.hooks._task import Task
     from ckpt_provider.triggers._base import WatchTrigger
 
