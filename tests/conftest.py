@@ -1,3 +1,4 @@
+import base64
 import gc
 import json
 import os
@@ -18,6 +19,7 @@ for _name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_",
 os.environ |= {
     "AIRFLOW_HOME": str(_HOME / "airflow"),
     "AIRFLOW__CORE__DAGS_FOLDER": str(_HOME / "dags"),
+    "AIRFLOW__CORE__FERNET_KEY": base64.urlsafe_b64encode(os.urandom(32)).decode(),  # the same for our children
     "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
     # The SDK's defaults are the vendor's hosts. Nothing listens on port 1.
     "MOSAICML_API_ENDPOINT": "http://127.0.0.1:1/graphql",

@@ -22,6 +22,7 @@ Keys = tuple[str, ...]
 
 # libyaml also takes tabs between words, as YAML allows.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 _STANDARD = "tag:yaml.org,2002:"
 # YAML 1.1 takes 1e-4 for text, which nobody means. 12345e6 stays text: it is more likely a commit.
 _EXPONENT = re.compile(r"[-+]?([0-9]+\.[0-9]*[eE][-+]?|[0-9]+[eE][-+]|[0-9]{1,2}[eE])[0-9]{1,3}")
@@ -88,7 +89,7 @@ class _Reader:
         for event in yaml.parse(self._text, _Loader):  # libyaml's composer would overflow its stack
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise _fault(f"it is nested more than {MAX_DEPTH} deep", event)
+                raise _fault(_TOO_DEEP, event)
         documents = [node for node in yaml.compose_all(self._text, _Loader) if node.value != ""]
         if not documents:
             return {}
@@ -100,8 +101,9 @@ class _Reader:
     def explain(self, error: yaml.MarkedYAMLError) -> str:
         if not error.problem_mark:
             return str(error.problem)
-        message = f"{error.problem} on line {error.problem_mark.line + 1}"
-        if type(error) is yaml.MarkedYAMLError:  # one of ours
+        too_deep = "nesting depth" in str(error.problem)  # libyaml reads ahead, and may meet its own limit first
+        message = f"{_TOO_DEEP if too_deep else error.problem} on line {error.problem_mark.line + 1}"
+        if too_deep or type(error) is yaml.MarkedYAMLError:  # one of ours
             return message
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(self._lines)]
         if error.context_mark and error.context_mark.line != error.problem_mark.line:

@@ -4,9 +4,13 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from typing import Any
 
 from airflow.providers.ssh.hooks.ssh import SSHHookAsync
-from airflow.sdk import BaseHook
+from airflow.sdk import BaseHook, Connection
+from airflow.sdk.execution_time import context
+from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 
 from ckpt_provider._engine.arguments import Arguments
@@ -36,6 +40,17 @@ class _Extras(Arguments):
     host_key: str | None = None
     known_hosts: str | None = None
     no_host_key_check: bool = False
+
+
+async def _dial(connection: Connection) -> SSHClientConnection:
+    """Hand the ssh provider the connection that we fetched. Under `airflow dags test`, it would not find it."""
+    presets: ContextVar[Any] = getattr(context, "_preset_connections", ContextVar("unheeded"))
+    token = presets.set({connection.conn_id: connection})
+    try:
+        client: SSHClientConnection = await SSHHookAsync(connection.conn_id).get_conn()  # type: ignore[no-untyped-call]
+        return client
+    finally:
+        presets.reset(token)
 
 
 class ClusterHook(BaseHook):
@@ -83,7 +98,7 @@ class ClusterHook(BaseHook):
             check_host_key=not extras.no_host_key_check,
         )
         return Login(
-            system_ssh.open if extras.use_openssh else lambda: SshChannel.start(SSHHookAsync(conn_id).get_conn, where),
+            system_ssh.open if extras.use_openssh else lambda: SshChannel.start(lambda: _dial(connection), where),
             where,
             setup=extras.setup,
             python=extras.python,

@@ -1,5 +1,6 @@
 """Fetch an Airflow connection and check its extras."""
 
+import asyncio
 from typing import TypeVar
 
 from airflow.sdk import BaseHook, Connection
@@ -14,7 +15,8 @@ _Extras = TypeVar("_Extras", bound=Arguments)
 
 async def find_connection(conn_id: str, kind: str, extras: type[_Extras]) -> tuple[Connection, _Extras]:
     try:
-        connection = await BaseHook.aget_connection(conn_id.strip())
+        # Not aget_connection, which finds nothing in Airflow's database under `airflow dags test`.
+        connection = await asyncio.to_thread(BaseHook.get_connection, conn_id.strip())
     except AirflowNotFoundException:
         raise SetupError(f"Airflow has no connection {conn_id!r}; add {kind} connection of that name") from None
     except Exception as error:

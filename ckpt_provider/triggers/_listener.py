@@ -46,8 +46,8 @@ def _queue_cancellations(row: Any, **which: Any) -> None:
     from sqlalchemy import select
     from sqlalchemy.orm import object_session
 
-    session = object_session(row)
-    assert session
+    if not (session := object_session(row)):
+        return  # in dag.test(), which has no triggerer either
     run = {"dag_id": row.dag_id, "run_id": row.run_id}
     tasks = select(TaskInstance.task_id, TaskInstance.map_index).filter_by(**run, **which)
     for task_id, map_index in session.execute(tasks.join(XComModel).where(XComModel.key == LIVE_WORK)).all():

@@ -97,7 +97,7 @@ def test_a_tracker_is_read_as_people_save_it(run, text):
     ("layout", "name", "text"),
     [
         ("verl", "latest_checkpointed_iteration.txt", ""),
-        ("verl", "latest_checkpointed_iteration.txt", "30".encode("utf-16")),
+        ("verl", "latest_checkpointed_iteration.txt", b"\xff3\x000"),
         ("verl", "latest_checkpointed_iteration.txt", "99"),
         ("easyr1", "checkpoint_tracker.json", '{"last_global_step": 3'),
         ("easyr1", "checkpoint_tracker.json", "{}"),

@@ -102,7 +102,7 @@ def test_a_marker_of_an_earlier_save_does_not_count():
         ({"keep_every": 0}, "keep_every"),
         ({"keep_steps": "1,000"}, "thousands"),
         ({"keep_within": 7}, "has no unit"),
-        ({"undo_window": "soon"}, "like 36h"),
+        ({"undo_window": "soon"}, "like 90s, 36h"),
         ({"keep_best": 3}, "eval_loss:min:3"),
         ({"keep_best": {"metric": "loss"}}, "mode"),
         ({"s3_root": "bucket/run"}, "s3://bucket/folder"),

@@ -16,6 +16,8 @@ def upload(run, bucket):
 @pytest.mark.parametrize("deleter", ["we", "the trainer"])
 def test_the_catalog_does_not_grow_with_the_run(run, bucket, upload, deleter):
     sizes, contents = [], {}
+    run.save("hf", 10)
+    bucket.upload(run.root / "checkpoint-10")
     for step in range(11, 17):
         run.save("hf", step)
         contents |= run.contents()

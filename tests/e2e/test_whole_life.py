@@ -134,9 +134,11 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
             chain.root.glob(".ckpt/checkpoints/ledger.*"), key=lambda path: -int(path.suffixes[0][1:])
         )
         catalog = json.loads(ledger.read_text())
-        proven = sum(bool(copies[-1]["proven"]) for copies in catalog["copies"].values())
+        shelved = [json.loads(path.read_text())["record"] for path in ledger.parent.glob("shelf/*.json")]
+        copies = [*shelved, *(each[-1] for each in catalog["copies"].values())]
+        proven = {copy["step"] for copy in copies if copy["proven"]}
         unfinished = [errand for errand in catalog["errands"].values() if errand["state"] != "done"]
-        return (proven, unfinished, set(os.listdir(chain.root)) - {".ckpt"}) == (8, [], kept[chain])
+        return (proven, unfinished, set(os.listdir(chain.root)) - {".ckpt"}) == (set(STEPS), [], kept[chain])
 
     tend_until(lambda: is_settled(hf) and is_settled(hulk), "every checkpoint to be looked after")
     for chain, training, prefix in zip((hf, hulk), trainings, ("hf/one/", "hulk/"), strict=True):

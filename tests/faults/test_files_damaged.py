@@ -63,6 +63,7 @@ class TestCampaign:
         "logs/*",
         "arrays/*.json",
         *(f"arrays/*/{name}" for name in ("owner", "script", "batch.sh", "*.rec", "*.log", "closed")),
+        "arrays/*/tile2.script",
     )
 
     @pytest.fixture
@@ -95,7 +96,8 @@ class TestCampaign:
     )
     def test_it_needs_no_file_but_the_newest_ledger(self, site, campaign, kinds, damage):
         folder = campaign.folder
-        assert set(files_in(folder)) == {path for kind in self.KINDS for path in folder.glob(kind)}
+        (open_in_bash,) = folder.glob("arrays/*/tile3.script")
+        assert set(files_in(folder)) - {open_in_bash} == {path for kind in self.KINDS for path in folder.glob(kind)}
         for kind in kinds:
             for path in set(folder.glob(kind)) - {newest_ledger(folder)} or pytest.fail(f"there is no {kind}"):
                 damage(path)
@@ -211,7 +213,7 @@ class TestCollection:
             if path != newest_ledger(run.state) and (damage is not newer or data.lstrip().startswith(b'{"format"')):
                 damage(path)
         report = collect()
-        assert (report["deleted"], report["errors"]) == (["checkpoint-2"], [])
+        assert (report["deleted"], report["errors"]) == (["checkpoint-2"], []), report.why(2)
         assert "differs from its copy" in report.why(3)
         assert [event["name"] for event in report["history"]][-2:] == ["checkpoint-2"] * 2
         assert {event["format"] for event in report["history"]} == {1}

@@ -95,5 +95,5 @@ GROWING = {
 @pytest.mark.parametrize("name", GROWING)
 def test_ten_times_the_size_costs_ten_times_as_much(load, name):
     read = {"ranges": Ranges.parse, "directives": Script.of_command}.get(name, load)
-    read(GROWING[name](1))
+    read(GROWING[name](300))  # or what it leaves in caches would count for one side
     assert calls(read, GROWING[name](300)) < 11 * calls(read, GROWING[name](30))

@@ -47,7 +47,7 @@ image:
 
 @pytest.fixture
 def sent(file):
-    return lambda content: run_input(RunRequest.read(config_file=file(content)), {})
+    return lambda content: run_input(RunRequest.read(config_file=file(content)), {})["runInput"]
 
 
 def test_values_keep_their_meaning(sent):
@@ -60,8 +60,8 @@ def test_values_keep_their_meaning(sent):
 
 def test_every_editor_gives_the_same_run(sent, saved):
     run, clean = sent(saved(RUN)), sent(RUN)
-    assert [line.rstrip(" \t") for line in run.pop("entrypoint").strip().split("\n")] == ["echo one", "echo two"]
-    assert run == {key: value for key, value in clean.items() if key != "entrypoint"}
+    assert [line.rstrip(" \t") for line in run.pop("command").strip().split("\n")] == ["echo one", "echo two"]
+    assert run == {key: value for key, value in clean.items() if key != "command"}
 
 
 @pytest.mark.parametrize(

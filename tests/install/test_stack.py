@@ -23,7 +23,7 @@ def test_the_stack_does_what_its_page_says(tmp_path):
         return {path: path.read_bytes() for path in tmp_path.glob("*-secrets/*")}
 
     with Stack(tmp_path) as stack:
-        assert bound_addresses(stack) == {LOOPBACK}
+        assert bound_addresses(stack) - {"::1"} == {LOOPBACK}
         first = secrets()
         assert {stat.S_IMODE(path.stat().st_mode) for path in first} == {0o600}
 

@@ -72,7 +72,10 @@ def test_1e_minus_4_is_a_number(load):
             "runs:\n  a:\n    path: a\n    keep_step: [1]",
             "run a has an unknown key 'keep_step', line 4; did you mean keep_steps",
         ),
-        ("runs:\n  a:\n    path: a\n    keep_steps: [1]\n    keep_steps: [2]", "keep_steps is given twice .* line 5"),
+        (
+            "runs:\n  a:\n    path: a\n    keep_steps: [1]\n    keep_steps: [2]",
+            "keep_steps is given twice, on line 4 and on line 5",
+        ),
         ("runs:\n  a:\n    path: a\n    keep_steps:", "line 4: keep_steps has no value"),
         ("runs:\n  a:\n    path: a\n  keep_last: 9", "line 4: keep_last must hold lines"),
         ("runs:\n  a:\n    path: a\nkeep_last: 9", "unknown key 'keep_last', line 4"),

@@ -370,8 +370,8 @@ command: |
     @pytest.mark.parametrize(
         ("text", "cause"),
         [
-            ("comand: x", "unknown key 'comand'; did you mean command"),
-            ("name: a\nname: b", "name is given twice .* line 2"),
+            ("comand: x", "unknown key 'comand', line 1; did you mean command"),
+            ("name: a\nname: b", "name is given twice, on line 1 and on line 2"),
             ("- a", "must hold lines of the form"),
             ("a: [", "as YAML"),
             ("compute: 8", "compute in .*: Input should be a valid dictionary"),

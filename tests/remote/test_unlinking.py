@@ -114,7 +114,7 @@ def test_a_purge_counts_only_what_it_freed(tmp_path, monkeypatch, shared, stuck)
     os.makedirs(f"{state}/trash/sweep")
     entry = {"name": "c", "step": 1, "size": 111, "undo_seconds": 0}
     item = {"members": {"c": listings.condition(listings.walk(f"{root}/c"))}, "reaches": [], "entry": entry}
-    assert trash.condemn(root, state, "sweep", [item], {}) == {"spared": {}, "errors": []}
+    assert trash.condemn(root, state, "sweep", [item], {}) == {"spared": {}, "errors": [], "no_room": ""}
     trash.close(root, state, "sweep")
     unlink = os.unlink
     with monkeypatch.context() as patch:

@@ -163,7 +163,7 @@ def test_editors_habits_change_nothing(saved, newline):
     [
         ("echo hi", "must begin with a line that names its interpreter"),
         ("", "must begin with"),
-        ("#\0!\0", "UTF-16"),
+        ("#!/bin/sh\n\0", "not a text file"),
         ("#!/bin/sh\n#SBATCH -J 'a", "unclosed quote"),
         ("#!/bin/sh\n#SBATCH -W", "remove --wait"),
     ],

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -316,13 +317,24 @@ class TestRequeue:
         assert run.finish()["complete"]
         assert (site.starts(), moved_aside(site)) == ({1: 1, 2: 1, 3: 2}, [])
 
-    def test_a_script_that_requeues_itself_and_exits_0_is_not_done(self, site):
-        site.tile_script("once again && { echo half > out/tileBOX.h5; scontrol requeue $SLURM_JOB_ID; exit 0; }")
-        run = site.campaign(tiles="1")
-        run.until(lambda: site.starts() and site.queue("--states=PD"))
+    @pytest.mark.parametrize("pack", [1, 2])
+    def test_a_script_that_requeues_itself_and_exits_0_is_not_done_however_late_the_signal(self, site, pack):
+        leave = "gate; echo half > out/tileBOX.h5; scontrol requeue $SLURM_JOB_ID; exit 0"
+        site.tile_script(f"if (( BOX == 1 )) && once again; then {leave}; fi")
+        run = site.campaign(tiles=f"1-{pack}", tiles_per_job=pack)
+        run.until(site.starts)
+        (record,) = site.work.glob("out/.ckpt/tiles/*/arrays/*/0.rec")
+        slurmd = site.slurm.daemons["slurmd"].process
+        slurmd.send_signal(signal.SIGSTOP)
+        try:
+            site.open_gate()
+            wait_until(lambda: "\nend " in record.read_text(), "the job to end")
+        finally:
+            slurmd.send_signal(signal.SIGCONT)
+        run.until(lambda: site.queue("--states=PD"))
         site.slurm.run("scontrol", "update", f"JobId={site.queue()[0]}", "StartTime=now")
         run.finish()
-        assert site.outputs() == whole(1)
+        assert site.outputs() == whole(range(1, pack + 1))
 
 
 class TestPacks:

@@ -33,6 +33,7 @@ def test_a_quiet_poll_shows_running_logs_with_one_round_trip_and_one_command(sit
     assert [(each.job, each.node, each.state) for each in attempts(run.published, 3)] == [(f"{job}_1", "n1", "running")]
     assert [(each.job, each.state) for each in attempts(run.published, 5)] == [(f"{job}_2", "queued")]
 
+    run.memory.poll_interval = 0  # or it may share the last answer of squeue
     trips, call, before = [], run.host.call, len(site.calls())
     monkeypatch.setattr(
         run.host, "call", lambda *operations, **how: trips.append(operations) or call(*operations, **how)

@@ -19,7 +19,7 @@ def test_a_backfill_keeps_the_other_params_and_redoes_nothing():
         ({"tiles": "1-x"}, PARAMS, "cannot read '1-x'"),
         ({"tiles": "1", "memory": "lots"}, PARAMS, "Write it like 16G"),
         ({"tiles": "1", "time": "soon"}, PARAMS, "Write it like 2:00:00"),
-        ({"tiles": "1", "directory": "/"}, PARAMS, "directory: Extra inputs"),
+        ({"tiles": "1", "directory": "/"}, PARAMS, "unknown key 'directory'"),
         ({"memory": "4G"}, {}, "no text param named memory"),
         ({"tiles": "3"}, {"tiles": 64}, "no text param named tiles"),
     ],

@@ -58,6 +58,8 @@ class Collection(Work[Reach, CollectionMemory]):
         if request.delete and folder.tree.checkpoints:
             await folder.host.call(sweep.keep_reserve(folder))
         tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
+        if self._made_room:  # perhaps a quota, which the disk's figures do not show
+            warnings.setdefault("bytes", f"The disk of {tree.root} has run full, and the reserve was spent to collect")
         result = {
             "path": tree.root,
             "layout": tree.layout.name if tree.layout else None,

@@ -73,7 +73,10 @@ def sbatch_options(request: JobRequest, launch: Launch) -> Options:
     # %x would show our token, and a user's tools look for the log under the plain name.
     plain = job_name(request, launch).replace("%", "%%")
     for name in ("output", "error"):
-        if "%x" in (pattern := launch.effective.get(name) or ""):
+        pattern = launch.effective.get(name) or ""
+        if pattern and "%" in launch.cwd:  # Slurm would put the folder before it, and take that for a pattern too
+            pattern = added[name] = posixpath.join(launch.cwd.replace("%", "%%"), pattern)
+        if "%x" in pattern:
             added[name] = re.sub(r"%[%x]", lambda match: plain if match[0] == "%x" else "%%", pattern)
     # An upstream task's id may carry ";cluster", which --dependency does not take.
     conditions = [re.sub(r";[\w.-]+", "", launch.effective.get("dependency") or "")]

@@ -148,4 +148,4 @@ class Wait(Work[Host, WaitMemory]):
         state_dir = (await self.host.one("locate", path=self.memory.goal.state_dir, base="~"))["path"]
         path = pointer_path(jobs_folder(state_dir), **key)
         text = await self.host.one("read", path=path)
-        return decode(Pointer, text, path).job if text else None
+        return None if text is None else decode(Pointer, text, path).job

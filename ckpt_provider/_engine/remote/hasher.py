@@ -128,6 +128,8 @@ class _Hasher:
                 order = json.load(file)
         except (FileNotFoundError, ValueError):
             return
+        if order.get("format") != 1:
+            return
         receipts = _raw(order["receipts"])
         done = _done(receipts)
         # The biggest first: one that cannot be split must not be left to run alone at the end.
@@ -172,7 +174,8 @@ def _done(receipts: bytes) -> Set[Tuple[str, Tuple[int, ...], str]]:
         for line in file:
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 receipt = json.loads(line)
-                done.add((receipt["file"], tuple(receipt["signature"]), receipt["recipe"]))
+                if receipt["format"] == 1:
+                    done.add((receipt["file"], tuple(receipt["signature"]), receipt["recipe"]))
     return done
 
 

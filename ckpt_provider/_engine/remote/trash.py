@@ -246,7 +246,11 @@ def purge(state: str, seconds: float) -> Dict[str, Any]:
             # If it is whole and shares no file, what it frees is known without a stat of each.
             known = entry["size"] if entry and entry.get("unshared") and name in taken else None
             removal = unlinking.Removal(top, pool, deadline, weigh=known is None).run()
-            outcome["freed"] += removal.freed if known is None else max(0, known - _bytes_left(top, known))
+            if known is None and (removal.errors or time.monotonic() > deadline):
+                outcome["freed"] += removal.freed
+            else:  # all was unlinked, or all is accounted for, so what is still there was not freed
+                whole = removal.freed if known is None else known
+                outcome["freed"] += max(0, whole - _bytes_left(top, whole))
             outcome["errors"] += removal.errors
             if os.path.isdir(top):
                 # NFS keeps a file that is open somewhere, under a name of its own, until it is closed.

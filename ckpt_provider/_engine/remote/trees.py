@@ -256,10 +256,13 @@ def find_folders(pattern: str) -> List[str]:
     """The folders that a glob names, after ``~`` is expanded. Unlike ``glob``, it reports what it cannot read."""
     found = ["/"]
     for part in filter(None, os.path.join(os.path.expanduser("~"), os.path.expanduser(pattern)).split("/")):
-        if re.search(r"[*?[]", part):
-            names = [(folder, name) for folder in found for name in os.listdir(folder) if name[0] != "."]
-            paths = [os.path.join(f, name) for f, name in names if name == part or fnmatch.fnmatchcase(name, part)]
-        else:
-            paths = [os.path.join(folder, part) for folder in found]
+        paths = [os.path.join(folder, name) for folder in found for name in _names_for(part, folder)]
         found = sorted(filter(os.path.isdir, paths))
     return found
+
+
+def _names_for(part: str, folder: str) -> List[str]:
+    """Brackets are a set of characters only where no folder has them in its name."""
+    if re.search(r"[*?]", part) or ("[" in part and not os.path.isdir(os.path.join(folder, part))):
+        return [name for name in os.listdir(folder) if name[0] != "." and fnmatch.fnmatchcase(name, part)]
+    return [part]

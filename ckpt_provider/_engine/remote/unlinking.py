@@ -47,8 +47,9 @@ class Removal:
             for start in range(0, len(names), size)
         ]
         self._share_out(self._unlink, shares)
+        listed = {folder for folder, _, _ in self._listed}
         for level in reversed(levels):
-            self._share_out(self._remove_folder, level)
+            self._share_out(self._remove_folder, [folder for folder in level if folder in listed])
         return self
 
     def _share_out(self, do: Callable[[_Job], None], jobs: List[_Job]) -> None:

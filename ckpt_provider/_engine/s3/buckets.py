@@ -53,15 +53,18 @@ def _having(field: str, reply: dict[str, Any]) -> dict[str, Any]:
 def _explained(what: str) -> Iterator[None]:
     from botocore import exceptions, parsers  # slow to import, and DAG files import this module
 
+    garbled = S3Error(f"cannot {what}: the reply is cut off, or is not S3's", general=True, passing=True)
     try:
         yield
     except exceptions.ClientError as error:
         said, status = error.response.get("Error", {}), error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
+        if said.get("Code") == "500" and error.operation_name != "HeadObject":  # boto3's name for broken XML
+            raise garbled from None
         text = f"S3 refused to {what}: {said.get('Message') or status} ({said.get('Code')})"
         overloaded = status >= 500 or status in _BUSY_STATUSES or said.get("Code") in _BUSY_CODES
         raise S3Error(text, general=overloaded, passing=overloaded) from None
     except (parsers.ResponseParserError, _NotAnAnswerError):
-        raise S3Error(f"cannot {what}: the reply is cut off, or is not S3's", general=True, passing=True) from None
+        raise garbled from None
     except (exceptions.BotoCoreError, ValueError) as error:
         unreachable = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
         general = not isinstance(error, UnicodeError)

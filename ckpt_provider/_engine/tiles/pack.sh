@@ -36,6 +36,18 @@ ckpt_open_log() {
     : >>"$1"
 }
 
+# A script that requeues itself can exit 0 long before Slurm's signal comes, and must not look as if it had ended well.
+ckpt_notice_requeue() {
+    local job deadline=$((SECONDS + 30))
+    until [[ $ckpt_signals == *TERM* ]] || ((SECONDS >= deadline)); do
+        if job=$(scontrol --oneliner show job "${SLURM_ARRAY_JOB_ID}_$ckpt_task" 2>/dev/null); then
+            [[ $job =~ \ JobState=(COMPLETING|PENDING|REQUEUE) ]] && ckpt_signals+=' TERM'
+            return
+        fi
+        sleep 2
+    done
+}
+
 ckpt_status=0 ckpt_used=() ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
 for TILE in "${ckpt_tiles[@]}"; do
     ((TILE < ckpt_resume)) && continue
@@ -57,6 +69,7 @@ for TILE in "${ckpt_tiles[@]}"; do
             ckpt_become "$ckpt_script"
         ) <&0 >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
         ckpt_wait
+        ((ckpt_code)) || [[ $ckpt_text != *scontrol*requeue* ]] || ckpt_notice_requeue
     fi
     # Slurm's state tells of a success only if the whole pack has succeeded. Short of that, this line is all there is.
     ckpt_exited "$TILE" $((!ckpt_code && (ckpt_status || TILE != ckpt_last) ? 600 : 0))
@@ -70,9 +83,4 @@ for TILE in "${ckpt_tiles[@]}"; do
         ckpt_move_aside failed
     fi
 done
-# A script that requeues itself can exit 0 before Slurm's signal comes, and must not look as if it had ended well.
-if [[ $ckpt_text == *scontrol*requeue* && -z $ckpt_signals ]]; then
-    sleep 3 &
-    ckpt_wait
-fi
 ckpt_end "$ckpt_status"
