@@ -47,7 +47,7 @@ async def _dial(connection: Connection) -> SSHClientConnection:
     presets: ContextVar[Any] = getattr(context, "_preset_connections", ContextVar("unheeded"))
     token = presets.set({connection.conn_id: connection})
     try:
-        client: SSHClientConnection = await SSHHookAsync(connection.conn_id).get_conn()  # type: ignore[no-untyped-call]
+        client: SSHClientConnection = await SSHHookAsync(connection.conn_id).get_conn()
         return client
     finally:
         presets.reset(token)
