@@ -1,9 +1,12 @@
 """
 Hears that a task was given up while neither a worker nor a trigger had it, and has the triggerer cancel its jobs.
 
-It runs in the API server and the scheduler. Every Airflow process loads it, so it imports late.
+That runs in the API server and the scheduler. Every Airflow process loads it, so it imports late.
 """
 
+import importlib
+import pkgutil
+import sys
 from typing import Any
 
 from airflow.listeners import hookimpl
@@ -11,6 +14,14 @@ from airflow.sdk.definitions.callback import AsyncCallback
 
 LIVE_WORK = "live_work"
 """The XCom in which a task keeps its trigger's class and arguments, for as long as it may have jobs."""
+
+
+@hookimpl
+def on_starting(component: Any) -> None:
+    """A triggerer would otherwise import our triggers on its event loop, which takes half a second."""
+    if "airflow.cli.commands.triggerer_command" in sys.modules:  # the component does not know its kind yet
+        for module in pkgutil.iter_modules(sys.modules[__package__].__path__, f"{__package__}."):
+            importlib.import_module(module.name)
 
 
 @hookimpl
