@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import secrets
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,8 @@ from urllib.parse import quote
 import httpx
 
 from ckpt_provider import _shipped
-from ckpt_provider._sandbox.daemons import (
-    LOOPBACK,
-    Daemon,
-    SandboxError,
-    Service,
-    free_port,
-    listening,
-    run,
-    wait_until,
-)
+from ckpt_provider._sandbox.daemons import LOOPBACK, SandboxError, Service, free_port, listening, wait_until
+from ckpt_provider._sandbox.nursery import ForkedDaemon, Nursery
 
 USER = "admin"
 VIEWER = "viewer"
@@ -101,16 +92,17 @@ class AirflowSandbox(Service):
         return DagRun(self, dag_id, created["dag_run_id"])
 
     def _start(self) -> None:
-        airflow = [sys.executable, "-m", "ckpt_provider._sandbox.airflow_command"]
+        self.commands = Nursery("ckpt_provider._sandbox.airflow_command", self.folder / "commands.log", self.env)
+        self._stack.callback(self.commands.close)
         passwords = self.folder / "passwords.json"
         passwords.touch(0o600)
         passwords.write_text(json.dumps(dict.fromkeys((USER, VIEWER), self.password)))
-        run([*airflow, "db", "migrate"], self.env)
+        self.commands.run("db", "migrate")
         if self._connections:  # before a schedule can start a task that needs them
             listed = self.folder / "connections.json"
             listed.touch(0o600)
             listed.write_text(json.dumps(self._connections))
-            run([*airflow, "connections", "import", listed], self.env)
+            self.commands.run("connections", "import", listed)
         services = {
             # Apart, since a POST writes its audit row on the server's event loop. In one process with SQLite, it
             # would wait there for a lock that a task's request can only give up on the same loop.
@@ -121,7 +113,7 @@ class AirflowSandbox(Service):
             "triggerer": ["triggerer", "--skip-serve-logs"],
         }
         for name, arguments in services.items():
-            self._launch(name, Daemon([*airflow, *arguments], self.folder / f"{name}.log", lambda: True, self.env))
+            self._launch(name, ForkedDaemon(self.commands, arguments, self.folder / f"{name}.log"))
         self._stack.callback(self._http.close)
         wait_until(self._healthy, "Airflow to start", seconds=300, every=0.5)
         token = self._http.post("/auth/token", json={"username": USER, "password": self.password}).json()

@@ -1,5 +1,6 @@
 """The ``airflow`` command, sparing of a machine that also plays the cluster."""
 
+import contextlib
 import gc
 import importlib
 import pkgutil
@@ -8,8 +9,19 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
+from ckpt_provider._sandbox import nursery
+
 # These fork a process for each task or DAG file, which would otherwise spend seconds on the same imports.
 _FORKING = ("scheduler", "dag-processor")
+_SHARED = (
+    "api_fastapi.app",
+    "api_fastapi.execution_api.routes",
+    "jobs.scheduler_job_runner",
+    "jobs.triggerer_job_runner",
+    "dag_processing.manager",
+    "sdk.execution_time.task_runner",
+    "utils.db",
+)
 
 
 def check_each_schema_once() -> None:
@@ -24,6 +36,21 @@ def check_each_schema_once() -> None:
     Draft202012Validator.check_schema = staticmethod(check_if_new)
 
 
+def serve_only_the_newest_task_api() -> None:
+    """Three services would each spend seconds on building older versions, which no task of this Airflow speaks."""
+    try:
+        from airflow.api_fastapi.execution_api import routes, versions
+        from airflow.sdk.api.datamodels._generated import API_VERSION
+        from cadwyn import Version, VersionBundle
+        from cadwyn.route_generation import _DELETED_ROUTE_TAG
+    except ImportError:
+        return
+    if versions.bundle.versions[0].value == API_VERSION and not versions.bundle.head_version.changes:
+        versions.bundle = VersionBundle(Version(API_VERSION))
+        served = routes.execution_api_router.routes
+        served[:] = [route for route in served if _DELETED_ROUTE_TAG not in getattr(route, "tags", ())]
+
+
 def _import_what_tasks_need() -> None:
     for name in ("ckpt_provider.operators", "ckpt_provider.sensors", "ckpt_provider.forms"):
         for module in pkgutil.iter_modules(importlib.import_module(name).__path__, f"{name}."):
@@ -32,10 +59,22 @@ def _import_what_tasks_need() -> None:
         importlib.import_module(name)
 
 
+def _import_what_services_share() -> None:
+    for name in _SHARED:
+        with contextlib.suppress(ImportError):  # another Airflow, whose services then import their own
+            importlib.import_module(f"airflow.{name}")
+
+
 def main() -> None:
     gc.set_threshold(100_000)  # at Python's 700, a quarter of the time goes to searching modules for garbage
     check_each_schema_once()
     command = importlib.import_module("airflow.__main__")
+    if sys.argv[1] == nursery.FLAG:
+        command.configuration.write_default_airflow_configuration_if_needed()  # or each child makes up its own keys
+        _import_what_services_share()
+        serve_only_the_newest_task_api()
+        gc.freeze()
+        sys.argv[1:] = nursery.serve(int(sys.argv[2]))
     if sys.argv[1] in _FORKING:
         _import_what_tasks_need()
     command.main()

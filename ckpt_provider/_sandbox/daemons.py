@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import psutil
 
@@ -70,6 +70,19 @@ def run(argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> str
     return done.stdout
 
 
+def tail(log: Path) -> str:
+    return log.read_text(errors="replace")[-2000:]
+
+
+class Process(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def terminate(self) -> None: ...
+    def kill(self) -> None: ...
+
+
 class Daemon:
     """One foreground process that can be stopped and started again."""
 
@@ -77,28 +90,19 @@ class Daemon:
         self, argv: Sequence[str | Path], log: Path, ready: Callable[[], object], env: Mapping[str, str]
     ) -> None:
         self.argv, self.log, self.ready, self.env = argv, log, ready, env
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: Process | None = None
 
     def start(self) -> None:
-        with self.log.open("ab") as log:
-            # A session of its own keeps Ctrl-C from ending the daemons in the wrong order.
-            process = self.process = subprocess.Popen(
-                self.argv,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        process = self.process = self._spawn()
         try:
             wait_until(lambda: process.poll() is not None or self.ready(), self.log.stem)
         except SandboxError as error:
-            raise SandboxError(f"{error}; its log ends:\n{self._log_tail()}") from None
+            raise SandboxError(f"{error}; its log ends:\n{tail(self.log)}") from None
         self.check()
 
     def check(self) -> None:
         if self.process and self.process.poll() is not None:
-            raise SandboxError(f"{self.log.stem} has exited; its log ends:\n{self._log_tail()}")
+            raise SandboxError(f"{self.log.stem} has exited; its log ends:\n{tail(self.log)}")
 
     def stop(self, *, children: bool = True) -> None:
         process, self.process = self.process, None
@@ -113,8 +117,12 @@ class Daemon:
             process.wait()
         kill(family)
 
-    def _log_tail(self) -> str:
-        return self.log.read_text(errors="replace")[-2000:]
+    def _spawn(self) -> Process:
+        with self.log.open("ab") as log:
+            # A session of its own keeps Ctrl-C from ending the daemons in the wrong order.
+            return subprocess.Popen(
+                self.argv, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
 
 
 class Service(ABC):
