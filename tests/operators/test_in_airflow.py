@@ -31,6 +31,12 @@ def test_airflow_lists_the_provider(inline):
     assert not inline.bag.import_errors
 
 
+def test_a_triggerer_and_no_other_service_imports_the_triggers_as_it_starts():
+    start = "Job(); print('ckpt_provider.triggers.tiles' in sys.modules)"
+    script = f"import sys; from airflow.jobs.job import Job; {start}; import airflow.cli.commands.triggerer_command"
+    assert run([sys.executable, "-c", f"{script}; {start}"]).split()[-2:] == ["False", "True"]
+
+
 @pytest.mark.parametrize(
     "operator", [McliRunOperator, SlurmSubmitOperator, SlurmTileOperator, *SENSORS, *CHECKPOINT_OPERATORS]
 )
