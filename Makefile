@@ -16,13 +16,13 @@ test: lint tools
 	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
 
 test-faults: tools
-	$(BIN)/pytest tests/faults -m "slow or not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest -n 3 tests/faults -m "slow or not slow" $(PYTEST_ARGS)
 
 test-install: setup
 	$(BIN)/pytest tests/install/other_ways.py $(PYTEST_ARGS)
 
 test-slurm-24: tools
-	sh scripts/slurm_24.sh $(PYTEST_ARGS)
+	WORKERS=$(WORKERS) sh scripts/slurm_24.sh $(PYTEST_ARGS)
 
 test-trainers: setup .tools/trainers/stamp
 	$(BIN)/pytest tests/trainers/real_libraries.py $(PYTEST_ARGS)

@@ -60,4 +60,4 @@ esac
 
 [ $# -gt 0 ] || set -- tests/slurm tests/jobs tests/tiles tests/lifecycle tests/checkpoints tests/ci tests/cli \
     tests/sandbox tests/operators tests/e2e tests/faults
-inside .venv/bin/pytest "$@"
+inside .venv/bin/pytest -n "${WORKERS:-6}" "$@"

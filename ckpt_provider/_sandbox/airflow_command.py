@@ -36,21 +36,6 @@ def check_each_schema_once() -> None:
     Draft202012Validator.check_schema = staticmethod(check_if_new)
 
 
-def serve_only_the_newest_task_api() -> None:
-    """Three services would each spend seconds on building older versions, which no task of this Airflow speaks."""
-    try:
-        from airflow.api_fastapi.execution_api import routes, versions
-        from airflow.sdk.api.datamodels._generated import API_VERSION
-        from cadwyn import Version, VersionBundle
-        from cadwyn.route_generation import _DELETED_ROUTE_TAG
-    except ImportError:
-        return
-    if versions.bundle.versions[0].value == API_VERSION and not versions.bundle.head_version.changes:
-        versions.bundle = VersionBundle(Version(API_VERSION))
-        served = routes.execution_api_router.routes
-        served[:] = [route for route in served if _DELETED_ROUTE_TAG not in getattr(route, "tags", ())]
-
-
 def _import_what_tasks_need() -> None:
     for name in ("ckpt_provider.operators", "ckpt_provider.sensors", "ckpt_provider.forms"):
         for module in pkgutil.iter_modules(importlib.import_module(name).__path__, f"{name}."):
@@ -72,7 +57,6 @@ def main() -> None:
     if sys.argv[1] == nursery.FLAG:
         command.configuration.write_default_airflow_configuration_if_needed()  # or each child makes up its own keys
         _import_what_services_share()
-        serve_only_the_newest_task_api()
         gc.freeze()
         sys.argv[1:] = nursery.serve(int(sys.argv[2]))
     if sys.argv[1] in _FORKING:

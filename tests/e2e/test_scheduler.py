@@ -110,6 +110,7 @@ def test_a_clean_campaign_costs_few_commands(trigger, site):
     run = trigger("retried_tiles", tiles="1-512", poll_interval=2, deferrable=True)
     assert outcome(run) == "success"
     assert len(site.outputs()) == 512
+    assert any(record["event"].startswith("512/512 tiles done") for record in run.log("task"))
     calls = Counter(call.split()[0] for call in site.calls())
     print(calls)
     polls = calls.pop("squeue")

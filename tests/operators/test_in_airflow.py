@@ -34,7 +34,8 @@ def test_airflow_lists_the_provider(inline):
 def test_a_triggerer_and_no_other_service_imports_the_triggers_as_it_starts():
     start = "Job(); print('ckpt_provider.triggers.tiles' in sys.modules)"
     script = f"import sys; from airflow.jobs.job import Job; {start}; import airflow.cli.commands.triggerer_command"
-    assert run([sys.executable, "-c", f"{script}; {start}"]).split()[-2:] == ["False", "True"]
+    lines = run([sys.executable, "-c", f"{script}; {start}"]).splitlines()
+    assert [line for line in lines if line in ("False", "True")] == ["False", "True"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from ckpt_provider._sandbox.airflow import ready_dags
-from ckpt_provider._sandbox.airflow_command import check_each_schema_once, serve_only_the_newest_task_api
+from ckpt_provider._sandbox.airflow_command import check_each_schema_once
 from ckpt_provider._sandbox.daemons import run
 
 
@@ -46,7 +46,6 @@ class InlineAirflow:
     def __init__(self, folder):
         run([sys.executable, "-m", "ckpt_provider._sandbox.airflow_command", "db", "migrate"])
         check_each_schema_once()
-        serve_only_the_newest_task_api()
         self.folder = folder
         self._files = {}
 

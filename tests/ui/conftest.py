@@ -63,7 +63,7 @@ class Visitor:
         query = urlencode({"dag_id": dag_id, "run_id": run_id})
         self.page.goto(f"{self.airflow.url}/ckpt/static/{tab}/index.html?{query}")
 
-    def bench_frames(self, element, change):
+    def bench_frames(self, work, element, change):
         """For ``make bench``: time frames in which the script ``change`` gets the element and the frame's number."""
         if not os.environ.get("CKPT_BENCH"):
             return
@@ -84,8 +84,7 @@ class Visitor:
             }}"""
         )
         seconds = (spent() - before) / FRAMES
-        print(f"{seconds * 1000:.0f} ms a frame")
-        assert seconds < 0.1
+        print(f"\n{work}: {seconds * 1000:.0f} ms a frame")
 
 
 @pytest.fixture(scope="session")

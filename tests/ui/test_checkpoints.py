@@ -187,9 +187,9 @@ def test_empty_pages_and_10000_checkpoints(visitor, airflow):
     expect(page.locator("#rows [aria-selected=true]")).to_be_in_viewport()
     expect(page.locator("#detail h2")).to_have_text("checkpoint-1")
     assert table.get_by_role("row").count() < 30
-    visitor.bench_frames(table, "(table, frame) => table.scrollTo(0, 9000 + 100 * frame)")
+    visitor.bench_frames("Scrolling the table", table, "(table, frame) => table.scrollTo(0, 9000 + 100 * frame)")
     press = "(table) => table.dispatchEvent(new KeyboardEvent('keydown', {key: 'ArrowUp'}))"
-    visitor.bench_frames(table, press)
+    visitor.bench_frames("Moving through it by key", table, press)
 
     page.get_by_role("button", name="Not proven in S3").click()
     expect(page.locator("#listed")).to_have_text("1,000 of 10,000 listed")

@@ -159,4 +159,4 @@ def test_100000_tiles(visitor, airflow):
     expect(page.locator("#tile")).to_contain_text("Tile 100000Waiting")
     expect(page.locator("#cursor")).to_be_in_viewport()
 
-    visitor.bench_frames(page.locator("#map"), "(map) => map.dispatchEvent(new Event('scroll'))")
+    visitor.bench_frames("Drawing the map", page.locator("#map"), "(map) => map.dispatchEvent(new Event('scroll'))")

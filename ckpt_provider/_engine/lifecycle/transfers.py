@@ -84,9 +84,10 @@ class Carrier:
     def _command(self, source: str, target: str, names: Sequence[str], listing: str) -> tuple[str, str]:
         pairs = [(f"{source}/{name}", f"{target}/{name}") for name in names]
         endpoint = ["--endpoint-url", self.endpoint] if self.endpoint else []
-        if self.tool == "s5cmd":  # --raw, or it takes * and ? in a name for wildcards
+        if self.tool == "s5cmd":
+            # --raw, or it takes * and ? in a name for wildcards. --log, or its successes bury an error.
             lines = "".join(f"cp --raw {shlex.join(pair)}\n" for pair in pairs)
-            return lines, shlex.join(["s5cmd", *endpoint, "--numworkers", "16", "run", listing])
+            return lines, shlex.join(["s5cmd", *endpoint, "--log", "error", "--numworkers", "16", "run", listing])
         if self.tool == "aws":
             copy = shlex.join(["aws", *endpoint, "s3", "cp", "--only-show-errors"])
             return "".join(f"{a}\0{b}\0" for a, b in pairs), f"xargs -0 -n 2 -P 4 {copy} <{shlex.quote(listing)}"
