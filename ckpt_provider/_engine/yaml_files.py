@@ -31,6 +31,7 @@ _NO_NUMBER = re.compile(r":|^[-+]?0[0-9_]")
 # Web pages indent with no-break spaces. One between two words may be meant.
 _GAP = re.compile(r"(^|[-:,#])?[ \xa0]+(#|$)?", re.MULTILINE)
 _LIKELY_CAUSES = {
+    r"^\s*```": "remove the lines of backticks, which belong to the page that it was copied from",
     r"^ *\t": "indent with spaces, not tabs",
     r'"[^"]*\\': "within double quotes a backslash is an escape; use single quotes",
     r"^\s*[\u2013\u2014\u2022]\s": "begin a list's entry with a plain hyphen",

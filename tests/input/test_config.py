@@ -112,6 +112,7 @@ def test_a_name_stays_as_typed(load, word):
         ("results_dir: $SCRATCH/a", "line 4: .*no shell will expand"),
         ("s3_root: !ENV ROOT", "needs quotes on line 4"),
         ("keep_last: 3\x1a", "line 4 holds the control character"),
+        ("keep_last: 3\n```", "backticks"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(load, lines, cause):
