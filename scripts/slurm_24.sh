@@ -39,7 +39,7 @@ share() {
 
 mount --bind "$root" "$root" # tests that mount need / to be a mount point
 for path in /proc /dev /sys; do share $path --rbind; done
-for path in /etc/hosts /tmp "$project"; do share "$path"; done
+for path in /etc/hosts /etc/ssl/certs/ca-certificates.crt /tmp "$project"; do share "$path"; done
 for path in .tools .tools/*; do [ ! -L "$path" ] || share "$(realpath "$path")"; done
 # .venv needs the Python that it was made from. Of a system's own, take only the program and its library.
 .venv/bin/python -c '

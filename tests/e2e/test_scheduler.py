@@ -148,10 +148,15 @@ def test_clearing_reattaches_and_clearing_a_finished_task_runs_it_again(trigger,
 
 
 def test_execution_timeout_cancels_while_deferred(trigger, site):
-    run = trigger("job", command=COUNTED, deferrable=True, execution_timeout=8)
-    assert outcome(run) == "failed"
+    for seconds in (8, 24, 72):  # on a busy machine, a short time can pass before the task defers
+        earlier = len(site.calls("scancel"))
+        run = trigger("job", command=COUNTED, deferrable=True, execution_timeout=seconds)
+        assert outcome(run) == "failed"
+        if "DEFERRED" in text(run):
+            break
+    assert "DEFERRED" in text(run)
     assert "execution_timeout" in text(run)
-    assert len(site.calls("scancel")) == 1
+    assert len(site.calls("scancel")) == earlier + 1
     site.await_empty_queue()
 
 

@@ -36,7 +36,7 @@ class SmallDisk:
 
     def python(self):
         """A Python that sees the disk at ``mount_point``."""
-        enter = ["nsenter", f"--target={self._holder.pid}", "--mount", *_AS_OWNER, "--preserve-credentials"]
+        enter = ["nsenter", f"--target={self._holder.pid}", "--mount", "--root", *_AS_OWNER, "--preserve-credentials"]
         program = self.mount_point.with_suffix(".python")
         program.write_text(f'#!/bin/sh\nexec {shlex.join([*enter, sys.executable])} "$@"\n')
         program.chmod(0o755)

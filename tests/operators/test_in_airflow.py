@@ -77,9 +77,13 @@ def test_a_failed_job_is_retried(dag, deferrable):
 
 
 @both_ways
-def test_execution_timeout_cancels_the_job(dag, site, deferrable):
-    assert dag("job", command="sleep 600", execution_timeout=3, deferrable=deferrable).state == "failed"
-    assert len(site.calls("scancel")) == 1
+def test_execution_timeout_cancels_the_job(dag, site, deferrable, capfd):
+    for seconds in (3, 12, 48):  # on a busy machine, a short time can pass before there is a job
+        earlier = len(site.calls("scancel"))
+        assert dag("job", command="sleep 600", execution_timeout=seconds, deferrable=deferrable).state == "failed"
+        if "Submitted" in capfd.readouterr().out:
+            break
+    assert len(site.calls("scancel")) == earlier + 1
     site.await_empty_queue()
 
 

@@ -220,6 +220,7 @@ class Cluster:
         return earlier
 
     def _note(self, array, task, *lines):
+        assert array.folder.exists(), f"job {array.id} was left behind, and its records were discarded"
         with open(f"{array.folder}/{task.index}.rec", "a") as record:
             record.write("".join(f"{line}\n" for line in lines))
 

@@ -44,6 +44,7 @@ class Login(Host):
             step = arguments["argv"][0] if "argv" in arguments else {"survey": "squeue"}.get(name, name)
             await self._hazard(step)
             reply = server.answer({"id": 0, "operations": [(name, arguments)]})
+            assert "crash" not in reply, reply["crash"]
             if "results" not in reply:
                 return reply | {"now": now()}
             results += reply["results"]
