@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,8 +30,11 @@ def _printable(text: str) -> str:
 
 def _unless_closed(write: Callable[[], None]) -> None:
     """The terminal may have closed, and the work must still end in order."""
-    with contextlib.suppress(OSError):
+    try:
         write()
+    except OSError:
+        with open(os.devnull, "w") as nowhere:  # or Python's last flush fails too, and the exit code becomes 120
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 @functools.cache

@@ -55,9 +55,8 @@ class Process:
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch, tmp_path_factory):
-    for name in [
-        name for name in os.environ if name.startswith(("CKPT_", "AWS_", "FORCE_COLOR", "NO_COLOR", "COLUMNS"))
-    ]:
+    unusual = ("CKPT_", "AWS_", "FORCE_COLOR", "NO_COLOR", "COLUMNS", "PYTHONUNBUFFERED")
+    for name in [name for name in os.environ if name.startswith(unusual)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
