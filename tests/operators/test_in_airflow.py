@@ -31,6 +31,14 @@ def test_airflow_lists_the_provider(inline):
     assert not inline.bag.import_errors
 
 
+def test_no_log_begins_with_the_warnings_of_asyncssh():
+    """This module gets to asyncssh by way of Airflow's SSH provider, before any other of ours is loaded."""
+    script = "import sys; sys.stderr = sys.stdout; import ckpt_provider.hooks._cluster; print('loaded')"
+    shown = run([sys.executable, "-c", script])
+    assert "loaded" in shown
+    assert "DSA" not in shown
+
+
 def test_a_triggerer_and_no_other_service_imports_the_triggers_as_it_starts():
     start = "Job(); print('ckpt_provider.triggers.tiles' in sys.modules)"
     script = f"import sys; from airflow.jobs.job import Job; {start}; import airflow.cli.commands.triggerer_command"
