@@ -18,7 +18,8 @@ SLICE = ["tests/cli", "tests/lifecycle/test_config.py", "tests/mosaic", "tests/o
 def test_pip_installs_the_last_commit_with_the_newest_dependencies(tmp_path):
     environment = Environment(tmp_path)
     environment.run(sys.executable, "-m", "venv", environment.prefix)
-    environment.run("pip", "install", "--no-compile", f"airflow-provider-ckpt[demo] @ git+{ROOT.as_uri()}")
+    url = ROOT.as_uri().replace("//", "//localhost", 1)  # pip 23 takes no URL without a host
+    environment.run("pip", "install", "--no-compile", f"airflow-provider-ckpt[demo] @ git+{url}")
     environment.run("pip", "check")
     environment.check_that_everything_loads()
     environment.check_the_demo()
@@ -29,6 +30,8 @@ def test_the_packages_of_the_image_are_enough_for_the_stack(tmp_path):
     (arguments,) = re.findall(r"pip install (.*)", DOCKERFILE)
     environment.install_with_uv("--directory", ROOT, *shlex.split(arguments))
     with Stack(tmp_path / "stack", environment.python) as stack:
+        # The image's programs are in /usr/local/bin, which is on a login's PATH.
+        (stack.folder / "cluster/home/.bash_profile").write_text(f"PATH={environment.prefix}/bin:$PATH\n")
         repository = str(stack.folder / "cluster/home/repository")
         form = {"backend": "slurm", "ssh_conn_id": "sandbox", "repository": repository, "pr_number": 7}
         stack.trigger("ci_tests", **form, poll_interval=2)
