@@ -1,4 +1,3 @@
-PYTHON ?= python3
 # More than there are cores, since most tests wait for Slurm or Airflow.
 WORKERS ?= 6
 BIN := .venv/bin
@@ -43,10 +42,10 @@ lint: setup
 	$(BIN)/mypy
 
 setup:
-	@PYTHON=$(PYTHON) sh scripts/setup.sh
+	@sh scripts/setup.sh
 
 tools: setup
-	@PYTHON=$(PYTHON) sh scripts/setup.sh --browser
+	@sh scripts/setup.sh --browser
 	$(BIN)/python scripts/conda_tools.py
 
 pins: setup

@@ -4,7 +4,15 @@
 set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:/sbin
-PYTHON=${PYTHON:-python3}
+
+# pyenv builds Python without profile-guided optimisation, and Airflow then needs half as much CPU again.
+# Where the system has the same version, take that.
+prefer_optimised='
+import os, sys, sysconfig
+system = "/usr/bin/python%d.%d" % sys.version_info[:2]
+optimised = "--enable-optimizations" in (sysconfig.get_config_var("CONFIG_ARGS") or "")
+print(system if os.path.exists(system) and not optimised else sys.executable)'
+PYTHON=${PYTHON:-$(python3 -c "$prefer_optimised" 2>/dev/null || echo python3)}
 
 missing=''
 need() { command -v "$1" >/dev/null || missing="$missing $2"; }
