@@ -174,7 +174,7 @@ def test_a_requeued_job_is_not_also_retried(site, one_tile):
     site.slurm.run("scontrol", "requeue", job_id)
     run.until(lambda: site.state(job_id) == "PENDING")
     run.stays_unfinished()
-    site.slurm.run("scontrol", "update", f"JobId={job_id}", "StartTime=now")
+    site.hurry(job_id)
     site.open_gate()
     run.finish()
     assert (site.starts(), len(site.calls("sbatch")), site.audit()) == ({1: 2}, 1, 1)

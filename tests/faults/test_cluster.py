@@ -157,7 +157,7 @@ def test_a_person_cancels_a_task_and_requeues_another(scenes, own_slurm):
         for label in (scene.label(4), scene.label(JOB)):
             own_slurm.run("scontrol", "requeue", label)
             scene.await_(lambda scene=scene, label=label: scene.site.state(label) == "PENDING", "the requeue")
-            own_slurm.run("scontrol", "update", f"JobId={label}", "StartTime=now")
+            scene.site.hurry(label)
     scenes.finish(restarted=(3, 4, JOB, JOB), tries={"job": 2})
 
 

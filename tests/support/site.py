@@ -90,6 +90,10 @@ class Site(contextlib.ExitStack):
     def state(self, job_id):
         return self.queue("--states=all", f"--jobs={job_id}", fields="%T")[0]
 
+    def hurry(self, job_id):
+        """Spare a requeued job Slurm's two minutes. slurmd refuses to start it in the very second of its kill."""
+        self.slurm.run("scontrol", "update", f"JobId={job_id}", "StartTime=now+2")
+
     def await_empty_queue(self):
         wait_until(lambda: not self.queue(), "the queue to empty")
 

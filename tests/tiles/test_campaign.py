@@ -297,7 +297,7 @@ class TestFailures:
         array = site.queue(fields="%F")[0]
         wait_until(lambda: run.step() or run.published["progress"]["done"], "tile 1 to be closed")
         site.slurm.run("scontrol", "requeue", f"{array}_0")
-        site.slurm.run("scontrol", "update", f"JobId={array}_0", "StartTime=now")
+        site.hurry(f"{array}_0")
         wait_until(lambda: site.state(f"{array}_0") == "FAILED", "the requeued task to leave")
         site.open_gate()
         assert run.finish()["complete"]
@@ -312,7 +312,7 @@ class TestRequeue:
         (array,) = site.queue(fields="%F")
         site.slurm.run("scontrol", "requeue", array)
         wait_until(lambda: len(site.queue("--states=PD")) == 3, "the requeue")
-        site.slurm.run("scontrol", "update", f"JobId={array}", "StartTime=now")
+        site.hurry(array)
         site.await_empty_queue()
         assert run.finish()["complete"]
         assert (site.starts(), moved_aside(site)) == ({1: 1, 2: 1, 3: 2}, [])
@@ -332,7 +332,7 @@ class TestRequeue:
         finally:
             slurmd.send_signal(signal.SIGCONT)
         run.until(lambda: site.queue("--states=PD"))
-        site.slurm.run("scontrol", "update", f"JobId={site.queue()[0]}", "StartTime=now")
+        site.hurry(site.queue()[0])
         run.finish()
         assert site.outputs() == whole(range(1, pack + 1))
 
