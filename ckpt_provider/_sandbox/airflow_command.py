@@ -1,10 +1,13 @@
 """The ``airflow`` command, sparing of a machine that also plays the cluster."""
 
+import atexit
 import contextlib
 import gc
 import importlib
+import inspect
 import pkgutil
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -22,6 +25,13 @@ _SHARED = (
     "sdk.execution_time.task_runner",
     "utils.db",
 )
+_FOR_TASKS = (
+    "airflow.providers.amazon.aws.hooks.s3",
+    "airflow.providers.ssh.hooks.ssh",
+    "airflow.sdk.definitions.decorators",
+    "anyio._backends._asyncio",
+    "jinja2.ext",
+)
 
 
 def check_each_schema_once() -> None:
@@ -36,31 +46,32 @@ def check_each_schema_once() -> None:
     Draft202012Validator.check_schema = staticmethod(check_if_new)
 
 
-def _import_what_tasks_need() -> None:
+def _import_those_found(names: Iterable[str]) -> None:
+    for name in names:
+        with contextlib.suppress(ImportError):  # in another version, each process imports what took its place
+            importlib.import_module(name)
+
+
+def _prepare_for_tasks() -> None:
     for name in ("ckpt_provider.operators", "ckpt_provider.sensors", "ckpt_provider.forms"):
         for module in pkgutil.iter_modules(importlib.import_module(name).__path__, f"{name}."):
             importlib.import_module(module.name)
-    for name in ("airflow.providers.ssh.hooks.ssh", "airflow.providers.amazon.aws.hooks.s3"):
-        importlib.import_module(name)
-
-
-def _import_what_services_share() -> None:
-    for name in _SHARED:
-        with contextlib.suppress(ImportError):  # another Airflow, whose services then import their own
-            importlib.import_module(f"airflow.{name}")
+    _import_those_found(_FOR_TASKS)
+    inspect.stack()  # S3Hook calls it, and the first call looks up the file of every module
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # at Python's 700, a quarter of the time goes to searching modules for garbage
+    atexit.register(gc.freeze)  # spares the full collections with which Python ends
     check_each_schema_once()
     command = importlib.import_module("airflow.__main__")
     if sys.argv[1] == nursery.FLAG:
         command.configuration.write_default_airflow_configuration_if_needed()  # or each child makes up its own keys
-        _import_what_services_share()
+        _import_those_found(f"airflow.{name}" for name in _SHARED)
         gc.freeze()
         sys.argv[1:] = nursery.serve(int(sys.argv[2]))
     if sys.argv[1] in _FORKING:
-        _import_what_tasks_need()
+        _prepare_for_tasks()
     command.main()
 
 
