@@ -44,6 +44,7 @@ from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
 from tests.support.bucket import TOOLS, Bucket  # noqa: E402
 from tests.support.lanes import pytest_collection_modifyitems  # noqa: E402, F401
 from tests.support.platform import Platform  # noqa: E402
+from tests.support.savings import aws_models_are_read_once, no_secrets_of_earlier_tests  # noqa: E402, F401
 from tests.support.site import Site  # noqa: E402
 from tests.support.training_run import TrainingRun  # noqa: E402
 
