@@ -5,14 +5,17 @@ set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:/sbin
 
-# pyenv builds Python without profile-guided optimisation, and Airflow then needs half as much CPU again.
-# Where the system has the same version, take that.
-prefer_optimised='
-import os, sys, sysconfig
-system = "/usr/bin/python%d.%d" % sys.version_info[:2]
-optimised = "--enable-optimizations" in (sysconfig.get_config_var("CONFIG_ARGS") or "")
-print(system if os.path.exists(system) and not optimised else sys.executable)'
-PYTHON=${PYTHON:-$(python3 -c "$prefer_optimised" 2>/dev/null || echo python3)}
+# pyenv builds Python without profile-guided optimisation, which makes Airflow much slower.
+# Where the system has the same version, and it is fit for use, take that.
+if [ -z "${PYTHON:-}" ]; then
+    PYTHON=python3
+    system=$(python3 -c 'import sys, sysconfig
+if "--enable-optimizations" not in sysconfig.get_config_var("CONFIG_ARGS"):
+    print("/usr/bin/python%d.%d" % sys.version_info[:2])' 2>/dev/null) || true
+    if "$system" -c 'import ensurepip, sys; sys.exit(sys.version_info.releaselevel != "final")' 2>/dev/null; then
+        PYTHON=$system
+    fi
+fi
 
 missing=''
 need() { command -v "$1" >/dev/null || missing="$missing $2"; }
