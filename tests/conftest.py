@@ -32,6 +32,7 @@ os.environ |= {
 }
 
 import pytest  # noqa: E402
+from airflow.sdk._shared.secrets_masker import reset_secrets_masker  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 pytest.register_assert_rewrite("tests.support")
@@ -44,7 +45,6 @@ from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
 from tests.support.bucket import TOOLS, Bucket  # noqa: E402
 from tests.support.lanes import pytest_collection_modifyitems  # noqa: E402, F401
 from tests.support.platform import Platform  # noqa: E402
-from tests.support.savings import aws_models_are_read_once, no_secrets_of_earlier_tests  # noqa: E402, F401
 from tests.support.site import Site  # noqa: E402
 from tests.support.training_run import TrainingRun  # noqa: E402
 
@@ -55,6 +55,12 @@ settings.load_profile("seeded")
 def pytest_unconfigure():
     shutil.rmtree(_HOME)
     gc.freeze()  # spares the several full collections with which pytest and Python end
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_of_earlier_tests():
+    """For each new secret, Airflow compiles one pattern of all that it knows. A worker forgets them with each task."""
+    reset_secrets_masker()
 
 
 @pytest.fixture(scope="session")
