@@ -85,6 +85,9 @@ def _folder_flaw(layout: Layout, member: Member) -> str:
     for globs in layout.needs:
         if not any(glob in found for glob in globs):
             return f"has no {globs[0]}"
+    for given, globs in layout.needs_if.items():
+        if given in found and not any(glob in found for glob in globs):
+            return f"has no {globs[0]}"
     for glob in layout.veto:
         if glob in found:
             return f"holds {glob}"

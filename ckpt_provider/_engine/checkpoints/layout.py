@@ -61,6 +61,8 @@ class Layout:
     """Tell it from another layout with the same names."""
     needs: tuple[Globs, ...] = ()
     """A complete folder holds a file of each of these groups."""
+    needs_if: dict[str, Globs] = field(default_factory=dict)
+    """A folder that holds a match of the key also needs one of these."""
     usual: Globs = ()
     """Not every version writes one of these. Once an earlier save has one, a folder needs one."""
     seal: Globs = ()
@@ -105,6 +107,8 @@ class Layout:
         json = [*self.metrics, *(self.commit[:1] if self.commit else ())]
         groups = (
             *self.needs,
+            self.needs_if,
+            *self.needs_if.values(),
             self.usual,
             self.signs,
             self.seal,

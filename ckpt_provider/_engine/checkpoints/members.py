@@ -62,6 +62,7 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
         unit=first.rule.unit,
         load_name=first.load_name,
         size=sum(member.entry.get("size", 0) for member in group),
+        allocated=sum(member.entry.get("allocated", 0) for member in group),
         saved=max(seals or [member.view.get("saved") or changed for member in group]),
         changed=changed,
         save=digest(*(member.view.get("save") for member in group)),

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from ckpt_provider._engine.checkpoints.layout import Layout
 
+_FLAWS_SHOWN = 3
+
 
 @dataclass
 class Checkpoint:
@@ -17,17 +19,27 @@ class Checkpoint:
     load_name: str = ""
     """What stands for it in the path that a loader is given."""
     size: int = 0
+    allocated: int = 0
+    """Its size without the holes of sparse files."""
     saved: float = 0
     """When its save ended."""
     changed: float = 0
     save: str = ""
     """Tells this save from another under the same name."""
+    signature: str = ""
+    """Goes into each record of the save, so that ``saves`` knows it again after a copy or a loss of files."""
+    has_lost_files: bool = False
+    """It holds fewer files than when a record of this same save was made."""
     flaw: str = ""
     """Why it is not complete."""
     settling: bool = False
     """Its only flaw is that it is too fresh to tell."""
     in_doubt: bool = False
     """It may be whole after all, so it is never removed as incomplete."""
+    damaged: bool = False
+    """Its trainer marked it as finished, and its flaw lies in its files."""
+    caveat: str = ""
+    """What to warn of when resuming from it, although it counts as complete."""
     unreadable: bool = False
     read_only: bool = False
     resumable: bool = True
@@ -75,6 +87,24 @@ class Tree:
     """Why it cannot be told now what must be protected."""
     disk: dict[str, int] = field(default_factory=dict)
 
+    def warnings(self) -> dict[str, str]:
+        """By topic, what a person should hear about saves that are in doubt or damaged."""
+        settle = self.layout.settle_seconds if self.layout else 0
+        still = [each for each in self.checkpoints if not each.settling and self.now - each.changed >= settle]
+        newest = {each.series: each.by_step for each in self.checkpoints if each.complete and each.resumable}
+        doubted = [each for each in still if each.in_doubt]
+        # Once a later save is whole, a damaged one costs no training.
+        damaged = [e for e in still if e.damaged and not e.in_doubt and e.by_step >= newest.get(e.series, e.by_step)]
+        found = {}
+        if doubted:
+            found["doubt"] = (
+                f"Checkpoints in {self.root} are in doubt, so they stay and do not count: {_flaws(doubted)}. "
+                "Restore what is missing, or remove them"
+            )
+        if damaged:
+            found["damaged"] = f"The newest checkpoints in {self.root} are damaged: {_flaws(damaged)}"
+        return found
+
     def named(self, name: str) -> Checkpoint | None:
         """The checkpoint of this name, member or step."""
         name = name.strip().rstrip("/").rpartition("/")[2]
@@ -84,3 +114,8 @@ class Tree:
 
     def path_of(self, checkpoint: Checkpoint) -> str:
         return f"{self.root.rstrip('/')}/{checkpoint.load_name}"
+
+
+def _flaws(checkpoints: list[Checkpoint]) -> str:
+    more = f"; and {len(checkpoints) - _FLAWS_SHOWN:,} older" if len(checkpoints) > _FLAWS_SHOWN else ""
+    return "; ".join(f"{each.name} {each.flaw}" for each in reversed(checkpoints[-_FLAWS_SHOWN:])) + more

@@ -13,6 +13,7 @@ _Step = Tuple[Set[str], Set[str]]
 """The entries that one folder's own links need, and the folders of the run that they lead to."""
 
 _MOST_FILES = 1000000  # a listing takes about 800 bytes for each, on a node that others share
+_INLINE_BYTES = 4096
 
 
 def _entries(folder: str, limit: int, known: int) -> Iterator[Tuple[str, os.stat_result]]:
@@ -68,6 +69,11 @@ def identity(listing: Listing) -> str:
 def condition(listing: Listing) -> str:
     """Changes with any change to any file."""
     return _fingerprint([f"{name}\0{s.st_size}\0{s.st_mtime_ns}\0{s.st_ctime_ns}" for name, s in listing])
+
+
+def allocated(facts: os.stat_result) -> int:
+    """A file's size without its holes. Small ones may lie in their inode, and have no blocks at all."""
+    return min(facts.st_size, max(512 * facts.st_blocks, _INLINE_BYTES))
 
 
 def own_bytes(listing: Listing) -> int:

@@ -147,6 +147,7 @@ def _describe(root: str, name: str, searches: Dict[str, Any], links: listings.Li
         entry.update(
             views={layout: _view(path, listing, searches[layout]) for layout in matching},
             size=sum(facts.st_size for _, facts in listing),
+            allocated=sum(listings.allocated(facts) for _, facts in listing),
             files=len(listing),
             changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
             condition=listings.condition(listing),
