@@ -254,3 +254,16 @@ def test_an_eval_that_is_released_just_before_its_submission_is_not_submitted_un
     monkeypatch.setattr(Evals, "_prepare", release_first)
     evaluate(GATE, checkpoint=10, wait_for_completion=False).finish()
     assert (len(site.queue()), run.collect().why(10)) == (1, "leased: eval qa is queued or running")
+
+
+def test_a_retry_cancels_what_its_first_try_asked_for_and_no_other_tasks_evals(run, site, evaluate):
+    evaluate(GATE, names=("ppl",), checkpoint=30).step()
+    others = site.queue()
+    first, retry = evaluate(GATE, max_running=3), evaluate(GATE, max_running=3)
+    first.step()
+    retry.memory.caller = first.memory.caller.model_copy(update={"try_number": 2})
+    retry.step()
+    assert len(site.queue()) == 3
+    retry.cancel()
+    assert [each["name"] for each in run.catalog()["errands"].values()] == ["ppl"]
+    wait_until(lambda: len(site.queue()) == len(others), "the cancelled jobs to end")

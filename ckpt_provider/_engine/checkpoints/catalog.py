@@ -36,6 +36,7 @@ class Errand(BaseModel):
     """The eval's; for the others, their kind."""
     checkpoint: str
     save: str
+    signature: str = ""
     step: int | None = None
     state: Literal["due", "done", "failed"] = "due"
     attempts: int = 1
@@ -43,6 +44,8 @@ class Errand(BaseModel):
     on_login: bool = False
     by_name: bool = False
     """A person asked for it."""
+    owner: str = ""
+    """The key of the task that asked for it and waits for it. Giving that task up cancels it."""
     started: float = 0
     """When a job for it was last about to be submitted."""
     reported: bool = False
@@ -62,6 +65,7 @@ class Copy(BaseModel):
     """Where one save of a checkpoint is in S3, or is being put."""
 
     save: str
+    signature: str = ""
     s3_root: str
     prefix: str
     """Its members are directly under this: ``s3_root``, or a folder of its own if that place was taken."""
@@ -116,5 +120,6 @@ class Catalog(Stored):
         if not (copy and copy.prefix == prefix):
             members = sorted(checkpoint.members)
             copy = Copy(save=checkpoint.save, s3_root=s3_root, prefix=prefix, members=members, step=checkpoint.step)
+            copy.signature = checkpoint.signature
             self.copies.setdefault(checkpoint.name, []).append(copy)
         return copy

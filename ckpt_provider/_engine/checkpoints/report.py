@@ -68,7 +68,7 @@ def history(tail: str) -> list[dict[str, Any]]:
 
 def warnings(folder: RunFolder, decisions: Sequence[Decision], request: RetentionRequest) -> dict[str, str]:
     """What a person should hear of, by topic."""
-    tree, found = folder.tree, {}
+    tree, found = folder.tree, folder.tree.warnings()
     for what, show in (("bytes", size_text), ("inodes", "{:,} inodes".format)):
         free, total = tree.disk[f"free_{what}"], tree.disk[f"total_{what}"]
         if total and 100 * free < request.warn_free_percent * total:

@@ -1,7 +1,7 @@
 """What uploads, evals and restores share: passes over a run's folder, with errands under way between them."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ckpt_provider._engine.checkpoints import sweep
@@ -26,7 +26,7 @@ class ChoreMemory(Memory):
     proving: bool = False
     """The last pass also waited for hashing or for S3, which no errand's end would show."""
     owned: list[int] = []
-    """The errands that this try enlisted and waits for, and so may cancel."""
+    """Errands to cancel that name no owner in the catalog. Only a trigger that an older release stored has any."""
     tries: int = 0
 
 
@@ -37,12 +37,13 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
     async def advance(self, request: _R) -> dict[str, Any] | None:
         """Make one pass. Returns the outcome, unless there is something to wait for."""
         root = await self.host.cluster.resolve("the checkpoint folder", request.path, "folder")
+        self.memory.root = root
 
         async def attempt() -> dict[str, Any] | None:
             folder = RunFolder(self.host.cluster, root, request.layout)
             await folder.look()
             errands = Errands(folder, self.line, self.memory.caller, self.log)
-            self.memory.root, self.memory.proving = root, False
+            self.memory.proving = False
             result = await self._pass(request, folder, errands)
             self.memory.under_way, self.memory.running = True, sorted(errands.running)
             return result
@@ -60,9 +61,11 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
 
     async def cancel(self) -> None:
         async def attempt() -> None:
-            await (await self._observe()).cancel(self.memory.owned)
+            errands = await self._observe()
+            owned = [number for number, each in errands.due().items() if each.owner == self.memory.caller.key]
+            await errands.cancel({*owned, *self.memory.owned})
 
-        if self.memory.owned:
+        if self.memory.root:
             await despite_races(attempt)
 
     async def _observe(self, max_age: float = 0) -> Errands:
@@ -80,11 +83,10 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
                 metrics = ", ".join(f"{key} {value}" for key, value in list(errand.metrics.items())[:10])
                 self.log.info("The %s has ended%s", errand.title, f": {metrics or errand.detail}".rstrip(": "))
 
-    def _remember(self, targets: Sequence[Checkpoint], owned: Iterable[int]) -> None:
+    def _remember(self, targets: Sequence[Checkpoint]) -> None:
         """Call this once the pass is stored."""
         if self.memory.wanted is None:
             self.memory.wanted = {each.name: each.save for each in targets}
-        self.memory.owned += owned
 
     @staticmethod
     async def wait_for_collector(folder: RunFolder, name: str) -> None:

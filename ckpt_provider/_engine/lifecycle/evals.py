@@ -89,9 +89,9 @@ class Evals(Chore[EvalRequest]):
         pairs += _unfinished(request, folder, targets, pairs)
         # Only a person's request tries again what has failed for good.
         again = is_first and (request.retry_failed or bool(request.checkpoint))
-        enlisted = await self._enlist(request, folder, pairs, again=again)
+        await self._enlist(request, folder, pairs, again=again)
         await folder.store.commit()
-        self._remember(targets, enlisted if request.wait_for_completion else ())
+        self._remember(targets)
         ours = [number for number, errand in errands.due().items() if errand.name in request.evals]
         refusals = await errands.dispatch(ours, request.max_running, lambda _, e: self._prepare(request, folder, e))
         if refusals:
@@ -106,9 +106,7 @@ class Evals(Chore[EvalRequest]):
             return None
         return await self._outcome(request, folder, records)
 
-    async def _enlist(
-        self, request: EvalRequest, folder: RunFolder, pairs: Sequence[_Pair], *, again: bool
-    ) -> list[int]:
+    async def _enlist(self, request: EvalRequest, folder: RunFolder, pairs: Sequence[_Pair], *, again: bool) -> None:
         catalog, latest = folder.catalog, _latest_records(folder)
         new = []
         for checkpoint, name in pairs:
@@ -123,25 +121,25 @@ class Evals(Chore[EvalRequest]):
                 (checkpoint, name, f"{checkpoint.name}.{checkpoint.save[:6]}" + (f".{number}" if number else ""))
             )
         if not new:
-            return []
+            return
         for name in dict.fromkeys(name for _, name, _ in new):  # a mistake must show before anything is leased
             await self._check(request.evals[name])
         results = await _results_dir(request, folder)
-        return [
+        for checkpoint, name, own in new:
             catalog.enlist(
                 Errand(
                     kind="eval",
                     name=name,
                     checkpoint=checkpoint.name,
                     save=checkpoint.save,
+                    signature=checkpoint.signature,
                     step=checkpoint.step,
+                    owner=self.memory.caller.key if request.wait_for_completion else "",
                     attempts=request.max_attempts,
                     by_name=bool(request.checkpoint) or (checkpoint.name, checkpoint.save, name) in latest,
                     results=f"{results}/{name}/{own}",
                 )
             )
-            for checkpoint, name, own in new
-        ]
 
     async def _check(self, spec: Eval) -> None:
         host = self.host.cluster

@@ -180,9 +180,10 @@ class Restore(Chore[RestoreRequest]):
                 last = next((f". The last {each.detail}" for each in reversed(ours.values()) if each.detail), "")
                 raise JobFailedError(f"after {_DOWNLOADS} downloads, {wanted[0]} is still missing or differs{last}")
             errand = Errand(kind="restore", name="restore", checkpoint=source.name, save="", on_login=carrier.on_login)
+            errand.owner = self.memory.caller.key
             number = folder.catalog.enlist(errand)
             await folder.store.commit()
-            self.memory.tries, self.memory.owned = self.memory.tries + 1, [number]
+            self.memory.tries += 1
         # A person waits for it, so it does not queue behind the uploads.
         refusals = await errands.dispatch(
             [number],

@@ -73,13 +73,13 @@ class Uploads(Chore[UploadRequest]):
             self.memory.proving |= standing.state == "pending" and not standing.to_send
         sending = [each for each in idle if standings[each.name].to_send]
         carrier = await Carrier.find(self.host, request) if sending else None
-        enlisted = {
-            each.name: catalog.enlist(_errand(each, carrier)) for each in sending if carrier and each.name not in due
-        }
+        owner = self.memory.caller.key if request.wait_for_completion else ""
+        new = [each for each in sending if each.name not in due]
+        enlisted = {each.name: catalog.enlist(_errand(each, carrier, owner)) for each in new if carrier}
         await folder.store.commit(*manifests, *copies.shelve(folder))
         if removals:
             await folder.host.call(*removals)
-        self._remember(targets, enlisted.values() if request.wait_for_completion else ())
+        self._remember(targets)
 
         async def prepare(number: int, errand: Errand) -> ErrandTemplate | LoginScript:
             assert carrier
@@ -143,13 +143,15 @@ class Uploads(Chore[UploadRequest]):
         return True
 
 
-def _errand(checkpoint: Checkpoint, carrier: Carrier) -> Errand:
+def _errand(checkpoint: Checkpoint, carrier: Carrier, owner: str) -> Errand:
     return Errand(
         kind="upload",
         name="upload",
         checkpoint=checkpoint.name,
         save=checkpoint.save,
+        signature=checkpoint.signature,
         step=checkpoint.step,
+        owner=owner,
         on_login=carrier.on_login,
     )
 
