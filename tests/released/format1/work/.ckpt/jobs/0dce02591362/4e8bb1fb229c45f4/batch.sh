@@ -1,0 +1,132 @@
+#!/bin/bash
+
+ckpt_folder=/tmp/ckpt-released/work/.ckpt/jobs/0dce02591362/4e8bb1fb229c45f4
+ckpt_script_bytes=112
+ckpt_interpreter=(/bin/bash)
+ckpt_arguments=()
+ckpt_env=()
+# shellcheck shell=bash disable=SC2154
+# The start of every batch script that we submit. The variables ckpt_folder, ckpt_script_bytes,
+# ckpt_interpreter, ckpt_arguments and ckpt_env are set above it. record.py reads the lines that it writes.
+set +eu
+ckpt_task=${SLURM_ARRAY_TASK_ID:-0}
+ckpt_record=$ckpt_folder/$ckpt_task.rec
+ckpt_signals='' ckpt_child=''
+
+# Not 0, so that a job which ran nothing never looks successful, to us or to an afterok dependency.
+ckpt_leave() {
+    echo "ckpt: job $SLURM_JOB_ID runs nothing: $1" >&2
+    exit 75
+}
+
+ckpt_note() { printf '%s\n' "$@" >>"$ckpt_record"; }
+
+# A submission belongs to whoever links its owner file first: this job, a twin of it, or a worker that
+# gave up waiting for sbatch's answer.
+ckpt_claim() {
+    local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} draft=$ckpt_folder/.draft-$SLURM_JOB_ID owner='' closed=''
+    if [[ ! -e $ckpt_folder/owner ]]; then
+        echo "format 1 job $job;$SLURM_CLUSTER_NAME" >"$draft" && ln "$draft" "$ckpt_folder/owner" 2>/dev/null
+        rm -f "$draft"
+    fi
+    read -r _ _ _ owner <"$ckpt_folder/owner" || ckpt_leave "it cannot read $ckpt_folder from this node"
+    [[ ${owner%;*} == "$job" ]] || ckpt_leave "its submission belongs to job $owner"
+    [[ -e $ckpt_folder/closed ]] && read -r -d '' closed <"$ckpt_folder/closed"
+    [[ $'\n'$closed$'\n' != *$'\n'$ckpt_task$'\n'* ]] || ckpt_leave "this attempt is already over"
+    set -C
+    if ! { echo 'format 1' >"$ckpt_record"; } 2>/dev/null; then
+        [[ -s $ckpt_record && ${SLURM_RESTART_COUNT:-0} != 0 ]] || ckpt_leave "it cannot claim $ckpt_record"
+    fi
+    set +C
+    ckpt_note "job $SLURM_JOB_ID $SLURMD_NODENAME"
+    if [[ $SLURM_MEM_PER_GPU ]]; then
+        ckpt_note "memory mem-per-gpu $SLURM_MEM_PER_GPU"
+    elif [[ $SLURM_MEM_PER_CPU ]]; then
+        ckpt_note "memory mem-per-cpu $SLURM_MEM_PER_CPU"
+    elif [[ $SLURM_MEM_PER_NODE ]]; then
+        ckpt_note "memory mem $SLURM_MEM_PER_NODE"
+    fi
+}
+
+# Leaves the user's script in ckpt_text. The first half of a command can be another command.
+ckpt_read_script() {
+    local LC_ALL=C
+    IFS= read -r -d '' ckpt_text <"$ckpt_folder/script"
+    ((${#ckpt_text} == ckpt_script_bytes)) || ckpt_leave "$ckpt_folder/script is damaged"
+}
+
+# --signal=B:… and `scancel --batch` address the batch shell alone, which used to be the user's script.
+# But when Slurm ends a job it sends TERM to every process, and a second one would cut the script's clean-up
+# short. An idle child tells the two apart: it dies only if we were not the only one to get the signal.
+exec {ckpt_lifeline}> >(trap '' HUP INT QUIT ALRM USR1 USR2 XCPU && read -r _)
+ckpt_canary=$!
+ckpt_forward() {
+    ckpt_signals+=" $1" ckpt_interrupted=yes
+    if [[ $1 == TERM ]]; then
+        sleep 0.5
+        kill -0 "$ckpt_canary" 2>/dev/null || return
+    fi
+    [[ $ckpt_child ]] && kill -s "$1" "$ckpt_child" 2>/dev/null
+}
+for ckpt_signal in HUP INT QUIT ALRM URG USR1 USR2 TERM XCPU; do
+    # shellcheck disable=SC2064
+    trap "ckpt_forward $ckpt_signal" "$ckpt_signal"
+done
+
+# ckpt_start UNIT STDOUT STDERR
+ckpt_start() {
+    local now logs="stdout $2"
+    printf -v now '%(%s)T' -1
+    [[ $3 == "$2" ]] || logs+=$'\n'"stderr $3"
+    ckpt_note "start $1 $now" "$logs" || ckpt_leave "it cannot write $ckpt_record"
+}
+
+# ckpt_become SCRIPT, in a subshell: turn into the user's script.
+ckpt_become() {
+    trap - INT QUIT
+    exec {ckpt_lifeline}>&-
+    [[ ${#ckpt_env[@]} == 0 ]] || export "${ckpt_env[@]}"
+    exec "${ckpt_interpreter[@]}" "$1" "${ckpt_arguments[@]}"
+}
+
+# Wait for the latest background command, and leave its exit code in ckpt_code.
+ckpt_wait() {
+    ckpt_child=$!
+    [[ $ckpt_signals == *TERM* ]] && kill "$ckpt_child" # it came while there was no child to pass it to
+    ckpt_interrupted=yes
+    while [[ $ckpt_interrupted ]]; do
+        ckpt_interrupted=''
+        wait "$ckpt_child"
+        ckpt_code=$?
+    done
+    ckpt_child=''
+}
+
+# ckpt_exited UNIT [SECONDS to wait for room on a full disk]
+ckpt_exited() {
+    local now deadline=$((SECONDS + ${2:-0})) torn=()
+    printf -v now '%(%s)T' -1
+    until ckpt_note "${torn[@]}" "exit $1 $ckpt_code $now"; do
+        [[ -z $ckpt_signals ]] && ((SECONDS < deadline)) || return
+        torn=(' torn') # spoils and ends whatever part of the line was written
+        sleep 1
+    done
+}
+
+# ckpt_end CODE
+ckpt_end() {
+    ckpt_note "end $1$ckpt_signals"
+    exit "$1"
+}
+
+ckpt_claim
+ckpt_read_script
+export SLURM_ARRAY_TASK_COUNT=4
+export SLURM_ARRAY_TASK_MIN=0
+export SLURM_ARRAY_TASK_MAX=3
+
+ckpt_start "$ckpt_task" "$(readlink /proc/$$/fd/1)" "$(readlink /proc/$$/fd/2)"
+(ckpt_become "$ckpt_folder/script") <&0 &
+ckpt_wait
+ckpt_exited "$ckpt_task"
+ckpt_end "$ckpt_code"
