@@ -3,21 +3,33 @@
 import json
 import posixpath
 import re
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from ckpt_provider._engine.shell.host import Host, op
 from ckpt_provider._engine.shell.session import Operation
+from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider.errors import InputError, OutageError
 
 STATE_FOLDER = ".ckpt"
 
 
-class Stored(BaseModel):
-    """Base of what is written under ``.ckpt/``."""
+class Stored(StoredPart):
+    """One file under ``.ckpt/``. Each model inside it is a :class:`StoredPart`."""
 
-    format: Literal[1] = 1
+    FORMAT: ClassVar[int] = 1
+    """The number that it writes, and the highest that it reads. Raise it if older releases would misread the file."""
+
+    format: int = Field(0, ge=1, strict=True)
+    """That of the file that was read. ``FORMAT`` in a new value."""
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        self.format = self.format or self.FORMAT
+        if self.format > self.FORMAT:
+            raise ValueError(f"format {self.format} is newer than {self.FORMAT}")
+        return self
 
 
 _S = TypeVar("_S", bound=Stored)
@@ -35,21 +47,21 @@ class DamagedError(InputError):
         return cls(f"{path} is damaged ({how}). Nothing was changed; docs/state.md says how to recover")
 
 
-def require_known_format(path: str, number: object) -> None:
-    if isinstance(number, int) and number > 1:
+def require_known_format(path: str, number: object, highest: int = 1) -> None:
+    if isinstance(number, int) and number > highest:
         raise InputError(f"{path} has format {number}; upgrade airflow-provider-ckpt to read it")
 
 
-def require_known_heading(path: str, text: str) -> None:
+def require_known_heading(path: str, text: str, highest: int = 1) -> None:
     """For the files that a job writes, which begin with ``format <n>``."""
     if heading := re.match(r"format ([0-9]{1,9})\s", text):
-        require_known_format(path, int(heading[1]))
+        require_known_format(path, int(heading[1]), highest)
 
 
 def decode(kind: type[_S], text: str, path: str) -> _S:
     try:
         fields = json.loads(text)
-        require_known_format(path, fields.get("format") if isinstance(fields, dict) else None)
+        require_known_format(path, fields.get("format") if isinstance(fields, dict) else None, kind.FORMAT)
         return kind.model_validate(fields)
     except (json.JSONDecodeError, ValidationError) as error:
         raise DamagedError.of(path, str(error).splitlines()[0]) from None
@@ -57,7 +69,7 @@ def decode(kind: type[_S], text: str, path: str) -> _S:
 
 def encode(value: Stored) -> str:
     # Not pydantic's writer, which refuses the surrogates that stand for a path's undecodable bytes.
-    return json.dumps(value.model_dump(mode="json"), separators=(",", ":"))
+    return json.dumps(value.model_dump(mode="json") | {"format": value.FORMAT}, separators=(",", ":"))
 
 
 class Store(Generic[_S]):
@@ -69,6 +81,8 @@ class Store(Generic[_S]):
         self.epoch = 0
         """Rises whenever ``value`` is replaced, and what was done to it in memory is void."""
         self._text = encode(empty)
+        self._unknown: dict[str, Any] = {}
+        """The fields of the stored ledger that this release does not know."""
 
     def check(self) -> Operation:
         return op("load", folder=self.folder, known=self.revision)
@@ -82,6 +96,7 @@ class Store(Generic[_S]):
         path = posixpath.join(self.folder, f"ledger.{loaded['revision']}.json")
         self.value = decode(type(self.value), loaded["text"], path)
         self.revision, self._text = loaded["revision"], encode(self.value)
+        self._unknown = dict(self.value.model_extra or {})
         self.epoch += 1
         return True
 
@@ -104,7 +119,7 @@ class Store(Generic[_S]):
 
     async def commit(self, *first: Operation) -> None:
         """Store ``value`` if it changed, after the operations ``first`` and in the same round trip."""
-        text = encode(self.value)
+        text = encode(self.value.model_copy(update=self._unknown))  # also if the holder has made a new value
         if text == self._text:
             if first:
                 await self.host.call(*first)

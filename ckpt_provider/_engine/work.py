@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider.errors import OutageError, SetupError
 
 TAIL_LINES = 20
@@ -31,7 +32,7 @@ def last_lines(output: str) -> list[str]:
     return [line for line in output.splitlines() if not line.startswith(RESULT_MARK)][-TAIL_LINES:]
 
 
-class Caller(BaseModel):
+class Caller(StoredPart):
     """One try of one task of one run."""
 
     name: str

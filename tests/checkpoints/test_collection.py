@@ -170,7 +170,7 @@ def test_allowed_paths_hold(run, site):
         run.collect()
 
 
-@pytest.mark.parametrize(("text", "cause"), [("{", "is damaged"), ('{"format": 2}', "upgrade")])
+@pytest.mark.parametrize(("text", "cause"), [("{", "is damaged"), ('{"format": 99}', "upgrade")])
 def test_a_catalog_that_cannot_be_read_stops_everything(run, text, cause):
     run.save("hf", 1, 2, 3)
     run.write({".ckpt/checkpoints/ledger.1.json": text})

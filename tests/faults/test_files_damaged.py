@@ -24,12 +24,12 @@ def empty(path):
 
 
 def newer(path):
-    text, count = re.subn(r'^format 1|(?<="format":) ?1', lambda old: old[0].replace("1", "2"), path.read_text())
+    text, count = re.subn(r'(^format |"format": ?)[0-9]+', r"\g<1>99", path.read_text())
     assert count
     path.write_text(text)
 
 
-CAUSES = {halve: "is damaged", empty: "is damaged", newer: "has format 2; upgrade"}
+CAUSES = {halve: "is damaged", empty: "is damaged", newer: "has format 99; upgrade"}
 
 
 def slow(*values):

@@ -114,7 +114,8 @@ def test_a_stale_writer_loses_even_after_its_revision_was_pruned(site, ahead):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [('{"format": 1, "do', "is damaged"), ("", "is damaged"), (json.dumps({"format": 2}), "upgrade")]
+    ("text", "cause"),
+    [('{"format": 1, "do', "is damaged"), ("", "is damaged"), (json.dumps({"format": 99}), "upgrade")],
 )
 def test_a_ledger_that_cannot_be_read_is_left_alone(site, text, cause):
     site.write("l/ledger.3.json", text)

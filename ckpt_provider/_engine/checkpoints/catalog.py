@@ -8,19 +8,18 @@ a sweep, which then spares its checkpoint, or after it.
 import secrets
 from typing import Literal
 
-from pydantic import BaseModel
-
 from ckpt_provider._engine.checkpoints.tree import Checkpoint
 from ckpt_provider._engine.store import Stored
+from ckpt_provider._engine.stored_part import StoredPart
 
 
-class Pin(BaseModel):
+class Pin(StoredPart):
     by: str = ""
     note: str = ""
     at: float = 0
 
 
-class Sweep(BaseModel):
+class Sweep(StoredPart):
     """The lease of the one collector that may delete."""
 
     id: str
@@ -28,7 +27,7 @@ class Sweep(BaseModel):
     names: list[str]
 
 
-class Errand(BaseModel):
+class Errand(StoredPart):
     """One job on one save of a checkpoint. Until it is done, it holds the checkpoint."""
 
     kind: Literal["eval", "upload", "restore"]
@@ -61,7 +60,7 @@ class Errand(BaseModel):
         return f"eval {self.name} of {self.checkpoint}" if self.kind == "eval" else f"{self.kind} of {self.checkpoint}"
 
 
-class Copy(BaseModel):
+class Copy(StoredPart):
     """Where one save of a checkpoint is in S3, or is being put."""
 
     save: str

@@ -10,15 +10,16 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from ckpt_provider._engine.shell.host import op
 from ckpt_provider._engine.shell.session import Operation
 from ckpt_provider._engine.store import Stored, encode
+from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider._engine.work import digest
 
 
-class Seen(BaseModel):
+class Seen(StoredPart):
     """What an object's headers said."""
 
     signature: tuple[int, str, float]

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel
-
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.record import Record
 from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.stored_part import StoredPart
 
 WHOLE_JOB = Ranges.of([0])
 """The one task of a job that is not an array."""
@@ -41,7 +40,7 @@ def split_token(name: str) -> tuple[str, str | None]:
     return (name[: match.start()], match[1]) if match else (name, None)
 
 
-class Submission(BaseModel):
+class Submission(StoredPart):
     name: str
     """The job's name in Slurm; empty if it is not known."""
     folder: str | None = None

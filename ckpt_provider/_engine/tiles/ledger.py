@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.submission import Submission
 from ckpt_provider._engine.store import Stored
+from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider._engine.tiles.trace import Array, Trace
 from ckpt_provider._engine.work import Caller
 
@@ -14,7 +15,7 @@ NO_OUTPUT = "NO_OUTPUT"
 """The one cause of failure that is not an end in Slurm's terms: exit code 0, and no output."""
 
 
-class Resources(BaseModel):
+class Resources(StoredPart):
     """Of one tile. None is whatever the script asks for, or unknown."""
 
     model_config = ConfigDict(frozen=True)
@@ -24,7 +25,7 @@ class Resources(BaseModel):
     minutes: int | None = None
 
 
-class Failure(BaseModel):
+class Failure(StoredPart):
     serial: int
     cause: str
     charged: bool
@@ -84,7 +85,7 @@ class Batch(Submission):
         return Array(job_id=str(self.job_id), is_array=self.is_array, tiles=self.tiles, pack=self.pack)
 
 
-class Policy(BaseModel):
+class Policy(StoredPart):
     max_running: int
     max_attempts: int
     max_resubmits: int
@@ -105,7 +106,7 @@ class Policy(BaseModel):
     partition_minutes: int | None = None
 
 
-class Run(BaseModel):
+class Run(StoredPart):
     """One DAG run's part in the campaign."""
 
     caller: Caller

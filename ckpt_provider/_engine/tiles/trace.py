@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from pydantic import BaseModel
-
 from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider._engine.work import last_lines
 
 _TAIL_CHARACTERS = 2000
@@ -14,7 +13,7 @@ _MOST_TAILS = 250
 _MOST_TAIL_CHARACTERS = 100_000
 
 
-class Array(BaseModel):
+class Array(StoredPart):
     """Enough of a batch to name the job of any of its tiles."""
 
     job_id: str
@@ -33,7 +32,7 @@ class Array(BaseModel):
         return f"{self.job_id}_{position // self.pack}" if self.is_array else self.job_id
 
 
-class Sighting(BaseModel):
+class Sighting(StoredPart):
     """One attempt of one tile, as last seen."""
 
     tile: int
@@ -45,7 +44,7 @@ class Sighting(BaseModel):
     """None if the log was not read."""
 
 
-class Trace(BaseModel):
+class Trace(StoredPart):
     arrays: list[Array] = []
     ended: list[Sighting] = []
     """Both oldest first."""
