@@ -135,6 +135,96 @@ def test_a_save_that_may_be_under_way_is_waited_for(run):
     assert run.latest(layout={"settle": 1})["step"] == 20
 
 
+def warnings(run, **arguments):
+    finding = Run(run.site.portal, run.reach.cluster, Latest, LatestRequest.read(**{"path": run.root} | arguments))
+    finding.finish()
+    return [line for line in finding.lines if not line.startswith("The latest")]
+
+
+def nemo(run, *names):
+    for number, name in enumerate(names):
+        run.write({f"m--val_loss=1-{name}.ckpt": torch_file(name)}, when(10 * number))
+
+
+@pytest.mark.parametrize("linked", [False, True], ids=["renamed", "linked"])
+def test_nemos_last_is_its_pointer(run, linked):
+    nemo(run, "step=1" if linked else "step=1-last", "step=2")
+    if linked:
+        (run.root / "m--val_loss=1-step=1-last.ckpt").symlink_to("m--val_loss=1-step=1.ckpt")
+    assert (run.latest()["step"], run.latest(order="step")["step"]) == (1, 2)
+    assert warnings(run) == [
+        "Passing over m--val_loss=1-step=2.ckpt: it is past the one that the trainer's pointer names"
+    ]
+
+
+def test_nemos_last_comes_before_its_twin_and_before_an_older_last(run):
+    nemo(run, "step=1-last", "step=2-last", "step=2")
+    assert run.latest()["path"].endswith("step=2-last.ckpt")
+    assert warnings(run) == []
+
+
+def test_a_rollback_to_a_broken_save_does_not_lead_to_the_steps_after_it(run):
+    nemo(run, "step=1", "step=2-last", "step=3")
+    run.write({"m--val_loss=1-step=2-last.ckpt": ""}, when(10))
+    with pytest.raises(InputError, match=r"would resume from m--val_loss=1-step=2-last\.ckpt, which is"):
+        run.latest()
+    (run.root / "m--val_loss=1-step=3.ckpt").unlink()
+    assert run.latest()["step"] == 1
+
+
+@pytest.mark.parametrize("layout", trees.SAVES)
+def test_a_sound_run_raises_no_warning(run, layout):
+    run.save(layout, 10, 20)
+    others = (
+        "zero_to_fp32.py",
+        "slurm-4411.out",
+        "events.out.tfevents.17.node.99",
+        "logs_2024/a",
+        "eval_step_30/a.json",
+    )
+    run.write(dict.fromkeys(others, "x"))
+    (run.root / "best").symlink_to(next(iter(trees.SAVES[layout](10))).partition("/")[0])
+    assert warnings(run) == []
+
+
+def test_last_ckpt_passes_over_nothing_unless_it_is_broken(run):
+    run.save("lightning", 10, 20)
+    (run.root / "last-v1.ckpt").symlink_to("epoch=2-step=20.ckpt")
+    run.write({"last.ckpt": torch_file("30")}, when(30))
+    assert warnings(run) == []
+    run.write({"last.ckpt": torch_file("30")[:-30]}, when(30))
+    assert [line.partition(": it")[0] for line in warnings(run)] == ["Passing over last.ckpt"]
+
+
+def test_higher_steps_that_are_not_recognised_are_warned_of(run, tmp_path):
+    run.save("hf", 10)
+    (run.root / "checkpoint-20").symlink_to(tmp_path)
+    run.write({"net_5.pt": "x", "model_30.pt": "x"})
+    link, unknown = warnings(run)
+    assert link.startswith("Passing over checkpoint-20: it is a link")
+    assert unknown.endswith('If model_30.pt is a checkpoint, set layout="model_{step}.pt"')
+
+
+def test_path_may_name_one_checkpoints_folder(run):
+    run.save("hf", 10, 20)
+    assert run.latest(path=run.root / "checkpoint-10") == {"step": 10, "path": f"{run.root}/checkpoint-10"}
+
+
+def test_a_runs_folder_may_be_named_like_a_checkpoint(run):
+    (run.root / "step5").mkdir()
+    assert run.latest(path=run.root / "step5", start_fresh=True)["step"] == 0
+    trees.save(run.root / "step5", "lightning", 10)
+    assert run.latest(path=run.root / "step5")["step"] == 10
+
+
+def test_a_save_in_doubt_is_passed_over_aloud_unless_path_names_it(run):
+    run.save("verl", 10, 20)
+    (run.root / "global_step_20/data.pt").unlink()
+    assert [line.partition(": it")[0] for line in warnings(run)] == ["Passing over global_step_20"]
+    (line,) = warnings(run, path=run.root / "global_step_20")
+    assert line.startswith("global_step_20 may not load: it ")
+
+
 def arrivals(run, **arguments):
     return Run(
         run.site.portal, run.reach.cluster, Arrivals, request=ArrivalRequest.read(**{"path": run.root, **arguments})

@@ -16,10 +16,10 @@ idle() { touch idle; while :; do sleep 0.1; done; }
 
 @pytest.fixture
 def train(run, site):
-    def start(body, name="train", **arguments):
+    def start(body, name="train", caller=None, **arguments):
         usual = {"path": run.root, "workdir": site.work, "command": TRAINER + body, "start_fresh": True}
         request = TrainingRequest.read(**usual | arguments)
-        return Run(site.portal, run.reach.cluster, Training, request, caller=Caller(name=name))
+        return Run(site.portal, run.reach.cluster, Training, request, caller=Caller(name=name, **caller or {}))
 
     return start
 
@@ -121,3 +121,65 @@ def test_a_step_that_path_names_serves_the_first_job_only(run, site, train):
     body = "(( CKPT_STEP > 1 )) && exit 0; for t in 0 1 2; do cp run/ckpt_task${t}_iter_{1,2}.pth.tar; done; exit 1"
     train(body, path=run.root / "ckpt_task_iter_1.pth.tar", resume_on="FAILED").finish()
     assert [line.split()[1] for line in events(site)] == ["1", "2"]
+
+
+HULK_SAVE = "hulk() { for t in 0 1 2; do cp run/ckpt_task${t}_iter_{1,$1}.pth.tar; done; }\n"
+
+
+def steps(site):
+    return [int(line.split()[1]) for line in events(site)]
+
+
+@pytest.mark.parametrize("again", [{"try_number": 2}, {"try_number": 2, "clear_number": 1}], ids=["retry", "clear"])
+def test_a_new_try_does_not_go_back_to_the_step_that_path_names(run, site, train, again):
+    run.save("hulk", 1)
+    body, path = (
+        HULK_SAVE + "[ -e failed ] && exit 0; hulk 2; touch failed; exit 1",
+        run.root / "ckpt_task_iter_1.pth.tar",
+    )
+    with pytest.raises(JobFailedError):
+        train(body, path=path).finish()
+    train(body, path=path, caller=again).finish()
+    assert steps(site) == [1, 2]
+    train(body, "a new run", path=path).finish()
+    assert steps(site) == [1, 2, 1]
+
+
+def test_a_rollback_holds_until_training_has_saved_and_then_ignores_the_old_steps(run, site, train):
+    run.save("hulk", 1, 9)
+    body = HULK_SAVE + "(( CKPT_STEP == 1 )) || exit 0; [ -e failed ] && hulk 2; touch failed; exit 1"
+    train(body, path=run.root / "ckpt_task_iter_1.pth.tar", resume_on="FAILED").finish()
+    assert steps(site) == [1, 1, 2]
+
+
+def test_a_run_that_joined_the_job_does_not_go_back_either(run, site, train):
+    run.save("hulk", 1)
+    body = HULK_SAVE + "(( CKPT_STEP > 1 )) && exit 0; hulk 2; idle"
+    arguments = {"path": run.root / "ckpt_task_iter_1.pth.tar", "resume_on": "CANCELLED"}
+    first, second = train(body, **arguments), train(body, "second", **arguments)
+    first.until((site.work / "idle").exists)
+    second.until_logged("Reattached")
+    interrupt(site, second, "scancel")
+    second.finish()
+    assert steps(site) == [1, 2]
+
+
+def test_stalls_are_counted_across_retries_and_afresh_after_a_clear(site, train):
+    def attempt(error, **caller):
+        with pytest.raises(error):
+            train("exit 1", max_stalls=2, caller=caller).finish()
+
+    attempt(JobFailedError)
+    attempt(JobFailedError, try_number=2)
+    attempt(JobFailedError, try_number=3, clear_number=1)
+    attempt(JobFailedError, try_number=4, clear_number=1)
+    attempt(GaveUpError, try_number=5, clear_number=1)
+    assert len(events(site)) == 4
+    attempt(JobFailedError, try_number=6, clear_number=1)  # only a person starts a task that has given up
+
+
+def test_a_job_that_sbatch_refused_is_no_stall(site, train):
+    for number in (1, 2):
+        with pytest.raises(InputError, match="partition"):
+            train("true", max_stalls=1, options={"partition": "none"}, caller={"try_number": number}).finish()
+    train("true", max_stalls=1, caller={"try_number": 3}).finish()

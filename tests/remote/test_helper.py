@@ -62,6 +62,7 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
         run.admin("restore", step, run_on="login").finish()
     assert run.contents() == before
     assert site.run(host.one("find_folders", pattern=f"{site.work}/r*")) == [str(run.root)]
+    assert site.run(host.one("find_files", root=str(run.root), pattern="safetensors", skip=[]))["found"]
     assert used == set(server._BY_NAME)
 
 

@@ -1,5 +1,6 @@
 """From the helper's scan to a :class:`Tree`: which layout it is, and what its pointers name. No I/O."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ckpt_provider._engine.checkpoints import completeness, members, pointers
@@ -57,6 +58,7 @@ def _read(root: str, scan: Scan, layout: Layout, now: float) -> Tree:
     tree.unrecognised = [entry["name"] for entry in scan["entries"] if entry["name"] not in taken]
     tree.pointer_texts = {each.source: scan["pointers"][each.source]["text"] for each in said}
     _follow_pointers(tree, scan, [*said, *_best(layout, tree, groups)])
+    _follow_marked_names(layout, tree)
     return tree
 
 
@@ -99,3 +101,18 @@ def _follow_pointers(tree: Tree, scan: Scan, said: Sequence[Said]) -> None:
         ):
             tree.pointed.setdefault(entry["name"], []).extend(targets)
     tree.pointed = {source: sorted(set(targets)) for source, targets in tree.pointed.items()}
+
+
+def _follow_marked_names(layout: Layout, tree: Tree) -> None:
+    """NeMo's pointer is the ``-last`` in a checkpoint's name, or in the name of a link to one."""
+    numbered = [each for each in tree.checkpoints if each.step is not None]
+    live = max(numbered, key=lambda each: each.by_time).series if numbered else None
+    linked = {
+        target
+        for name, targets in tree.pointed.items()
+        if (matched := layout.match(name)) and all(map(matched[1].groupdict().get, ("keep", "step")))
+        for target in targets
+    }
+    if marked := [each.name for each in numbered if each.series == live and (not each.counts or each.name in linked)]:
+        tree.leaders += marked
+        tree.led_at = math.inf  # a rename has no date, and the trainer follows the mark whatever came after

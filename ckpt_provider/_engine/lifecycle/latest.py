@@ -1,25 +1,27 @@
 """Find the checkpoint to resume from, and never answer "from the start" by mistake."""
 
+import contextlib
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ckpt_provider._engine.checkpoints import unknown_names
 from ckpt_provider._engine.checkpoints.choice import LayoutChoice
 from ckpt_provider._engine.checkpoints.folder import RunFolder
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
 from ckpt_provider._engine.checkpoints.rules import Place
 from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
+from ckpt_provider._engine.lifecycle import fresh_start
 from ckpt_provider._engine.lifecycle.jobs import checkpoint_env
-from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._engine.store import STATE_FOLDER
+from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import Memory, Work
 from ckpt_provider.errors import InputError
 
 _HULK_TEMPLATE = re.compile(r"ckpt_task\*?_iter_(N|\*|\{step\}|[0-9]+|newest|final)\.pth\.tar")
-_LOOKS_LIKE_ONE = re.compile(
-    r"(ckpt|checkpoint|step|iter|epoch)\D{0,3}\d|\.(pt|pth|ckpt|safetensors|tar)$|^(\d+|ckpts?|checkpoints?)$", re.I
-)
 _SAME_SAVE_SECONDS = 60
 _POINTER_WAIT_SECONDS = 10
 
@@ -30,6 +32,14 @@ class LatestRequest(Place):
     order: Literal["step", "time"] | None = None
 
 
+class Named(StoredPart):
+    """A checkpoint that ``path`` named, and that training was started from."""
+
+    name: str
+    since: float
+    """Whatever was saved after this time is that training's own."""
+
+
 @dataclass(frozen=True)
 class Start:
     step: int | None
@@ -37,34 +47,46 @@ class Start:
     env: dict[str, str]
     save: str = ""
     """Empty for a fresh start."""
+    unit: str = "step"
+    named: Named | None = None
 
     @property
     def value(self) -> dict[str, Any]:
         return {"step": self.step, "path": self.path}
 
 
+def _usable(tree: Tree) -> list[Checkpoint]:
+    usable = (each for each in tree.checkpoints if each.complete and each.resumable)
+    return [each for each in usable if each.step is not None or each.resumes_unnumbered]
+
+
+def _is_numbered(checkpoint: Checkpoint) -> bool:
+    return checkpoint.step is not None and checkpoint.unit != "save"
+
+
 def choose(tree: Tree, order: str | None) -> Checkpoint | None:
-    """The checkpoint to resume from. None only if the folder shows no trace of one."""
+    """The checkpoint to resume from, if any can be."""
     if tree.doubts:
         raise InputError(f"cannot tell where to resume from in {tree.root}: {'; '.join(tree.doubts)}")
-    usable = [each for each in tree.checkpoints if each.complete and each.resumable]
-    numbered = [each for each in usable if each.step is not None and each.unit != "save"]
-    unnumbered = [each for each in usable if each.resumes_unnumbered]
-    led = [each for each in usable if each.name in tree.leaders]
-    if not (numbered or unnumbered):
-        _refuse_fresh_start(tree)
-        return None
-    if led and all(each.step is None for each in led):
+    usable = _usable(tree)
+    numbered = list(filter(_is_numbered, usable))
+    led = [each for each in tree.checkpoints if each.name in tree.leaders and each.complete and each.resumable]
+    if usable and led and all(each.step is None for each in led):
         return led[-1]
-    newest = max(unnumbered, key=lambda each: each.by_time, default=None)
+    newest = max((each for each in usable if each.resumes_unnumbered), key=lambda each: each.by_time, default=None)
     if not numbered:
         return newest
-    by_step, by_time = max(numbered, key=lambda each: each.by_step), max(numbered, key=lambda each: each.by_time)
+    by_time = max(numbered, key=lambda each: each.by_time)
+    by_step = max((each for each in numbered if each.unit == by_time.unit), key=lambda each: each.by_step)
     if newest and not led and newest.saved > by_time.saved + _SAME_SAVE_SECONDS:
         return newest  # such as last.ckpt, beside a few best ones
-    was_rewound = led and tree.led_at > by_time.saved + _SAME_SAVE_SECONDS  # by a person, and not left by a crash
-    if order or (by_step.step == by_time.step and not was_rewound):
+    if order:
         return by_time if order == "time" else by_step
+    was_rewound = tree.led_at > by_time.saved + _SAME_SAVE_SECONDS  # by a person, and not left by a crash
+    if was_rewound and not led:
+        _refuse_to_pass_the_pointer(tree, by_time)
+    if by_step.step == by_time.step and not (led and was_rewound):
+        return by_step
     if led:
         return max(led, key=lambda each: each.by_time)
     raise InputError(
@@ -73,19 +95,39 @@ def choose(tree: Tree, order: str | None) -> Checkpoint | None:
     )
 
 
-def _refuse_fresh_start(tree: Tree) -> None:
-    broken = [
-        f"{each.name} {each.flaw or ('bears no step; name it in path' if each.resumable else 'holds weights alone')}"
-        for each in tree.checkpoints
-    ]
-    if broken:
-        raise InputError(f"no checkpoint in {tree.root} can be resumed from: {'; '.join(broken[-5:])}")
-    pointers = "|".join(pointer.pattern for layout in LAYOUTS.values() for pointer in layout.pointers)
-    if odd := [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]:
+def _refuse_to_pass_the_pointer(tree: Tree, newest: Checkpoint) -> None:
+    """The steps after a rollback's target are those that a person wanted to be rid of."""
+    leader = max((e for e in tree.checkpoints if e.name in tree.leaders), key=lambda e: e.by_step, default=None)
+    if leader and leader.step is not None and leader.step < (newest.step or 0):
         raise InputError(
-            f"{tree.root} holds {', '.join(odd[:3])}, but no checkpoint that we recognise; "
-            f"correct path, or set {argument('layout')}"
+            f"in {tree.root}, the trainer would resume from {leader.name}, which {_why_not(leader)}. "
+            f"Point it at another checkpoint, or set {argument('order')} to step or time to resume from {newest.name}"
         )
+
+
+def _why_not(checkpoint: Checkpoint) -> str:
+    return checkpoint.flaw or ("" if checkpoint.resumable else "holds weights alone")
+
+
+def _passed_over(tree: Tree, chosen: Checkpoint) -> Iterator[tuple[str, str]]:
+    """What a person may have expected in place of ``chosen``, and why it is not the answer."""
+    assert tree.layout
+    for each in tree.checkpoints:
+        if each is chosen or (each.step is None and not each.resumes_unnumbered):
+            continue
+        comparable = _is_numbered(each) and _is_numbered(chosen) and each.unit == chosen.unit
+        is_later = each.by_step[0] > chosen.by_step[0] if comparable else each.saved > chosen.saved
+        if why := _why_not(each):
+            if is_later or each.name in tree.leaders:
+                yield each.name, why
+        elif is_later and comparable:
+            pointed = chosen.name in tree.leaders and each.saved > chosen.saved
+            yield each.name, "is past the one that the trainer's pointer names" if pointed else "is of an earlier run"
+    for name in tree.unrecognised:
+        matched = None if name in tree.pointed else tree.layout.match(name)
+        step = matched[1].groupdict().get("step") if matched and not matched[0].signs else None
+        if step and int(step) > chosen.by_step[0]:
+            yield name, "is a link, or not the kind of entry that the trainer writes"
 
 
 class LatestMemory(Memory):
@@ -93,18 +135,20 @@ class LatestMemory(Memory):
 
 
 async def find_start(
-    work: Work[Any, Any], host: Host, request: LatestRequest, *, moved_on: bool = False
+    work: Work[Any, Any], host: Host, request: LatestRequest, *, moved_on: bool = False, named: Named | None = None
 ) -> Start | None:
     """
     None while a save may be under way whose end would change the answer. ``work.memory`` times that wait.
 
-    :param moved_on: Training has run since ``path`` was given, so a step that it names is out of date.
+    :param moved_on: Training has run since ``path`` was given, so a step that it names may be out of date.
+    :param named: What that training was started from. It holds until a later save can be resumed from.
     """
     folder, exact = await open_run(host, request)
     await folder.look()
     tree, memory = folder.tree, work.memory
-    if moved_on and exact and not ((named := tree.named(exact)) and named.step is None):
-        exact = None
+    order = request.order
+    if moved_on and exact and _is_out_of_date(tree, exact, named):
+        exact, order = None, order or ("time" if named else None)  # higher steps may be those that were rolled back
     since = memory.waiting_since or tree.now
     unsettled = [each for each in tree.checkpoints if each.settling and (each.step is not None or each.name == exact)]
     patience = tree.layout.settle_seconds if unsettled and tree.layout else _POINTER_WAIT_SECONDS if tree.doubts else 0
@@ -115,19 +159,16 @@ async def find_start(
         )
         return None
     memory.waiting_since = None
-    if exact and (tree.checkpoints or tree.doubts):
-        chosen: Checkpoint | None = folder.require(exact, complete=True)
-    else:
-        chosen = choose(tree, request.order)
+    chosen = _named(folder, exact) if exact and (tree.checkpoints or tree.doubts) else choose(tree, order)
     if not chosen:
-        return _fresh(work, folder, request)
-    for each in tree.checkpoints:
-        if not exact and each.step is not None and each.by_step > chosen.by_step and each.unit != "save":
-            why = each.flaw or ("is of an earlier run" if each.resumable else "holds weights alone")
-            work.log.warning("Passing over %s: it %s", each.name, why)
-    for name in tree.unrecognised:
-        if tree.layout and tree.layout.match(name):
-            work.log.warning("Passing over %s: it is a link, or not the kind of entry that the trainer writes", name)
+        return await _fresh(work, folder, request)
+    for name, why in _passed_over(tree, chosen):
+        if not exact or (named and (other := tree.named(name)) and other.saved > named.since):
+            work.log.warning("Passing over %s: it %s", name, why)
+    for line in unknown_names.advice(tree, chosen.step) if chosen.step is not None and not exact else ():
+        work.log.warning("Some names in %s are not recognised. %s", tree.root, line)
+    if reason := chosen.flaw or chosen.caveat:
+        work.log.warning("%s may not load: it %s", chosen.name, reason)
     assert tree.layout
     if tree.layout.loads == "root" and chosen.name not in tree.leaders:
         if tree.leaders:
@@ -139,18 +180,34 @@ async def find_start(
     env = checkpoint_env(tree, chosen)
     step = None if chosen.unit == "save" else chosen.step
     work.log.info("The latest checkpoint is %s", chosen.name)
-    return Start(step, tree.root if tree.layout.loads == "root" else env["CKPT_PATH"], env, chosen.save)
+    path = tree.root if tree.layout.loads == "root" else env["CKPT_PATH"]
+    named = Named(name=exact, since=min(tree.now, max(each.saved for each in tree.checkpoints))) if exact else None
+    return Start(step, path, env, chosen.save, chosen.unit, named)
 
 
-def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
+def _is_out_of_date(tree: Tree, exact: str, named: Named | None) -> bool:
+    if (checkpoint := tree.named(exact)) and checkpoint.step is None:
+        return False  # such as Hulk's newest, which the trainer keeps up to date
+    return not (named and named.name == exact) or any(each.saved > named.since for each in _usable(tree))
+
+
+def _named(folder: RunFolder, exact: str) -> Checkpoint:
+    """Naming a checkpoint that is in doubt is how a person vouches for it. For a group of files, ``parts`` is."""
+    checkpoint = folder.require(exact)
+    is_vouched_for = checkpoint.in_doubt and not checkpoint.settling and checkpoint.name in checkpoint.members
+    return folder.require(exact, complete=not is_vouched_for)
+
+
+async def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
+    await fresh_start.refuse_if_in_use(folder, request.fallback_path, work.log)
+    offered = unknown_names.advice(folder.tree)
     if not (request.start_fresh or request.fallback_path):
-        raise InputError(
-            f"{folder.root} holds no checkpoint; set {argument('start_fresh')} if training may begin from nothing"
-        )
+        none = f"{folder.root} holds no checkpoint; set {argument('start_fresh')} if training may begin from nothing"
+        raise InputError(". ".join([none, *offered]))
     catalog = folder.catalog
     if folder.trash or catalog.resumed or catalog.copies or catalog.shelved or catalog.pointed or catalog.errands:
         raise InputError(f"{folder.root} has had checkpoints and holds none; restore one, or move its .ckpt away")
-    work.log.warning("%s holds no checkpoint, so training starts afresh", folder.root)
+    work.log.warning("%s", ". ".join([f"{folder.root} holds no checkpoint, so training starts afresh", *offered]))
     env = {"CKPT_ROOT": folder.root, "CKPT_NAME": "", "CKPT_PATH": "", "CKPT_STEP": "0"}
     return Start(0, request.fallback_path or "", env)
 
@@ -165,11 +222,27 @@ async def open_run(host: Host, request: LatestRequest) -> tuple[RunFolder, str |
     elif "{step" in name or name.count("*") == 1:
         pattern = name if "{step" in name else name.replace("*", "{step}")
         choice = LayoutChoice.read(**choice.model_dump(exclude={"name"}) | {"pattern": pattern})
-    elif (await host.one("locate", path=request.path, base="~"))["kind"] == "file":
+    elif (located := await host.one("locate", path=request.path, base="~"))["kind"] == "file":
         exact = name
+    elif located["kind"] and await _is_one_checkpoint(host, located["path"], choice):
+        parent, exact = posixpath.split(located["path"])
     else:
         parent = request.path
     return await RunFolder.open(host, parent or ".", choice), exact
+
+
+async def _is_one_checkpoint(host: Host, path: str, choice: LayoutChoice) -> bool:
+    """Whether a folder is a checkpoint, and not a run's folder that is named like one."""
+    parent, name = posixpath.split(path)
+    matches = (layout.match(name, "folder") for layout in choice.candidates())
+    if any(matched and matched[1].groupdict().get("step") for matched in matches):
+        with contextlib.suppress(InputError):  # the parent may be out of bounds, or fit several layouts
+            outer, inner = await RunFolder.open(host, parent, choice), RunFolder(host, path, choice)
+            (state,) = await outer.look(op("locate", path=STATE_FOLDER, base=path), only=name)
+            if (found := outer.tree.named(name)) and (found.complete or found.in_doubt) and not state["kind"]:
+                await inner.look()
+                return not inner.tree.checkpoints
+    return False
 
 
 class Latest(Work[Host, LatestMemory]):

@@ -10,11 +10,13 @@ from ckpt_provider._engine.jobs.followed import Followed
 from ckpt_provider._engine.jobs.job import Job, JobLedger, JobMemory
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.lifecycle.latest import LatestRequest, find_start, open_run
+from ckpt_provider._engine.lifecycle.progress import Progress
 from ckpt_provider._engine.quantities import Words
 from ckpt_provider._engine.slurm import states, units
 from ckpt_provider._engine.slurm.launch import Launch
 from ckpt_provider._engine.slurm.states import End
 from ckpt_provider._engine.slurm.survey import Survey
+from ckpt_provider._engine.store import Store
 from ckpt_provider._engine.work import Reading
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 
@@ -47,12 +49,14 @@ class TrainingRequest(LatestRequest, JobRequest):
 
 class TrainingMemory(JobMemory):
     waiting_since: float | None = None
-    began_from: str | None = None
-    """The save that the last job of ours resumed from; empty if it started afresh."""
-    furthest: int = 0
-    """The highest step that one has."""
-    stalls: int = 0
     jobs: int = 0
+    """How many this try has submitted."""
+    joined: bool = False
+    """The stored progress knows this try."""
+    # Only a try that was deferred before progress was stored on the cluster has these.
+    began_from: str | None = None
+    furthest: int = 0
+    stalls: int = 0
 
 
 class _NotYetError(Exception):
@@ -74,8 +78,10 @@ class Training(Job):
             folder, _ = await open_run(self.host, request)
             await self._locate(request.model_copy(update={"job_key": "training", "state_dir": folder.root}))
         while True:
+            await self._join()
             try:
                 if await super().advance(request) is None:
+                    await self._join()
                     return None
                 failure = None
             except JobFailedError as error:
@@ -90,7 +96,11 @@ class Training(Job):
                     raise failure
                 return {"jobs": self.memory.jobs, "job_id": job.reference if job else None}
             self.log.warning("%s", failure or f"Job {job.reference} stopped at the warning before its time limit")
-            self._store.value = JobLedger()
+            progress = await self._progress()
+            progress.value.join(self.memory.caller)
+            progress.value.count_end(job)
+            await progress.commit()
+            self._store.value, self.replaced = JobLedger(), None
             await self._store.commit()
             self.memory.attached, self.memory.reading, self.memory.doubted = False, Reading(), {}
 
@@ -102,6 +112,28 @@ class Training(Job):
                 self.log.warning("The job goes on, since %s submitted it", owner.name)
                 return
         await super().cancel()
+
+    async def _progress(self) -> Store[Progress]:
+        progress = Store(self.host, f"{self.memory.folder}/progress", Progress())
+        await progress.refresh()
+        return progress
+
+    async def _join(self) -> None:
+        """A task that has had to do with a job, in this try or an earlier one, goes on from where that job got to."""
+        memory = self.memory
+        if memory.joined:
+            return
+        await self._store.refresh()
+        owner = self._store.value.submitted_by if self._store.value.job else None
+        if memory.jobs or memory.attached or (owner and owner.name == memory.caller.name):
+            progress = await self._progress()
+            if memory.caller.key not in progress.value.tasks:
+                progress.value.join(memory.caller)
+            if not progress.revision:
+                progress.value.began_from, progress.value.stalls = memory.began_from, memory.stalls
+                progress.value.furthest = {"step": memory.furthest}
+            await progress.commit()
+            memory.joined = True
 
     async def _was_interrupted(self, request: TrainingRequest, job: Followed) -> bool:
         end = next(iter(job.failed), End.COMPLETED)
@@ -120,15 +152,24 @@ class Training(Job):
         assert isinstance(request, TrainingRequest)
         memory = self.memory
         await self._check_signal(request)
-        if not (start := await find_start(self, self.host, request, moved_on=bool(memory.jobs))):
+        stored = await self._progress()
+        progress = stored.value
+        if self.replaced and self.replaced.failed:
+            progress.count_end(self.replaced)
+        if not (moved_on := memory.caller.key in progress.tasks):
+            progress.begin_anew()
+        progress.join(memory.caller)
+        if not (start := await find_start(self, self.host, request, moved_on=moved_on, named=progress.named)):
             raise _NotYetError
         if request.final_step is not None and start.save and (start.step or 0) >= request.final_step:
             self.log.info("Step %s is the last, so training is complete", start.step)
             raise _FinishedError
-        is_further = start.save != memory.began_from if start.step is None else start.step > memory.furthest
-        stalls = 0 if is_further or not memory.jobs or (start.save and not memory.began_from) else memory.stalls + 1
-        if stalls >= request.max_stalls:
+        progress.note(start)
+        if (stalls := progress.stalls) >= request.max_stalls:
+            progress.stalls = 0  # Airflow does not retry this, so the next try is a person's
+            await stored.commit()
             raise GaveUpError(f"{stalls} jobs in a row saved no checkpoint after step {start.step}; look at their logs")
+        await stored.commit()
         if start.save:
             folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
             await folder.change(lambda catalog: setattr(catalog, "resumed", True))
@@ -139,8 +180,7 @@ class Training(Job):
             await super()._submit(request.model_copy(update={"env": request.env | env, "options": options}), survey)
         finally:
             if self._store.value.job:
-                memory.began_from, memory.stalls, memory.jobs = start.save, stalls, memory.jobs + 1
-                memory.furthest = max(memory.furthest, start.step or 0)
+                memory.jobs, memory.joined = memory.jobs + 1, True
 
     async def _check_signal(self, request: TrainingRequest) -> None:
         signal = _SIGNAL.fullmatch(request.warning_signal or "")

@@ -58,6 +58,7 @@ def _helper_source() -> bytes:
         "unlinking",
         "trash",
         "lookout",
+        "nearby",
         "patches",
         "server",
     )

@@ -1,0 +1,57 @@
+"""Search the folders below a run's folder for files that may be checkpoints."""
+
+import itertools
+import os
+import re
+from typing import Any, Dict, List
+
+_DEPTH = 6
+_MOST_IN_A_FOLDER = 5000  # a data set must not use up the search
+_MOST_ENTRIES = 100000
+_MOST_FOUND = 50
+_SKIPPED = re.compile(r"\..*|lost\+found|site-packages|node_modules|__pycache__")
+
+
+def find_files(root: str, pattern: str, skip: List[str]) -> Dict[str, Any]:
+    """
+    Files whose path below ``root`` matches, the nearest first and one for each folder. Links to folders are followed.
+
+    The last level's folders are matched too, with a closing slash.
+
+    :param skip: Paths to leave out, which may be relative to ``root``.
+    :return: Those ``found``, the folders that are ``unreadable``, and whether the search was ``cut_short``.
+    """
+    is_wanted = re.compile(pattern, re.IGNORECASE).search
+    seen = {os.path.realpath(os.path.join(root, os.path.expanduser(path))) for path in skip} | {root}
+    found: List[str] = []
+    unreadable: List[str] = []
+    folders, left, cut_short = [("", root)], _MOST_ENTRIES, False
+    for folder, real in folders:  # it grows as we go
+        if left <= 0 or len(found) >= _MOST_FOUND:
+            cut_short = True
+            break
+        try:
+            with os.scandir(real) as listing:
+                entries = list(itertools.islice(listing, _MOST_IN_A_FOLDER))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            unreadable.append("{} ({})".format(folder, error.strerror))
+            continue
+        left -= len(entries)
+        cut_short = cut_short or len(entries) == _MOST_IN_A_FOLDER
+        names = []
+        for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name)):
+            is_link = entry.is_symlink()
+            target = os.path.realpath(entry.path) if is_link else entry.path
+            if _SKIPPED.fullmatch(entry.name) or target in seen or root.startswith(target.rstrip("/") + "/"):
+                continue
+            if not (os.path.isdir(target) if is_link else entry.is_dir()):
+                names.append(folder + entry.name)
+            elif folder.count("/") >= _DEPTH:
+                names.append(folder + entry.name + "/")
+            else:
+                seen.add(target)
+                folders.append((folder + entry.name + "/", target))
+        found.extend(itertools.islice(filter(is_wanted, reversed(names)), 1))
+    return {"found": found, "unreadable": unreadable, "cut_short": cut_short}
