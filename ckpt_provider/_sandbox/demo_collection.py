@@ -1,8 +1,10 @@
 """The demo's collection: a run with the faults that cost people their checkpoints, and what becomes of it."""
 
 import contextlib
+import io
 import os
 import time
+import zipfile
 from pathlib import Path
 
 from rich.console import Console
@@ -28,12 +30,20 @@ CONFIG = f"""runs:
 """
 
 
+def _weights() -> bytes:
+    """A zip file, as torch.save writes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("states/data.pkl", os.urandom(2 << 20))
+    return buffer.getvalue()
+
+
 def lay_out(home: Path, s3: S3Access) -> None:
     """Write an m4 run, and upload it as its own scripts would."""
     with contextlib.suppress(s3.client.exceptions.BucketAlreadyOwnedByYou):
         s3.client.create_bucket(Bucket=_BUCKET)
     for step in _STEPS:
-        folder, files = home / f"m4/opt_step-{step}", {"accelerator_state/states.pt": os.urandom(2 << 20)}
+        folder, files = home / f"m4/opt_step-{step}", {"accelerator_state/states.pt": _weights()}
         if step not in _CRASHED:
             files["finished-saving"] = b""
             for name, content in files.items():

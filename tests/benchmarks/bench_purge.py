@@ -61,6 +61,8 @@ def test_purging_100000_files(run, purges, report, what, folders, text):
     twin = run.site.work / "twin"
     for top in (twin, run.root / "checkpoint-1/shards"):
         fill(top, FILES, folders, text)
+    for step in (2, 3):  # the saves that stay must be as large
+        run.write({f"checkpoint-{step}/shards/0/shard-0": text * FILES}, trees.when(step))
     os.sync()
     theirs, _ = timed(subprocess.run, ["rm", "-rf", twin], check=True)
     os.sync()
@@ -68,7 +70,7 @@ def test_purging_100000_files(run, purges, report, what, folders, text):
     whole, plan = timed(run.collect)
     assert (plan["deleted"], plan["errors"]) == (["checkpoint-1"], [])
     assert plan["bytes_freed"] == plan.row(1)["size"] > FILES * len(text)
-    assert not list(run.root.rglob("shard*"))
+    assert not list(run.root.rglob("shard-1"))
     ours = sum(purges)
     said = f"{ours:.2f} s, {ours / theirs:.2f}x; the whole collection {whole:.2f} s"
     report(f"Purging {FILES:,} {what}", said, "at most 1.0x", ours <= theirs, f"`rm -rf` {theirs:.2f} s")

@@ -130,7 +130,7 @@ def test_links_are_never_followed_and_what_a_kept_one_links_to_stays(run, tmp_pa
     assert plan["deleted"] == ["checkpoint-1", "checkpoint-5"]
     assert (plan.why(4), plan.why(3)) == ("checkpoint-6 links to it", "best points to it")
     assert trees.contents(tmp_path / "outside") == outside
-    assert (run.root / "checkpoint-6/frozen").read_text().startswith("model")
+    assert (run.root / "checkpoint-6/frozen").read_bytes().endswith(b"model.safetensors of checkpoint-2")
 
 
 def test_a_link_by_way_of_another_folder_protects_too(run):
@@ -227,7 +227,7 @@ def test_a_file_that_cannot_be_unlinked_is_reported_and_purged_later(run, monkey
         patch.setattr(time, "time", lambda: 2e10)
         (error,) = trash.purge(str(run.state), 60)["errors"]
     assert error.endswith("optimizer.pt: Device or resource busy")
-    assert run.collect()["bytes_freed"] == len("optimizer.pt of checkpoint-1")
+    assert run.collect()["bytes_freed"] == len(trees.SAVES["hf"](1)["checkpoint-1/optimizer.pt"])
     assert audit(run)[-1] == ("purge", "checkpoint-1")
 
 

@@ -138,15 +138,17 @@ def test_hf_keeps_the_best_that_the_newest_names_and_reads_metrics_of_the_step(r
 @pytest.mark.parametrize(
     ("layout", "files"),
     [
-        ("hf", {"checkpoint-30/model.safetensors": "x", "checkpoint-30/trainer_state.json": trees.hf_state(30)}),
-        ("torchtitan", {"step-30/model.safetensors.index.json": "{}" * 100}),
+        ("hf", {"checkpoint-30/model.safetensors": "x", "checkpoint-30/trainer_state.json": "x"}),
+        ("torchtitan", {"step-30/model.safetensors.index.json": "x", "step-30/model-00001-of-00001.safetensors": "x"}),
         ("torchtitan", {"step-30/.metadata": "x", "step-30/__0_0.distcp": "x"}),
         ("easyr1", {"global_step_30/actor/model_world_size_1_rank_0.pt": "x", "global_step_30/dataloader.pt": "x"}),
     ],
 )
 def test_weights_alone_are_complete_but_not_resumable(run, layout, files):
     run.save(layout, 10, 20)
-    run.write(files, when(30))
+    if "step-30/.metadata" in files:  # only its size tells
+        run.write(trees.fakes({"step-20/__0_0.distcp": "x" * 900}), when(20))
+    run.write(trees.fakes(files), when(30))
     trees.point(run.root, layout, 30)
     plan = run.collect(keep_last=1)
     assert (plan.steps("keep"), plan.why(20)) == ([20, 30], "the newest resumable checkpoint")

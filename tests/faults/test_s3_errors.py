@@ -99,7 +99,7 @@ def test_a_sensor_waits(run, bucket, gateway, collect):
 
 def test_an_upload_takes_no_silence_for_an_empty_place(run, site, bucket, gateway, collect):
     theirs = bucket.contents()
-    run.write({"checkpoint-1/model.safetensors": "another save"}, trees.when(1))
+    run.write(trees.fakes({"checkpoint-1/model.safetensors": "another save"}), trees.when(1))
     upload = run.uploads(s3_root=bucket.uri, checkpoint=1, run_on="login")
     for cause, fault in PASSING.items():
         gateway.fail(fault, "GET")

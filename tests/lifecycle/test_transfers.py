@@ -27,7 +27,8 @@ def stats(folder):
 @pytest.mark.parametrize(("tool", "run_on"), [("auto", "auto"), ("rclone", "login"), ("aws", "login")])
 def test_there_and_back_again(run, site, bucket, upload, tool, run_on):
     run.save("hf", 1, 2)
-    run.write(ODD | {"checkpoint-1/model.safetensors": random.Random(1).randbytes(9 << 20)}, trees.when(1))
+    run.write(ODD | trees.fakes({"checkpoint-1/model.safetensors": random.Random(1).randbytes(9 << 20)}), trees.when(1))
+    trees.enlarge(run.root, 5 << 20, 2)
     os.chmod(run.root / "checkpoint-1/-rf", 0o750)
     before, dated = run.contents(), stats(run.root / "checkpoint-1")
     run.crash("hf", 3)
@@ -97,7 +98,7 @@ def test_a_step_saved_again_goes_to_a_new_prefix(run, bucket, upload, ours):
     run.save("hf", 1, 2)
     upload().finish() if ours else bucket.upload(run.root / "checkpoint-1")
     old = bucket.contents("checkpoint-1/")
-    run.write({"checkpoint-1/model.safetensors": "MODEL.safetensors of checkpoint-1"}, trees.when(1) + 1)
+    run.write(trees.fakes({"checkpoint-1/model.safetensors": "MODEL.safetensors of checkpoint-1"}), trees.when(1) + 1)
     new = trees.contents(run.root / "checkpoint-1")
     assert "differs" in run.plan(keep_last=1, s3_root=bucket.uri).why(1)
     prefix = upload().finish()["proven"]["checkpoint-1"]

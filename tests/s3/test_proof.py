@@ -16,7 +16,8 @@ from tests.support.bucket import UPLOADERS, Bucket
 from tests.support.site import OLD_PYTHON
 
 MIB = 1 << 20
-BIG = random.Random(0).randbytes(17 * MIB + 5)
+BIG = trees.safetensors_file(random.Random(0).randbytes(17 * MIB - 77))  # 17 MiB and 5 bytes in all
+OPTIMIZER = trees.SAVES["hf"](1)["checkpoint-1/optimizer.pt"]
 WEIGHTS = "checkpoint-1/model.safetensors"
 
 
@@ -24,6 +25,7 @@ WEIGHTS = "checkpoint-1/model.safetensors"
 def saved(run):
     run.save("hf", 1, 2, 3)
     run.write({WEIGHTS: BIG, "checkpoint-1/a b/é%?*[x].json": "{}", "checkpoint-1/empty": ""}, trees.when(1))
+    trees.enlarge(run.root, 9 * MIB, 2, 3)
     return run.root / "checkpoint-1"
 
 
@@ -131,11 +133,11 @@ def test_only_the_file_that_changed_is_hashed_again(run, bucket, saved, poke):
 def test_a_receipt_is_void_once_the_object_changes(bucket, saved, poke):
     bucket.upload(saved)
     poke()
-    bucket.put("checkpoint-1/optimizer.pt", b"x" * len("optimizer.pt of checkpoint-1"))
+    bucket.put("checkpoint-1/optimizer.pt", b"x" * len(OPTIMIZER))
     assert "optimizer.pt differs" in poke()
     assert poke(proof="size") == ""
     bucket.put("checkpoint-1/optimizer.pt", b"short")
-    assert poke(proof="size") == "checkpoint-1/optimizer.pt has 28 bytes here and 5 in S3"
+    assert poke(proof="size") == f"checkpoint-1/optimizer.pt has {len(OPTIMIZER)} bytes here and 5 in S3"
 
 
 def test_damaged_receipts_are_made_anew(run, bucket, saved, poke):
@@ -271,6 +273,7 @@ def test_a_link_counts_as_its_file_but_is_not_followed_out_of_the_run(run, bucke
 
 def test_much_data_is_hashed_in_one_job_and_stalls_no_collection(run, site, bucket, saved, poke):
     run.save("hf", 4)
+    trees.enlarge(run.root, 9 * MIB, 4)
     bucket.upload(saved)
     bucket.upload(run.root / "checkpoint-2")
     poke("checkpoint-2")
@@ -337,6 +340,7 @@ def test_receipts_go_where_they_may(run, site, bucket, saved, poke):
 
 def test_a_refused_hashing_job_stops_no_collection_and_can_be_mended(run, bucket, saved, poke):
     run.save("hf", 4)
+    trees.enlarge(run.root, 9 * MIB, 4)
     for path in (saved, run.root / "checkpoint-2"):
         bucket.upload(path)
     poke("checkpoint-2")

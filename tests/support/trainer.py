@@ -37,6 +37,10 @@ def write(path, step):
     if path.suffix == ".json":
         path.write_text(json.dumps({"global_step": step}))
         return
+    if path.suffix == ".safetensors":
+        header = json.dumps({"w": {"dtype": "U8", "shape": [50_000], "data_offsets": [0, 50_000]}}).encode()
+        path.write_bytes(len(header).to_bytes(8, "little") + header + random.randbytes(50_000))
+        return
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("step", str(step))
         archive.writestr("weights", random.randbytes(50_000))

@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import pickle
+import struct
 import time
 import zipfile
 from pathlib import Path
@@ -30,6 +32,31 @@ def torch_file(text):
     return buffer.getvalue()
 
 
+def _safetensors_header(size):
+    header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    return struct.pack("<Q", len(header)) + header
+
+
+def safetensors_file(data):
+    return _safetensors_header(len(data)) + data
+
+
+def fake(name, text):
+    """A whole file of the format that its name calls for, with ``text`` in it."""
+    data = text if isinstance(text, bytes) else text.encode()
+    if name.endswith(".safetensors"):
+        return safetensors_file(data)
+    if name.endswith((".pt", ".pth", ".ckpt", ".bin", ".distcp", ".pth.tar")):
+        return torch_file(data)
+    if name.endswith((".pkl", ".metadata")):
+        return pickle.dumps({"data": data}, 4)
+    return json.dumps({"text": text}).encode() if name.endswith((".json", "_METADATA")) else data
+
+
+def fakes(files):
+    return {name: fake(name, text) for name, text in files.items()}
+
+
 def write(root, files, at):
     """Write files by their paths below ``root``, and date them and their folders."""
     for name, content in files.items():
@@ -40,8 +67,19 @@ def write(root, files, at):
             os.utime(each, (at, at))
 
 
+def enlarge(root, size, *steps):
+    """Give saves of hf weights of this size, which take no room. Beside a large save, tiny ones would be in doubt."""
+    for step in steps:
+        path = Path(root, f"checkpoint-{step}/model.safetensors")
+        with open(path, "wb") as file:
+            file.write(_safetensors_header(size))
+            file.seek(size - 1, os.SEEK_CUR)
+            file.write(b"x")
+        os.utime(path, (when(step),) * 2)
+
+
 def _inside(folder, *names, **texts):
-    return {f"{folder}/{name}": f"{name} of {folder}" for name in names} | {
+    return {f"{folder}/{name}": fake(name, f"{name} of {folder}") for name in names} | {
         f"{folder}/{k}": v for k, v in texts.items()
     }
 
@@ -75,7 +113,9 @@ SAVES = {
     "lightning": lambda n: {f"epoch={n // 10}-step={n}.ckpt": torch_file(str(n))},
     "nemo": lambda n: {f"gpt--val_loss=1.5000-step={n}{ema}.ckpt": torch_file(str(n)) for ema in ("", "-EMA")},
     "composer": lambda n: {f"ep0-ba{n}-rank{rank}.pt": torch_file(str(n)) for rank in range(2)},
-    "orbax": lambda n: _inside(str(n), "default/_METADATA", _CHECKPOINT_METADATA=_COMMITTED),
+    "orbax": lambda n: _inside(
+        str(n), "default/_METADATA", "default/d/0123456789abcdef0123456789abcdef", _CHECKPOINT_METADATA=_COMMITTED
+    ),
     "olmo": lambda n: _inside(f"step{n}", "rank0.pt", "config.yaml"),
 }
 _COMMITTED = json.dumps({"init_timestamp_nsecs": 1, "commit_timestamp_nsecs": 2})

@@ -56,7 +56,7 @@ class Collection(Work[Reach, CollectionMemory]):
         if request.delete and (self._deleted or folder.trash or folder.purging):
             await self._purge(folder)
         if request.delete and folder.tree.checkpoints:
-            await folder.host.call(sweep.keep_reserve(folder))
+            await folder.host.call(sweep.keep_reserve(folder), folder.keep_inspections())
         tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
         if self._made_room:  # perhaps a quota, which the disk's figures do not show
             warnings.setdefault("bytes", f"The disk of {tree.root} has run full, and the reserve was spent to collect")
@@ -113,7 +113,8 @@ class Collection(Work[Reach, CollectionMemory]):
         )
 
     async def _collect(self, folder: RunFolder, request: RetentionRequest) -> list[Decision]:
-        (self._history,) = await folder.look(self._read_history(folder))
+        keep = [] if self._made_room else [folder.keep_inspections()]  # that room is for the catalog
+        self._history, *_ = await folder.look(self._read_history(folder), *keep)
         layout = folder.tree.layout
         if request.trust_upload_marker and layout and not layout.upload_marker:
             raise InputError(
@@ -132,6 +133,7 @@ class Collection(Work[Reach, CollectionMemory]):
         if not (request.delete and doomed):
             return decisions
         async with sweep.holding(folder, self.memory.caller.name, doomed, self._errors) as sweep_id:
+            await folder.look(afresh=[name for each in decisions if each.relied_on for name in each.checkpoint.members])
             decisions = await self._check_again(folder, request, set(doomed))
             await self._condemn(folder, request, sweep_id, decisions)
         return decisions
@@ -161,7 +163,6 @@ class Collection(Work[Reach, CollectionMemory]):
         return True
 
     async def _check_again(self, folder: RunFolder, request: RetentionRequest, leased: set[str]) -> list[Decision]:
-        await folder.look()
         self._proofs = {name: proof for name, proof in self._proofs.items() if name not in leased}
         again = [each for each in self._decide(folder, request) if each.needs_proof and each.checkpoint.name in leased]
         await self._prove(folder, request, again, afresh=True)

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 
+from ckpt_provider._engine.checkpoints import neighbours
+from ckpt_provider._engine.checkpoints.families import Families, Role, having, role
 from ckpt_provider._engine.checkpoints.layout import Layout
-from ckpt_provider._engine.checkpoints.members import Member, assemble, series_of
+from ckpt_provider._engine.checkpoints.members import Member, assemble, families_of, faults_of, series_of
 from ckpt_provider._engine.checkpoints.pointers import Said
 from ckpt_provider._engine.checkpoints.tree import Checkpoint
 from ckpt_provider._engine.quantities import duration_text
@@ -19,24 +22,31 @@ def judge(layout: Layout, groups: Mapping[str, Sequence[Member]], said: Sequence
     reached = _reached(layout, said)
     parts, last_written = _survey_parts(layout, groups)
     assembled = sorted(((assemble(layout, group), group) for group in groups.values()), key=lambda p: p[0].by_time)
+    families = {checkpoint.name: families_of(layout, group) for checkpoint, group in assembled}
+    fullest = {series_of(group[0]): group for group in sorted(groups.values(), key=len)}
     usual: list[str] = []
     for checkpoint, group in assembled:
         checkpoint.flaw = _flaw(layout, group)
+        checkpoint.damaged = bool(checkpoint.flaw) and checkpoint.flaw == checkpoint.fault
         own = [glob for glob in layout.usual if glob in checkpoint.markers]
         if checkpoint.complete and usual and not own and checkpoint.counts:
             checkpoint.flaw, checkpoint.in_doubt = f"has no {usual[0]}", True
         usual = usual or own
-        if checkpoint.complete and (flaw := _missing_parts(group, parts[checkpoint.series])):
+        flaw = _missing_parts(group, parts[checkpoint.series])
+        if checkpoint.complete and flaw and (layout.parts or not _is_resharded(group, fullest[checkpoint.series])):
             # Unless we were told the number, the run may just have been resumed on more or fewer ranks.
             checkpoint.flaw, checkpoint.in_doubt = flaw, not layout.parts
         if checkpoint.complete:
             _check_timing(layout, checkpoint, group, reached, last_written, now)
             checkpoint.in_doubt = checkpoint.settling
+        if checkpoint.complete:
+            _check_files(layout, checkpoint, group, families[checkpoint.name])
         checkpoint.protected += _leases(layout, checkpoint, now)
         checkpoints.append(checkpoint)
     checkpoints.sort(key=lambda each: each.by_step)
     if layout.shrinks:
         _mark_shrunken(checkpoints)
+    neighbours.compare(layout, checkpoints, families)
     return checkpoints
 
 
@@ -61,6 +71,36 @@ def _missing_parts(group: Sequence[Member], parts: int) -> str:
     return f"has {have} of {parts} files" if numbers and have < parts else ""
 
 
+def _is_resharded(group: Sequence[Member], fullest: Sequence[Member]) -> bool:
+    numbers = sorted(int(part) for member in group if (part := member.groups.get("part")) and part.isdigit())
+    sizes, before = ([member.entry.get("size", 0) for member in each] for each in (group, fullest))
+    is_a_set = numbers == list(range(len(group))) and len(group) < len(fullest)
+    return is_a_set and neighbours.is_resharded(len(sizes), sum(sizes), len(before), sum(before), min(before))
+
+
+def _check_files(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member], families: Families) -> None:
+    """For a save that seems to have ended. While any of its weights may be whole, it is in doubt."""
+
+    def is_of_the_save(family: str) -> bool:
+        return family not in families or families[family].of_the_save
+
+    faults = [each for each in faults_of(group) if is_of_the_save(each.family)]
+    weights = set(having(families, Role.WEIGHTS))
+    found = checkpoint.markers
+    unmet = [given for given, globs in layout.needs_if.items() if given in found and not found.keys() & globs]
+    if unmet:
+        checkpoint.flaw = f"has no {layout.needs_if[unmet[0]][0].lstrip('*')}"
+        weights = {name for name in weights if not any(fnmatchcase(families[name].example, each) for each in unmet)}
+    elif faults:
+        checkpoint.flaw = min(faults, key=lambda each: role(each.family) is not Role.WEIGHTS).text
+    elif not (weights or layout.is_pattern):
+        checkpoint.flaw = checkpoint.fault or "has no weights"
+    else:
+        return
+    checkpoint.damaged = True
+    checkpoint.in_doubt = bool(weights - {each.family for each in faults if each.is_certain})
+
+
 def _flaw(layout: Layout, group: Sequence[Member]) -> str:
     if any(member.groups.get("unfinished") or member.rule.staging for member in group):
         return "is marked as unfinished"
@@ -73,8 +113,8 @@ def _flaw(layout: Layout, group: Sequence[Member]) -> str:
         if entry["kind"] == "folder":
             if flaw := _folder_flaw(layout, member):
                 return flaw
-        elif not entry["size"] or entry["whole_zip"] is False:
-            return "is cut short" if len(group) == 1 else f"has {entry['name']} cut short"
+        elif entry["faults"]:
+            return next((each.text for each in faults_of(group)), entry["faults"][0][1])
     return ""
 
 
@@ -84,9 +124,6 @@ def _folder_flaw(layout: Layout, member: Member) -> str:
         return "is empty"
     for globs in layout.needs:
         if not any(glob in found for glob in globs):
-            return f"has no {globs[0]}"
-    for given, globs in layout.needs_if.items():
-        if given in found and not any(glob in found for glob in globs):
             return f"has no {globs[0]}"
     for glob in layout.veto:
         if glob in found:
@@ -129,7 +166,7 @@ def _check_timing(
     def has_settled(member: Member) -> bool:
         when = member.view["saved"] or 0
         moved_on = checkpoint.counts and last_written[checkpoint.series, member.groups.get("part")] > when
-        return bool(member.entry.get("whole_zip")) or moved_on or not is_fresh(when, 0)
+        return bool(member.entry.get("whole")) or moved_on or not is_fresh(when, 0)
 
     if rule.tracked and (limit is not None or layout.needs_pointer):
         if limit is None or (checkpoint.step or 0) > limit:

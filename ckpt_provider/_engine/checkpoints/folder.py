@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import posixpath
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self, TypeVar
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.choice import LayoutChoice
 from ckpt_provider._engine.checkpoints.recognise import recognise
+from ckpt_provider._engine.checkpoints.saves import match_records
 from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
 from ckpt_provider._engine.shell.host import Host, op
 from ckpt_provider._engine.shell.session import Operation
@@ -53,24 +54,29 @@ class RunFolder:
     def catalog(self) -> Catalog:
         return self.store.value
 
-    async def look(self, *extras: Operation, only: str | None = None) -> list[Any]:
+    async def look(self, *extras: Operation, only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
         """
         Read the catalog and then the folder, in one round trip with ``extras``.
 
         In that order, a change to the catalog that is based on this look fails if a sweep has come between.
+
+        :param afresh: Entries whose files are read again, unless they were within the last minutes.
         """
         candidates = [layout for layout in self._choice.candidates() if only is None or layout.match(only)]
         searches = {layout.name: layout.search(self.markers, named=self._choice.named) for layout in candidates}
         pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
         loaded, scan, trashed, *results = await self.host.call(
             self.store.check(),
-            op("scan", root=self.root, searches=searches, pointers=pointers, only=only),
+            op(
+                "scan", root=self.root, searches=searches, pointers=pointers, only=only, state=self.state, afresh=afresh
+            ),
             op("trashed", state=self.state),
             *extras,
         )
         await self.store.accept(loaded)
         # Thousands of checkpoints take long enough to stall a triggerer.
-        self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, self.host.now)
+        self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"])
+        match_records(self.tree, self.catalog)
         self.trash, self.paused, self.purging = trashed["items"], trashed["paused"], trashed["purging"]
         self.unreadable = trashed["unreadable"]
         return results
@@ -93,6 +99,10 @@ class RunFolder:
         newest = ", ".join(each.name for each in self.tree.checkpoints[-5:])
         known = f"the newest are {newest}" if newest else "it holds none"
         raise InputError(f"{name!r} does not name one checkpoint in {self.root}; {known}")
+
+    def keep_inspections(self) -> Operation:
+        """Spares later processes the reading of files that the last look has read."""
+        return op("keep_inspections", root=self.root, state=self.state)
 
     def audit(self, event: str, name: str, **details: Any) -> Operation:
         return op("audit", state=self.state, event={"event": event, "name": name, **details})

@@ -96,6 +96,11 @@ class Layout:
     """How many files make a checkpoint. By default, as many as any step has."""
     settle_seconds: float = 60
 
+    @property
+    def is_pattern(self) -> bool:
+        """It is a user's own, which goes by its pattern, and may be of files of any kind."""
+        return "{" in self.name
+
     def match(self, name: str, kind: str | None = None) -> tuple[Name, re.Match[str]] | None:
         for each in self.names:
             if (kind is None or kind in each.kinds) and (found := re.fullmatch(each.pattern, name)):
@@ -123,6 +128,7 @@ class Layout:
             "names": [(n.pattern, n.kinds, () if n.trusted and named else n.signs) for n in self.names],
             "late": [*self.late, *map(literal, markers)],
             "payload": [*self.payload, *self.seal] if self.payload else [],
+            "seal": self.seal,
             "sought": sorted({*(glob for group in groups for glob in group), *extra}),
             "json": json,
         }

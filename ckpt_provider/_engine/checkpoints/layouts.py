@@ -1,6 +1,6 @@
 """The trainers that we know. docs/layouts.md says how each entry was checked."""
 
-from ckpt_provider._engine.checkpoints.layout import EITHER, FILE, Layout, Name, Pointer
+from ckpt_provider._engine.checkpoints.layout import EITHER, FILE, Globs, Layout, Name, Pointer
 
 _STEP = r"(?P<step>[0-9]{1,18})"
 _HOUR = 3600
@@ -10,6 +10,8 @@ _FIELD = rf"[A-Za-z_][\w.]*={VALUE}"
 _ORBAX_SIGNS = ("_CHECKPOINT_METADATA", "commit_success.txt", "default", "_METADATA")
 _ORBAX_NAME = rf"(?:(?P<series>.+)_)?{_STEP}"
 _DEEPSPEED_SIGNS = ("*_model_states.pt",)
+# PyTorch's distributed checkpoints end with the list of their files.
+_DCP: dict[str, Globs] = {"*.distcp": ("*.metadata",)}
 _SHARDS = {"weights": ("*model_world_size_*",), "optimizer": ("*optim_world_size_*",)}
 
 
@@ -73,6 +75,7 @@ _ALL = (
         needs_pointer=True,
         signs=("data.pt", "data_*.pt"),
         needs=(("actor/*", "model_world_size_*"),),  # its own rotation leaves shells that hold only data.pt
+        needs_if=_DCP,
         usual=("data.pt", "data_*.pt"),
         payload=("*_world_size_*.pt", "*.distcp", "data.pt"),
         weights=_SHARDS["weights"],
@@ -91,6 +94,7 @@ _ALL = (
         pointers=(Pointer(r"trainer_state\.json", "best_model_checkpoint", leads=False),),
         signs=("trainer_state.json",),
         needs=(("trainer_state.json",),),
+        needs_if=_DCP,
         seal=("trainer_state.json",),
         veto=("checkpoint-is-incomplete.txt",),
         payload=("model*.safetensors", "adapter_model.*", "optimizer*", "global_step*/*"),
@@ -116,6 +120,7 @@ _ALL = (
         (Name(r"iter_(?P<step>[0-9]{7,18})", tracked=True), Name("(?P<keep>release)", resumes=True)),
         pointers=(Pointer(r"latest_checkpointed_iteration\.txt", holds_step=True),),
         needs_pointer=True,
+        needs_if=_DCP,
         usual=(".metadata", "metadata.json", "*/model_optim_rng.pt"),
         payload=("*/model_optim_rng.pt", "common.pt", "*.distcp"),
         loads="root",
@@ -139,6 +144,7 @@ _ALL = (
             Name(rf"(?P<series>hpc)_ckpt_{_STEP}\.ckpt", EITHER, unit="save", resumes=True),
         ),
         needs=(("meta.pt", "latest", ".metadata"),),  # FSDP's and DeepSpeed's folders
+        needs_if=_DCP,
         payload=("meta.pt", "*_states.pt", "*.distcp"),
     ),
     Layout(
@@ -183,6 +189,12 @@ _ALL = (
             Name(rf"step{_STEP}(?P<series>-unsharded)?-tmp", staging=True),
         ),
         pointers=(Pointer("latest"), Pointer("latest-unsharded")),
+        # OLMo-core gives a save its name before it writes the weights. Only the first OLMo writes config.yaml.
+        needs_if={
+            "model_and_optim/*": (".metadata.json", "config.yaml"),
+            **_DCP,
+            ".metadata.json": ("train/rank0.pt",),
+        },
         payload=("*rank[0-9]*.pt", "model.pt", "optim.pt", "train.pt", "*.distcp", "*.model"),
     ),
 )

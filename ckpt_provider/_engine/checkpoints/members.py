@@ -4,10 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from ckpt_provider._engine.checkpoints.families import Families, Family, Role, role
 from ckpt_provider._engine.checkpoints.layout import Layout, Name, with_part
 from ckpt_provider._engine.checkpoints.layouts import VALUE
+from ckpt_provider._engine.checkpoints.signature import Signature
 from ckpt_provider._engine.checkpoints.tree import Checkpoint
 from ckpt_provider._engine.work import digest
 
@@ -22,6 +24,12 @@ class Member:
     groups: Mapping[str, str | None]
     shared: str
     load_name: str
+
+
+class Fault(NamedTuple):
+    family: str
+    text: str
+    is_certain: bool
 
 
 def grouped(layout: Layout, scan: Scan) -> dict[str, list[Member]]:
@@ -47,6 +55,34 @@ def series_of(member: Member) -> str:
     return (member.groups.get("series") or "") + (" by epoch" if member.rule.unit == "epoch" else "")
 
 
+def _prefix(member: Member) -> str:
+    """Numbered parts are shards of one thing, and a named part, such as the averaged weights, is another."""
+    part = member.groups.get("part") or ""
+    return "" if part.isdigit() else part
+
+
+def families_of(layout: Layout, group: Sequence[Member]) -> Families:
+    found: Families = {}
+    for member in group:
+        for name, row in member.view.get("families", {}).items():
+            key, family = _prefix(member) + name, Family(*row)
+            if len(group) > 1 or member.groups.get("part"):
+                example = f"{member.entry['name']}/{family.example}".rstrip("/")
+                family = family._replace(example=example, stated=family.stated or bool(layout.parts))
+            found[key] = found[key].joined(family) if key in found else family
+    return found
+
+
+def faults_of(group: Sequence[Member]) -> list[Fault]:
+    found = []
+    for member in group:
+        for family, text, is_certain in member.entry.get("faults", ()):
+            is_one_of_several = len(group) > 1 and member.entry["kind"] == "file"
+            told = f"has {member.entry['name']} {text.removeprefix('is ')}" if is_one_of_several else text
+            found += [] if role(family) is Role.INCIDENTAL else [Fault(_prefix(member) + family, told, is_certain)]
+    return found
+
+
 def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
     bare = next((m for m in group if not (m.groups.get("part") or m.groups.get("unfinished"))), None)
     first = bare or group[0]
@@ -63,6 +99,9 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
         load_name=first.load_name,
         size=sum(member.entry.get("size", 0) for member in group),
         allocated=sum(member.entry.get("allocated", 0) for member in group),
+        sound_bytes=sum(member.entry.get("sound_bytes", 0) for member in group),
+        fault=next((each.text for each in faults_of(group) if role(each.family) is not Role.DESCRIPTION), ""),
+        signature=str(Signature.of([m.view["signature"] for m in group])) if all(m.view for m in group) else "",
         saved=max(seals or [member.view.get("saved") or changed for member in group]),
         changed=changed,
         save=digest(*(member.view.get("save") for member in group)),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from ckpt_provider._engine.checkpoints import last_check
 from ckpt_provider._engine.checkpoints.catalog import Catalog, Errand
 from ckpt_provider._engine.checkpoints.layout import Layout, literal
 from ckpt_provider._engine.checkpoints.rules import Policy
@@ -33,6 +34,10 @@ class Decision:
     metric: float | None = None
     needs_proof: bool = False
     """All that keeps it is that S3 has not been asked."""
+    refusal: str = ""
+    """Why the last check stopped its deletion. It is among the blocks."""
+    relied_on: bool = False
+    """Others may go because it stays, and is whole."""
 
     @property
     def verdict(self) -> Verdict:
@@ -84,6 +89,7 @@ def decide(
             decision.blocks += [*tree.doubts, *unreadable[:1], *(["the collection is paused"] if paused else [])]
             _demand_proof(decision, policy, unproven)
     ordered = list(decisions.values())
+    _check_last(ordered)
     _keep_what_is_linked(ordered)
     for rank, decision in enumerate(deletion_order(ordered)):
         if policy.max_deletions is not None and rank >= policy.max_deletions:
@@ -167,7 +173,7 @@ def _incomplete(
         is_old = patience is not None and not each.in_doubt and now - each.changed >= patience
         is_superseded = is_old and each.step is not None and _is_superseded(each.step, each.saved, good)
         if not is_superseded:
-            yield each, f"incomplete: {each.flaw}"
+            yield each, f"{'in doubt' if each.in_doubt and each.damaged else 'incomplete'}: {each.flaw}"
 
 
 def _is_superseded(step: int, saved: float, good: Sequence[Checkpoint]) -> bool:
@@ -229,6 +235,15 @@ def _demand_proof(decision: Decision, policy: Policy, unproven: Mapping[str, str
     if fault:
         decision.blocks.append(f"not proven in S3: {fault}")
     decision.grounds.append("proven in S3" if policy.proof == "content" else "in S3, by size alone")
+
+
+def _check_last(decisions: Sequence[Decision]) -> None:
+    staying = [each.checkpoint for each in decisions if each.verdict is not Verdict.DELETE]
+    doomed = [each.checkpoint for each in decisions if each.verdict is Verdict.DELETE]
+    refusals, relied_on = last_check.check(staying, doomed)
+    for each in decisions:
+        each.refusal, each.relied_on = refusals.get(each.checkpoint.name, ""), each.checkpoint.name in relied_on
+        each.blocks += filter(None, [each.refusal])
 
 
 def _keep_what_is_linked(decisions: Sequence[Decision]) -> None:

@@ -81,6 +81,11 @@ def warnings(folder: RunFolder, decisions: Sequence[Decision], request: Retentio
             f"{size_text(sum(each.checkpoint.size for each in overdue))}. The oldest, {oldest.checkpoint.name}, was "
             f"saved {duration_text(tree.now - oldest.checkpoint.saved)} ago: {'; '.join(oldest.reasons)}"
         )
+    if refused := [each for each in blocked if each.refusal]:
+        found["last check"] = (
+            f"{refused[-1].checkpoint.name} in {tree.root} is not deleted, since {refused[-1].refusal}. Check that "
+            "the checkpoints that stay can be loaded; then remove it yourself, or pin it"
+        )
     if folder.unreadable:
         found["trash"] = (
             f"{folder.unreadable[0]}/entry.json is damaged or of a newer format, so the files beside it can be neither "

@@ -21,6 +21,10 @@ class Checkpoint:
     size: int = 0
     allocated: int = 0
     """Its size without the holes of sparse files."""
+    sound_bytes: int = 0
+    """The size of those of its files in which nothing was found wrong."""
+    fault: str = ""
+    """What its files show to be wrong with it, whatever its layout says."""
     saved: float = 0
     """When its save ended."""
     changed: float = 0
@@ -37,7 +41,7 @@ class Checkpoint:
     in_doubt: bool = False
     """It may be whole after all, so it is never removed as incomplete."""
     damaged: bool = False
-    """Its trainer marked it as finished, and its flaw lies in its files."""
+    """Its flaw lies in its files, and not in a marker or a pointer."""
     caveat: str = ""
     """What to warn of when resuming from it, although it counts as complete."""
     unreadable: bool = False

@@ -6,7 +6,7 @@ import operator
 import os
 import stat
 import threading
-from typing import Dict, Iterator, List, Set, Tuple
+from typing import Any, Dict, Iterator, List, Set, Tuple
 
 Listing = List[Tuple[str, os.stat_result]]
 _Step = Tuple[Set[str], Set[str]]
@@ -64,6 +64,18 @@ def _fingerprint(rows: List[str]) -> str:
 def identity(listing: Listing) -> str:
     """Stays the same when the files are restored. Catalogs store it."""
     return _fingerprint([f"{name}\0{s.st_size}\0{s.st_mtime_ns}" for name, s in listing])
+
+
+def signature(named: Listing, written: Listing) -> List[Any]:
+    """
+    What is left of a save's identity after a copy that keeps whole seconds, or a loss of files.
+
+    :param named: The files that its identity is made of.
+    :param written: All that were written with it.
+    """
+    times = [s.st_mtime for _, s in written] or [0]
+    coarse = _fingerprint([f"{name}\0{s.st_size}\0{s.st_mtime_ns // 10**9}" for name, s in named])
+    return [coarse, len(written), sum(s.st_size for _, s in written), min(times), max(times)]
 
 
 def condition(listing: Listing) -> str:

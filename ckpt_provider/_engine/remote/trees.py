@@ -1,4 +1,4 @@
-"""Look at checkpoints on disk. Nothing here follows a link, or loads a pickle."""
+"""Look at checkpoints on disk. Nothing here follows a link to a folder, or loads a pickle."""
 
 import contextlib
 import errno
@@ -8,15 +8,17 @@ import json
 import os
 import re
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO, Dict, List, Optional
+from typing import Any, BinaryIO, Dict, List, Optional, Sequence
 
-from ckpt_provider._engine.remote import files, listings
+from ckpt_provider._engine.remote import clock, containers, contents, files, inspections, listings
 
 _THREADS = 8  # a network file system answers several questions as fast as one
 _MOST_ENTRIES = 200000  # all are described in one reply
 _POINTER_BYTES = 1 << 16
-_ZIP_TAIL_BYTES = 128
+_TRAILING_SECONDS = 5
+_LONGEST_SAVE_SECONDS = 600
 _JSON_END_BYTES = 1 << 16
 _JSON_ROW = b"\n    {\n"
 
@@ -84,34 +86,46 @@ def json_facts(path: str) -> Optional[Dict[str, Any]]:
     return reread
 
 
-def _is_whole_zip(path: str, size: int) -> Optional[bool]:
-    """torch.save writes a zip file, whose last record comes last. None for any other kind of file."""
-    with open(path, "rb") as file:
-        if file.read(4) != b"PK\x03\x04":
-            return None
-        file.seek(max(0, size - _ZIP_TAIL_BYTES))
-        return b"PK\x05\x06" in file.read()
+def _of_the_save(own: listings.Listing, payload: listings.Listing, search: Dict[str, Any]) -> listings.Listing:
+    """The files that were written with the save, and not added afterwards by an eval or a person."""
+    seals = [facts.st_mtime for name, facts in payload if search["is_seal"](name)]
+    if payload:
+        end = max(seals or [facts.st_mtime for _, facts in payload]) + _TRAILING_SECONDS
+    else:
+        end = max([(facts.st_size, facts.st_mtime) for _, facts in own], default=(0, 0))[1] + _LONGEST_SAVE_SECONDS
+    return [(name, facts) for name, facts in own if facts.st_mtime <= end or search["is_payload"](name)]
 
 
-def _view(path: str, listing: listings.Listing, search: Dict[str, Any]) -> Dict[str, Any]:
+def _view(
+    path: str, listing: listings.Listing, held: contents.Contents, reader: inspections.Reader, search: Dict[str, Any]
+) -> Dict[str, Any]:
     """An entry as one layout sees it."""
     is_late, is_payload = search["is_late"], search["is_payload"]
     own = [item for item in listing if not is_late(item[0])]
     payload = [item for item in own if is_payload(item[0])]
     # Where we do not know the trainer's files, its largest stands for the save: an eval may add others.
     identity = payload or heapq.nlargest(1, own, key=lambda item: item[1].st_size)
+    written = _of_the_save(own, payload, search)
     found: Dict[str, float] = {}
     for name, facts in listing:
         if search["is_sought"](name):
             for glob in search["sought"]:
                 if fnmatch.fnmatchcase(name, glob):
                     found[glob] = max(found.get(glob, 0), facts.st_mtime)
+
+    def facts_of(name: str) -> Any:
+        if name not in held.files:
+            return None
+        return reader.read(json_facts, os.path.join(path, name), held.files[name], lambda facts: facts is None)
+
     return {
         "save": listings.identity(identity),
+        "signature": listings.signature(identity, written),
         "saved": max((facts.st_mtime for _, facts in payload or own), default=None),
         "touched": max((facts.st_mtime for _, facts in own), default=None),
         "found": found,
-        "facts": {name: json_facts(os.path.join(path, name)) for name in search["json"] if name in found},
+        "facts": {name: facts_of(name) for name in search["json"] if name in found},
+        "families": held.families(own, {name for name, _ in written}),
     }
 
 
@@ -122,11 +136,14 @@ def _shows(path: str, signs: List[str]) -> bool:
         return False
 
 
-def _describe(root: str, name: str, searches: Dict[str, Any], links: listings.Links) -> Optional[Dict[str, Any]]:
+def _describe(
+    root: str, name: str, searches: Dict[str, Any], links: listings.Links, reader: inspections.Reader
+) -> Optional[Dict[str, Any]]:
     path = os.path.join(root, name)
     entry: Dict[str, Any] = {"name": name, "kind": "other"}
     try:
         top = os.lstat(path)
+        entry["ctime"] = top.st_ctime
         kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
         entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")
         if entry["kind"] == "link":
@@ -144,18 +161,22 @@ def _describe(root: str, name: str, searches: Dict[str, Any], links: listings.Li
             return entry
         entry["views"] = {layout: {} for layout in matching}
         listing = listings.walk(path)
+        held = contents.Contents(path, listing, reader)
         entry.update(
-            views={layout: _view(path, listing, searches[layout]) for layout in matching},
+            views={layout: _view(path, listing, held, reader, searches[layout]) for layout in matching},
             size=sum(facts.st_size for _, facts in listing),
             allocated=sum(listings.allocated(facts) for _, facts in listing),
             files=len(listing),
             changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
+            ctime=max([top.st_ctime] + [facts.st_ctime for _, facts in listing]),
+            faults=held.faults(),
+            sound_bytes=held.sound_bytes(),
+            whole=held.states.get("") == containers.WHOLE,
             condition=listings.condition(listing),
             reaches=links.needed_by(path, listing),
             read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
         )
-        if entry["kind"] == "file":
-            entry["whole_zip"] = _is_whole_zip(path, top.st_size)
+        reader.close()
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -176,26 +197,40 @@ def is_paused(state: str) -> bool:
         return False
 
 
-def scan(root: str, searches: Dict[str, Any], pointers: str, only: Optional[str] = None) -> Dict[str, Any]:
+def scan(
+    root: str,
+    searches: Dict[str, Any],
+    pointers: str,
+    only: Optional[str] = None,
+    state: Optional[str] = None,
+    afresh: Sequence[str] = (),
+) -> Dict[str, Any]:
     """
     Describe each entry of ``root``, in full those that a layout's search names.
 
     :param pointers: A regular expression for the entries whose text is wanted.
     :param only: Describe this entry alone, and the files that its completeness depends on.
+    :param state: Our folder in the run, where earlier processes may have stored what they read.
+    :param afresh: Entries for which that is not to be relied on.
     """
     for search in searches.values():
         search["names"] = [(re.compile(pattern), kinds, signs) for pattern, kinds, signs in search["names"]]
-        for name in ("late", "payload", "sought"):
+        for name in ("late", "payload", "seal", "sought"):
             search["is_" + name] = matcher(search[name])
     listed = [e.name for e in os.scandir(root) if only in (None, e.name) or _is_partner(e, only, searches)]
     if len(listed) > _MOST_ENTRIES:
         text = "it has {:,} entries, and the limit for a run's folder is {:,}".format(len(listed), _MOST_ENTRIES)
         raise OSError(errno.E2BIG, text, root)
     listed.sort()
-    links = listings.Links(root)
+    links, run, now = listings.Links(root), inspections.of_run(root, state), clock.read(root, state)
+    began = now or time.time()
+    run.forget_all_but(run.entries if only else listed)
 
     def describe_share(first: int) -> List[Optional[Dict[str, Any]]]:
-        return [_describe(root, name, searches, links) for name in listed[first::_THREADS]]
+        return [
+            _describe(root, name, searches, links, inspections.Reader(run, name, began, name in afresh))
+            for name in listed[first::_THREADS]
+        ]
 
     # Pointers come first: a trainer moves one after its save, so what it names here is whole below.
     texts: Dict[str, Any] = {}
@@ -213,7 +248,9 @@ def scan(root: str, searches: Dict[str, Any], pointers: str, only: Optional[str]
     with ThreadPoolExecutor(_THREADS) as pool:
         entries = [entry for share in pool.map(describe_share, range(_THREADS)) for entry in share if entry]
     disk = os.statvfs(root)
+    changed = max([entry.pop("ctime", 0) for entry in entries], default=0)
     return {
+        "now": now or clock.estimate(root, changed),
         "entries": sorted(entries, key=lambda entry: entry["name"]),
         "pointers": texts,
         "disk": {
