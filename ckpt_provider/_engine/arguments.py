@@ -26,7 +26,7 @@ from ckpt_provider._engine import quantities
 from ckpt_provider._engine.yaml_files import nearest
 from ckpt_provider.errors import InputError
 
-_FREE_TEXT = {"command", "setup", "note", "by", "placeholder", "job_key"}
+_FREE_TEXT = {"command", "setup", "note", "by", "placeholder", "job_key", "validate_command"}
 _MISTAKES = {
     r"""(?s)["'\u2018\u201c\u201e][^"'\u2019\u201d]*["'\u2019\u201c\u201d]$""": "stands in quotes; remove them",
     r"[A-Za-z]:\\|\\\\\w|~\\": "is a Windows path; write it as Linux sees it, like /scratch/run",
@@ -104,13 +104,14 @@ class Arguments(BaseModel):
         if not isinstance(given, Mapping):
             return given
         fields = _filled(given)
-        for name in (str(name) for name in fields if name not in cls.model_fields):
+        known = cls.names()
+        for name in (str(name) for name in fields if name not in known):
             # Where other programs' keys are welcome, only a slip of one of ours is refused.
             is_closed = cls.model_config["extra"] == "forbid"
-            if meant := nearest(name, cls.model_fields, 0.6 if is_closed else 0.8):
+            if meant := nearest(name, known, 0.6 if is_closed else 0.8):
                 raise ValueError(f"unknown key {name!r}; did you mean {meant}?")
             if is_closed:
-                raise ValueError(f"unknown key {name!r}; it takes {', '.join(sorted(cls.model_fields))}")
+                raise ValueError(f"unknown key {name!r}; it takes {', '.join(sorted(known))}")
         return fields
 
     @field_validator("*", mode="before")
@@ -120,9 +121,14 @@ class Arguments(BaseModel):
         return reader(value) if reader else value
 
     @classmethod
+    def names(cls) -> list[str]:
+        """What users call the arguments. A field has an alias where pydantic has a use of its own for the name."""
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
     def read_from(cls, holder: object, **others: object) -> Self:
         """From the attributes of the same names, such as an operator's."""
-        return cls.read(**{name: getattr(holder, name) for name in cls.model_fields if name not in others}, **others)
+        return cls.read(**{name: getattr(holder, name) for name in cls.names() if name not in others}, **others)
 
     @classmethod
     def read(cls, /, **given: object) -> Self:

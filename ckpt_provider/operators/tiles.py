@@ -22,16 +22,22 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
 
     :param script_path: The batch script of one tile, on the cluster.
-    :param tiles: A range list, such as ``1-4096`` or ``3,17,200-260``.
+    :param tiles: The tiles to run: a range list, such as ``1-4096`` or ``3,17,200-260``. By default ``all_tiles``, or
+        else the indices of the script's ``#SBATCH --array`` line.
     :param tile_output: The path that a tile writes, with ``{tile}`` or ``{tile:04d}``. It identifies the campaign.
-    :param placeholder: The text in the script that stands for the tile's number. ``$TILE`` is set too.
+    :param placeholder: The text in the script that stands for the tile's number. ``"off"`` or None turns it off.
+        ``$SLURM_ARRAY_TASK_ID`` and ``$TILE`` hold the number too.
     :param script_args: Arguments for the script.
     :param workdir: Where sbatch is called, and relative paths start. The login's home by default.
     :param options: sbatch options by name. They win over the script's ``#SBATCH`` lines.
     :param env: Variables for the tiles.
     :param redo: Tiles to run although their output exists. The old output is moved aside.
     :param all_tiles: The whole campaign, where ``tiles`` may be only a part of it.
-    :param max_running: The most tiles that run at once.
+    :param reset_all_tiles: Make ``all_tiles`` the campaign's full set, even if earlier runs gave a larger one.
+    :param min_size: The least size of an output, such as ``1M``. A smaller one is moved aside, and its tile runs again.
+    :param validate: Bash that exits 0 if the output ``$TILE_OUTPUT`` of tile ``$TILE`` is good. It runs on a compute
+        node, once for each output. An output that fails is moved aside, and its tile runs again.
+    :param max_running: The most tiles that run at once. By default the ``%N`` of the script's ``--array`` line, or 48.
     :param max_attempts: Attempts for each tile. Preemption and node failure use none.
     :param max_resubmits: Retries in all, before the script is taken to be broken. By default 10% of
         the tiles, and at least 10.
@@ -49,11 +55,12 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     :xcom report: At the end, also if tiles failed: the keys of the progress, and ``tile_output``; ``skipped``, the
         count that was done at the start; ``failed_tiles`` and ``unfinished_tiles`` of this run, as range lists;
         ``failures``, by cause, with log paths; ``halted``, why submitting stopped; and for the full set ``complete``,
-        ``missing_tiles``, and a ``generation`` that changes with its outputs.
+        ``missing_tiles``, ``empty_tiles``, whose outputs are empty though others are not, and
+        a ``generation`` that changes with its outputs.
     """
 
     _trigger_type = SlurmTileTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *TileRequest.model_fields)
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *TileRequest.names())
     template_fields_renderers = {"options": "json", "env": "json"}
     operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"
@@ -62,16 +69,19 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         self,
         *,
         script_path: str,
-        tiles: str | Sequence[int],
         tile_output: str,
-        placeholder: str = "BOX",
+        tiles: str | Sequence[int] | None = None,
+        placeholder: str | bool | None = "BOX",
         script_args: Sequence[str] | None = None,
         workdir: str | None = None,
         options: Mapping[str, Any] | str | None = None,
         env: Mapping[str, Any] | str | None = None,
         redo: str | Sequence[int] | None = None,
         all_tiles: str | Sequence[int] | None = None,
-        max_running: int | str = 48,
+        reset_all_tiles: bool | str = False,
+        min_size: int | str | None = None,
+        validate: str | None = None,
+        max_running: int | str | None = None,
         max_attempts: int | str = 3,
         max_resubmits: int | str | None = None,
         max_errors: int | str = 10,
@@ -88,13 +98,16 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         self.script_path = script_path
         self.tiles = tiles
         self.tile_output = tile_output
-        self.placeholder = placeholder
+        self.placeholder = placeholder or "off"
         self.script_args = script_args
         self.workdir = workdir
         self.options = options
         self.env = env
         self.redo = redo
         self.all_tiles = all_tiles
+        self.reset_all_tiles = reset_all_tiles
+        self.min_size = min_size
+        self.validate = validate
         self.max_running = max_running
         self.max_attempts = max_attempts
         self.max_resubmits = max_resubmits

@@ -62,7 +62,7 @@ class TestCampaign:
         "alive/*",
         "logs/*",
         "arrays/*.json",
-        *(f"arrays/*/{name}" for name in ("owner", "script", "batch.sh", "*.rec", "*.log", "closed")),
+        *(f"arrays/*/{name}" for name in ("owner", "script", "batch.sh", "*.rec", "*.log", "closed", "bin/*")),
         "arrays/*/tile2.script",
     )
 
@@ -107,7 +107,7 @@ class TestCampaign:
         submitted, later = site.calls("sbatch"), site.campaign("later", tiles="1-4").step
         for attempt in (campaign.step, later):
             refuses(attempt, newest_ledger(campaign.folder))
-            refuses(attempt, next(campaign.folder.glob("arrays/*/1.rec")), [newer])
+            refuses(attempt, next(campaign.folder.glob("arrays/*/3.rec")), [newer])
         assert (site.calls("sbatch"), site.calls("scancel")) == (submitted, [])
         self.ends_well(site, site.campaign(tiles="1-4", try_number=2))
 

@@ -315,3 +315,34 @@ def test_a_login_shells_variables_change_neither_the_job_nor_what_we_see(site):
     site.open_gate()
     run.finish()
     assert runs(site) == 1
+
+
+def test_a_job_sees_its_own_name_path_and_variables_as_under_plain_sbatch(site):
+    site.write(
+        "scripts/job.sh",
+        f"""\
+        #!/bin/bash
+        #SBATCH -J physics --export=NONE
+        export SLURM_CONF={site.slurm.conf}
+        echo $SLURM_JOB_NAME $(scontrol show job $SLURM_JOB_ID | grep Command=) $(srun /bin/sh -c 'echo $LOAD') > seen
+        """,
+    )
+    site.job(script_path="scripts/job.sh", env={"LOAD": "step-9"}).finish()
+    assert site.read("seen") == f"physics Command={site.work}/scripts/job.sh step-9\n"
+
+
+def test_a_renamed_job_is_cancelled(site):
+    run = site.job(command=f"scontrol update JobId=$SLURM_JOB_ID JobName=mine; echo renamed; {GATE}")
+    run.until_logged("renamed")
+    run.cancel()
+    site.await_empty_queue()
+
+
+def test_only_a_job_that_nobody_waits_for_may_submit_itself_again(site):
+    command = f'{COUNTED}\nmkdir once && sbatch "$0"'
+    with pytest.raises(InputError, match=r"line 2 of the command, .* submits the script again"):
+        site.job(command=command).step()
+    with pytest.raises(JobFailedError, match="the script was not submitted again"):
+        site.job("hidden", command='submit=sbatch; set -- "$0"\n$submit "$@"; true').finish()
+    site.job("unwatched", command=command, wait_for_completion=False).finish()
+    wait_until(lambda: runs(site) == 2, "the successor to run")

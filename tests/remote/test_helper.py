@@ -44,7 +44,14 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     first.step()
     site.open_gate()
     first.finish()
-    assert site.campaign("second", tiles="1-3").finish()["complete"]
+    site.campaign("held", tiles="4", options={"hold": True}).step()
+    site.slurm.cancel_all()
+    (site.work / "out").rename(site.work / "sortie é")
+    (site.work / "out").symlink_to("sortie é")
+    assert site.campaign("second", tiles="1-4", validate='grep -q tile "$TILE_OUTPUT"').finish()["complete"]
+    held = site.job("held", command="true", options={"hold": True})
+    held.step()
+    held.cancel()
     job = site.job(command="echo $GREETING", env={"GREETING": "grüß"})
     site.wait(job_ids=job.finish().reference).finish()
     assert "grüß" in job.log

@@ -77,7 +77,7 @@ def test_usage_waits_for_the_end():
 
 def test_max_array_tasks_also_limits_an_array():
     config = "MaxArraySize = 40001\nMaxJobCount  = 9\nSchedulerParameters = bf_window=5,max_array_tasks=300\n"
-    assert parse.limits(config) == parse.Limits(array_size=300, job_count=9)
+    assert parse.limits(config) == parse.Limits(array_size=300, job_count=9, index_limit=40001)
 
 
 @pytest.mark.parametrize(

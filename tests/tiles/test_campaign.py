@@ -64,7 +64,12 @@ class TestTheScript:
         [
             ("#SBATCH --mem=BOXG", {}, "--mem=BOXG holds BOX, but all tiles share one request"),
             ("#SBATCH -w nodeBOX", {}, "--nodelist=nodeBOX holds BOX"),
-            ("#SBATCH --array=1-9", {}, "remove --array"),
+            ("#SBATCH --array=1-x", {}, "cannot read '1-x'"),
+            ("", {"tiles": None}, "say which tiles there are"),
+            ("", {"validate": "if true"}, "validate is not valid bash"),
+            ("", {"min_size": "big"}, "cannot read the size 'big'"),
+            ("", {"reset_all_tiles": True}, "reset_all_tiles needs all_tiles"),
+            ("#SBATCH -d aftercorr:1", {"tiles_per_job": 2}, "aftercorr would pair the wrong tasks"),
             ("#SBATCH -p gpu", {}, "invalid partition specified: gpu"),
             ("#SBATCH -t 10:00:00", {"tiles_per_job": 3}, "set tiles_per_job to 2 or less"),
             ("", {"script_path": "gone.sh"}, "gone.sh does not exist"),
@@ -296,9 +301,9 @@ class TestFailures:
         run.until(site.outputs)
         array = site.queue(fields="%F")[0]
         wait_until(lambda: run.step() or run.published["progress"]["done"], "tile 1 to be closed")
-        site.slurm.run("scontrol", "requeue", f"{array}_0")
-        site.hurry(f"{array}_0")
-        wait_until(lambda: site.state(f"{array}_0") == "FAILED", "the requeued task to leave")
+        site.slurm.run("scontrol", "requeue", f"{array}_1")
+        site.hurry(f"{array}_1")
+        wait_until(lambda: site.state(f"{array}_1") == "FAILED", "the requeued task to leave")
         site.open_gate()
         assert run.finish()["complete"]
         assert site.starts() == {1: 1, 2: 1}
@@ -323,7 +328,7 @@ class TestRequeue:
         site.tile_script(f"if (( BOX == 1 )) && once again; then {leave}; fi")
         run = site.campaign(tiles=f"1-{pack}", tiles_per_job=pack)
         run.until(site.starts)
-        (record,) = site.work.glob("out/.ckpt/tiles/*/arrays/*/0.rec")
+        (record,) = site.work.glob("out/.ckpt/tiles/*/arrays/*/*.rec")
         slurmd = site.slurm.daemons["slurmd"].process
         slurmd.send_signal(signal.SIGSTOP)
         try:

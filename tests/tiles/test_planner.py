@@ -21,7 +21,7 @@ CALLER = Caller(name="run")
 KEY = CALLER.key
 
 
-def joined(tiles, max_running=48, done=Ranges(), **policy):  # noqa: B008
+def joined(tiles, max_running=48, done=Ranges(), **policy):
     ledger = Ledger(done=done)
     policy = Policy(
         **{"max_attempts": 3, "max_resubmits": 10, "max_errors": 10, "poll_interval": 1, **policy},

@@ -26,6 +26,7 @@ def test_a_poll_that_sees_successes_failures_and_running_tiles_is_one_round_trip
     assert not run.watch()
     site.open_gate("go-0")
     wait_until(lambda: ended(site) == 2, "two jobs to end")
+    run.memory.poll_interval = 0  # or the last squeue may be young enough to be used again
     with Meter(site, run.host) as poll:
         assert run.watch()
     assert (poll.round_trips, poll.commands) == (1, ["squeue"])

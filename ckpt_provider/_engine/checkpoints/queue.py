@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import Host
-from ckpt_provider._engine.slurm import states, submit
+from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.slurm.launch import Launch, Request
 from ckpt_provider._engine.tiles import report
 from ckpt_provider._engine.tiles.campaign import Campaign, CampaignMemory
@@ -18,7 +18,7 @@ from ckpt_provider._engine.tiles.policy import policy_for
 from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider._engine.tiles.standing import charged, next_resources
 from ckpt_provider._engine.tiles.template import Template
-from ckpt_provider._engine.work import Caller, Log
+from ckpt_provider._engine.work import Caller, Log, digest
 from ckpt_provider.errors import JobFailedError
 
 _RECORD_WAIT_SECONDS = 60
@@ -30,6 +30,8 @@ class ErrandTemplate(Template):
     output: str = ""
     """A file that the script may write. What a failed attempt left of it is moved aside."""
 
+    shows_an_array: ClassVar[bool] = False
+
     @classmethod
     def of(cls, launch: Launch, output: str) -> "ErrandTemplate":
         given = {name: getattr(launch.request, name) for name in Request.model_fields}
@@ -37,18 +39,24 @@ class ErrandTemplate(Template):
             **given | {"script_path": launch.request.script_path or "errand"},
             tiles=Ranges.of([1]),
             tile_output="{tile}",
-            placeholder="@CKPT_ERRAND@",
+            placeholder="off",
         )
-        template = cls(launch, request, output)
+        template = cls(launch, request, output=output)
         template._check()
         return template
 
-    def batch_script(self, batch: Batch, campaign: str, output: TilePattern) -> str:
-        return super().batch_script(batch, campaign, TilePattern((self.output,), ()))
+    def batch_script(self, batch: Batch, campaign: str, output: TilePattern, full: Ranges) -> str:
+        return super().batch_script(batch, campaign, TilePattern((self.output,), ()), full)
 
 
 class _ByExitCode(Observer):
     checks_outputs = False
+
+    @property
+    def campaign_id(self) -> str:
+        """The folder is ``<digest>-<line>``. A copy of the run has the same name for it, but another path."""
+        parent, _, name = self.folder.rpartition("/")
+        return digest(f"{parent}/{name.partition('-')[2]}")
 
 
 class _WarningsOnly:
@@ -94,8 +102,7 @@ class Queue(Campaign):
     async def tend(self, due: Ranges) -> None:
         """Store what has ended, and deal with submissions that went unanswered."""
         await self._recover()
-        for cluster, job_id, name in self._observer.strays():
-            await submit.cancel(self.host, cluster, job_id, name)
+        await self._cancel_strays()
         ledger, long_ago = self._ledger, self.host.now - _FAILURES_KEPT_SECONDS
         ledger.failures = {n: past for n, past in ledger.failures.items() if n in due or past[-1].at > long_ago}
         await self._observer.commit()

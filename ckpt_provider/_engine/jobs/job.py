@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import re
+import shlex
 from typing import Any
 
 from ckpt_provider._engine.jobs import followed, logs
@@ -12,7 +13,19 @@ from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import Host, NoRoomError, op
 from ckpt_provider._engine.shell.session import Operation
-from ckpt_provider._engine.slurm import answers, commands, complaints, parse, states, submit, units
+from ckpt_provider._engine.slurm import (
+    answers,
+    arrays,
+    cancel,
+    commands,
+    complaints,
+    moves,
+    parse,
+    script_checks,
+    states,
+    submit,
+    units,
+)
 from ckpt_provider._engine.slurm.complaints import Refusal
 from ckpt_provider._engine.slurm.launch import Launch
 from ckpt_provider._engine.slurm.states import End
@@ -107,15 +120,18 @@ class Job(Work[Host, JobMemory]):
             self.log.warning("Cancelling without the ledger: %s", error)
             cluster = self.memory.cluster
             queue = (await Survey.take(self.host, [], [cluster])).queues[cluster]
-            await submit.cancel_rows(self.host, cluster, live_with_prefix(queue, digest(self.memory.folder)), self.log)
+            await cancel.rows(self.host, cluster, live_with_prefix(queue, digest(self.memory.folder)), self.log)
 
     async def _cancel_recorded(self) -> None:
         await self._store.refresh()
-        if (job := self._store.value.job) and not job.job_id:
+        if (job := self._store.value.job) and job.open and job.is_anothers(await self.host.one("user")):
+            self.log.warning("Job %s goes on, since only its user %s can cancel it", job.reference, job.user)
+            return
+        if job and not job.job_id:
             await self._recover((await self._look())[0])
         ledger = self._store.value
         if (job := ledger.job) and job.job_id and job.open and not ledger.cancelled:
-            await submit.cancel(self.host, job.cluster, job.job_id, job.name)
+            await cancel.tasks(self.host, job)
             self.log.info("Cancelled job %s", job.reference)
             ledger.cancelled = True
         await self._store.commit()
@@ -135,6 +151,7 @@ class Job(Work[Host, JobMemory]):
             await self._store.refresh()
         while True:
             job = self._store.value.job
+            await moves.follow(self.host, [job] if job else [], self.memory.folder)
             max_age = self.memory.shareable_age if share and self.memory.attached else 0
             clusters = [] if job and job.job_id and self.memory.attached else [self.memory.cluster]
             jobs = [job] if job and job.open else []
@@ -145,6 +162,8 @@ class Job(Work[Host, JobMemory]):
             await self._store.report_loss()
         if not (job and job.job_id and job.open):
             return survey, False
+        if job.is_anothers(survey.user):
+            self.say("user", f"The user {job.user} is running this, as job {job.reference}. We wait for it", warn=True)
         job.doubted |= self.memory.doubted
         (judgement,) = await survey.judge([job], followed.PATIENCE_SECONDS)
         await logs.stream(self, job, survey.records(job), judgement)
@@ -204,10 +223,9 @@ class Job(Work[Host, JobMemory]):
         if array := asked.array_of(request, launch):
             whole, limit = array
             tasks = (ledger.rerun & whole) or whole
-            options["array"] = f"{tasks}{limit}"
-            # A script that takes its share of the work from these must see the whole array on a retry too.
-            shape = {"COUNT": len(whole), "MIN": whole.spans[0][0], "MAX": whole.spans[-1][1]}
-            main = "".join(f"export SLURM_ARRAY_TASK_{key}={value}\n" for key, value in shape.items()) + main
+            options["array"] = f"{tasks}%{limit}" if limit else str(tasks)
+            main = arrays.exports(whole) + main
+            script_checks.refuse_commands_by_path(launch.script, is_array=True)
         folder = f"{self.memory.folder}/{token}"
         job = ledger.job = Followed(
             # singleton goes by the exact name. Such a job cannot be looked up, but still cannot run twice.
@@ -217,9 +235,11 @@ class Job(Work[Host, JobMemory]):
             is_array=bool(array),
             open=tasks,
             created=self.host.now,
+            user=survey.user,
         )
         ledger.submitted_by = self.memory.caller
-        await self._store.commit(*submit.stage(folder, launch, launch.batch_script(folder, main)))
+        script = launch.batch_script(folder, main, {"job_name": shlex.quote(name)})
+        await self._store.commit(*submit.stage(folder, launch, script))
         self.memory.attached = self.memory.under_way = True
         refused = await submit.send(self.host, job, launch, options)
         if not refused:

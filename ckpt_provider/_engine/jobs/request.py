@@ -8,14 +8,16 @@ from pydantic import BeforeValidator, model_validator
 
 from ckpt_provider._engine.jobs.references import References
 from ckpt_provider._engine.ranges import Ranges, range_list
+from ckpt_provider._engine.slurm import arrays
 from ckpt_provider._engine.slurm.launch import Launch, Request
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider.errors import InputError
 
 MAIN = """
 ckpt_start "$ckpt_task" "$(readlink /proc/$$/fd/1)" "$(readlink /proc/$$/fd/2)"
-(ckpt_become "$ckpt_folder/script") <&0 &
+(ckpt_enter && ckpt_become "$ckpt_folder/script") <&0 &
 ckpt_wait
+[[ -e $ckpt_folder/$ckpt_task.resubmitted ]] && ckpt_fail_for_resubmitting
 ckpt_exited "$ckpt_task"
 ckpt_end "$ckpt_code"
 """
@@ -40,21 +42,19 @@ class JobRequest(Request):
             raise ValueError("once needs a job_key, to say which jobs count as the same")
         return self
 
+    @property
+    def may_resubmit_itself(self) -> bool:
+        return not self.wait_for_completion
+
 
 def job_name(request: JobRequest, launch: Launch) -> str:
     return launch.effective.get("job-name") or posixpath.basename(request.script_path or request.default_name)
 
 
-def array_of(request: JobRequest, launch: Launch) -> tuple[Ranges, str] | None:
+def array_of(request: JobRequest, launch: Launch) -> tuple[Ranges, int | None] | None:
     """The array's indices, and its ``%N`` if it has one."""
     text = request.array or launch.effective.get("array")
-    if not text:
-        return None
-    indices, percent, limit = text.partition("%")
-    tasks = Ranges.parse(indices)
-    if not tasks or (percent and not limit.strip().isdigit()):
-        raise InputError(f"cannot read the array {text!r}; write it like 0-99 or 1,5,9-20%4")
-    return tasks, percent + limit.strip()
+    return arrays.parse(text) if text else None
 
 
 def cluster_of(request: JobRequest, launch: Launch) -> str | None:

@@ -1,5 +1,6 @@
 """Wait for jobs that someone has submitted to end, or for room in the queue."""
 
+import posixpath
 from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -10,7 +11,7 @@ from ckpt_provider._engine.jobs.followed import Followed, Pointer, jobs_folder, 
 from ckpt_provider._engine.jobs.references import Reference, References
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import Host
-from ckpt_provider._engine.slurm import answers, commands, states
+from ckpt_provider._engine.slurm import answers, commands, moves, states
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, split_token
 from ckpt_provider._engine.slurm.survey import Survey
@@ -148,4 +149,9 @@ class Wait(Work[Host, WaitMemory]):
         state_dir = (await self.host.one("locate", path=self.memory.goal.state_dir, base="~"))["path"]
         path = pointer_path(jobs_folder(state_dir), **key)
         text = await self.host.one("read", path=path)
-        return None if text is None else decode(Pointer, text, path).job
+        if text is None:
+            return None
+        job = decode(Pointer, text, path).job
+        task = posixpath.basename(posixpath.dirname(job.folder or ""))
+        await moves.follow(self.host, [job], f"{jobs_folder(state_dir)}/{task}")
+        return job

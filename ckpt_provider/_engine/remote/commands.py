@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import os
+import pwd
 import selectors
 import shutil
 import signal
@@ -21,6 +22,14 @@ def _matches(name: str, patterns: List[str]) -> bool:
 
 def environment(patterns: List[str]) -> Dict[str, str]:
     return {name: value for name, value in os.environ.items() if _matches(name, patterns)}
+
+
+def user(uid: Optional[int] = None) -> Optional[str]:
+    """The name of a user, by default ours. None if the id has no name."""
+    try:
+        return pwd.getpwuid(os.getuid() if uid is None else uid).pw_name
+    except KeyError:
+        return None
 
 
 def which(program: str) -> Optional[str]:

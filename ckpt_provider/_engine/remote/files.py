@@ -17,6 +17,10 @@ def locate(path: str, base: str) -> Dict[str, Optional[str]]:
     return {"path": real, "kind": kind}
 
 
+def exists(path: str) -> bool:
+    return os.path.exists(path)
+
+
 def make_folder(path: str) -> None:
     os.makedirs(path, exist_ok=True)
 
@@ -95,6 +99,17 @@ def write(path: str, text: str, private: bool = False) -> None:
     make_folder(os.path.dirname(path))
     with staged(path, text, private) as draft:
         os.replace(draft, path)
+
+
+def write_program(folder: str, names: List[str], text: str) -> None:
+    """Write one executable file under each of these new names."""
+    make_folder(folder)
+    with staged(os.path.join(folder, names[0]), text) as draft:
+        mode = os.stat(draft).st_mode
+        os.chmod(draft, mode | (mode & 0o444) >> 2)
+        for name in names:
+            with contextlib.suppress(FileExistsError):  # NFS can report its own repeated request as a clash
+                os.link(draft, os.path.join(folder, name))
 
 
 def append(path: str, text: str) -> None:

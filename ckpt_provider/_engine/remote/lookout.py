@@ -28,16 +28,20 @@ def survey(
 
     :param sacct: How to run it. The jobs that the queue has forgotten are added.
     :param ends: The states in which a job is over.
-    :param jobs: Each has an ``id``, a ``folder``, ``is_array``, and its open tasks as ``spans``.
+    :param jobs: Each has an ``id``, a ``folder``, ``is_array``, its ``user``, and its open tasks as ``spans``.
     :param output: The template of a tile's output, to look for those of the tiles that exited 0.
     :param logs: Of how many running units, and how many ended ones, to read the logs' ends. Failures come on top.
     """
     queue = commands.run(**squeue)
     if queue["status"] != 0:
         return {"queue": queue}
+    me = commands.user()
+    users = [job["user"] or _owner(job["folder"]) or me for job in jobs]
+    others = {name: commands.run(**_of_user(squeue, name)) for name in sorted(map(str, set(users) - {me}))}
+    listed = "".join(each["stdout"] for each in [queue, *others.values()])
     records = [state.records(job["folder"], job["spans"]) if job["folder"] else {} for job in jobs]
     rows = collections.defaultdict(list)
-    for job_id, tasks, shown in _QUEUE_ROW.findall(queue["stdout"]):
+    for job_id, tasks, shown in _QUEUE_ROW.findall(listed):
         rows[job_id].append((tasks, shown))
     states = [_states(job, rows[job["id"]], ends) for job in jobs]
     forgotten = sorted({job["id"] for job, known in zip(jobs, states) if job["id"] and None in known.values()})
@@ -64,6 +68,9 @@ def survey(
     sought = outputs.as_spans(int(tile) for record in ended for tile in _UNIT_SUCCESS.findall(record)) if output else []
     return {
         "queue": queue,
+        "me": me,
+        "users": users,
+        "queues_of_others": others,
         "records": records,
         "forgotten": forgotten,
         "accounts": accounts,
@@ -71,6 +78,18 @@ def survey(
         "sought": sought,
         "present": outputs.present(output, sought, expected=True) if sought else [],
     }
+
+
+def _owner(folder: Optional[str]) -> Optional[str]:
+    """Who made a submission's folder. Ledgers of format 1 name no user."""
+    try:
+        return commands.user(os.stat(folder or "").st_uid)
+    except OSError:
+        return None
+
+
+def _of_user(squeue: Dict[str, Any], name: str) -> Dict[str, Any]:
+    return dict(squeue, argv=["--user=" + name if word == "--me" else word for word in squeue["argv"]])
 
 
 def _states(job: Dict[str, Any], rows: List[Tuple[str, str]], ends: List[str]) -> Dict[int, Optional[str]]:

@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import itertools
+import json
 import os
 import re
+import stat
 import string
-from typing import Dict, Iterable, Iterator, List, Optional, Pattern, Set
+from typing import Dict, Iterable, Iterator, List, Optional, Pattern, Set, Tuple
 
 _FEW = 64
 _NAMES_AT_ONCE = 20000
@@ -24,12 +26,16 @@ def present(template: str, spans: List[List[int]], expected: bool = False) -> Li
     shared = folder.format(tile=0) == folder.format(tile=1)
     try_stat = expected or not shared or sum(high - low + 1 for low, high in spans) <= _FEW
     pattern = _pattern(name) if shared else None
-    tiles = (tile for low, high in spans for tile in range(low, high + 1))
+    tiles = _tiles(spans)
     if not pattern:
         return as_spans(_one_by_one(template, tiles, try_stat))
     if try_stat and all(os.path.lexists(template.format(tile=tile)) for tile in tiles):
         return spans
     return list(_within(spans, _listed(folder.format() or "/", pattern)))
+
+
+def _tiles(spans: List[List[int]]) -> Iterator[int]:
+    return (tile for low, high in spans for tile in range(low, high + 1))
 
 
 def as_spans(tiles: Iterable[int]) -> List[List[int]]:
@@ -100,3 +106,46 @@ def modified(template: str, tiles: List[int]) -> Dict[str, float]:
         with contextlib.suppress(FileNotFoundError):
             times[str(tile)] = os.stat(template.format(tile=tile)).st_mtime
     return times
+
+
+def review(
+    template: str, spans: List[List[int]], min_bytes: int, receipts: Optional[str]
+) -> Dict[str, List[List[int]]]:
+    """The tiles whose output is too small, and those whose output, as it now is, is not named in ``receipts``."""
+    passed: Dict[str, str] = {}
+    with contextlib.suppress(FileNotFoundError), open(receipts or "", errors="replace") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                passed.update(json.loads(line)["outputs"])
+    small, unvalidated = [], []
+    for tile in _tiles(spans):
+        size, signature = _measure(template.format(tile=tile))
+        if size < min_bytes:
+            small.append(tile)
+        elif receipts and passed.get(str(tile)) != signature:
+            unvalidated.append(tile)
+    return {"small": as_spans(small), "unvalidated": as_spans(unvalidated)}
+
+
+def empty(template: str, spans: List[List[int]]) -> List[List[int]]:
+    """The tiles whose output is a file of no bytes, or a folder with nothing in it."""
+    found = []
+    for tile in _tiles(spans):
+        path = template.format(tile=tile)
+        with contextlib.suppress(OSError):
+            facts = os.stat(path)
+            if not (any(_names(path)) if stat.S_ISDIR(facts.st_mode) else facts.st_size):
+                found.append(tile)
+    return as_spans(found)
+
+
+def _measure(path: str) -> Tuple[int, str]:
+    """The bytes in an output's files, and their signature. validate.sh computes the same on the nodes."""
+    found = []
+    with contextlib.suppress(FileNotFoundError):
+        found.append(os.stat(path))
+        if stat.S_ISDIR(found[0].st_mode):
+            found += (os.lstat(os.path.join(folder, name)) for folder, _, names in os.walk(path) for name in names)
+    regular = [facts for facts in found if stat.S_ISREG(facts.st_mode)]
+    size = sum(facts.st_size for facts in regular)
+    return size, "{}:{}:{}".format(len(regular), size, max([0] + [facts.st_mtime_ns for facts in regular]))

@@ -63,6 +63,27 @@ def load(folder: str, known: int) -> Dict[str, Any]:
             return {"revision": revision, "text": text}
 
 
+def outputs_of_ledgers(parent: str, unless: str) -> List[List[str]]:
+    """
+    The folders in ``parent`` that hold a ledger, each with its ``output``, the most recently written first.
+
+    There are none if the folder ``unless`` holds one, which spares reading the others.
+    """
+    if _revisions(os.path.join(parent, unless)) or not os.path.isdir(parent):
+        return []
+    found = []
+    for entry in os.scandir(parent):
+        with contextlib.suppress(PermissionError, NotADirectoryError):
+            # The newest revision may be the damaged one, which its campaign must then be told of.
+            for revision in reversed(_revisions(entry.path)):
+                with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+                    output = json.loads(files.read(_ledger(entry.path, revision)) or "")["output"]
+                    as_a_path = os.fsdecode(output.encode(errors="surrogateescape"))  # the locale may be ASCII
+                    found.append((entry.stat().st_mtime, entry.name, as_a_path))
+                    break
+    return [[name, output] for _, name, output in sorted(found, reverse=True)]
+
+
 def commit(folder: str, revision: int, text: str) -> bool:
     """Store the revision, unless another writer stored it first."""
     if revision == 1:

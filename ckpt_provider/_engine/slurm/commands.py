@@ -29,6 +29,10 @@ def squeue(cluster: str | None, max_age: float = 0) -> Operation:
     return _command("squeue", cluster, *arguments, max_age=max_age)
 
 
+def scripts_in_queue(cluster: str | None) -> Operation:
+    return _command("squeue", cluster, "--me", "--all", "--noheader", f"--format={parse.SCRIPTS_FORMAT}")
+
+
 def _sacct(cluster: str | None, fields: str, *selection: str) -> Operation:
     return _command("sacct", cluster, "--noheader", "--parsable2", f"--format={fields}", *selection)
 

@@ -12,11 +12,12 @@ from pydantic import field_validator
 
 from ckpt_provider._engine.arguments import Arguments
 from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.slurm import answers, options
+from ckpt_provider._engine.slurm import answers, options, parent_job, script_checks
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
 
 _LOG_OPTIONS = ("output", "error")
+_SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
 
 
 class Request(Arguments):
@@ -38,6 +39,11 @@ class Request(Arguments):
                 raise ValueError(f"the value of {name} holds a NUL")
         return env
 
+    @property
+    def may_resubmit_itself(self) -> bool:
+        """Only a job that nobody waits for may: its successor is not ours to follow."""
+        return False
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -47,25 +53,30 @@ class Launch:
     effective: Options
     """What Slurm will go by, whichever way it gets there."""
     overruled: list[str]
-    """SBATCH_ variables to unset, since they would beat the script's own lines."""
+    """Variables to unset: those of a job around us, and SBATCH_ ones that would beat the script's own lines."""
     workdir: str
     request: Request
+    path: str | None = None
+    """Where the script is, as sbatch would give it. None for a command."""
 
     @classmethod
     async def prepare(cls, host: Host, request: Request, command: str | None = None) -> Self:
         given = options.from_mapping(request.options)
         workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
         variables, sbatch = await host.call(
-            op("environment", patterns=["SBATCH_*", "SLURM_CLUSTERS"]), op("which", program="sbatch")
+            op("environment", patterns=["SBATCH_*", *parent_job.PATTERNS]), op("which", program="sbatch")
         )
         if not sbatch:
             raise answers.not_on_path("sbatch", host.where)
-        if request.script_path:
-            path = await host.resolve("the script", request.script_path, "file", workdir or "~")
-            script = Script.parse(await host.one("read", path=path, limit=MAX_BYTES) or "", path)
+        workdir = workdir or await host.resolve("workdir", "~", None)
+        if path := request.script_path:
+            real = await host.resolve("the script", path, "file", workdir)
+            script = Script.parse(await host.one("read", path=real, limit=MAX_BYTES) or "", real)
+            path = real if path.startswith("~") or ".." in path else posixpath.normpath(posixpath.join(workdir, path))
         else:
             script = Script.of_command(command or "")
-        defaults = options.from_environment(variables)
+        of_the_parent = parent_job.variables(variables)
+        defaults = options.from_environment({n: value for n, value in variables.items() if n not in of_the_parent})
         inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
         effective = options.overlaid(inherited, script.options, given)
         overruled = [variable for variable, (name, value) in defaults.items() if effective.get(name) != value]
@@ -73,7 +84,11 @@ class Launch:
         given, effective = given | homed, effective | homed
         if effective.get("clusters"):
             given["clusters"] = effective["clusters"]
-        return cls(script, given, effective, overruled, workdir or await host.resolve("workdir", "~", None), request)
+        launch = cls(script, given, effective, [*overruled, *of_the_parent], workdir, request, path)
+        if not request.may_resubmit_itself:
+            script_checks.refuse_resubmission(script, path, launch.cwd)
+        script_checks.refuse_commands_by_path(script, is_array=False)
+        return launch
 
     @property
     def cwd(self) -> str:
@@ -101,9 +116,32 @@ class Launch:
             "env": bash_array(f"{name}={value}" for name, value in self.request.env.items()),
             **(variables or {}),
         }
-        wrapper = resources.files("ckpt_provider._engine.slurm").joinpath("wrapper.sh").read_text("utf-8")
-        assignments = "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
-        return f"#!/bin/bash\n{self.script.header}\n{assignments}{wrapper}{main}"
+        return f"#!/bin/bash\n{self.script.header}\n{_assignments(settings)}{shell_source('slurm/wrapper.sh')}{main}"
+
+    @property
+    def shimmed(self) -> list[str]:
+        """The commands that the job reaches through :meth:`shim`. srun needs it only if it is given ``--export``."""
+        exports = any("--export" in line for _, line in self.script.code_lines())
+        return [*_SHIMMED, *(["srun"] if exports else [])]
+
+    def shim(self, folder: str) -> str:
+        refusal = f"ckpt: the script was not submitted again, since {script_checks.RESUBMIT_ADVICE}"
+        settings = {
+            "folder": folder,
+            "source": self.path or f"{folder}/script",
+            "resubmit_error": "" if self.request.may_resubmit_itself else refusal,
+        }
+        quoted = {name: shlex.quote(value) for name, value in settings.items()}
+        # -p skips BASH_ENV. With the braces, a file that was cut short is an error, and not half a program.
+        return f"#!/bin/bash -p\n{{\n{_assignments(quoted)}{shell_source('slurm/shim.sh')}}}\n"
+
+
+def shell_source(path: str) -> str:
+    return resources.files("ckpt_provider._engine").joinpath(path).read_text("utf-8")
+
+
+def _assignments(settings: Mapping[str, str]) -> str:
+    return "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
 
 
 async def _with_homes(host: Host, effective: Options) -> Options:

@@ -134,7 +134,8 @@ def from_words(words: Sequence[str]) -> Options:
 
 def from_environment(variables: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     """For each variable that sbatch reads: the option that it sets, and its value."""
-    names = {variable: variable.partition("_")[2] for variable in variables}
+    read = (each for each in variables if each.startswith("SBATCH_") or each == "SLURM_CLUSTERS")
+    names = {variable: variable.partition("_")[2] for variable in read}
     return {
         variable: (canonical(_FROM_VARIABLE.get(name, name)), variables[variable]) for variable, name in names.items()
     }

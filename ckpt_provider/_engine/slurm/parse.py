@@ -16,6 +16,7 @@ from ckpt_provider.errors import InputError, OutageError
 # comes last because it alone may hold the separator.
 _MARK = "ckpt|"
 SQUEUE_FORMAT = _MARK + "%F|%K|%T|%l|%N|%r|%j"
+SCRIPTS_FORMAT = "ckpt-script|%F|%o|%j"
 SINFO_FORMAT = _MARK + "%P|%l|%L|%m"
 SACCT_FORMAT = "JobID,State,Timelimit,NodeList,ExitCode,JobName"
 USAGE_FORMAT = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS,State"
@@ -45,6 +46,8 @@ class Row:
 class Limits(BaseModel):
     array_size: int
     job_count: int
+    index_limit: int = 0
+    """An array's indices must be below this."""
 
 
 class Partition(BaseModel):
@@ -101,6 +104,16 @@ def _squeue(stdout: str) -> list[Row]:
     ]
 
 
+def names_by_script(stdout: str, job_id: str, script: str) -> set[str]:
+    """The names under which a job's tasks are queued, if the path of their script ends with ``script``."""
+    return set(re.findall(rf"ckpt-script\|{job_id}\|.*{re.escape(script)} ?\|(.*)", stdout))
+
+
+def hides_jobs(config: str) -> bool:
+    """Whether the site keeps users from seeing each other's jobs."""
+    return bool(re.search(r"\bPrivateData\s*=.*\bjobs\b", config))
+
+
 def sacct(stdout: str) -> list[Row]:
     rows = []
     for line in stdout.split("\n"):
@@ -151,7 +164,8 @@ def limits(config: str) -> Limits:
     array_size, job_count = number(r"\bMaxArraySize"), number(r"\bMaxJobCount")
     if array_size is None or job_count is None:
         raise OutageError("`scontrol show config` did not give MaxArraySize and MaxJobCount")
-    return Limits(array_size=min(array_size, number("max_array_tasks") or array_size), job_count=job_count)
+    most_tasks = min(array_size, number("max_array_tasks") or array_size)
+    return Limits(array_size=most_tasks, job_count=job_count, index_limit=array_size)
 
 
 def partitions(stdout: str) -> list[Partition]:

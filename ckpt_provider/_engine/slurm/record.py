@@ -19,6 +19,10 @@ class Unit:
     stderr: str = ""
     exit_code: int | None = None
     ended: int | None = None
+    valid: str = ""
+    """The signature of an output that passed ``validate``."""
+    invalid: str = ""
+    """What is wrong with an output that failed its checks."""
 
 
 @dataclass
@@ -70,5 +74,9 @@ class Record:
             case "exit", [number, code, when], _:
                 unit = self.units[int(number)]
                 unit.exit_code, unit.ended = int(code), int(when)
+            case "valid", [number, signature], _:
+                self.units[int(number)].valid = signature
+            case "invalid", [number, *reason], _:
+                self.units[int(number)].invalid = " ".join(reason)
             case "end", [code, *signals], _:
                 self.exit_code, self.terminated, self.signals = int(code), SLURM_SIGNAL in signals, tuple(signals)

@@ -3,7 +3,8 @@
 import itertools
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ckpt_provider._engine.encodings import as_saved
@@ -20,13 +21,19 @@ class Script:
     header: str
     """The comments before the first command, where sbatch and its plugins look for directives."""
     options: options.Options
+    source: str
+    """What to call it in a message."""
+    first_line: int = field(default=1, compare=False)
+    """The number of the ``#!`` line in what the user wrote."""
 
     @classmethod
     def parse(cls, text: str, source: str, *, may_indent: bool = False) -> Self:
         """Forgives what editors add and sbatch refuses: UTF-16, a byte-order mark, CRLF, blank lines before ``#!``."""
         if len(text.encode(errors="surrogateescape")) >= MAX_BYTES:
             raise InputError(f"{source} is larger than the {MAX_BYTES >> 20} MiB that Slurm takes")
-        text = as_saved(text).lstrip()
+        saved = as_saved(text)
+        text = saved.lstrip()
+        first_line = 1 + saved[: len(saved) - len(text)].count("\n")
         if "\0" in text:
             raise InputError(f"{source} is not a text file; save it as UTF-8")
         first, _, _ = text.partition("\n")
@@ -42,13 +49,26 @@ class Script:
         header = [_as_typed(line.lstrip() if may_indent else line, source) for line in comments]
         words = [word for line in header if line.startswith("#SBATCH") for word in _words(line, source)]
         directives = options.checked(options.from_words(words), f"the #SBATCH lines of {source}")
-        return cls(text, interpreter, "\n".join(header), directives)
+        return cls(text, interpreter, "\n".join(header), directives, source, first_line)
 
     @classmethod
     def of_command(cls, command: str) -> Self:
         # sbatch skips an indented directive, but in a DAG's source it is indented only because the code around it is.
         has_shebang = command.lstrip().startswith("#!")
-        return cls.parse(command if has_shebang else f"#!/bin/bash\n{command}\n", "the command", may_indent=True)
+        script = cls.parse(command if has_shebang else f"#!/bin/bash\n{command}\n", "the command", may_indent=True)
+        return script if has_shebang else replace(script, first_line=0)
+
+    def code_lines(self) -> Iterator[tuple[int, str]]:
+        """The numbered lines that may be run: no comments or here-documents, and a continued line as one."""
+        lines = enumerate(self.text.split("\n"), self.first_line)
+        for number, line in lines:
+            parts = [line]
+            while parts[-1].endswith("\\"):
+                parts[-1:] = parts[-1][:-1], next(lines, (0, ""))[1].lstrip()
+            if code := re.sub(r"(^|\s)#.*", "", "".join(parts)):
+                yield number, code
+            if document := re.search(r"""\bcat\b.*(?<!<)<<-?\s*['"]?(\w+)""", code):
+                any(each.strip() == document[1] for _, each in lines)  # passes over it
 
 
 def _as_typed(line: str, source: str) -> str:

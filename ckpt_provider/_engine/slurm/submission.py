@@ -54,6 +54,13 @@ class Submission(StoredPart):
     doubted: dict[int, float] = {}
     """Since when each open task has been waiting for evidence."""
     created: float = 0
+    user: str | None = None
+    """Who submitted it, if that is known."""
+    may_be_a_copy: bool = False
+    """Its folder is also still where it was. If this is a copy, the job works on the original, and not for us."""
+
+    def is_anothers(self, me: str | None) -> bool:
+        return self.user not in (None, me)
 
     @property
     def reference(self) -> str:
@@ -84,7 +91,7 @@ class Evidence:
     queue: Sequence[Row] = ()
     records: dict[int, Record] = field(default_factory=dict)
     accounts: Sequence[Row] | None = ()
-    """None while accounting is down."""
+    """None while accounting is down, or if the site hides this user's jobs from us."""
 
 
 @dataclass
@@ -160,7 +167,12 @@ def judge(submission: Submission, evidence: Evidence, now: float, patience: floa
             row = loose
         if not row and not record and (loose := accounts.loose(task)) and loose.end:
             row = loose
-        if row and row.end:
+        if row and row.end is End.COMPLETED and submission.may_be_a_copy and not (record and record.end):
+            if submission.patience_left(task, now, patience):
+                judgement.unknown.append(task)
+            else:
+                judgement.ended[task] = Ending(End.LOST, row, record)
+        elif row and row.end:
             judgement.ended[task] = Ending(row.end, row, record)
         elif row and row.state in states.WAITING:
             judgement.pending[row.reason] += 1

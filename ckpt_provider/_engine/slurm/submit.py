@@ -6,7 +6,7 @@ settles every doubt: a job runs only if that file names it, and the file is writ
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ckpt_provider._engine.shell.host import Host, op
@@ -18,7 +18,6 @@ from ckpt_provider._engine.slurm.options import Options, overlaid
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.submission import Submission, split_token
 from ckpt_provider._engine.store import DamagedError, require_known_heading
-from ckpt_provider._engine.work import Log
 from ckpt_provider.errors import InputError
 
 _ANSWER_SECONDS = 120
@@ -38,7 +37,8 @@ class Refused:
 def stage(folder: str, launch: Launch, batch_script: str) -> list[Operation]:
     """The operations that make a submission's folder. Nothing else may create it, or a discarded one could return."""
     return [
-        op("write", path=f"{folder}/script", text=launch.script.text),
+        op("write_program", folder=folder, names=["script"], text=launch.script.text),
+        op("write_program", folder=f"{folder}/bin", names=launch.shimmed, text=launch.shim(folder)),
         op("write", path=f"{folder}/batch.sh", text=batch_script, private=True),  # it holds the env
     ]
 
@@ -95,15 +95,3 @@ async def _settle_owner(host: Host, submission: Submission, job_id: str | None, 
     if cluster or submission.cluster:  # a job always names its cluster, but -M needs accounting to be up
         submission.cluster = owner_cluster or cluster or submission.cluster
     return True
-
-
-async def cancel(host: Host, cluster: str | None, job_id: str, name: str, *, pending_only: bool = False) -> None:
-    (result,) = await host.call(commands.scancel(cluster, job_id, name, pending_only=pending_only))
-    answers.delivered("scancel", result)
-
-
-async def cancel_rows(host: Host, cluster: str | None, rows: Iterable[Row], log: Log) -> None:
-    """Cancel by the queue alone, when the disk cannot tell or be told whose jobs these are."""
-    for job_id, name in sorted({(row.job_id, row.name) for row in rows if not row.end}):
-        await cancel(host, cluster, job_id, name)
-        log.info("Cancelled job %s", job_id)

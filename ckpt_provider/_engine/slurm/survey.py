@@ -35,7 +35,9 @@ class Survey:
     def __init__(self, host: Host, extras: list[Any]) -> None:
         self.host, self.now, self.extras = host, host.now, extras
         self.queues: dict[str | None, list[Row]] = {}
-        """The user's jobs, live and lately ended, by cluster."""
+        """The user's jobs, live and lately ended, by cluster; and those submissions that are other users'."""
+        self.user: str | None = None
+        """Who we are on the cluster."""
         self.tails: dict[str, str] = {}
         """The ends of logs, by path."""
         self.sought = self.present = Ranges()
@@ -72,7 +74,8 @@ class Survey:
                 sacct=commands.sacct(name, [])[1],
                 ends=list(End),
                 jobs=[
-                    {"id": each.job_id, "folder": each.folder, "is_array": each.is_array, "spans": each.open.spans}
+                    {"id": each.job_id, "spans": each.open.spans}
+                    | each.model_dump(include={"folder", "is_array", "user"})
                     for each in jobs
                 ],
                 output=output,
@@ -90,6 +93,7 @@ class Survey:
     def _read(self, by_cluster: dict[str | None, list[Submission]], results: list[Any]) -> None:
         for (name, jobs), found in zip(by_cluster.items(), results, strict=False):
             self.queues[name] = parse.squeue(answers.stdout("squeue", found["queue"]))
+            self._add_other_users(name, jobs, found)
             self._records |= {
                 job.folder: _parse_records(job.folder, r) for job, r in zip(jobs, found["records"], strict=True)
             }
@@ -98,6 +102,15 @@ class Survey:
             self.tails |= {answers.readable(path): answers.readable(text) for path, text in found["tails"].items()}
             self.sought |= Ranges.merged(found["sought"])
             self.present |= Ranges.merged(found["present"])
+
+    def _add_other_users(self, cluster: str | None, jobs: list[Submission], found: dict[str, Any]) -> None:
+        self.user, queue = found["me"], self.queues[cluster]
+        for user, result in found["queues_of_others"].items():
+            rows, mine = parse.squeue(answers.stdout("squeue", result)), {row.job_id for row in queue}
+            for job, owner in zip(jobs, found["users"], strict=True):
+                if owner == user and (job.user or job.job_id not in mine):
+                    job.user = user
+                    queue += (row for row in rows if job.owns(row) or (not job.job_id and row.name == job.name))
 
     async def add_records(self, submission: Submission) -> None:
         """Take in a submission that the queue has only just revealed."""
@@ -120,14 +133,23 @@ class Survey:
             ]
         )
         accounts = await self._account_for(forgotten)
+        private = await self._private_clusters({each.cluster for each in forgotten if each.is_anothers(self.user)})
 
         def judged(each: Submission) -> Judgement:
-            evidence = Evidence(rows[each.cluster, each.job_id], self.records(each), accounts.get(each.cluster, ()))
+            is_hidden = each.cluster in private and each.is_anothers(self.user)
+            accounted = None if is_hidden else accounts.get(each.cluster, ())
+            evidence = Evidence(rows[each.cluster, each.job_id], self.records(each), accounted)
             return judge(each, evidence, self.now, patience) if each.job_id else Judgement()
 
         judgements = await off_the_loop(lambda: list(map(judged, submissions)))
         await self._read_last_words(submissions, judgements)
         return judgements
+
+    async def _private_clusters(self, clusters: set[str | None]) -> set[str | None]:
+        """Those on which another user's job may be live, though no command shows it to us."""
+        results = await self.host.call(*map(commands.config, clusters)) if clusters else []
+        configs = (answers.stdout("scontrol", result) for result in results)
+        return {cluster for cluster, config in zip(clusters, configs, strict=True) if parse.hides_jobs(config)}
 
     async def _account_for(self, submissions: Sequence[Submission]) -> dict[str | None, list[Row] | None]:
         wanted: dict[str | None, set[str]] = defaultdict(set)

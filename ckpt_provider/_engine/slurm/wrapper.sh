@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # The start of every batch script that we submit. The variables ckpt_folder, ckpt_script_bytes,
-# ckpt_interpreter, ckpt_arguments and ckpt_env are set above it. record.py reads the lines that it writes.
+# ckpt_interpreter, ckpt_arguments, ckpt_env and ckpt_job_name are set above it.
+# record.py reads the lines that it writes.
 set +eu
 ckpt_task=${SLURM_ARRAY_TASK_ID:-0}
 ckpt_record=$ckpt_folder/$ckpt_task.rec
@@ -51,7 +52,8 @@ ckpt_read_script() {
 # --signal=B:… and `scancel --batch` address the batch shell alone, which used to be the user's script.
 # But when Slurm ends a job it sends TERM to every process, and a second one would cut the script's clean-up
 # short. An idle child tells the two apart: it dies only if we were not the only one to get the signal.
-exec {ckpt_lifeline}> >(trap '' HUP INT QUIT ALRM USR1 USR2 XCPU && read -r _)
+# TMOUT, which logins export, would end its read.
+exec {ckpt_lifeline}> >(trap '' HUP INT QUIT ALRM USR1 USR2 XCPU && TMOUT=0 && read -r _)
 ckpt_canary=$!
 ckpt_forward() {
     ckpt_signals+=" $1" ckpt_interrupted=yes
@@ -74,12 +76,43 @@ ckpt_start() {
     ckpt_note "start $1 $now" "$logs" || ckpt_leave "it cannot write $ckpt_record"
 }
 
-# ckpt_become SCRIPT, in a subshell: turn into the user's script.
-ckpt_become() {
+# In a subshell: set up the environment of the user's code. The arguments name further variables that are ours.
+ckpt_enter() {
+    local name shims=$ckpt_folder/bin
     trap - INT QUIT
     exec {ckpt_lifeline}>&-
+    export SLURM_JOB_NAME=$ckpt_job_name CKPT_SHIMS=$shims
+    export CKPT_SLURM_JOB="$SLURM_JOB_ID $ckpt_task ${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$ckpt_task}"
     [[ ${#ckpt_env[@]} == 0 ]] || export "${ckpt_env[@]}"
-    exec "${ckpt_interpreter[@]}" "$1" "${ckpt_arguments[@]}"
+    [[ $shims == *:* ]] || export PATH=$shims:$PATH
+
+    # After --export=NONE, or a list, srun passes on only the variables that SLURM_EXPORT_ENV names.
+    printf -v CKPT_EXPORTED '%s,' "$@" "${ckpt_env[@]%%=*}"
+    export CKPT_EXPORTED=${CKPT_EXPORTED#,}CKPT_SLURM_JOB
+    case ,${SLURM_EXPORT_ENV:-ALL}, in
+    *,ALL,*) ;;
+    ,NONE, | ,NIL,) export SLURM_EXPORT_ENV=$CKPT_EXPORTED ;;
+    *) export SLURM_EXPORT_ENV=$SLURM_EXPORT_ENV,$CKPT_EXPORTED ;;
+    esac
+
+    # These two can harm other tasks. As functions, they find their shims even in a script that sets its own PATH.
+    for name in scontrol scancel; do
+        declare -F "$name" >/dev/null && continue
+        eval "$name() {
+            if [[ -f \${CKPT_SHIMS-}/$name ]]; then /bin/bash -p \"\$CKPT_SHIMS/$name\" \"\$@\"; else command $name \"\$@\"; fi
+        }"
+        export -f "${name?}"
+    done
+}
+
+# ckpt_become SCRIPT, after ckpt_enter: turn into the user's script.
+ckpt_become() { exec "${ckpt_interpreter[@]}" "$1" "${ckpt_arguments[@]}"; }
+
+# A script that the shim kept from submitting itself again has work left, whatever it exits with.
+ckpt_fail_for_resubmitting() {
+    cat "$ckpt_folder/$ckpt_task.resubmitted" >&2
+    rm -f "$ckpt_folder/$ckpt_task.resubmitted"
+    ((ckpt_code)) || ckpt_code=1
 }
 
 # Wait for the latest background command, and leave its exit code in ckpt_code.

@@ -5,13 +5,13 @@ from typing import Any
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import Host, NoRoomError
-from ckpt_provider._engine.slurm import answers, commands, submit
+from ckpt_provider._engine.slurm import answers, cancel, commands, submit
 from ckpt_provider._engine.slurm.complaints import Refusal
 from ckpt_provider._engine.slurm.submission import live_with_prefix, new_token, with_token
 from ckpt_provider._engine.slurm.survey import Survey
 from ckpt_provider._engine.store import DamagedError, OvertakenError
 from ckpt_provider._engine.threads import off_the_loop
-from ckpt_provider._engine.tiles import address, planner, report, runs, settle
+from ckpt_provider._engine.tiles import address, narrator, planner, report, runs, settle, stock
 from ckpt_provider._engine.tiles.ledger import Batch, Ledger, Policy, Resources, Run
 from ckpt_provider._engine.tiles.narrator import Narrator
 from ckpt_provider._engine.tiles.observer import Observer
@@ -20,6 +20,7 @@ from ckpt_provider._engine.tiles.policy import policy_for
 from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider._engine.tiles.standing import standing
 from ckpt_provider._engine.tiles.template import Template
+from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import Caller, Log, Memory, Work
 from ckpt_provider.errors import InputError, OutageError
 
@@ -30,6 +31,7 @@ _STORE_SECONDS = 600
 class CampaignMemory(Memory):
     caller: Caller
     folder: str = ""
+    token_prefix: str = ""
     policy: Policy | None = None
     """Set once this try is in the ledger."""
     doubted: dict[str, dict[int, float]] = {}
@@ -87,7 +89,8 @@ class Campaign(Work[Host, CampaignMemory]):
             self.log.warning("Cancelling all of the campaign's jobs: %s", error)
             cluster = self.memory.policy.cluster
             queue = (await Survey.take(self.host, [], [cluster])).queues[cluster]
-            await submit.cancel_rows(self.host, cluster, live_with_prefix(queue, self._observer.campaign_id), self.log)
+            prefix = self.memory.token_prefix or self._observer.campaign_id
+            await cancel.rows(self.host, cluster, live_with_prefix(queue, prefix), self.log)
 
     async def _cancel_ours(self) -> None:
         await self._look()
@@ -98,9 +101,12 @@ class Campaign(Work[Host, CampaignMemory]):
         except NoRoomError:
             for batch in self._unanswered():
                 rows = (row for row in self._observer.queues[batch.cluster] if row.name == batch.name)
-                await submit.cancel_rows(self.host, batch.cluster, rows, self.log)
+                await cancel.rows(self.host, batch.cluster, rows, self.log)
         others = Ranges.union(self._ledger.runs[key].tiles for key in await self._observer.alive_runs())
-        ours = [b for b in self._ledger.batches if not b.adopted and (b.tiles_of(b.open) & self._run.tiles) - others]
+        unwanted = [b for b in self._ledger.batches if (b.tiles_of(b.open) & self._run.tiles) - others]
+        ours = [batch for batch in unwanted if batch.is_controlled_by(self._observer.user)]
+        for user, jobs in self._observer.jobs_of_others().items():
+            self.log.warning("Jobs %s go on, since only their user %s can cancel them", jobs, user)
         for batch in ours:
             batch.withdrawn = True
         self._run.finished = True
@@ -121,14 +127,14 @@ class Campaign(Work[Host, CampaignMemory]):
             await self._observer.commit()
 
     async def _cancel_batch(self, batch: Batch, spare: Ranges) -> None:
-        if not (target := batch.job_id):
+        if not (target := batch.job_id) or batch.is_anothers(self._observer.user):
             return
         if batch.tiles & spare:  # the other run submits again those of its tiles that were still pending
-            await submit.cancel(self.host, batch.cluster, target, batch.name, pending_only=True)
+            await cancel.tasks(self.host, batch, pending_only=True)
             tasks = Ranges.of(n for n, tiles in batch.tiles_by_task(batch.open).items() if not Ranges.of(tiles) & spare)
             target = f"{target}_[{tasks}]" if tasks else ""
         if target:
-            await submit.cancel(self.host, batch.cluster, target, batch.name)
+            await cancel.tasks(self.host, batch, target)
         self.log.info("Cancelled job %s", batch.reference)
 
     async def _step(self, request: TileRequest) -> dict[str, Any] | None:
@@ -143,9 +149,8 @@ class Campaign(Work[Host, CampaignMemory]):
         if await self._recover():
             await self._look()
         self.memory.narrator.failures(self, self._ledger, self._run)
-        for cluster, job_id, name in self._observer.strays():
-            await submit.cancel(self.host, cluster, job_id, name)
-        while not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
+        await self._cancel_strays()
+        while not (plan := await self._plan()).finished:
             if await self._carry_out(plan, request):
                 await self._observer.commit()
                 self._store_by = self.host.now + _STORE_SECONDS
@@ -153,45 +158,63 @@ class Campaign(Work[Host, CampaignMemory]):
                 return None
         return await self._finish()
 
+    async def _cancel_strays(self) -> None:
+        for cluster, job_id, name in self._observer.strays():
+            await cancel.by_name(self.host, cluster, job_id, name)
+
+    async def _plan(self) -> planner.Plan:
+        """Before a run ends, its outputs are looked at as they are now, which may give it more to do."""
+        if not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
+            return plan
+        await self._observer.store_validated()
+        found = await self._stock(self._run.policy, self._ledger.full | self._run.tiles)
+        stock.enter_at_the_end(self._ledger, self._run, found, self.host.now)
+        self.memory.narrator.failures(self, self._ledger, self._run)
+        return planner.plan(self._ledger, self._key, self.host.now)
+
     async def _look(self, max_age: float = 0) -> None:
         assert self.memory.policy
         await self._observer.look(self.memory.policy.cluster, self.memory.policy.output_wait, max_age)
         if not self._observer.store.revision:
             await self._observer.store.report_loss()
+        self._name_other_users()
+
+    def _name_other_users(self) -> None:
+        waits = [f"the user {user} has jobs {jobs}" for user, jobs in self._observer.jobs_of_others().items()]
+        self.say("users", "; ".join(waits) and f"In this campaign, {'; '.join(waits)}. We wait for them", warn=True)
 
     async def _join(self, request: TileRequest) -> None:
         template = await Template.prepare(self.host, request)
+        request = template.request
         output, self.memory.folder = await address.locate(self.host, request.tile_output, template.launch.workdir)
         observer = self._observer = Observer(self.host, self.memory.folder, self._key, self.memory.doubted)
         policy = await policy_for(self.host, template, self.memory.poll_interval)
         await observer.look(policy.cluster, policy.output_wait)
+        self._name_other_users()
         ledger = observer.ledger
         if not observer.store.revision and (strays := observer.strays()):
             raise observer.store.lost_while_live([job_id for _, job_id, _ in strays])
-        ledger.output = output
-        added = runs.widen(ledger, request.tiles, request.all_tiles)
-        await self._take_stock()
+        ledger.output, before = output, ledger.full
+        self.memory.token_prefix = observer.campaign_id
+        ledger.full = runs.full_set(ledger, request.tiles, request.all_tiles, reset=request.reset_all_tiles)
+        await observer.store_validated()
         alive = await observer.alive_runs()
+        found = await self._stock(policy, Ranges.union([ledger.full, *(ledger.runs[key].tiles for key in alive)]))
+        stock.enter(ledger, found)
         run = runs.join(ledger, self.memory.caller, policy, request.tiles, request.redo, alive, self.host.now)
-        run.added_to_full |= added
+        run.user, run.unvalidated = observer.user, found.unvalidated
+        run.added_to_full |= ledger.full - before
+        run.removed_from_full |= before - ledger.full
         if adopted := self._adopt(ledger.full):
             run.done_at_start = min(run.done_at_start, len(ledger.done & run.tiles))
             self.log.info("Adopted the jobs of tiles %s", Ranges.union(batch.tiles for batch in adopted).brief())
         await observer.commit()
         self.memory.policy, self.memory.under_way = policy, True
         self.memory.narrator = Narrator(report_every=request.report_every, logged_serial=ledger.serial)
-        done, queued = len(ledger.done & run.tiles), len(ledger.in_flight & run.tiles)
-        self.log.info("%s: %d tiles, of which %d are done and %d already queued", output, len(run.tiles), done, queued)
-        if not template.uses_the_tile:
-            self.log.warning("%s holds neither %s nor $TILE", request.script_path, request.placeholder)
+        narrator.opening(self.log, ledger, run, template, found)
 
-    async def _take_stock(self) -> None:
-        ledger = self._ledger
-        present = await self._observer.present(ledger.full)
-        doubtful = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
-        template = TilePattern.parse(ledger.output).template
-        times = await self.host.one("modified", template=template, tiles=doubtful) if doubtful else {}
-        runs.take_stock(ledger, present, {int(tile): when for tile, when in times.items()})
+    async def _stock(self, policy: Policy, tiles: Ranges) -> stock.Stock:
+        return await stock.take(self.host, self.memory.folder, self._ledger, policy, tiles)
 
     def _adopt(self, wanted: Ranges) -> list[Batch]:
         return settle.adopt(self._ledger, self._key, self._observer.queues[self._run.policy.cluster], wanted)
@@ -226,7 +249,7 @@ class Campaign(Work[Host, CampaignMemory]):
         if plan.withdraw or plan.throttles:
             await self._observer.commit()
         for batch in plan.withdraw:
-            await submit.cancel(self.host, batch.cluster, str(batch.job_id), batch.name, pending_only=True)
+            await cancel.tasks(self.host, batch, pending_only=True)
             batch.pending = {}
         for batch, limit in plan.throttles:
             (result,) = await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
@@ -247,10 +270,12 @@ class Campaign(Work[Host, CampaignMemory]):
     async def _submit(self, array: planner.NewArray, template: Template) -> bool:
         token = new_token(self._observer.campaign_id)
         folder, policy = f"{self.memory.folder}/arrays/{token}", self._run.policy
-        batch = array.as_batch(self._key)
+        batch = array.as_batch(self._key, policy.index_limit if template.shows_an_array else 0)
         batch.name, batch.folder = with_token(template.array_name, token), folder
         batch.cluster, batch.created = policy.cluster, self.host.now
-        script = template.batch_script(batch, self.memory.folder, TilePattern.parse(self._ledger.output))
+        batch.user, batch.validator = self._observer.user, template.validator
+        output = TilePattern.parse(self._ledger.output)
+        script = template.batch_script(batch, self.memory.folder, output, self._ledger.full | batch.tiles)
         self._ledger.batches.append(batch)
         self._ledger.tried |= batch.tiles
         await self._observer.commit(*submit.stage(folder, template.launch, script))
@@ -259,7 +284,8 @@ class Campaign(Work[Host, CampaignMemory]):
         if not refused:
             run.accepted = True
             self.log.info(
-                "Submitted tiles %s as job %s, %d at a time",
+                "Submitted %stiles %s as job %s, %d at a time",
+                "the validation of " if batch.validates_only else "",
                 batch.tiles.brief(),
                 batch.reference,
                 batch.throttle,
@@ -281,10 +307,16 @@ class Campaign(Work[Host, CampaignMemory]):
     async def _finish(self) -> dict[str, Any]:
         self._report(final=True)
         where = standing(self._ledger, self._run)
-        await self._take_stock()  # completeness is judged on the disk as it is now
+        if empty := await stock.empty_among_full(self.host, self._ledger):
+            self.log.warning(
+                "The outputs of tiles %s are empty, and others are not. They count as done; %s would run them again",
+                empty.brief(),
+                argument("min_size"),
+            )
         self._run.finished = True
         await self._observer.commit()
-        summary = self.published["report"] = report.summary(self._ledger, self._run, where, self.host.now)
+        summary = report.summary(self._ledger, self._run, where, self.host.now) | {"empty_tiles": str(empty)}
+        self.published["report"] = summary
         return summary
 
     def _report(self, *, final: bool = False) -> None:

@@ -1,6 +1,7 @@
 """All that a campaign remembers. docs/state.md describes the stored form."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from pydantic import ConfigDict
 
@@ -11,8 +12,13 @@ from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider._engine.tiles.trace import Array, Trace
 from ckpt_provider._engine.work import Caller
 
+# The causes of failure that are not ends in Slurm's terms.
 NO_OUTPUT = "NO_OUTPUT"
-"""The one cause of failure that is not an end in Slurm's terms: exit code 0, and no output."""
+"""Exit code 0, and no output."""
+INVALID = "INVALID"
+"""The output is below ``min_size``, or fails ``validate``."""
+VANISHED = "VANISHED"
+"""The output was there, and was gone at the end of the run."""
 
 
 class Resources(StoredPart):
@@ -32,19 +38,28 @@ class Failure(StoredPart):
     """Whether it uses up one of the tile's attempts."""
     at: float
     job: str
+    """Empty if no job has failed, but its output has since."""
     node: str = ""
     exit_code: int | None = None
     log: str = ""
     last_line: str = ""
+    detail: str = ""
+    """Which output was looked at, and what is wrong with it."""
     had: Resources = Resources()
 
 
 class Batch(Submission):
-    """An array of ours, whose task ``i`` runs the ``i``-th ``pack`` of ``tiles``; or one adopted job."""
+    """An array of ours, or one adopted job."""
 
     run: str
     tiles: Ranges
     pack: int = 1
+    indexed_by_tile: bool = False
+    """Task ``i`` runs tile ``i``. Otherwise it runs the ``i``-th ``pack`` of ``tiles``."""
+    validator: str = ""
+    """A digest of the ``validate`` command that its jobs run, if any."""
+    validates_only: bool = False
+    """Its tiles have outputs, which its jobs only validate."""
     throttle: int = 1
     """The most that Slurm may have been told. It only ever rises, so a late order is never too high."""
     told_throttle: int = 1
@@ -63,6 +78,10 @@ class Batch(Submission):
     def adopted(self) -> bool:
         return self.folder is None
 
+    def is_controlled_by(self, user: str | None) -> bool:
+        """Whether that user's runs may throttle and cancel it."""
+        return not (self.adopted or self.is_anothers(user))
+
     @property
     def live(self) -> int:
         return len(self.open) - self.awaiting_output
@@ -73,6 +92,8 @@ class Batch(Submission):
         return min(self.throttle, self.live)
 
     def tiles_of(self, tasks: Ranges) -> Ranges:
+        if self.indexed_by_tile:
+            return tasks
         return self.tiles.at(Ranges.merged((low * self.pack, (high + 1) * self.pack - 1) for low, high in tasks.spans))
 
     def tiles_by_task(self, tasks: Iterable[int]) -> dict[int, list[int]]:
@@ -82,7 +103,8 @@ class Batch(Submission):
 
     @property
     def outline(self) -> Array:
-        return Array(job_id=str(self.job_id), is_array=self.is_array, tiles=self.tiles, pack=self.pack)
+        shape = self.model_dump(include={"is_array", "pack", "indexed_by_tile"})
+        return Array(job_id=str(self.job_id), tiles=self.tiles, **shape)
 
 
 class Policy(StoredPart):
@@ -96,7 +118,12 @@ class Policy(StoredPart):
     poll_interval: float = 60
     adopt_name: str | None = None
     cluster: str | None = None
+    min_bytes: int = 0
+    validator: str = ""
+    """A digest of ``validate``."""
     array_size: int = 1001
+    index_limit: int = 0
+    """Tiles below this can be Slurm's own indices."""
     max_queued: int = 5000
     max_megabytes: int | None = None
     """Ceilings that the user set."""
@@ -115,11 +142,16 @@ class Run(StoredPart):
     since: int
     """Only failures with a higher serial count against this run."""
     started: float
+    user: str | None = None
     done_at_start: int = 0
+    unvalidated: Ranges = Ranges()
+    """Outputs that this run's ``validate`` has yet to pass. Until then they are not done, for this run."""
+    validated_again: Ranges = Ranges()
     finished: bool = False
     abandoned: bool = False
     """Another run found no sign of its life."""
     added_to_full: Ranges = Ranges()
+    removed_from_full: Ranges = Ranges()
     added_to_redo: Ranges = Ranges()
     earlier_resubmits: int = 0
     errors: int = 0
@@ -133,6 +165,9 @@ class Run(StoredPart):
 
 
 class Ledger(Stored):
+    FORMAT: ClassVar[int] = 2
+    """Format 1 has no ``indexed_by_tile``, so its readers would take a task for the wrong tile."""
+
     output: str = ""
     full: Ranges = Ranges()
     done: Ranges = Ranges()
@@ -148,6 +183,9 @@ class Ledger(Stored):
     failures: dict[int, list[Failure]] = {}
     runs: dict[str, Run] = {}
     trace: Trace = Trace()
+
+    def done_for(self, run: Run) -> Ranges:
+        return self.done - run.unvalidated
 
     @property
     def max_running(self) -> int:

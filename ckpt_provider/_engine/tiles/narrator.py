@@ -10,12 +10,32 @@ from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.tiles import picture, report
 from ckpt_provider._engine.tiles.ledger import Ledger, Run
 from ckpt_provider._engine.tiles.standing import history, standing
+from ckpt_provider._engine.tiles.stock import Stock
+from ckpt_provider._engine.tiles.template import Template
 from ckpt_provider._engine.tiles.trace import Sighting
-from ckpt_provider._engine.work import Work
+from ckpt_provider._engine.wording import argument
+from ckpt_provider._engine.work import Log, Work
 
 _REPORT_SECONDS = 60
 _FAILURES_LOGGED = 20
 _SAMPLES = 60
+
+
+def opening(log: Log, ledger: Ledger, run: Run, template: Template, found: Stock) -> None:
+    """What a run has found as it joins its campaign."""
+    done, queued = len(ledger.done_for(run) & run.tiles), len(ledger.in_flight & run.tiles)
+    log.info("%s: %d tiles, of which %d are done and %d already queued", ledger.output, len(run.tiles), done, queued)
+    if small := (found.small & run.tiles) - ledger.in_flight:
+        log.warning("The outputs of tiles %s are below min_size, so those tiles run again", small.brief())
+    if (asked := template.request.all_tiles or template.declared) and asked != ledger.full:
+        log.warning(
+            "The campaign's full set is %s, by its earlier runs. To make it %s, run once with %s",
+            ledger.full.brief(),
+            asked.brief(),
+            argument("reset_all_tiles"),
+        )
+    if template.placeholder.warning:
+        log.warning("%s", template.placeholder.warning)
 
 
 class Narrator(BaseModel):

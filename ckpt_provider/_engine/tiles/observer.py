@@ -6,15 +6,17 @@ from typing import ClassVar
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import Host, op
 from ckpt_provider._engine.shell.session import Operation
+from ckpt_provider._engine.slurm import moves
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.submission import Judgement, live_with_prefix
 from ckpt_provider._engine.slurm.survey import Survey
 from ckpt_provider._engine.store import Store
 from ckpt_provider._engine.threads import off_the_loop
-from ckpt_provider._engine.tiles import settle, sightings
+from ckpt_provider._engine.tiles import address, settle, sightings, stock
 from ckpt_provider._engine.tiles.ledger import Batch, Ledger
 from ckpt_provider._engine.tiles.pattern import TilePattern
 from ckpt_provider._engine.tiles.trace import Sighting
+from ckpt_provider._engine.work import digest
 
 _LEAST_PATIENCE_SECONDS = 10
 _LOGS_PER_LOOK = 64
@@ -29,7 +31,10 @@ class Observer:
         self.host, self.folder, self.key, self.doubted = host, folder, key, doubted
         self.store = Store(host, folder, Ledger())
         self.queues: dict[str | None, list[Row]] = {}
+        self.user: str | None = None
         self.running: list[Sighting] = []
+        self._validated: dict[str, dict[int, str]] = {}
+        """By validator: the signatures of the outputs that it has passed since the ledger was stored."""
         self._closed: dict[str, Ranges] = {}
         """By their batch's folder: the tasks that were closed in memory alone."""
         self._closed_at = 0
@@ -40,12 +45,23 @@ class Observer:
 
     @property
     def campaign_id(self) -> str:
-        return self.folder.rpartition("/")[2]
+        """
+        What the tokens of our jobs begin with.
+
+        It follows the outputs' path, so that the copy of a campaign never takes the original's jobs for its strays.
+        """
+        return digest(self.ledger.output) if self.ledger.output else self.folder.rpartition("/")[2]
+
+    async def follow_move(self) -> None:
+        if self.checks_outputs:
+            address.follow_move(self.ledger, self.folder)
+        await moves.follow(self.host, self.ledger.batches, f"{self.folder}/arrays")
 
     async def look(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:
         if not self.store.revision:
             await self.store.refresh()
         while True:
+            await self.follow_move()
             # The ledger is checked last: if it is unchanged, it describes all that the survey saw.
             extras = [self._sign_of_life(), self.store.check()]
             survey = await Survey.take(
@@ -53,7 +69,7 @@ class Observer:
             )
             if not await self.store.accept(survey.extras[-1]):
                 break
-        self.queues = survey.queues
+        self.queues, self.user = survey.queues, survey.user
         batches = [batch for batch in self.ledger.batches if batch.job_id]
         for batch in batches:
             batch.doubted |= self.doubted.get(batch.reference, {})
@@ -66,13 +82,15 @@ class Observer:
 
     def _enter(self, survey: Survey, batches: list[Batch], judgements: list[Judgement], moment: settle.Moment) -> None:
         if self._closed_at != self.store.epoch:
-            self._closed, self._closed_at = {}, self.store.epoch
+            self._closed, self._validated, self._closed_at = {}, {}, self.store.epoch
         running: list[Sighting] = []
         for batch, judgement in zip(batches, judgements, strict=True):
             queue, records = survey.queues[batch.cluster], survey.records(batch)
             running += sightings.running(batch, queue, records, survey.tails, survey.now)
             closed = settle.settle(self.ledger, batch, judgement, moment)
             sightings.remember(self.ledger, batch, {task: judgement.ended[task] for task in closed}, survey.tails)
+            if batch.validator and (valid := settle.validated(judgement, closed)):
+                self._validated.setdefault(batch.validator, {}).update(valid)
             if closed and batch.folder:
                 self._closed[batch.folder] = self._closed.get(batch.folder, Ranges()) | closed
         self.running = running
@@ -98,6 +116,14 @@ class Observer:
             if key != self.key and not run.finished and ages.get(key, float("inf")) < 120 + 3 * run.policy.poll_interval
         }
 
+    def jobs_of_others(self) -> dict[str, str]:
+        """The ids of the campaign's jobs that other users have submitted, by user."""
+        jobs: dict[str, list[str]] = {}
+        for batch in self.ledger.batches:
+            if batch.job_id and batch.is_anothers(self.user):
+                jobs.setdefault(str(batch.user), []).append(batch.reference)
+        return {user: ", ".join(ids) for user, ids in jobs.items()}
+
     def strays(self) -> set[tuple[str | None, str, str]]:
         """Live jobs of this campaign that no batch waits for: late twins, and the requeued after their end."""
         owners = {batch.name: batch.job_id for batch in self.ledger.batches}
@@ -108,10 +134,20 @@ class Observer:
             if owners.get(row.name, "") not in (None, row.job_id)
         }
 
+    def just_validated(self, validator: str) -> Ranges:
+        """The tiles whose validation has been seen, and is not stored yet."""
+        return Ranges.of(self._validated.get(validator, ()))
+
+    async def store_validated(self) -> None:
+        if self._validated:
+            await self.host.call(*(stock.note_validated(self.folder, *each) for each in self._validated.items()))
+            self._validated = {}
+
     async def commit(self, *first: Operation) -> None:
         """Store the ledger, then bar the closed tasks from running again and put finished batches away."""
         closed = self._closed if self._closed_at == self.store.epoch else {}
         is_new = not self.store.revision
+        await self.store_validated()
         await self.store.commit(*first)
         self._closed = {}
         self.doubted.clear()  # the ledger has them now

@@ -1,9 +1,15 @@
 # shellcheck shell=bash disable=SC2154
-# Follows wrapper.sh, and runs this task's tiles one after another. Set above: ckpt_spans (low and high of
-# each range of the array's tiles), ckpt_pack, ckpt_placeholder, ckpt_aside, and the function ckpt_name,
-# which sets ckpt_output, ckpt_stdout, ckpt_stderr, ckpt_chdir and ckpt_job_name for $TILE.
+# Follows wrapper.sh and validate.sh, and runs this task's tiles one after another. Set above:
+#   ckpt_spans           low and high of each range of the array's tiles; none if a task's index is its tile
+#   ckpt_pack            how many tiles a task has
+#   ckpt_validates_only  set if the tiles have outputs, which are only to be validated
+#   ckpt_is_array        set if the script is to see itself as the array task whose index is its tile
+#   ckpt_placeholder, ckpt_aside
+#   ckpt_name            a function that sets ckpt_output, ckpt_stdin, ckpt_stdout, ckpt_stderr, ckpt_chdir and
+#                        ckpt_job_name for $TILE
 
 ckpt_tiles=()
+((${#ckpt_spans[@]})) || ckpt_tiles=("$ckpt_task")
 ckpt_skip=$((ckpt_task * ckpt_pack))
 for ((ckpt_i = 0; ckpt_i < ${#ckpt_spans[@]} && ${#ckpt_tiles[@]} < ckpt_pack; ckpt_i += 2)); do
     ckpt_tile=$((ckpt_spans[ckpt_i] + ckpt_skip))
@@ -27,7 +33,18 @@ fi
 ckpt_move_aside() {
     [[ -e $ckpt_output || -L $ckpt_output ]] || return 0
     local folder=$ckpt_aside/$TILE.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$1
-    mkdir -p "$folder" && mv -- "$ckpt_output" "$folder/"
+    mkdir -p "$folder" && mv -- "$ckpt_output" "$folder/" || return
+    # A log that is the output, or lies in it, has moved with it.
+    if [[ $1 == failed && ! (-e $ckpt_stdout && -e $ckpt_stderr) ]]; then
+        ckpt_note "stdout $(ckpt_log_after_move "$ckpt_stdout" "$folder")" \
+            "stderr $(ckpt_log_after_move "$ckpt_stderr" "$folder")"
+    fi
+}
+
+ckpt_log_after_move() {
+    local log
+    log=$(realpath -m -- "$1")
+    [[ $log/ == "$ckpt_output"/* ]] && echo "$2/${log#"${ckpt_output%/*}"/}" || echo "$1"
 }
 
 ckpt_open_log() {
@@ -48,6 +65,39 @@ ckpt_notice_requeue() {
     done
 }
 
+# TERM usually means that Slurm is ending the job. If it came to the batch shell alone and the job goes on, it was
+# a warning like any other signal, and the script's exit code stands. In lower case, it says nothing of the job's end.
+ckpt_notice_warning() {
+    kill -0 "$ckpt_canary" 2>/dev/null || return
+    [[ $(scontrol --oneliner show job "${SLURM_ARRAY_JOB_ID}_$ckpt_task" 2>/dev/null) == *' JobState=RUNNING '* ]] &&
+        ckpt_signals=${ckpt_signals//TERM/term}
+}
+
+# In a subshell.
+ckpt_enter_tile() {
+    [[ $ckpt_is_array ]] && export SLURM_ARRAY_TASK_ID=$TILE TILE_OUTPUT=$ckpt_output
+    ckpt_enter TILE ${ckpt_is_array:+TILE_OUTPUT}
+    [[ -z $ckpt_chdir ]] || cd -- "$ckpt_chdir"
+}
+
+# Leaves the script's exit code in ckpt_code, or 1 if its output fails the checks.
+ckpt_run_tile() {
+    ckpt_code=1
+    ckpt_move_aside replaced && ckpt_open_log "$ckpt_stdout" || return
+    [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr" || return
+    (ckpt_enter_tile && ckpt_become "$ckpt_script" <"$ckpt_stdin") >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
+    ckpt_wait
+    [[ -e $ckpt_folder/$ckpt_task.resubmitted ]] && ckpt_fail_for_resubmitting 2>>"$ckpt_stderr"
+    ((ckpt_code)) && return
+    [[ $ckpt_signals == *TERM* ]] && ckpt_notice_warning
+    [[ $ckpt_text == *scontrol*requeue* || -e $ckpt_folder/$ckpt_task.requeued ]] && ckpt_notice_requeue
+    # An output that this node cannot see yet, or that validate could not judge, is left to a later job to validate.
+    if [[ ($ckpt_validate || $ckpt_min_bytes != 0) && -e $ckpt_output && $ckpt_signals != *TERM* ]]; then
+        ckpt_check_output
+        [[ $ckpt_is_invalid || $ckpt_signals == *TERM* ]] || ckpt_code=0
+    fi
+}
+
 ckpt_status=0 ckpt_used=() ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
 for TILE in "${ckpt_tiles[@]}"; do
     ((TILE < ckpt_resume)) && continue
@@ -57,30 +107,24 @@ for TILE in "${ckpt_tiles[@]}"; do
     [[ $ckpt_ended == 0 && -e $ckpt_output ]] && continue
     [[ $ckpt_stdout == /* ]] || ckpt_stdout=${ckpt_chdir:-$PWD}/$ckpt_stdout
     [[ $ckpt_stderr == /* ]] || ckpt_stderr=${ckpt_chdir:-$PWD}/$ckpt_stderr
-    ckpt_script=$ckpt_folder/tile$TILE.script
-    printf '%s' "${ckpt_text//"$ckpt_placeholder"/$TILE}" >"$ckpt_script" || ckpt_end 75 # no fault of the tile's
-    ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
-    ckpt_code=1
-    if ckpt_move_aside replaced && ckpt_open_log "$ckpt_stdout" &&
-        { [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr"; }; then
-        (
-            export SLURM_JOB_NAME=$ckpt_job_name
-            [[ -z $ckpt_chdir ]] || cd -- "$ckpt_chdir" || exit
-            ckpt_become "$ckpt_script"
-        ) <&0 >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
-        ckpt_wait
-        ((ckpt_code)) || [[ $ckpt_text != *scontrol*requeue* ]] || ckpt_notice_requeue
+    ckpt_script=$ckpt_folder/script ckpt_is_invalid=''
+    if [[ $ckpt_placeholder && ! $ckpt_validates_only ]]; then
+        ckpt_script=$ckpt_folder/tile$TILE.script
+        printf '%s' "${ckpt_text//"$ckpt_placeholder"/$TILE}" >"$ckpt_script" || ckpt_end 75 # no fault of the tile's
+        [[ $ckpt_text =~ \$\{?(0|BASH_SOURCE) ]] && chmod u+x "$ckpt_script" # it may run itself
+        ckpt_used+=("$ckpt_script")
     fi
+    ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
+    if [[ $ckpt_validates_only ]]; then ckpt_check_output; else ckpt_run_tile; fi
     # Slurm's state tells of a success only if the whole pack has succeeded. Short of that, this line is all there is.
     ckpt_exited "$TILE" $((!ckpt_code && (ckpt_status || TILE != ckpt_last) ? 600 : 0))
     # An rm for each would cost a short tile as much as the tile does. What is left goes with the array's folder.
-    ckpt_used+=("$ckpt_script")
     ((${#ckpt_used[@]} < 32 && (ckpt_pack < 4 || TILE != ckpt_last))) || { rm -f "${ckpt_used[@]}"; ckpt_used=(); }
     if ((ckpt_code)) || [[ $ckpt_signals == *TERM* ]]; then
         ckpt_status=$ckpt_code
         # Slurm's own words, such as "DUE TO TIME LIMIT", belong in the tile's log.
         [[ $ckpt_signals == *TERM* ]] && cat "$ckpt_folder/$ckpt_task.log" >>"$ckpt_stderr"
-        ckpt_move_aside failed
+        [[ $ckpt_validates_only && ! $ckpt_is_invalid ]] || ckpt_move_aside failed
     fi
 done
 ckpt_end "$ckpt_status"

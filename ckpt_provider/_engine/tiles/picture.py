@@ -77,7 +77,8 @@ class Attempt(Sighting):
             state="failed",
             cause=report.cause(failure) + (f" at {had}" if had else ""),
             earlier_run=failure.serial <= run.since,
-            **failure.model_dump(include={"job", "node", "log", "at", "charged", "last_line"}),
+            last_line=failure.last_line or failure.detail,
+            **failure.model_dump(include={"job", "node", "log", "at", "charged"}),
         )
 
 
@@ -123,8 +124,8 @@ def tile_map(
         "queued": where.in_flight - active - checking,
         "waiting": run.tiles - where.done - where.in_flight - failed,
         "failed": failed,
-        "done_elsewhere": elsewhere & ledger.done,
-        "missing_elsewhere": elsewhere - ledger.done,
+        "done_elsewhere": elsewhere & ledger.done_for(run),
+        "missing_elsewhere": elsewhere - ledger.done_for(run),
     }
     shown = ledger.full | run.tiles
     if sum(len(tiles.spans) for tiles in (*by_state.values(), Ranges.of(latest))) > MAP_SPANS:
@@ -169,7 +170,7 @@ def tile_jobs(ledger: Ledger, running: Sequence[Sighting]) -> TileJobs:
 
 def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs) -> list[Attempt]:
     """All that was published of one tile, oldest first."""
-    found = {each.job: each for each in ended.failures if each.tile == tile}
+    found = {each.job: each for each in ended.failures if each.tile == tile and each.job}
     for array in ended.trace.arrays:
         for node in (node for node, tiles in array.made.items() if tile in tiles):
             found[array.job_of(tile)] = Attempt(tile=tile, job=array.job_of(tile), node=node, state="done")
@@ -207,7 +208,7 @@ def _causes(latest: Mapping[int, Failure], failed: Ranges, done: Ranges) -> list
                 recovered=tiles & done,
                 memory=_memory(examples),
                 time=_time(examples),
-                last_line=examples[0].last_line,
+                last_line=examples[0].last_line or examples[0].detail,
             )
         )
     return sorted(causes, key=lambda each: (-len(each.failed), -len(each.retrying), -len(each.recovered), each.cause))

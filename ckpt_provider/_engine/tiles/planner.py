@@ -8,7 +8,7 @@ that one array no longer needs go to the others.
 
 import heapq
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
@@ -19,6 +19,9 @@ from ckpt_provider._engine.tiles.standing import Standing, standing
 _POLLS_BETWEEN_PROBES = 5
 _MOST_SPANS = 20_000
 """An array's batch script lists its ranges of tiles, and Slurm takes no script over 4 MB."""
+_LONGEST_INDEX_LIST = 30_000
+"""In characters. It is one argument of sbatch."""
+_MOST_VALIDATED_PER_JOB = 100
 
 
 @dataclass(frozen=True)
@@ -28,16 +31,22 @@ class NewArray:
     throttle: int
     raised: Resources
     is_retry: bool
+    validates_only: bool = False
 
     @property
     def tasks(self) -> int:
         return math.ceil(len(self.tiles) / self.pack)
 
-    def as_batch(self, key: str) -> Batch:
+    def as_batch(self, key: str, index_limit: int = 0) -> Batch:
+        """The indices are the tiles if those are below ``index_limit``, so that squeue and sacct speak of tiles."""
+        fits = self.tiles.spans[-1][1] < index_limit and len(str(self.tiles)) <= _LONGEST_INDEX_LIST
+        by_tile = fits and self.pack == 1
         return Batch(
             name="",
             is_array=True,
-            open=Ranges(((0, self.tasks - 1),)),  # MaxArraySize caps the index, so each array starts from 0
+            open=self.tiles if by_tile else Ranges(((0, self.tasks - 1),)),
+            indexed_by_tile=by_tile,
+            validates_only=self.validates_only,
             run=key,
             tiles=self.tiles,
             pack=self.pack,
@@ -62,12 +71,12 @@ class Plan:
 def plan(ledger: Ledger, key: str, now: float) -> Plan:
     run = ledger.runs[key]
     where = standing(ledger, run)
-    waiting = _waiting(run, where)
+    waiting = _waiting(ledger, run, where)
     # A halted run does not wait for the jobs of another that goes on.
     busy = any(batch.run == key for batch in ledger.batches) if where.halt else where.in_flight
     if run.finished or not (waiting or busy):
         return Plan(finished=True)
-    arrays = [batch for batch in ledger.batches if batch.job_id and not batch.adopted]
+    arrays = [batch for batch in ledger.batches if batch.job_id and batch.is_controlled_by(run.user)]
     # Throttles only rise, so a lower cap takes effect by queueing the pending work anew.
     over_cap = sum(batch.slots for batch in ledger.batches if not batch.adopted) > ledger.max_running
     result = Plan()
@@ -84,7 +93,7 @@ def plan(ledger: Ledger, key: str, now: float) -> Plan:
     groups = []
     for group in waiting:
         if (tasks := min(group.tasks, room)) > 0:
-            groups.append(NewArray(group.tiles.first(tasks * group.pack), group.pack, 0, group.raised, group.is_retry))
+            groups.append(replace(group, tiles=group.tiles.first(tasks * group.pack)))
             room -= tasks
     free = ledger.max_running - sum(batch.slots for batch in ledger.batches)
     shares = _share_out(free, [(group.tasks, 0) for group in groups] + [(b.live, b.throttle) for b in throttled])
@@ -111,14 +120,21 @@ def note_refusal(ledger: Ledger, run: Run, batch: Batch, kind: Refusal, message:
         run.not_before = now + run.policy.poll_interval * 0.9
 
 
-def _waiting(run: Run, where: Standing) -> list[NewArray]:
+def _waiting(ledger: Ledger, run: Run, where: Standing) -> list[NewArray]:
     if where.out_of_errors:
         return []
     # A retry has its job to itself, so that a second failure is surely its own.
     groups = [NewArray(tiles, 1, 0, resources, True) for resources, tiles in where.retries.items()]
     if where.untried and not where.broken:
         groups.append(NewArray(where.untried, run.policy.pack, 0, Resources(), False))
-    return groups
+    result = []
+    for group in groups:
+        # A tile that waits though it has an output waits for that to be validated, which is quick beside making it.
+        made = group.tiles & ledger.done
+        share = min(_MOST_VALIDATED_PER_JOB, math.ceil(len(made) / ledger.max_running))
+        result.append(replace(group, tiles=made, pack=1 if group.is_retry else share, validates_only=True))
+        result.append(replace(group, tiles=group.tiles - made))
+    return [group for group in result if group.tiles]
 
 
 def _room(run: Run, now: float) -> int:
@@ -154,7 +170,7 @@ def _split(group: NewArray, slots: int, array_size: int) -> list[NewArray]:
         if len(tiles.spans) > _MOST_SPANS:
             size = min(size, max(1, len(Ranges(tiles.spans[:_MOST_SPANS])) // group.pack))
         taken = tiles.first(size * group.pack)
-        arrays.append(NewArray(taken, group.pack, throttle, group.raised, group.is_retry))
+        arrays.append(replace(group, tiles=taken, throttle=throttle))
         tiles, tasks, slots = tiles - taken, tasks - size, slots - throttle
     return arrays
 

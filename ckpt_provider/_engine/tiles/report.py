@@ -6,11 +6,16 @@ from typing import Any
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states, units
 from ckpt_provider._engine.slurm.states import End
-from ckpt_provider._engine.tiles.ledger import NO_OUTPUT, Failure, Ledger, Run
+from ckpt_provider._engine.tiles.ledger import INVALID, NO_OUTPUT, VANISHED, Failure, Ledger, Run
 from ckpt_provider._engine.tiles.standing import Standing, history
 
 _EXAMPLES = 3
 _LOGS_KEPT = 100
+_OUTPUT_FAULTS = {
+    NO_OUTPUT: "exited 0 but wrote no output",
+    INVALID: "had an invalid output",
+    VANISHED: "lost its output",
+}
 
 
 def progress(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, Any]:
@@ -49,8 +54,8 @@ def pending_reasons(ledger: Ledger) -> list[str]:
 
 
 def cause(failure: Failure) -> str:
-    if failure.cause == NO_OUTPUT:
-        return "exited 0 but wrote no output"
+    if failure.cause in _OUTPUT_FAULTS:
+        return _OUTPUT_FAULTS[failure.cause]
     if failure.cause == End.FAILED:
         return f"exited with code {failure.exit_code}" if failure.log and failure.exit_code else "failed to run"
     return states.PHRASES[End(failure.cause)]
@@ -60,25 +65,21 @@ def describe(tile: int, failures: list[Failure]) -> str:
     """Such as ``tile 17 ran out of memory 3 times (last: 8G, job 4411_16); log: /w/logs/17.out``."""
     last = failures[-1]
     times = sum(cause(failure) == cause(last) for failure in failures)
-    details = [f"job {last.job}", *([f"node {last.node}"] if last.node else [])]
+    details = [f"{what} {name}" for what, name in (("job", last.job), ("node", last.node)) if name]
     if last.cause == End.OUT_OF_MEMORY and last.had.megabytes:
         details.insert(0, units.size(last.had.megabytes))
     if last.cause == End.TIMEOUT and last.had.minutes:
         details.insert(0, units.clock(last.had.minutes * 60))
     pause = "," if times > 1 and cause(last)[-1].isdigit() else ""
-    text = (
-        f"tile {tile} {cause(last)}{pause} "
-        + (f"{times} times (last: " if times > 1 else "(")
-        + f"{', '.join(details)})"
-    )
-    return (
-        text + (f"; log: {last.log}" if last.log else "") + (f"; it ends: {last.last_line}" if last.last_line else "")
-    )
+    text = f"tile {tile} {cause(last)}" + (f"{pause} {times} times" if times > 1 else "")
+    text += f" ({'last: ' if times > 1 else ''}{', '.join(details)})" if details else ""
+    parts = [text, last.detail, last.log and f"log: {last.log}", last.last_line and f"it ends: {last.last_line}"]
+    return "; ".join(filter(None, parts))
 
 
 def summary(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, Any]:
     """``failures`` has one entry for each cause."""
-    unfinished = run.tiles - where.done
+    unfinished, missing = run.tiles - where.done, ledger.full - ledger.done_for(run)
     histories = {tile: history(ledger, run, tile) for tile in sorted(ledger.failures) if tile in unfinished}
     by_cause: dict[str, list[int]] = {}
     for tile, failures in histories.items():
@@ -90,8 +91,8 @@ def summary(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, 
         "skipped": run.done_at_start,
         "failed_tiles": str(failed),
         "unfinished_tiles": str(unfinished),
-        "missing_tiles": str(ledger.full - ledger.done),
-        "complete": not (ledger.full - ledger.done),
+        "missing_tiles": str(missing),
+        "complete": not missing,
         "generation": ledger.generation,
         "halted": where.halt,
         "failures": [

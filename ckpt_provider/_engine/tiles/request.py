@@ -5,11 +5,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ckpt_provider._engine.quantities import Elapsed
+from ckpt_provider._engine.quantities import Bytes, Elapsed
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import units
+from ckpt_provider._engine.slurm import arrays, units
 from ckpt_provider._engine.slurm.launch import Request
 from ckpt_provider._engine.tiles.pattern import TilePattern
+from ckpt_provider._engine.wording import argument
+from ckpt_provider.errors import InputError
+
+MAX_RUNNING = 48
 
 
 def _megabytes(value: Any) -> int:
@@ -24,14 +28,21 @@ def _minutes(value: Any) -> int:
     return amount
 
 
+def _placeholder(value: Any) -> Any:
+    return "" if value is False or str(value).lower() in ("off", "false") else value
+
+
 class TileRequest(Request):
     script_path: str
-    tiles: Ranges
+    tiles: Ranges = Ranges()
     tile_output: str
     all_tiles: Ranges | None = None
+    reset_all_tiles: bool = False
     redo: Ranges = Ranges()
-    placeholder: str = "BOX"
-    max_running: int = Field(48, ge=1)
+    placeholder: Annotated[str, BeforeValidator(_placeholder)] = "BOX"
+    min_size: Bytes = 0
+    validate_command: str = Field("", alias="validate")
+    max_running: int | None = Field(None, ge=1)
     max_attempts: int = Field(3, ge=1)
     max_resubmits: int | None = Field(None, ge=0)
     max_errors: int = Field(10, ge=0)
@@ -45,14 +56,25 @@ class TileRequest(Request):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.tiles:
+        if "tiles" in self.model_fields_set and not self.tiles:
             raise ValueError("tiles is empty; write it like 1-4096")
-        if outside := self.redo - self.tiles:
-            raise ValueError(f"redo names {outside.brief()}, which tiles ({self.tiles.brief()}) does not")
         TilePattern.parse(self.tile_output, "tile_output")
         if self.adopt_name:
             TilePattern.parse(self.adopt_name, "adopt_name")
         return self
+
+    def completed_by(self, array: str | None) -> Self:
+        """With the tiles and the cap filled in, from the script's ``--array`` where they were not given."""
+        indices, limit = arrays.parse(array) if array else (Ranges(), None)
+        if not (tiles := self.tiles or self.all_tiles or indices):
+            raise InputError(
+                f"say which tiles there are: give {argument('tiles')}, such as 0-99, or an #SBATCH --array line"
+            )
+        if outside := self.redo - tiles:
+            raise InputError(f"redo names {outside.brief()}, which tiles ({tiles.brief()}) does not")
+        if self.reset_all_tiles and self.tiles and not self.all_tiles:
+            raise InputError(f"{argument('reset_all_tiles')} needs {argument('all_tiles')}, the set to change to")
+        return self.model_copy(update={"tiles": tiles, "max_running": self.max_running or limit or MAX_RUNNING})
 
     @property
     def resubmit_budget(self) -> int:

@@ -10,22 +10,18 @@ from ckpt_provider.errors import InputError
 
 _KEPT_RUNS = 20
 _KEPT_FAILURES = 5
-_CLOCK_SKEW_SECONDS = 30
 
 
-def widen(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None) -> Ranges:
+def full_set(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None, *, reset: bool = False) -> Ranges:
     """
-    Return what the full set has gained.
+    The campaign's full set, once a run with these arguments has joined.
 
-    It only grows, so that no backfill, however its form was filled, can make it look complete.
+    Short of a ``reset`` it only grows, so that no backfill, however its form was filled, can make it look complete.
     """
-    if all_tiles and (outside := tiles - all_tiles - ledger.full):
-        raise InputError(
-            f"tiles {outside.brief()} are not in the campaign, which is {(ledger.full or all_tiles).brief()}"
-        )
-    added = (tiles | (all_tiles or Ranges())) - ledger.full if tiles - ledger.full else Ranges()
-    ledger.full |= added
-    return added
+    known = Ranges() if reset else ledger.full
+    if all_tiles and (outside := tiles - all_tiles - known):
+        raise InputError(f"tiles {outside.brief()} are not in the campaign, which is {(known or all_tiles).brief()}")
+    return known | tiles | (all_tiles or Ranges()) if tiles - known else known
 
 
 def retract(ledger: Ledger, run: Run) -> None:
@@ -33,19 +29,7 @@ def retract(ledger: Ledger, run: Run) -> None:
     run.finished = True
     ledger.redo -= run.added_to_redo
     ledger.full -= run.added_to_full - Ranges.union(each.tiles for each in ledger.runs.values() if not each.finished)
-
-
-def take_stock(ledger: Ledger, present: Ranges, modified: dict[int, float]) -> None:
-    """Count as done what is on disk, unless an attempt that failed or is still running may have left it."""
-    # A file written well after its tile last failed is someone's repair.
-    ledger.suspect -= Ranges.of(
-        tile
-        for tile, when in modified.items()
-        if ledger.failures.get(tile) and when > ledger.failures[tile][-1].at + _CLOCK_SKEW_SECONDS
-    )
-    done = present - ledger.suspect - ledger.redo - ledger.in_flight
-    ledger.generation += len(done - ledger.done)
-    ledger.done = done
+    ledger.full |= run.removed_from_full
 
 
 def join(

@@ -1,7 +1,7 @@
 """Enter what Slurm and the jobs report into the ledger. No I/O."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ckpt_provider._engine.ranges import Ranges
@@ -9,7 +9,7 @@ from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.record import Unit
 from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, End
 from ckpt_provider._engine.slurm.submission import Ending, Judgement, record_is_late
-from ckpt_provider._engine.tiles.ledger import NO_OUTPUT, Batch, Failure, Ledger, Resources
+from ckpt_provider._engine.tiles.ledger import INVALID, NO_OUTPUT, Batch, Failure, Ledger, Resources
 from ckpt_provider._engine.tiles.pattern import TilePattern
 
 
@@ -68,7 +68,8 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
         ending = judgement.ended[task]
         states = outcomes(tiles, ending)
         absent = {tile for tile, state in states.items() if state is End.COMPLETED and tile not in moment.present}
-        needs_record = ending.state is End.FAILED or (len(tiles) > 1 and ending.state is not End.COMPLETED)
+        ended_badly = ending.state is End.FAILED or (len(tiles) > 1 and ending.state is not End.COMPLETED)
+        needs_record = ended_badly or bool(batch.validator)
         if (absent and batch.patience_left(task, moment.now, moment.output_wait)) or (
             needs_record and record_is_late(batch, task, ending, moment.now, moment.patience)
         ):
@@ -80,10 +81,11 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
             if state is End.COMPLETED and tile not in absent:
                 succeeded.append(tile)
             else:
-                failed.append(tile)
-                ledger.serial += 1
                 cause = NO_OUTPUT if tile in absent else state.value
-                failure = _failure(ledger.serial, cause, batch, task, tile, ending, moment.now)
+                failure = _failure(ledger, cause, batch, task, tile, ending, moment.now)
+                # A job that only validates, and comes to no verdict, leaves the output as it was.
+                if not batch.validates_only or failure.cause in (INVALID, NO_OUTPUT):
+                    failed.append(tile)
                 if _was_hindered(batch, ending):
                     hindered = failure
                     failure.charged &= batch.run not in ledger.runs
@@ -92,6 +94,8 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
                         or f"check that the node can write {batch.folder}, and that the disk is not full"
                     )
                 ledger.failures.setdefault(tile, []).append(failure)
+    if batch.validates_only:  # which is not what a redo asks for
+        succeeded = [tile for tile in succeeded if tile not in ledger.redo]
     batch.open -= Ranges.of(closed)
     batch.doubted = {task: batch.doubted.get(task, moment.now) for task in (*waiting, *judgement.unknown)}
     batch.running, batch.pending, batch.awaiting_output = (
@@ -102,7 +106,9 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
     ledger.done = (ledger.done | Ranges.of(succeeded)) - Ranges.of(failed)
     ledger.suspect = (ledger.suspect - Ranges.of(succeeded)) | Ranges.of(failed)
     ledger.redo -= Ranges.of([*succeeded, *failed])
-    ledger.generation += len(succeeded)
+    ledger.generation += 0 if batch.validates_only else len(succeeded)
+    if batch.validator:
+        _note_validated(ledger, batch, Ranges.of(validated(judgement, closed)), Ranges.of(succeeded), len(failed))
     if cancelled_unstarted and not (batch.withdrawn or batch.adopted) and (run := ledger.runs.get(batch.run)):
         # No tile is to blame, but submitting again must not go on for ever against a person's scancel.
         run.errors += 1
@@ -113,29 +119,62 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
     return Ranges.of(closed)
 
 
+def validated(judgement: Judgement, tasks: Iterable[int]) -> dict[int, str]:
+    """The signatures of the outputs that these ended tasks have validated, by tile."""
+    records = (judgement.ended[task].record for task in tasks)
+    return {tile: unit.valid for record in records if record for tile, unit in record.units.items() if unit.valid}
+
+
+def _note_validated(ledger: Ledger, batch: Batch, valid: Ranges, succeeded: Ranges, rejected: int) -> None:
+    for run in ledger.runs.values():
+        if run.policy.validator == batch.validator:
+            # Should a record be lost, the look at the end of the run finds its outputs unvalidated, and counts that.
+            run.unvalidated -= succeeded if batch.validates_only else valid
+            run.unvalidated |= Ranges() if batch.validates_only else succeeded - valid
+    if batch.validates_only and (own := ledger.runs.get(batch.run)):
+        own.done_at_start = max(0, own.done_at_start - rejected)
+
+
 def _was_hindered(batch: Batch, ending: Ending) -> bool:
     """Whether our wrapper failed, and not the user's script."""
     return not batch.adopted and ending.state is End.FAILED and not (ending.record and ending.record.units)
 
 
-def _failure(serial: int, cause: str, batch: Batch, task: int, tile: int, ending: Ending, now: float) -> Failure:
-    record = ending.record
+def _is_charged(batch: Batch, cause: str, is_first_of_its_job: bool) -> bool:
+    if batch.adopted or cause in NOT_THE_JOBS_FAULT or (batch.withdrawn and cause in (End.CANCELLED, End.LOST)):
+        return False
+    if batch.validates_only:  # the output is not this run's work, and the job's time was shared with others
+        return cause != INVALID and (cause != End.TIMEOUT or is_first_of_its_job)
+    return True
+
+
+def _failure(ledger: Ledger, cause: str, batch: Batch, task: int, tile: int, ending: Ending, now: float) -> Failure:
+    record, detail = ending.record, ""
     unit = record.units.get(tile) if record else None
-    blameless = batch.adopted or cause in NOT_THE_JOBS_FAULT or (batch.withdrawn and cause in (End.CANCELLED, End.LOST))
+    if cause == NO_OUTPUT:
+        detail = f"looked for {_output(ledger, tile)}"
+    elif unit and unit.invalid:
+        cause, detail = INVALID, f"{_output(ledger, tile)} {unit.invalid}"
+    ledger.serial += 1
     option, megabytes = record.memory if record and record.memory else (None, None)
     lines = [line for line in ending.log_tail.splitlines() if not line.startswith("slurmstepd")]
     return Failure(
-        serial=serial,
+        serial=ledger.serial,
         cause=cause,
-        charged=not blameless,
+        detail=detail,
+        charged=_is_charged(batch, cause, not record or tile == next(iter(record.units), tile)),
         at=now,
         job=batch.label(task),
         node=ending.node,
         exit_code=unit.exit_code if unit else ending.exit_code,
         log=unit.stderr if unit else "",
-        last_line=lines[-1][-200:] if lines and (not record or unit is record.last) else "",
+        last_line=lines[-1][-200:] if lines and cause != INVALID and (not record or unit is record.last) else "",
         had=Resources(memory_option=option, megabytes=megabytes, minutes=_minutes(batch, ending, unit)),
     )
+
+
+def _output(ledger: Ledger, tile: int) -> str:
+    return TilePattern.parse(ledger.output).template.format(tile=tile) if ledger.output else "its output"
 
 
 def _minutes(batch: Batch, ending: Ending, unit: Unit | None) -> int | None:

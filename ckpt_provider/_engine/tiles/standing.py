@@ -48,7 +48,7 @@ def charged(failures: Sequence[Failure]) -> list[Failure]:
 def standing(ledger: Ledger, run: Run) -> Standing:
     policy = run.policy
     in_flight = ledger.in_flight & run.tiles
-    done = (ledger.done & run.tiles) - in_flight
+    done = (ledger.done_for(run) & run.tiles) - in_flight
     idle = run.tiles - done - in_flight
     counted = {tile: charged(history(ledger, run, tile)) for tile in ledger.failures if tile in run.tiles}
     counted = {tile: failures for tile, failures in counted.items() if failures}

@@ -20,6 +20,7 @@ class Array(StoredPart):
     is_array: bool
     tiles: Ranges
     pack: int
+    indexed_by_tile: bool = False
     made: dict[str, Ranges] = {}
     """The tiles that succeeded, by node. The empty name stands for nodes that have been forgotten."""
 
@@ -28,8 +29,8 @@ class Array(StoredPart):
         return sum(len(each.spans) for each in (self.tiles, *self.made.values()))
 
     def job_of(self, tile: int) -> str:
-        position = len(self.tiles & Ranges.merged([(0, tile - 1)]))
-        return f"{self.job_id}_{position // self.pack}" if self.is_array else self.job_id
+        task = tile if self.indexed_by_tile else len(self.tiles & Ranges.merged([(0, tile - 1)])) // self.pack
+        return f"{self.job_id}_{task}" if self.is_array else self.job_id
 
 
 class Sighting(StoredPart):

@@ -4,9 +4,9 @@ import contextlib
 from typing import Any
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import states, submit
+from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.store import OvertakenError
-from ckpt_provider._engine.tiles import address, report, runs
+from ckpt_provider._engine.tiles import address, report, runs, stock
 from ckpt_provider._engine.tiles.campaign import Campaign
 from ckpt_provider._engine.tiles.ledger import Run
 from ckpt_provider._engine.tiles.observer import Observer
@@ -30,8 +30,11 @@ class Visit(Campaign):
     async def status(self) -> dict[str, Any]:
         """How the full set stands, by the queue and the disk as they are now. Nothing is stored."""
         await self._look()
-        await self._take_stock()
+        assert self.memory.policy
         ledger, now = self._ledger, self.host.now
+        found = await self._stock(self.memory.policy, ledger.full)
+        stock.enter(ledger, found)
+        ledger.done -= found.unvalidated - self._observer.just_validated(self.memory.policy.validator)
         failed = (ledger.suspect & ledger.full) - ledger.done - ledger.in_flight
         whole, part = self._since_the_start(ledger.full), self._since_the_start(failed)
         counts = report.progress(ledger, whole, standing(ledger, whole), now)
@@ -57,8 +60,7 @@ class Visit(Campaign):
             with contextlib.suppress(OvertakenError):
                 cancelled |= await self._take_over()
                 await self.cancel()
-                for cluster, job_id, name in self._observer.strays():
-                    await submit.cancel(self.host, cluster, job_id, name)
+                await self._cancel_strays()
                 return {
                     "tile_output": self._ledger.output,
                     "cancelled_tiles": str(cancelled),
@@ -72,6 +74,8 @@ class Visit(Campaign):
         assert self.memory.policy
         await self._look()
         ledger = self._ledger
+        for user, jobs in self._observer.jobs_of_others().items():
+            raise InputError(f"nothing was cancelled: jobs {jobs} belong to the user {user}, who must cancel them")
         for run in ledger.runs.values():
             run.finished = True
         runs.join(ledger, self.memory.caller, self.memory.policy, ledger.full, Ranges(), (), self.host.now)

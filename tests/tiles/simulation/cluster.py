@@ -103,7 +103,7 @@ class Cluster:
         ends = list(map(int, re.search(r"\nckpt_spans=\((.*)\)", text)[1].split()))
         tiles = list(Ranges.merged(zip(ends[::2], ends[1::2], strict=True)))
         pack = int(re.search(r"\nckpt_pack=(\d+)", text)[1])
-        array.tasks = [Task(n, tiles[n * pack : (n + 1) * pack]) for n in Ranges.parse(indices)]
+        array.tasks = [Task(n, tiles[n * pack : (n + 1) * pack] if tiles else [n]) for n in Ranges.parse(indices)]
         assert array.tasks[-1].index < self.quirks.array_size
         return array
 
@@ -137,6 +137,8 @@ class Cluster:
                 yield array, "" if is_bare else str(Ranges.of(indices)), state, ""
 
     def _squeue(self, options, words):
+        if "%o" in options["format"]:  # no job renames itself here
+            return _said()
         horizon = now() - self.quirks.min_job_age
         rows = self._rows(
             self.arrays.values(), lambda task: (task.state in LIVE or task.ended > horizon) and task.state

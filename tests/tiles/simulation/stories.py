@@ -107,7 +107,7 @@ async def play(seed, folder, seen, current):
         tiles = rng.sample(range(1, 13), rng.choice([1, 2, 3, 4, 7]))
         for tile in (tile for tile in tiles if rng.random() < 0.15):
             truth.leave_from_earlier(tile)
-        await rng.choice([*[alone] * 4, *[overlapping] * 5, *[marked_failed] * 2, crowded])(schedule, tiles)
+        await rng.choice([*[alone] * 4, *[overlapping] * 5, *[marked_failed] * 2, *[crowded] * 2])(schedule, tiles)
     async with asyncio.TaskGroup() as group:
         # Whatever went before, a run that nothing disturbs completes the campaign.
         schedule.spawn = truth.spawn = schedule.cluster.spawn = group.create_task
