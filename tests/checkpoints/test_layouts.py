@@ -21,7 +21,7 @@ every_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
 def test_the_designs_thirteen_are_there():
     names = "m4 easyr1 verl hulk hf deepspeed megatron torchtitan lightning nemo composer orbax olmo"
-    assert list(LAYOUTS) == names.split()
+    assert list(LAYOUTS)[:13] == names.split()
 
 
 @every_layout
@@ -33,7 +33,7 @@ def test_it_is_detected_and_crashed_saves_do_not_count(run, layout, tmp_path):
         trees.save(root, layout, *steps, markers=markers)
         trees.crash(root, layout, 110, 120)
         trees.write(root, strangers, when(0))
-    plan = run.collect(**gates)
+    plan = run.collect(layout="any", **gates)
     assert plan["layout"] == layout
     assert plan.steps("delete") == [9, 10]
     assert plan.why(110).startswith("incomplete")
@@ -250,7 +250,7 @@ def test_a_pattern_of_ones_own(run):
 
 def test_the_manual_has_every_layout_and_its_example_works(run):
     page = (Path(__file__).parents[2] / "docs/layouts.md").read_text()
-    assert re.findall(r"^\| `(\w+)`", page.partition("## Series")[0], re.M) == list(LAYOUTS)
+    assert re.findall(r"^\| `([\w-]+)`", page.partition("## Series")[0], re.M) == list(LAYOUTS)
     for step in (1, 2, 3):
         files = {"DONE": "", "weights/0.bin": "x", "scores.json": f'{{"f1": {-step}}}'}
         run.write({f"net_{step}/{name}": text for name, text in files.items()}, when(step))

@@ -1,5 +1,6 @@
 """Checkpoint trees as each trainer leaves them."""
 
+import functools
 import io
 import json
 import os
@@ -8,6 +9,8 @@ import struct
 import time
 import zipfile
 from pathlib import Path
+
+from tests.support import added_trees
 
 DAY = 86400
 M4_EVALS = [
@@ -142,6 +145,20 @@ _POINTERS = {
     "megatron": lambda n: {"latest_checkpointed_iteration.txt": str(n)},
 }
 _LINKS = {"composer": lambda n: ("latest-rank0.pt", f"ep0-ba{n}-rank0.pt"), "olmo": lambda n: ("latest", f"step{n}")}
+
+
+def _added_save(layout, step, *, crashed=False):
+    files = fakes({path: f"{path} of {step}" for path in added_trees.PATHS[layout](step)})
+    if crashed and layout in added_trees.CUT_IN_THEIR_FIRST_FILE:
+        return {path: content[:-30] for path, content in list(files.items())[:1]}
+    marks = added_trees.UNFINISHED[layout](step) if layout in added_trees.UNFINISHED else ()
+    return dict(list(files.items())[:-1]) | dict.fromkeys(marks, "") if crashed else files
+
+
+SAVES |= {layout: functools.partial(_added_save, layout) for layout in added_trees.PATHS}
+CRASHES |= {layout: functools.partial(_added_save, layout, crashed=True) for layout in added_trees.PATHS}
+_POINTERS |= added_trees.POINTERS
+_LINKS |= added_trees.LINKS
 
 
 def point(root, layout, step):

@@ -13,6 +13,8 @@ from ckpt_provider._engine.quantities import Seconds, Words, structure
 from ckpt_provider._engine.yaml_files import nearest
 
 AUTO = "auto"
+ANY = "any"
+"""As ``auto``, but checkpoints of any layout may be deleted."""
 _FIELDS = {"{step}": "(?P<step>[0-9]{1,18})", "{part}": "(?P<part>[0-9]+)", "{series}": "(?P<series>.+?)", "*": ".*?"}
 
 
@@ -39,7 +41,7 @@ class LayoutChoice(Arguments):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.name = self.name.lower()
-        if self.name not in (AUTO, *LAYOUTS):
+        if self.name not in (AUTO, ANY, *LAYOUTS):
             meant = nearest(self.name, LAYOUTS)
             hint = f"did you mean {meant}?" if meant else f"use one of {', '.join(LAYOUTS)}, or a pattern"
             raise ValueError(f"there is no layout {self.name!r}; {hint}")
@@ -59,7 +61,7 @@ class LayoutChoice(Arguments):
 
     @property
     def named(self) -> bool:
-        return bool(self.pattern) or self.name != AUTO
+        return bool(self.pattern) or self.name not in (AUTO, ANY)
 
     def _own(self, pattern: str) -> Layout:
         kinds = FOLDER if pattern.endswith("/") or self.complete else EITHER

@@ -75,7 +75,7 @@ class RunFolder:
         )
         await self.store.accept(loaded)
         # Thousands of checkpoints take long enough to stall a triggerer.
-        self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"])
+        self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self._choice)
         match_records(self.tree, self.catalog)
         self.trash, self.paused, self.purging = trashed["items"], trashed["paused"], trashed["purging"]
         self.unreadable = trashed["unreadable"]

@@ -90,6 +90,8 @@ class Layout:
     upload_marker: str | None = None
     loads: Literal["checkpoint", "root"] = "checkpoint"
     """What the trainer's loader is given."""
+    load_file: str = ""
+    """The file inside the checkpoint's folder, if the loader is given that."""
     part_field: str = ""
     """What stands for the part in the path that the loader expands."""
     parts: int | None = None

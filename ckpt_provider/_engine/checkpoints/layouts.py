@@ -1,5 +1,6 @@
 """The trainers that we know. docs/layouts.md says how each entry was checked."""
 
+from ckpt_provider._engine.checkpoints.added_layouts import ADDED
 from ckpt_provider._engine.checkpoints.layout import EITHER, FILE, Globs, Layout, Name, Pointer
 
 _STEP = r"(?P<step>[0-9]{1,18})"
@@ -199,4 +200,4 @@ _ALL = (
     ),
 )
 
-LAYOUTS = {layout.name: layout for layout in _ALL}
+LAYOUTS = {layout.name: layout for layout in (*_ALL, *ADDED)}

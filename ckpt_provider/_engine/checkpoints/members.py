@@ -115,7 +115,7 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
     )
     checkpoint.protected += ["the trainer may resume from this name"] if keep else []
     checkpoint.protected += [f"cannot be read: {m.entry['error']}" for m in group if "error" in m.entry]
-    for key, value in re.findall(rf"(?:^|-)([A-Za-z_][\w.]*)=({VALUE})", checkpoint.name):
+    for key, value in re.findall(rf"(?:^|[-_])([A-Za-z_][\w.]*)[=:]({VALUE})", checkpoint.name):
         checkpoint.metrics[key] = float(value)
     for name in layout.metrics:
         facts = first.view.get("facts", {}).get(name) or {}

@@ -87,6 +87,7 @@ def decide(
             assert tree.layout
             _gate(decision, tree.layout, catalog, errands[name], policy)
             decision.blocks += [*tree.doubts, *unreadable[:1], *(["the collection is paused"] if paused else [])]
+            decision.blocks += tree.blocks
             _demand_proof(decision, policy, unproven)
     ordered = list(decisions.values())
     _check_last(ordered)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from ckpt_provider._engine.checkpoints import completeness, members, pointers
+from ckpt_provider._engine.checkpoints import completeness, detection, members, pointers
+from ckpt_provider._engine.checkpoints.choice import ANY, LayoutChoice
 from ckpt_provider._engine.checkpoints.layout import Layout
 from ckpt_provider._engine.checkpoints.members import Member, Scan
 from ckpt_provider._engine.checkpoints.pointers import Said
@@ -20,21 +21,17 @@ class AmbiguousLayoutError(InputError):
         """No reading finds a complete checkpoint, so the first save may yet settle it."""
 
 
-def recognise(root: str, scan: Scan, candidates: Sequence[Layout], now: float) -> Tree:
-    claims = {
-        layout.name: {entry["name"] for entry in scan["entries"] if layout.name in entry.get("views", ())}
-        for layout in candidates
-    }
-    present = [layout for layout in candidates if claims[layout.name]]
-    signed = [layout.name for layout in present if _is_signed(layout, scan)]
-    present = [
-        layout
-        for layout in present
-        if layout.name in signed or not any(claims[layout.name] <= claims[other] for other in signed)
-    ]
-    trees = [_read(root, scan, layout, now) for layout in present or (candidates if len(candidates) == 1 else ())]
+def recognise(root: str, scan: Scan, candidates: Sequence[Layout], now: float, choice: LayoutChoice) -> Tree:
+    def read(layout: Layout) -> Tree:
+        return _read(root, scan, layout, now)
+
+    if choice.named:
+        trees = list(map(read, candidates))
+    else:
+        trees = detection.readings(scan, candidates, read, any_may_go=choice.name == ANY)
     if len(trees) > 1:
-        examples = ", ".join(f"{layout.name} ({min(claims[layout.name])})" for layout in present)
+        present = (tree.layout for tree in trees if tree.layout)
+        examples = ", ".join(f"{layout.name} ({min(detection.claims(layout, scan))})" for layout in present)
         raise AmbiguousLayoutError(
             f"the checkpoints in {root} fit more than one layout: {examples}. "
             f"Set {argument('layout')} to the right one",
@@ -42,11 +39,6 @@ def recognise(root: str, scan: Scan, candidates: Sequence[Layout], now: float) -
         )
     names = [entry["name"] for entry in scan["entries"] if entry["name"] != STATE_FOLDER]
     return trees[0] if trees else Tree(root, now, unrecognised=names, disk=scan["disk"])
-
-
-def _is_signed(layout: Layout, scan: Scan) -> bool:
-    found = (entry.get("views", {}).get(layout.name, {}).get("found", ()) for entry in scan["entries"])
-    return any(pointers.read(layout, scan["pointers"])) or any(sign in each for each in found for sign in layout.signs)
 
 
 def _read(root: str, scan: Scan, layout: Layout, now: float) -> Tree:

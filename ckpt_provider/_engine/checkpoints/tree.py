@@ -80,6 +80,8 @@ class Tree:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     """In the order of their steps."""
     unrecognised: list[str] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
+    """Why nothing here may be deleted until a person has allowed it."""
     pointer_texts: dict[str, str | None] = field(default_factory=dict)
     pointed: dict[str, list[str]] = field(default_factory=dict)
     """The checkpoints that each pointer or link names."""

@@ -181,6 +181,7 @@ async def find_start(
     step = None if chosen.unit == "save" else chosen.step
     work.log.info("The latest checkpoint is %s", chosen.name)
     path = tree.root if tree.layout.loads == "root" else env["CKPT_PATH"]
+    path += f"/{tree.layout.load_file}" if tree.layout.load_file else ""
     named = Named(name=exact, since=min(tree.now, max(each.saved for each in tree.checkpoints))) if exact else None
     return Start(step, path, env, chosen.save, chosen.unit, named)
 

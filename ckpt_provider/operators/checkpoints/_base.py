@@ -29,7 +29,7 @@ def unless_errors(report: Report, context: Context) -> Report:
 class RunOperator(ClusterOperator[_Result]):
     """
     :param path: The folder on the cluster that the trainer saves its checkpoints in.
-    :param layout: ``auto``, a layout's name, or a pattern such as ``model_{step}.pt``. docs/layouts.md has more.
+    :param layout: ``auto``, ``any``, a layout's name, or a pattern such as ``model_{step}.pt``. See docs/layouts.md.
     """
 
     ui_color = "#e3f3e0"
