@@ -4,9 +4,12 @@ The real library saves, we collect, and the real library resumes.
 The file's name keeps a plain pytest run from collecting it. ``make test-trainers`` installs the libraries and runs it.
 """
 
+import contextlib
 import functools
+import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -28,7 +31,11 @@ ENVIRONMENT = {
     "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-LAYOUTS = ["hf", "lightning", "orbax", "torchtitan"]
+LAYOUTS = ["hf", "lightning", "orbax", "torchtitan", "accelerate", "diffusers", "mmengine"]
+
+
+class Killed(Exception):
+    """The training process was ended by the signal that its job asked for."""
 
 
 @pytest.fixture(scope="session")
@@ -36,16 +43,29 @@ def train(tmp_path_factory):
     """Train, saving every second step. Returns digests of the weights and of the optimizer's state after each step."""
     home = str(tmp_path_factory.mktemp("home"))
     env = ENVIRONMENT | {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
 
-    def start(layout, root, steps, *, resume=None, die_at=None, **options):
-        job = {"root": str(root), "steps": steps, "resume": resume, "die_at": die_at, "options": options}
-        argv = [PYTHON, PROGRAMS / f"train_{layout}.py", json.dumps(job)]
-        done = subprocess.run(argv, env=env, cwd=home, capture_output=True, text=True, check=False)
-        assert done.returncode == (-signal.SIGXFSZ if die_at else 0), done.stderr[-4000:]
-        rows = [line.split() for line in done.stdout.splitlines() if line.startswith("state ")]
+    @functools.cache
+    def server(layout):
+        argv = [PYTHON, PROGRAMS / "serve.py", PROGRAMS / f"train_{layout}.py"]
+        return servers.enter_context(subprocess.Popen(argv, env=env, cwd=home, text=True, **pipes))
+
+    def start(layout, root, steps, *, resume=None, die=None, **options):
+        job = {"root": str(root), "steps": steps, "resume": resume, "options": options} | (die or {})
+        print(json.dumps(job), file=server(layout).stdin, flush=True)
+        lines = []
+        for line in server(layout).stdout:
+            lines.append(line)
+            if line.startswith("exit "):
+                break
+        if die and lines[-1] == f"exit {-(signal.SIGKILL if 'changes' in die else signal.SIGXFSZ)}\n":
+            raise Killed
+        assert lines[-1] == "exit 0\n", "".join(lines)[-4000:]
+        rows = [line.split() for line in lines if line.startswith("state ")]
         return {int(step): (weights, optimizer) for _, step, weights, optimizer in rows}
 
-    return start
+    with contextlib.ExitStack() as servers:
+        yield start
 
 
 @pytest.fixture(scope="session")
@@ -75,24 +95,48 @@ def assert_resumes(run, train, unbroken):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_training_resumes_after_a_collection(run, train, assert_resumes, layout):
     train(layout, run.root, 8)
-    plan = run.collect(layout="auto", keep_last=1)
-    assert (plan["layout"], plan.steps("delete"), plan["unrecognised"]) == (layout, [2, 4, 6], [])
-    assert run.names() == {plan.row(8)["name"]}
+    plan = run.collect(layout="any", keep_last=1)
+    assert (plan["layout"], plan.steps("delete"), plan["warnings"]) == (layout, [2, 4, 6], {})
+    # mmengine logs into a folder that is named after the time.
+    others = {name for name in run.names() if layout == "mmengine" and not name.endswith(".pth")}
+    assert run.names() - others == {plan.row(8)["name"]}
+    assert set(plan["unrecognised"]) == others - {"last_checkpoint"}
     assert_resumes(layout, 8)
-    assert run.collect(keep_last=1).steps("delete") == [8]
+    assert run.collect(layout="any", keep_last=1).steps("delete") == [8]
 
 
+@pytest.mark.parametrize("file_bytes", [1, 1000, 8192])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_save_that_is_killed_half_way_does_not_count(run, train, assert_resumes, layout):
-    train(layout, run.root, 8, die_at=8)
-    plan = run.collect(keep_last=1)
+def test_a_save_that_is_killed_within_a_file_does_not_count(run, train, assert_resumes, layout, file_bytes):
+    with pytest.raises(Killed):
+        train(layout, run.root, 8, die={"die_at": 8, "file_bytes": file_bytes})
+    plan = run.collect(layout="any", keep_last=1)
     assert plan.steps("delete") == [2, 4]
     if layout == "lightning":  # it writes in the system's temporary folder
         assert plan.steps("keep") == [6]
     else:
         assert plan.why(8).startswith("incomplete")
     assert_resumes(layout, 6)
-    assert run.collect(keep_last=1).steps("delete") == [6, 8]
+    assert run.collect(layout="any", keep_last=1).steps("delete") == [6, 8]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_training_resumes_after_a_kill_at_each_change_that_a_save_makes(run, train, assert_resumes, layout, tmp_path):
+    """Whether the save counts by then depends on the moment. If it does, it is all that is left, so it must load."""
+    train(layout, tmp_path / "before", 6)
+    resumed_from = []
+    for changes in itertools.count(1):
+        shutil.rmtree(run.root)
+        shutil.copytree(tmp_path / "before", run.root)
+        with contextlib.suppress(Killed):
+            train(layout, run.root, 8, resume=run.latest()["path"], die={"die_at": 8, "changes": changes})
+            break
+        assert run.collect(layout="any", keep_last=1).steps("delete")[:2] == [2, 4]
+        resumed_from.append(run.latest()["step"])
+        assert_resumes(layout, resumed_from[-1])
+    print("Resumed from", resumed_from)
+    # Lightning's one change is the rename of a whole file.
+    assert set(resumed_from) == ({8} if layout == "lightning" else {6, 8})
 
 
 def test_hf_keeps_its_own_best_and_the_best_by_eval_loss(run, train, assert_resumes):
@@ -148,6 +192,20 @@ def test_lightning_passes_over_truncated_files(run, train, assert_resumes):
     assert plan.steps("delete") == [2, 4]
     assert plan.why(8) == "incomplete: is cut short"
     assert_resumes("lightning", 6, save_last=True)
+
+
+@pytest.mark.parametrize(
+    ("filename", "named", "last"),
+    [("epoch_{epoch:03d}", False, "epoch_003.ckpt"), ("{epoch}_{score:.2f}", True, "epoch=3_score=0.75.ckpt")],
+)
+def test_lightning_with_names_of_ones_own(run, train, unbroken, filename, named, last):
+    options = {"filename": filename, "auto_insert_metric_name": named, "save_last": True}
+    train("lightning", run.root, 8, **options)
+    assert run.collect(keep_last=1)["deleted"] == []
+    assert run.collect(layout="lightning-custom", keep_last=1).steps("delete") == [0, 1, 2]
+    assert run.latest() == {"step": 3, "path": f"{run.root}/{last}"}
+    states = train("lightning", run.root, STEPS, resume=run.latest()["path"], **options)
+    assert states == {step: unbroken("lightning")[step] for step in (9, 10)}
 
 
 def test_orbax_keeps_the_best_under_a_prefix(run, train, assert_resumes):
