@@ -41,6 +41,7 @@ def optional_job(name: str, **arguments: Any) -> tuple[SlurmSubmitOperator, Sque
         state_dir=OUTPUT_DIR,
         env={"TILE_OUTPUT": CAMPAIGN["tile_output"]},
         wait_for_completion=False,
+        cancel_with=f"wait_for_{name}",
         pre_execute=skip_without(f"{name}_script"),
         **CLUSTER,
         **arguments,

@@ -104,9 +104,10 @@ class WorkOperator(BaseOperator, Generic[_Result]):
             self._stoppable = True
             while not (newer := driver.call(lambda: _task.newer_run(driver.work))):
                 if (result := driver.step(stepper)) is not None:
+                    self._hand_over(driver)
                     _let_go(driver)
                     return result
-                self._note_live_work(driver)
+                self._note_live_work(driver, LIVE_WORK, self._trigger_type)
                 if deadline is not None and time.time() >= deadline:
                     raise AirflowTaskTimeout(f"execution_timeout ({self.execution_timeout}) has passed")
                 if self.deferrable:
@@ -127,11 +128,14 @@ class WorkOperator(BaseOperator, Generic[_Result]):
         finally:
             self._stoppable = False
 
-    def _note_live_work(self, driver: _worker.Driver[Any]) -> None:
+    def _hand_over(self, driver: _worker.Driver[Any]) -> None:
+        """The task is about to succeed. Provide for any job that outlives it."""
+
+    def _note_live_work(self, driver: _worker.Driver[Any], key: str, trigger_type: type[WatchTrigger]) -> None:
         """Leave what it takes to cancel, should the task be given up while it waits for a worker or a retry."""
         memory = driver.work.memory.model_dump(mode="json", exclude={"said", "reading"})
-        trigger, arguments = self._trigger_type(self._conn_id, memory).serialize()
-        driver.call(lambda: driver.task.put(driver.work, {LIVE_WORK: {"trigger": trigger, "arguments": arguments}}))
+        trigger, arguments = trigger_type(self._conn_id, memory).serialize()
+        driver.call(lambda: driver.task.put(driver.work, {key: {"trigger": trigger, "arguments": arguments}}))
 
 
 def _cancel(driver: _worker.Driver[Any]) -> bool:

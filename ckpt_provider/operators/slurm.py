@@ -8,9 +8,13 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from ckpt_provider._arguments import ScriptArguments
 from ckpt_provider._engine.jobs.job import Job, JobResult
+from ckpt_provider._engine.jobs.own_job import OwnJob
 from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider.errors import InputError
+from ckpt_provider.hooks import _task, _worker
 from ckpt_provider.operators._base import ClusterOperator
-from ckpt_provider.triggers.slurm import SlurmJobTrigger
+from ckpt_provider.triggers._listener import CANCEL_WITH
+from ckpt_provider.triggers.slurm import OwnJobTrigger, SlurmJobTrigger
 
 __all__ = ["SlurmSubmitOperator"]
 
@@ -27,6 +31,8 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
     :param depends_on: Ids of jobs that must end first.
     :param dependency_type: How they must end, in sbatch's words.
     :param wait_for_completion: False returns as soon as the job is queued.
+    :param cancel_with: With ``wait_for_completion=False``, the id of the later task that waits for the job. If a person
+        marks that task or the DAG run failed, or the run times out, the job is cancelled.
     :param job_key: Makes tasks of any run that give the same key share one live job.
     :param once: Skip the task if a job with this ``job_key`` has ever succeeded.
     :param state_dir: The folder for ``.ckpt/``, which the nodes must be able to write. ``workdir`` by default.
@@ -47,6 +53,7 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
         depends_on: Any = None,
         dependency_type: str = "afterok",
         wait_for_completion: bool = True,
+        cancel_with: str | None = None,
         job_key: str | None = None,
         once: bool = False,
         state_dir: str | None = None,
@@ -57,13 +64,23 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
         self.depends_on = depends_on
         self.dependency_type = dependency_type
         self.wait_for_completion = wait_for_completion
+        self.cancel_with = cancel_with
         self.job_key = job_key
         self.once = once
         self.state_dir = state_dir
 
     def _stepper(self, context: Context) -> Callable[[Job], Awaitable[JobResult | None]]:
         request = JobRequest.read_from(self, default_name=self.task_id)
+        if self.cancel_with and not self.dag.has_task(self.cancel_with):
+            raise InputError(f"cancel_with names {self.cancel_with!r}, but {self.dag_id} has no task of that id")
         return lambda job: job.advance(request)
+
+    def _hand_over(self, driver: _worker.Driver[Job]) -> None:
+        job = driver.work
+        if self.cancel_with and "job" in job.published and "state" not in job.published["job"]:  # it has not ended
+            self._note_live_work(driver, CANCEL_WITH + self.cancel_with, OwnJobTrigger)
+            if driver.call(driver.task.was_given_up):  # too early for Airflow's listener to have seen that note
+                driver.call(lambda: _task.cancel(OwnJob(job.host, job.memory, job.log)))
 
     def _deliver(self, result: JobResult, context: Context) -> str:
         if result.done_before:

@@ -14,7 +14,7 @@ from ckpt_provider._engine.work import Work
 from ckpt_provider.errors import InputError
 from ckpt_provider.hooks import _task
 from ckpt_provider.hooks._cluster import ClusterHook
-from ckpt_provider.triggers._listener import LIVE_WORK
+from ckpt_provider.triggers._listener import CANCEL_WITH, LIVE_WORK
 
 # Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit. The
 # worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
@@ -97,26 +97,36 @@ class WatchTrigger(BaseTrigger):
             return True  # the worker meets the same, and fails the task in the right way
         return False
 
-    async def _cancel_if_given_up(self, task: _task.Task) -> bool:
+    async def _cancel_if_given_up(self, task: _task.Task, submitter: _task.Task | None = None) -> bool:
         """on_kill also fires on a clear and on a move to another triggerer, where the jobs must go on."""
         async with self._connect(self.conn_id) as host:
             work = self._work(host)
             if cancelled := await _task.cancel(work, task.was_given_up):
-                await task.withdraw(work, LIVE_WORK)
+                await (submitter or task).withdraw(work, _key(task, submitter))
             return cancelled
 
     @staticmethod
-    async def _cancel_unwatched(task: _task.Task) -> None:
-        """Cancel a task's jobs, unless a worker or trigger of its own does: theirs is the log that people read."""
-        for pause in _UNWATCHED_PAUSES:
+    async def _cancel_unwatched(task: _task.Task, submitter: _task.Task | None = None) -> None:
+        """
+        Cancel a task's jobs, unless a worker or trigger of its own does: theirs is the log that people read.
+
+        :param submitter: Cancel the job of this task instead. It has ended, so nothing else will.
+        """
+        key = _key(task, submitter)
+        for pause in (0, *_UNWATCHED_PAUSES) if submitter else _UNWATCHED_PAUSES:
             await asyncio.sleep(pause)
             if under_way := [each for each, whose in _cancellations.items() if whose == task]:
                 await asyncio.wait(under_way)
-            if not (await task.was_given_up() and (saved := await task.pull(LIVE_WORK))):
+            if not (await task.was_given_up() and (saved := await (submitter or task).pull(key))):
                 return
             module, _, name = saved["trigger"].rpartition(".")
             if not module.startswith(f"{__package__}."):  # people can edit an XCom
-                raise InputError(f"the XCom {LIVE_WORK} names {saved['trigger']}, which is not one of our triggers")
+                raise InputError(f"the XCom {key} names {saved['trigger']}, which is not one of our triggers")
             trigger: WatchTrigger = getattr(importlib.import_module(module), name)(**saved["arguments"])
-            if await trigger._cancel_if_given_up(task):
+            if await trigger._cancel_if_given_up(task, submitter):
                 return
+
+
+def _key(given_up: _task.Task, submitter: _task.Task | None) -> str:
+    """The XCom that says how to cancel."""
+    return CANCEL_WITH + given_up.task_id if submitter else LIVE_WORK

@@ -14,6 +14,8 @@ from airflow.sdk.definitions.callback import AsyncCallback
 
 LIVE_WORK = "live_work"
 """The XCom in which a task keeps its trigger's class and arguments, for as long as it may have jobs."""
+CANCEL_WITH = "cancel_with:"
+"""With another task's id, the XCom that holds the same for a job to be cancelled if that task is given up."""
 
 
 @hookimpl
@@ -41,12 +43,16 @@ def on_dag_run_failed(dag_run: Any) -> None:
     _queue_cancellations(dag_run, state="skipped")
 
 
-async def cancel_unwatched(**ids: Any) -> None:
-    """Runs in the triggerer. Airflow's database holds its path, so it must keep its name."""
+async def cancel_unwatched(submitter: dict[str, Any] | None = None, **ids: Any) -> None:
+    """
+    Runs in the triggerer. Airflow's database holds its path, so it must keep its name.
+
+    :param submitter: The task whose job it is, if that is not the task that was given up.
+    """
     from ckpt_provider.hooks._task import Task
     from ckpt_provider.triggers._base import WatchTrigger
 
-    await WatchTrigger._cancel_unwatched(Task(**ids))
+    await WatchTrigger._cancel_unwatched(Task(**ids), Task(**ids | submitter) if submitter else None)
 
 
 def _queue_cancellations(row: Any, **which: Any) -> None:
@@ -60,9 +66,16 @@ def _queue_cancellations(row: Any, **which: Any) -> None:
     if not (session := object_session(row)):
         return  # in dag.test(), which has no triggerer either
     run = {"dag_id": row.dag_id, "run_id": row.run_id}
-    tasks = select(TaskInstance.task_id, TaskInstance.map_index).filter_by(**run, **which)
-    for task_id, map_index in session.execute(tasks.join(XComModel).where(XComModel.key == LIVE_WORK)).all():
-        ids = run | {"task_id": task_id, "map_index": map_index}
-        callback = TriggererCallback(AsyncCallback(cancel_unwatched, ids))
-        callback.queue(session=session)
-        session.add(callback)
+    notes = select(TaskInstance.task_id, TaskInstance.map_index).filter_by(**run).join(XComModel)
+    notes = notes.where((XComModel.key == LIVE_WORK) | XComModel.key.startswith(CANCEL_WITH, autoescape=True))
+    for holder, index, key in session.execute(notes.add_columns(XComModel.key)).all():
+        task_id = holder if key == LIVE_WORK else key.removeprefix(CANCEL_WITH)
+        given_up = select(TaskInstance.map_index).filter_by(**run, **which).where(TaskInstance.task_id == task_id)
+        if index >= 0:  # a mapped task goes with its own index, or with a task that is not mapped
+            given_up = given_up.where(TaskInstance.map_index.in_([index, -1]))
+        for map_index in session.scalars(given_up).all():
+            ids = run | {"task_id": task_id, "map_index": map_index}
+            ids |= {} if key == LIVE_WORK else {"submitter": {"task_id": holder, "map_index": index}}
+            callback = TriggererCallback(AsyncCallback(cancel_unwatched, ids))
+            callback.queue(session=session)
+            session.add(callback)

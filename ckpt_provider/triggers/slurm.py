@@ -1,16 +1,23 @@
 """The triggers of ``SlurmSubmitOperator`` and ``SqueueSensor``."""
 
 from ckpt_provider._engine.jobs.job import Job
+from ckpt_provider._engine.jobs.own_job import OwnJob
 from ckpt_provider._engine.jobs.wait import Wait
 from ckpt_provider.triggers._base import WatchTrigger
 
-__all__ = ["SlurmJobTrigger", "SqueueTrigger"]
+__all__ = ["OwnJobTrigger", "SlurmJobTrigger", "SqueueTrigger"]
 
 
 class SlurmJobTrigger(WatchTrigger):
     """Stream a job's log, and fire when it has ended or must be submitted."""
 
     _work_type = Job
+
+
+class OwnJobTrigger(WatchTrigger):
+    """No task defers to it. It cancels a job that was submitted with ``cancel_with``."""
+
+    _work_type = OwnJob
 
 
 class SqueueTrigger(WatchTrigger):

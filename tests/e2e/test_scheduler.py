@@ -133,6 +133,42 @@ def test_marking_failed_cancels_the_campaign(trigger, site, deferrable):
     assert (len(site.calls("sbatch")), len(site.calls("scancel"))) == (1, 1)
 
 
+def test_marking_tiled_array_failed_cancels_its_own_prepare_and_merge_jobs(trigger, site):
+    site.tile_script()
+    site.write("scripts/step.sh", f"#!/bin/sh\n{GATE}\n")
+    form = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile", "poll_interval": 1}
+    form |= {"tiles_per_dim": 1}
+
+    def give_up(run, part=""):
+        run.airflow.api("PATCH", run.path + part, json={"new_state" if part else "state": "failed"})
+
+    merging = trigger("tiled_array", merge_script="step.sh", **form)
+    first = trigger("tiled_array", prepare_script="step.sh", **form)
+    await_state(first, "deferred", "wait_for_prepare")
+    second = trigger("tiled_array", prepare_script="step.sh", **form)
+    await_state(second, "success", "prepare")
+    await_state(merging, "deferred", "wait_for_merge")
+    prepare, merge = first.xcom("prepare"), merging.xcom("merge")
+    assert second.xcom("prepare") == prepare
+
+    give_up(second)
+    give_up(merging)
+    wait_until(lambda: site.state(merge) == "CANCELLED", "the merge job to be cancelled")
+    wait_until(lambda: not second.xcom("prepare", "cancel_with:wait_for_prepare"), "the second run to let go")
+    assert site.state(prepare) == "RUNNING", "a run that only found the job must leave it to the one that submitted it"
+    give_up(first, "/taskInstances/wait_for_prepare")
+    site.await_empty_queue()
+    assert len(site.calls("scancel")) == 2
+
+    site.fault("sbatch", f"cd {site.work}; touch asked; until [ -e answer ]; do sleep 0.1; done")
+    early = trigger("tiled_array", prepare_script="step.sh", **form)
+    wait_until((site.work / "asked").exists, "sbatch to be called")
+    give_up(early)
+    site.open_gate("answer")
+    wait_until(lambda: len(site.calls("scancel")) == 3, "the job that was being submitted to be cancelled")
+    site.await_empty_queue()
+
+
 @both_ways
 def test_clearing_reattaches_and_clearing_a_finished_task_runs_it_again(trigger, site, deferrable):
     run = started(trigger("job", command=COUNTED, deferrable=deferrable), site, deferrable)

@@ -102,6 +102,7 @@ def test_execution_timeout_cancels_the_job(dag, site, deferrable, capfd):
         ("retried_job", {"command": "true", "options": {"partition": "gpu"}}),
         ("retried_job", {"command": "true", "ssh_conn_id": "nowhere"}),
         ("retried_job", {"command": "true", "poll_interval": "often"}),
+        ("retried_job", {"command": "true", "cancel_with": "nobody"}),
         ("retried_tiles", {"tiles": "9-1"}),
         ("sensor", {"job_ids": "abc"}),
     ],
