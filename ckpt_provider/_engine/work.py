@@ -65,6 +65,8 @@ class Reading(BaseModel):
     rest: str = ""
     """The start of a line whose end has not come, where the source cannot be asked for it again."""
     result: Any = None
+    has_gaps: bool = False
+    """Some of the output was left out, and a result may have been in it."""
 
 
 class Memory(BaseModel):

@@ -39,7 +39,9 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
     :return: The job's id, or ``id;cluster`` with the option ``--clusters``.
     :xcom job: ``job_id``, ``cluster`` and ``name``. Once the job has ended, also ``state``, ``exit_code``, ``log``,
         ``elapsed_seconds``, and from accounting ``peak_memory_bytes`` and ``cpu_efficiency``.
-    :xcom result: The JSON of a log line ``::ckpt-result::<JSON>``, if there is one.
+    :xcom result: The JSON of a log line ``::ckpt-result::<JSON>``, if there is one. For an array it is that of one
+        of its tasks.
+    :xcom results: For an array that has ended, the result of each task that printed one, by its index as text.
     """
 
     _trigger_type = SlurmJobTrigger

@@ -64,6 +64,14 @@ def test_a_job_returns_its_id_and_its_usage(dag, site, deferrable, capfd):
     assert capfd.readouterr().out.count(f"[{outcome.value}] from the node") == 1
 
 
+@both_ways
+def test_each_task_of_an_array_returns_its_result(dag, deferrable):
+    command = """sleep 1; echo '::ckpt-result::{"task":' $SLURM_ARRAY_TASK_ID }"""
+    outcome = dag("job", command=command, array="0-9", deferrable=deferrable)
+    assert outcome.xcoms["task", "results"] == {str(task): {"task": task} for task in range(10)}
+    assert outcome.xcoms["task", "result"] in outcome.xcoms["task", "results"].values()
+
+
 def test_a_job_on_another_cluster_returns_that_too(dag, other_slurm):
     assert dag("job", command="true", options={"clusters": "other"}).value.endswith(";other")
 

@@ -52,9 +52,10 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     held = site.job("held", command="true", options={"hold": True})
     held.step()
     held.cancel()
-    job = site.job(command="echo $GREETING", env={"GREETING": "grüß"})
+    job = site.job(command='echo $GREETING; echo ::ckpt-result::\\"é\\"', array="1", env={"GREETING": "grüß"})
     site.wait(job_ids=job.finish().reference).finish()
     assert "grüß" in job.log
+    assert job.published["results"] == {"1": "é"}
     run = TrainingRun(site)
     run.save("hf", 1, 2, 3, 4)
     run.write(

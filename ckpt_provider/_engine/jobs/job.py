@@ -6,7 +6,7 @@ import re
 import shlex
 from typing import Any
 
-from ckpt_provider._engine.jobs import followed, logs
+from ckpt_provider._engine.jobs import followed, logs, results
 from ckpt_provider._engine.jobs import request as asked
 from ckpt_provider._engine.jobs.followed import Followed, Pointer, jobs_folder, pointer_path
 from ckpt_provider._engine.jobs.request import JobRequest
@@ -46,6 +46,8 @@ class JobLedger(Stored):
     cancelled: bool = False
     rerun: Ranges = Ranges()
     """The tasks that failed, if the next submission is a retry of an array."""
+    earlier: list[str] = []
+    """The tokens of the submissions that it retries, oldest first. Their tasks' results still count."""
 
 
 class JobMemory(Memory):
@@ -92,6 +94,7 @@ class Job(Work[Host, JobMemory]):
             return None
         ledger.delivered_to = self.memory.caller
         await self._store.commit()
+        await results.publish(self, job, ledger.earlier, ledger.rerun)
         self.published["job"] = await self._describe(job)
         if job.failed and not job.open:
             raise JobFailedError(job.failure())
@@ -205,6 +208,8 @@ class Job(Work[Host, JobMemory]):
             self.replaced = job
             retry = job.is_array and ledger.submitted_by and caller.retries(ledger.submitted_by)
             self._store.value = JobLedger(rerun=Ranges.union(job.failed.values()) if retry else Ranges())
+            if self._store.value.rerun and job.folder:
+                self._store.value.earlier = [*ledger.earlier, job.folder.rpartition("/")[2]]
             self.memory.reading, self.memory.doubted = Reading(), {}
             return None
         self.memory.attached = True

@@ -33,6 +33,7 @@ async def stream(work: Work[Host, Any], job: Submission, records: dict[int, Reco
     for (path, task), chunk in zip(sources.items(), chunks, strict=True):
         offsets[path] = chunk["offset"]
         if chunk["skipped"]:
+            work.memory.reading.has_gaps = True
             work.log.info("[%s] (%s bytes left out; they are in %s)", job.label(task), f"{chunk['skipped']:,}", path)
         for line in re.findall(r"[^\n]*\n|[^\n]+", readable(chunk["text"])):
             work.relay(job.label(task), line)

@@ -19,6 +19,7 @@ from ckpt_provider._engine.remote import (
     nearby,
     outputs,
     patches,
+    results,
     state,
     trash,
     trees,
@@ -50,6 +51,8 @@ _OPERATIONS: List[Callable[..., Any]] = [
     outputs.modified,
     outputs.present,
     outputs.review,
+    results.all_records,
+    results.last_results,
     state.ages,
     state.archive,
     state.claim,
@@ -80,11 +83,11 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     """Run a request's operations in order, stopping at the first that fails."""
     reply: Dict[str, Any] = {"id": request["id"]}
     try:
-        results = [_BY_NAME[name](**arguments) for name, arguments in request["operations"]]
+        values = [_BY_NAME[name](**arguments) for name, arguments in request["operations"]]
         if request.get("poll"):
-            reply["patch"] = patches.make(results, request["poll"], request["id"], request["base"])
+            reply["patch"] = patches.make(values, request["poll"], request["id"], request["base"])
         else:
-            reply["results"] = results
+            reply["results"] = values
     except OSError as error:
         code = errno.errorcode.get(error.errno or 0)
         reply["error"] = {"code": code, "path": error.filename, "text": error.strerror or str(error)}

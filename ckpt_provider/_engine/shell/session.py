@@ -49,6 +49,7 @@ def _helper_source() -> bytes:
         "files",
         "commands",
         "outputs",
+        "results",
         "state",
         "detached",
         "crc",
