@@ -33,21 +33,23 @@ def dag_of(path):
     return dag
 
 
-def test_tiles_are_backfilled_in_part_and_then_whole(run_dag, site):
+def test_tiles_are_backfilled_in_part(run_dag, site):
     site.write("run/tile.sh", example("docs/tiles.md", "./simulate"))
     Path(site.write("run/simulate", '#!/bin/sh\necho "$2 $SLURM_MEM_PER_NODE" > "$4"\n')).chmod(0o755)
     (site.work / "run/out").mkdir()
     assert run_dag(example("docs/ui.md", "my_backfill"), tiles="3,5", memory="100M") == {"success"}
     assert sorted(path.read_text() for path in site.work.glob("run/out/*.h5")) == ["3 100\n", "5 100\n"]
-    for tile in range(6, 64):
-        site.write(f"run/out/tile{tile}.h5", "old")
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["docs/tiles.md", "README.md"])
+def test_an_array_script_runs_the_tiles_that_are_missing(run_dag, site, first):
+    site.write("run/job.sh", example("README.md", "--array") if first else example("docs/tiles.md", "./analyse"))
+    Path(site.write("run/analyse", '#!/bin/sh\nwc -l < "$1"\n')).chmod(0o755)
+    site.write("run/samples.txt", "".join(site.write(f"sample{n}", "x\n" * n) + "\n" for n in range(100)))
+    for tile in set(range(first, first + 100)) - {7, 99}:
+        site.write(f"run/out/{tile}.txt", "old")
     assert run_dag(example("README.md", "my_tiles")) == {"success"}
-    assert [site.read(f"run/out/tile{tile}.h5") for tile in (1, 3, 6, 64)] == [
-        "1 2048\n",
-        "3 100\n",
-        "old",
-        "64 2048\n",
-    ]
+    assert [site.read(f"run/out/{tile}.txt") for tile in (6, 7, 99)] == ["old", f"{7 - first}\n", f"{99 - first}\n"]
 
 
 def test_jobs(run_dag, site):
