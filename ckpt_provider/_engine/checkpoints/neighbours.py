@@ -47,7 +47,7 @@ class _Save:
 
 class _Difference(NamedTuple):
     text: str
-    lost_shards: bool = False
+    is_loss: bool = False
     """No change of settings explains it, however often it is seen."""
     may_be_weights_alone: bool = False
 
@@ -111,7 +111,7 @@ class _Walk:
             self.odd = []
 
     def _note(self, save: _Save, before: _Save, difference: _Difference) -> None:
-        if save.checkpoint.step is None or difference.lost_shards:
+        if save.checkpoint.step is None or difference.is_loss:
             return
         if self.odd and (_difference(save, self.odd[-1]) or _difference(self.odd[-1], save)):
             self.odd = []
@@ -141,7 +141,7 @@ def _look_back(saves: Sequence[_Save]) -> None:
         found = [_difference(last, other, strict=False) for other in later]
         if not ((first := found[0]) and all(found)) or first.may_be_weights_alone or not last.checkpoint.step:
             continue
-        if len(later) > 1 or first.lost_shards or last.size < FAR_SMALLER * later[0].size:
+        if len(later) > 1 or first.is_loss or last.size < FAR_SMALLER * later[0].size:
             for save in saves[:count]:
                 if save.checkpoint.complete and (difference := _difference(save, later[0], strict=False)):
                     _doubt(save.checkpoint, difference.text)
@@ -166,13 +166,14 @@ def _difference(save: _Save, other: _Save, earlier: Sequence[_Save] = (), *, str
     lacking = [name for name in other.own if save.lacks(name) and _is_expected(name, other, earlier, strict=strict)]
     if lacking := _unexplained(lacking, save, other, new, is_reduced=is_reduced):
         example = max((other.own[name] for name in lacking), key=lambda family: family.size).example
-        return _Difference(f"lacks {example}, which {other.checkpoint.name} has")
+        has_none = bool(having(other.own, Role.WEIGHTS)) and not having(save.families, Role.WEIGHTS)
+        return _Difference(f"lacks {example}, which {other.checkpoint.name} has", is_loss=has_none)
     shared = [name for name in other.own if not save.lacks(name) and role(name) is not Role.DESCRIPTION]
     for name in shared:
         if _has_lost_shards(name, save, other):
             ours, theirs = save.families[name], other.own[name]
             text = f"has {ours.files} files like {ours.example}, where {other.checkpoint.name} has {theirs.files}"
-            return _Difference(text, lost_shards=role(name) is not Role.STATE and holds_tensors(name))
+            return _Difference(text, is_loss=role(name) is not Role.STATE and holds_tensors(name))
     found = (_shortfall(name, save, other, earlier, is_reduced=is_reduced, strict=strict) for name in shared)
     return min(filter(None, found), key=lambda each: each.may_be_weights_alone, default=None)
 

@@ -55,7 +55,7 @@ def inspect(path: str) -> Tuple[str, List[str]]:
             state = _state(file, path, size, head, tail)
         except struct.error:
             return CUT, []
-        if state == UNKNOWN and len(tail) >= _FEWEST_NULS and _is_nul(tail):
+        if state == UNKNOWN and len(tail) >= _FEWEST_NULS and _is_nul(tail[-_FEWEST_NULS:]):
             state = BLANK if _is_nul(head) else PADDED
         return state, _distcp_names(file, size) if INDEX(path) and state == PLAUSIBLE else []
 
@@ -123,7 +123,7 @@ def _safetensors(file: BinaryIO, size: int, head: bytes, tail: bytes) -> str:
         return MALFORMED
     if size != 8 + length + data:
         return CUT if size < 8 + length + data else MALFORMED
-    return PADDED if data >= _FEWEST_NULS and _is_nul(tail[-int(data) :]) else WHOLE
+    return PADDED if data >= _FEWEST_NULS and _is_nul(tail[-_FEWEST_NULS:]) else WHOLE
 
 
 def _opcodes(stream: BinaryIO) -> Iterator[Tuple[str, Any]]:

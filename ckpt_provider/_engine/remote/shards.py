@@ -9,10 +9,11 @@ Gap = Tuple[str, str, bool]
 """A file of the set that is not whole, what is missing, and whether that is certain."""
 
 _COUNTED = re.compile(
-    r"(?<![0-9])(?<!pp-rank-)(?P<number>[0-9]{1,9})-of-(?P<total>[0-9]{1,9})"  # a pipeline stage has only its layers
+    r"(?<![0-9])(?P<number>[0-9]{1,9})-of-(?P<total>[0-9]{1,9})"
     r"|world_size_(?P<world>[0-9]{1,9})_rank_(?P<rank>[0-9]{1,9})"
 )
 _RANK = re.compile(r"(rank[-_]?|rng_state_|random_states_|^__|/__)([0-9]{1,9})")
+_TEXT = re.compile(r"\.(txt|md|ya?ml|log|out|err|csv|jsonl?|png|jpg)$")
 _NUMBER = re.compile(r"[0-9]+")
 
 
@@ -34,26 +35,26 @@ def missing(present: Set[str], idle: Set[str], indexes: Dict[str, List[str]]) ->
         if inside - present and index.rpartition(".index")[0] not in present:
             name = min(inside - present)
             gaps.append((name, "lacks {}, which {} lists".format(name, index), True))
-    counted = {name for name in present if "-of-" in name or "world_size_" in name}
+    data = {name for name in present if not _TEXT.search(name)}
+    # With several counts in a name, as for pipeline stages, not every pairing exists.
+    counted = {name for name in data if name.count("-of-") <= 1 and _COUNTED.search(name)}
     gaps += _short_sets(counted)
     stated |= counted
     # Where an index lists the files, a rank that it leaves out had nothing to save.
     indexed = {posixpath.dirname(index) for index in indexes if index.endswith(".metadata")}
-    rest = {n for n in (present | idle) - stated if not (n.endswith(".distcp") and posixpath.dirname(n) in indexed)}
+    rest = {name for name in (data | idle) - stated if "-of-" not in name}
+    rest = {name for name in rest if not (name.endswith(".distcp") and posixpath.dirname(name) in indexed)}
     return gaps + list(_skipped_ranks(rest)), stated
 
 
 def _short_sets(names: Set[str]) -> Iterator[Gap]:
     """A save over an older one of another size leaves two sets, and one of them whole is enough."""
     sets: Dict[Tuple[str, str], Dict[int, Dict[int, str]]] = collections.defaultdict(dict)
-    for name in sorted(names):
-        found = list(_COUNTED.finditer(name))
-        if found and name.count("-of-") <= 1:
-            folder, base = posixpath.split(name[: found[0].start()] + name[found[0].end() :])
-            number, total = (
-                found[0].group(a) or found[0].group(b) for a, b in (("number", "rank"), ("total", "world"))
-            )
-            sets[folder, _NUMBER.sub("", base)].setdefault(int(total), {})[int(number)] = name
+    for found in filter(None, map(_COUNTED.search, sorted(names))):
+        name = found.string
+        folder, base = posixpath.split(name[: found.start()] + name[found.end() :])
+        number, total = found.group("number", "total") if found.group("total") else found.group("rank", "world")
+        sets[folder, _NUMBER.sub("", base)].setdefault(int(total), {})[int(number)] = name
     for sizes in sets.values():
         if all(len(shards) < total for total, shards in sizes.items()):
             total, shards = max(sizes.items())
@@ -73,6 +74,6 @@ def _skipped_ranks(names: Set[str]) -> Iterator[Gap]:
         expected = 1
         for column in zip(*shards):
             expected *= max(column) + 1
-        if len(shards) < expected:
+        if len(shards) < expected and (len(shards) > 1 or expected == 2):  # one alone may name a LoRA's rank
             name = shards[max(shards)]
             yield name, "has {} of the {} ranks up to {}".format(len(shards), expected, name), False
