@@ -70,6 +70,11 @@ def test_a_mistyped_pattern_is_no_fresh_start_and_the_right_one_is_offered(run):
     assert 'set layout="net_{step}.bin"' in refusal(run, path=run.root / "model_{step}.bin")
 
 
+def test_folders_of_an_unknown_name_get_a_pattern_and_not_a_path(run):
+    run.write({f"save-{step}/w.npz": "x" for step in (1, 2)})
+    assert refusal(run).endswith('set layout="save-{step}"')
+
+
 def test_a_large_data_set_does_not_hide_what_lies_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(nearby, "_MOST_IN_A_FOLDER", 5)
     monkeypatch.setattr(nearby, "_MOST_ENTRIES", 12)

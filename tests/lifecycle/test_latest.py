@@ -210,11 +210,37 @@ def test_path_may_name_one_checkpoints_folder(run):
     assert run.latest(path=run.root / "checkpoint-10") == {"step": 10, "path": f"{run.root}/checkpoint-10"}
 
 
+def test_path_may_name_a_link_to_a_checkpoint(run):
+    run.save("lightning", 10, 20)
+    (run.root / "last.ckpt").symlink_to("epoch=1-step=10.ckpt")
+    assert run.latest(path=run.root / "last.ckpt")["step"] == 10
+
+
+def test_a_named_checkpoint_that_was_emptied_is_no_folder_to_start_afresh_in(run):
+    run.save("hf", 10)
+    (run.root / "checkpoint-20").mkdir()
+    with pytest.raises(InputError, match=r"checkpoint-20 in .* is not complete"):
+        run.latest(path=run.root / "checkpoint-20", start_fresh=True)
+
+
+def test_a_crashed_save_after_a_rollback_is_named_although_its_step_is_lower(run):
+    run.save("hf", 10, 30)
+    run.write(trees.CRASHES["hf"](20), when(40))
+    assert [line.partition(": it")[0] for line in warnings(run)] == ["Passing over checkpoint-20"]
+
+
 def test_a_runs_folder_may_be_named_like_a_checkpoint(run):
     (run.root / "step5").mkdir()
     assert run.latest(path=run.root / "step5", start_fresh=True)["step"] == 0
     trees.save(run.root / "step5", "lightning", 10)
     assert run.latest(path=run.root / "step5")["step"] == 10
+
+
+def test_runs_that_are_numbered_are_not_taken_for_checkpoints(run):
+    trees.save(run.root / "1", "orbax", 10)
+    (run.root / "2").mkdir()
+    assert run.latest(path=run.root / "2", layout="orbax", start_fresh=True) == {"step": 0, "path": ""}
+    assert run.latest(path=run.root / "1/10", layout="orbax")["step"] == 10
 
 
 def test_a_save_in_doubt_is_passed_over_aloud_unless_path_names_it(run):

@@ -183,3 +183,17 @@ def test_a_job_that_sbatch_refused_is_no_stall(site, train):
         with pytest.raises(InputError, match="partition"):
             train("true", max_stalls=1, options={"partition": "none"}, caller={"try_number": number}).finish()
     train("true", max_stalls=1, caller={"try_number": 3}).finish()
+
+
+@pytest.mark.parametrize("layout", ["hf", "lightning"])
+def test_training_goes_on_after_the_checkpoint_that_path_names_was_collected(run, site, train, layout):
+    run.save(layout, 1)
+    (path,) = (run.root / name for name in run.names())
+    with pytest.raises(JobFailedError):
+        train("exit 1", path=path).finish()
+    run.save(layout, 2)
+    assert run.collect(keep_last=1)["deleted"] == [path.name]
+    train("true", path=path, caller={"try_number": 2}).finish()
+    assert steps(site) == [1, 2]
+    with pytest.raises(InputError, match="does not name one checkpoint"):
+        train("true", "a new run", path=path).finish()

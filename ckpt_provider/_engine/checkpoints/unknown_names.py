@@ -59,6 +59,8 @@ def advice(tree: Tree, after_step: int = -1) -> list[str]:
 
 def offers(tree: Tree) -> list[Offer]:
     """Those that fit the most names come first."""
+    if tree.checkpoints and tree.layout and tree.layout.is_pattern:
+        return []  # a person has said which names are meant
     alike: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
     for name in tree.unrecognised:
         if name not in tree.pointed and not _NO_CHECKPOINT.search(name):

@@ -55,13 +55,16 @@ def _refuse_names(tree: Tree, below: list[str]) -> None:
     odd = [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]
     if not (odd or below):
         return
-    homes = list(dict.fromkeys(filter(None, map(_run_folder, below))))
+    offered = {name for offer in unknown_names.offers(tree) for name in offer.steps}
+    homes = [home for home in dict.fromkeys(map(_run_folder, below)) if home and home not in offered]
     found = [name for name in odd if not any(path.startswith(f"{name}/") for path in below)][:_SHOWN] + below[:_SHOWN]
     sentences = [
         f"{tree.root} holds {', '.join(found)}, but no checkpoint that we recognise lies directly in it; "
         f"correct path, or set {argument('layout')}",
         *unknown_names.advice(tree),
     ]
+    if sentences[1:] and tree.layout and tree.layout.is_pattern:
+        sentences.append("If path ends in a pattern, correct that one")
     if homes:
         paths = " or ".join(posixpath.join(tree.root, home) for home in homes[:_SHOWN])
         sentences.append(f"To resume from what lies below, set path to {paths}")

@@ -1,27 +1,22 @@
 """Find the checkpoint to resume from, and never answer "from the start" by mistake."""
 
-import contextlib
-import posixpath
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ckpt_provider._engine.checkpoints import unknown_names
-from ckpt_provider._engine.checkpoints.choice import LayoutChoice
 from ckpt_provider._engine.checkpoints.folder import RunFolder
 from ckpt_provider._engine.checkpoints.rules import Place
 from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
 from ckpt_provider._engine.lifecycle import fresh_start
 from ckpt_provider._engine.lifecycle.jobs import checkpoint_env
-from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.store import STATE_FOLDER
+from ckpt_provider._engine.lifecycle.resume_path import open_run
+from ckpt_provider._engine.shell.host import Host
 from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import Memory, Work
 from ckpt_provider.errors import InputError
 
-_HULK_TEMPLATE = re.compile(r"ckpt_task\*?_iter_(N|\*|\{step\}|[0-9]+|newest|final)\.pth\.tar")
 _SAME_SAVE_SECONDS = 60
 _POINTER_WAIT_SECONDS = 10
 
@@ -118,7 +113,7 @@ def _passed_over(tree: Tree, chosen: Checkpoint) -> Iterator[tuple[str, str]]:
         comparable = _is_numbered(each) and _is_numbered(chosen) and each.unit == chosen.unit
         is_later = each.by_step[0] > chosen.by_step[0] if comparable else each.saved > chosen.saved
         if why := _why_not(each):
-            if is_later or each.name in tree.leaders:
+            if is_later or each.saved > chosen.saved or each.name in tree.leaders:
                 yield each.name, why
         elif is_later and comparable:
             pointed = chosen.name in tree.leaders and each.saved > chosen.saved
@@ -194,9 +189,10 @@ def _is_out_of_date(tree: Tree, exact: str, named: Named | None) -> bool:
 
 def _named(folder: RunFolder, exact: str) -> Checkpoint:
     """Naming a checkpoint that is in doubt is how a person vouches for it. For a group of files, ``parts`` is."""
-    checkpoint = folder.require(exact)
+    targets = folder.tree.pointed.get(exact, [])  # such as last.ckpt, where that is a link
+    checkpoint = folder.require(targets[0] if len(targets) == 1 else exact)
     is_vouched_for = checkpoint.in_doubt and not checkpoint.settling and checkpoint.name in checkpoint.members
-    return folder.require(exact, complete=not is_vouched_for)
+    return folder.require(checkpoint.name, complete=not is_vouched_for)
 
 
 async def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
@@ -211,39 +207,6 @@ async def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest
     work.log.warning("%s", ". ".join([f"{folder.root} holds no checkpoint, so training starts afresh", *offered]))
     env = {"CKPT_ROOT": folder.root, "CKPT_NAME": "", "CKPT_PATH": "", "CKPT_STEP": "0"}
     return Start(0, request.fallback_path or "", env)
-
-
-async def open_run(host: Host, request: LatestRequest) -> tuple[RunFolder, str | None]:
-    """The run's folder, and the one checkpoint in it that ``path`` names, if it does."""
-    parent, name = posixpath.split(request.path.rstrip("/"))
-    choice, exact = request.layout, None
-    if template := _HULK_TEMPLATE.fullmatch(name):
-        choice = choice.model_copy(update={"name": "hulk", "pattern": None})
-        exact = None if template[1] in ("N", "*", "{step}") else name.replace("*", "")
-    elif "{step" in name or name.count("*") == 1:
-        pattern = name if "{step" in name else name.replace("*", "{step}")
-        choice = LayoutChoice.read(**choice.model_dump(exclude={"name"}) | {"pattern": pattern})
-    elif (located := await host.one("locate", path=request.path, base="~"))["kind"] == "file":
-        exact = name
-    elif located["kind"] and await _is_one_checkpoint(host, located["path"], choice):
-        parent, exact = posixpath.split(located["path"])
-    else:
-        parent = request.path
-    return await RunFolder.open(host, parent or ".", choice), exact
-
-
-async def _is_one_checkpoint(host: Host, path: str, choice: LayoutChoice) -> bool:
-    """Whether a folder is a checkpoint, and not a run's folder that is named like one."""
-    parent, name = posixpath.split(path)
-    matches = (layout.match(name, "folder") for layout in choice.candidates())
-    if any(matched and matched[1].groupdict().get("step") for matched in matches):
-        with contextlib.suppress(InputError):  # the parent may be out of bounds, or fit several layouts
-            outer, inner = await RunFolder.open(host, parent, choice), RunFolder(host, path, choice)
-            (state,) = await outer.look(op("locate", path=STATE_FOLDER, base=path), only=name)
-            if (found := outer.tree.named(name)) and (found.complete or found.in_doubt) and not state["kind"]:
-                await inner.look()
-                return not inner.tree.checkpoints
-    return False
 
 
 class Latest(Work[Host, LatestMemory]):

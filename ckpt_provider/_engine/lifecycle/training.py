@@ -9,8 +9,9 @@ from ckpt_provider._engine.checkpoints.folder import RunFolder
 from ckpt_provider._engine.jobs.followed import Followed
 from ckpt_provider._engine.jobs.job import Job, JobLedger, JobMemory
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.lifecycle.latest import LatestRequest, find_start, open_run
+from ckpt_provider._engine.lifecycle.latest import LatestRequest, find_start
 from ckpt_provider._engine.lifecycle.progress import Progress
+from ckpt_provider._engine.lifecycle.resume_path import open_run
 from ckpt_provider._engine.quantities import Words
 from ckpt_provider._engine.slurm import states, units
 from ckpt_provider._engine.slurm.launch import Launch
