@@ -1,16 +1,15 @@
 """Get files hashed where they are: on the login node, or in a Slurm job if they are too many bytes for it."""
 
 import contextlib
-import functools
 import json
 import shlex
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from typing import Any, Literal
 
 from ckpt_provider._engine.jobs.job import Job, JobMemory
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.s3.request import ProofRequest
+from ckpt_provider._engine.shell.bundle import bundle
 from ckpt_provider._engine.shell.host import Host, op
 from ckpt_provider._engine.shell.session import Operation
 from ckpt_provider._engine.slurm.options import canonical
@@ -23,15 +22,6 @@ PLACES: tuple[Where, ...] = ("login", "slurm")
 
 _PAUSE_AFTER_FAILURE_SECONDS = 600
 _LONGEST_WAIT_SECONDS = 300
-_PROGRAM = """
-import sys, types
-sys.modules["ckpt_provider"] = types.ModuleType("ckpt_provider")
-package = sys.modules["ckpt_provider._engine.remote"] = types.ModuleType("ckpt_provider._engine.remote")
-for name, source in {!a}:
-    setattr(package, name, types.ModuleType(name))
-    exec(compile(source, "remote/" + name + ".py", "exec"), vars(getattr(package, name)))
-sys.exit(package.hasher.main(sys.argv[1], int(sys.argv[2])))
-"""
 
 
 def order_path(state: str, where: Where, member: str) -> str:
@@ -115,8 +105,6 @@ class Hashing:
         )
 
 
-@functools.cache
 def program() -> str:
     """The hasher as one text, since nothing is installed where it runs. Its arguments are those of its ``main``."""
-    folder = resources.files("ckpt_provider._engine.remote")
-    return _PROGRAM.format([(name, folder.joinpath(f"{name}.py").read_text("utf-8")) for name in ("crc", "hasher")])
+    return bundle("hasher.main(sys.argv[1], int(sys.argv[2]))", "crc", "hasher")

@@ -2,17 +2,16 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import json
 import secrets
 import shlex
-from importlib import resources
 from typing import Any, Self
 
 import asyncssh
 
 from ckpt_provider._engine.remote import patches
+from ckpt_provider._engine.shell.bundle import bundle
 from ckpt_provider._engine.shell.channel import Channel, Login
 from ckpt_provider.errors import OutageError, SetupError
 
@@ -23,52 +22,17 @@ _STDERR_KEPT = 2000
 _DROPPED = (OSError, asyncssh.Error)
 
 # Runs on the cluster. It keeps the login folder off sys.path, where a user's json.py would shadow
-# Python's, and imports the helper from memory.
+# Python's, and runs the helper, which arrives as one line.
 _LOADER = """
 import sys
 sys.path[:] = [folder for folder in sys.path if folder]
 if sys.version_info < (3, 6):
     sys.exit("ckpt: this is Python %d.%d, and 3.6 or newer is needed" % sys.version_info[:2])
-import json, types
+import json
 sys.stdout.write("\\n{0}{{}}{0}\\n".format(sys.argv[1]))
 sys.stdout.flush()
-sys.modules["ckpt_provider"] = types.ModuleType("ckpt_provider")
-package = sys.modules["ckpt_provider._engine.remote"] = types.ModuleType("ckpt_provider._engine.remote")
-for name, source in json.loads(sys.stdin.buffer.readline().decode()):
-    setattr(package, name, types.ModuleType(name))
-    exec(compile(source, "remote/" + name + ".py", "exec"), vars(getattr(package, name)))
-package.server.serve(sys.argv[1])
+exec(json.loads(sys.stdin.buffer.readline().decode()))
 """
-
-
-@functools.cache
-def _helper_source() -> bytes:
-    folder = resources.files("ckpt_provider._engine.remote")
-    # Each comes after those that it imports.
-    names = (
-        "files",
-        "commands",
-        "outputs",
-        "results",
-        "state",
-        "detached",
-        "crc",
-        "hasher",
-        "listings",
-        "clock",
-        "containers",
-        "shards",
-        "inspections",
-        "contents",
-        "trees",
-        "unlinking",
-        "trash",
-        "lookout",
-        "nearby",
-        "patches",
-        "server",
-    )
-    return json.dumps([(name, folder.joinpath(f"{name}.py").read_text("utf-8")) for name in names]).encode() + b"\n"
 
 
 def _start_script(login: Login, frame: str) -> bytes:
@@ -187,7 +151,7 @@ class Session:
     def _deliver(self, body: bytearray) -> None:
         reply = json.loads(body.decode(errors="surrogateescape"))
         if not reply:  # the loader is up
-            self._write(_helper_source())
+            self._write(json.dumps(bundle("server.serve(sys.argv[1])")).encode() + b"\n")
         elif (future := self._waiting.get(reply["id"])) and not future.done():
             future.set_result(reply)
 
