@@ -1,39 +1,23 @@
-"""Find two paths that are one folder, or lie one in the other, without comparing each with each."""
+"""Find two paths that are one folder, or lie one in the other."""
 
-import bisect
-import fnmatch
-import itertools
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 
 
 def nested_pair(paths: Mapping[str, Sequence[str]], *, globs: bool) -> tuple[str, str] | None:
     """:param paths: The parts of each, by its name."""
-    names, parts = list(paths), list(paths.values())
-    # Sets of paths are the bits of a number. A path's rivals are all others at first, and fewer at each level.
-    rivals = [((1 << len(names)) - 1) ^ (1 << index) for index in range(len(names))]
-    for level in itertools.zip_longest(*parts):
-        having: dict[str | None, int] = defaultdict(int)
-        for index, part in enumerate(level):
-            having[part] |= 1 << index
-        ended = having.pop(None, 0)
-        alike = dict(having)
-        for one, other in _matches(sorted(map(str, having))) if globs else ():
-            alike[one] |= having[other]
-            alike[other] |= having[one]
-        rivals = [
-            each if part is None else each & (alike[part] | ended) for each, part in zip(rivals, level, strict=True)
-        ]
-    return next(((name, names[each.bit_length() - 1]) for name, each in zip(names, rivals, strict=True) if each), None)
 
+    def alike(one: str, other: str) -> bool:
+        return one == other or (globs and (fnmatchcase(one, other) or fnmatchcase(other, one)))
 
-def _matches(parts: list[str]) -> list[tuple[str, str]]:
-    """Each glob among these sorted parts, with each part that it matches."""
-    found = []
-    for part in parts:
-        if wildcard := re.search(r"[*?[]", part):
-            start = part[: wildcard.start()]
-            near = parts[bisect.bisect_left(parts, start) : bisect.bisect_left(parts, start + "\U0010ffff")]
-            found += [(part, other) for other in fnmatch.filter(near, part)]
-    return found
+    # Two paths can only overlap if one's text before its first wildcard begins the other's. Sorting groups those.
+    starts = sorted((re.split(r"[*?[]", "/".join(parts) + "/")[0], name) for name, parts in paths.items())
+    for index, (start, name) in enumerate(starts):
+        for other_start, other in starts[index + 1 :]:
+            if not other_start.startswith(start):
+                break
+            if all(map(alike, paths[name], paths[other])):
+                first, second = (each for each in paths if each in (name, other))
+                return first, second
+    return None
