@@ -6,5 +6,5 @@ __all__ = ["__version__"]
 
 __version__ = "0.1.0"
 
-# Importing asyncssh warns of a key type that we never use, five times in each task's log.
-warnings.filterwarnings("ignore", "DSA is deprecated", module=r"asyncssh\.")
+# Importing asyncssh warns of old ciphers and key types that we never use, several times in each task's log.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"asyncssh\.")

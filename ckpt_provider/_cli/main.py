@@ -1,6 +1,5 @@
 """The list of commands."""
 
-import warnings
 from typing import Annotated
 
 import typer
@@ -33,5 +32,4 @@ def _options(
 
 
 def main() -> None:
-    warnings.filterwarnings("ignore", module="asyncssh")  # its import warns of ciphers that we never use
     app(prog_name="ckpt")
