@@ -1,5 +1,6 @@
 """A request takes a blank for an argument that was left out, so an unset shell variable would lift a gate."""
 
+from ckpt_provider._engine.arguments import is_blank
 from ckpt_provider._engine.wording import option
 from ckpt_provider.errors import InputError
 
@@ -8,7 +9,7 @@ _POSITIONAL = ("path", "checkpoint")
 
 def refuse_blanks(name: str, value: object) -> None:
     words = value if isinstance(value, list) else [value]
-    if name != "note" and any(isinstance(word, str) and word.strip(", \t\r\n") in ("", "None") for word in words):
+    if name != "note" and any(isinstance(word, str) and is_blank(word.strip(", \t\r\n")) for word in words):
         raise InputError(f"{spelled(name)} has no value; is a shell variable unset?")
 
 

@@ -42,10 +42,14 @@ def _plain(value: object) -> object:
     return value
 
 
+def is_blank(value: object) -> bool:
+    """Whether a value stands for one that was left out. A template renders an empty parameter as "None"."""
+    return value is None or (isinstance(value, str) and value.strip() in ("", "None"))
+
+
 def _filled(given: Mapping[str, object]) -> dict[str, object]:
-    """Without the blanks. A template renders a parameter that was left empty as "None"."""
-    tidy = {name: _plain(value) for name, value in given.items() if value is not None}
-    return {name: value for name, value in tidy.items() if not (isinstance(value, str) and value in ("", "None"))}
+    tidy = {name: _plain(value) for name, value in given.items()}
+    return {name: value for name, value in tidy.items() if not is_blank(value)}
 
 
 def _text(value: Any) -> Any:

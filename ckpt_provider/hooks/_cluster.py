@@ -13,7 +13,7 @@ from airflow.sdk.execution_time import context
 from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 
-from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.arguments import Arguments, is_blank
 from ckpt_provider._engine.quantities import Words
 from ckpt_provider._engine.shell.channel import Login
 from ckpt_provider._engine.shell.host import Host
@@ -62,8 +62,7 @@ class ClusterHook(BaseHook):
 
     def __init__(self, ssh_conn_id: str | None = None) -> None:
         super().__init__()
-        name = str(ssh_conn_id).strip()
-        self.ssh_conn_id = None if name in ("", "None") else name
+        self.ssh_conn_id = None if is_blank(ssh_conn_id) else str(ssh_conn_id).strip()
 
     @contextlib.asynccontextmanager
     async def host(self) -> AsyncIterator[Host]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from ckpt_provider._engine.arguments import is_blank
 from ckpt_provider._engine.ci.description import CiRun
 from ckpt_provider._engine.yaml_files import check_keys, line_of, read_mapping
 from ckpt_provider.errors import InputError
@@ -21,7 +22,7 @@ def load(path: str) -> dict[str, Any]:
     content, defaults = read_mapping(path), {}
     check_keys(content, _Form.model_fields, path)
     for name, written in content.items():
-        if written is None or str(written).strip() in ("", "None"):
+        if is_blank(written):
             continue
         try:
             value = getattr(_Form.read(**{"repository": "any", name: written}), name)

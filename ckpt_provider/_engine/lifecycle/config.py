@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
-from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.arguments import Arguments, is_blank
 from ckpt_provider._engine.checkpoints.choice import LayoutChoice
 from ckpt_provider._engine.checkpoints.rules import Best, Place, RetentionRequest
 from ckpt_provider._engine.lifecycle.evals import Eval, EvalRequest
@@ -146,8 +146,8 @@ def _check_section(section: Mapping[str, Any], known: Collection[str], where: st
     check_keys(section, known, where)
     for key, value in section.items():
         place = f"{where}{line_of(section, key)}"
-        # The default might keep less, or name another machine.
-        if value is None or str(value).strip() in ("", *(() if key == "ssh_conn_id" else ("None",))):
+        # The default might keep less, or name another machine. `ssh_conn_id: None` asks for this one.
+        if is_blank(value) and (key, str(value or "").strip()) != ("ssh_conn_id", "None"):
             raise InputError(f"{place}: {key} has no value; give one, or remove the line. A lone ~ needs quotes")
         if key in ("options", "hash_options") and isinstance(value, Mapping):
             _check_options(value, where)
