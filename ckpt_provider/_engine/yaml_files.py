@@ -1,4 +1,9 @@
-"""Read the YAML files that users write."""
+"""
+Read the YAML files that users write.
+
+libyaml parses them; the parsers written in Python refuse a tab between words. The values are built here, because a
+loader cannot keep `no` as text under one key and not under another, nor bound what aliases expand to.
+"""
 
 import difflib
 import json
@@ -20,8 +25,6 @@ MAX_DEPTH = 50
 Keys = tuple[str, ...]
 """The keys that lead to a value, from the top of the file."""
 
-# libyaml also takes tabs between words, as YAML allows.
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 _STANDARD = "tag:yaml.org,2002:"
 # YAML 1.1 takes 1e-4 for text, which nobody means. 12345e6 stays text: it is more likely a commit.
@@ -87,11 +90,11 @@ class _Reader:
             line = self._text.count("\n", 0, found.start()) + 1
             raise yaml.MarkedYAMLError(problem=f"line {line} holds the control character {found[0]!r}")
         depth = 0
-        for event in yaml.parse(self._text, _Loader):  # libyaml's composer would overflow its stack
+        for event in yaml.parse(self._text, yaml.CSafeLoader):  # libyaml's composer would overflow its stack
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise _fault(_TOO_DEEP, event)
-        documents = [node for node in yaml.compose_all(self._text, _Loader) if node.value != ""]
+        documents = [node for node in yaml.compose_all(self._text, yaml.CSafeLoader) if node.value != ""]
         if not documents:
             return {}
         first, *others = documents
@@ -149,7 +152,7 @@ class _Reader:
             if name in mapping:
                 raise _fault(f"{name} is given twice, on line {mapping.lines[name]} and", key)
             mapping[name], mapping.lines[name] = self._value(value, (*keys, name), depth + 1), key.start_mark.line + 1
-        for source in merged:
+        for source in merged:  # PyYAML would put these first, and the order of keys goes into an mcli run's label
             for name in [name for name in source if name not in mapping]:
                 mapping[name], mapping.lines[name] = source[name], source.lines[name]
         return mapping
