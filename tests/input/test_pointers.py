@@ -62,3 +62,7 @@ def test_a_collection_goes_by_an_edited_pointer_and_stops_at_one_in_doubt(run):
     run.write({FILES["megatron"]: "1000\r\n".encode("utf-16")})
     assert run.latest()["step"] == 1000
     assert run.collect(keep_last=1)["deleted"] == ["iter_0000010", "iter_0000020"]
+
+
+def test_a_pointer_that_a_crash_filled_with_zeros_is_in_doubt(said):
+    assert said("megatron", bytes(5)).endswith("does not hold one line of text")

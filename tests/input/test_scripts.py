@@ -85,3 +85,8 @@ def test_slurm_runs_it(site, data, written):
     (site.work / "a.sh").write_bytes(data.replace(b" -l", b""))
     site.job(script_path="a.sh").finish()
     assert (site.work / "made").read_text(written) == "été\n"
+
+
+def test_a_utf_16_script_that_was_cut_off_is_refused():
+    with pytest.raises(InputError, match="is damaged"):
+        read(TEXT.encode("utf-16")[:-1])

@@ -38,13 +38,17 @@ def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> Said |
 
     if found["text"] is None:
         return faulty(f"cannot be read: {found['error'] or 'it has just been removed'}")
-    value = as_saved(found["text"])
     if pointer.key:
         if found.get("facts") is None:
             return faulty("is not whole JSON; the trainer may be rewriting it")
         if pointer.key not in found["facts"]:
             return faulty(f"has no {pointer.key}") if pointer.leads else None
         value = found["facts"][pointer.key]
+    else:
+        try:
+            value = as_saved(found["text"])
+        except UnicodeDecodeError:
+            return faulty("does not hold one line of text")
     text = str(value).strip().strip("\"'").strip()
     if not text:
         return faulty("is empty; the trainer may be rewriting it")

@@ -31,7 +31,10 @@ class Script:
         """Forgives what editors add and sbatch refuses: UTF-16, a byte-order mark, CRLF, blank lines before ``#!``."""
         if len(text.encode(errors="surrogateescape")) >= MAX_BYTES:
             raise InputError(f"{source} is larger than the {MAX_BYTES >> 20} MiB that Slurm takes")
-        saved = as_saved(text)
+        try:
+            saved = as_saved(text)
+        except UnicodeDecodeError:
+            raise InputError(f"{source} is damaged, or is not a text file; save it as UTF-8") from None
         text = saved.lstrip()
         first_line = 1 + saved[: len(saved) - len(text)].count("\n")
         if "\0" in text:
