@@ -72,7 +72,7 @@ async def status(place: Place, cluster: Cluster, output: Output) -> None:
     """Show how a campaign stands, whoever started it."""
     from ckpt_provider._cli import tile_tables
 
-    async with _visit(place, cluster, output, "status") as visit:  # each name leaves a sign of life on the cluster
+    async with _visit(place, cluster, output) as visit:
         output.result(await visit.status(), tile_tables.status)
 
 
@@ -86,17 +86,10 @@ async def cancel(place: Place, cluster: Cluster, output: Output) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _visit(place: Place, cluster: Cluster, output: Output, name: str | None = None) -> AsyncIterator["Visit"]:
-    from ckpt_provider._cli import loop
+async def _visit(place: Place, cluster: Cluster, output: Output) -> AsyncIterator["Visit"]:
     from ckpt_provider._cli.tile_request import Reader
-    from ckpt_provider._engine.tiles.campaign import CampaignMemory
     from ckpt_provider._engine.tiles.visit import Visit
-    from ckpt_provider._engine.work import Caller
 
     async with cluster.host() as host:
         reader = Reader(cluster, host, place)
-        visit = Visit(
-            host, CampaignMemory(caller=Caller(name=f"ckpt/{name}") if name else loop.caller(), poll_interval=0), output
-        )
-        await visit.find(await reader.tile_output(), reader.workdir)
-        yield visit
+        yield await Visit.find(host, await reader.tile_output(), reader.workdir, output)

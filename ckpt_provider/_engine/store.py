@@ -1,8 +1,10 @@
 """A ledger on the cluster that any number of writers share, by compare and swap."""
 
+import contextlib
 import json
 import posixpath
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
@@ -13,6 +15,7 @@ from ckpt_provider._engine.stored_part import StoredPart
 from ckpt_provider.errors import InputError, OutageError
 
 STATE_FOLDER = ".ckpt"
+_CONFLICTS = 12
 
 
 class Stored(StoredPart):
@@ -32,11 +35,20 @@ class Stored(StoredPart):
         return self
 
 
+_T = TypeVar("_T")
 _S = TypeVar("_S", bound=Stored)
 
 
 class OvertakenError(OutageError):
     """Another writer changed the ledger first. Look again, and decide again."""
+
+
+async def retry_on_conflict(attempt: Callable[[], Awaitable[_T]]) -> _T:
+    """Begin again whenever another writer came first. That one has made progress, so this ends."""
+    for _ in range(_CONFLICTS):
+        with contextlib.suppress(OvertakenError):
+            return await attempt()
+    return await attempt()
 
 
 class DamagedError(InputError):

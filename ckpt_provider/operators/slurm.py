@@ -18,7 +18,7 @@ from ckpt_provider.triggers.slurm import OwnJobTrigger, SlurmJobTrigger
 
 __all__ = ["SlurmSubmitOperator"]
 
-_REQUEST_FIELDS = tuple(name for name in JobRequest.model_fields if name != "default_name")
+_REQUEST_FIELDS = tuple(name for name in JobRequest.model_fields if name not in ("default_name", "cancel_with"))
 
 
 class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):

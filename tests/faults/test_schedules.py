@@ -3,8 +3,8 @@
 import pytest
 
 from ckpt_provider._engine.remote import state
-from ckpt_provider._engine.slurm import submit
-from ckpt_provider._engine.tiles import campaign, planner, settle
+from ckpt_provider._engine.slurm import tracker
+from ckpt_provider._engine.tiles import planner, settle, submitter
 from tests.tiles.simulation.stories import play_all
 
 pytestmark = pytest.mark.slow
@@ -38,9 +38,14 @@ def last_writer_wins(create):
     [
         (planner, "_share_out", one_slot_more, "tiles run at once"),
         (planner, "_raise", lambda _: lambda batches, slots: [], "a slot is idle"),
-        (submit, "recover", lambda _: nothing, "twice at once|again after its success|left behind"),
+        (
+            tracker.Tracker,
+            "recover",
+            lambda _: lambda self, batch, queue: self._drop(batch),
+            "twice at once|again after its success|left behind",
+        ),
         (state, "_create", last_writer_wins, "twice at once|again after its success|tiles run at once|left behind"),
-        (campaign.Campaign, "_cancel_batch", lambda _: nothing, "left behind"),
+        (submitter.ArraySubmitter, "_cancel_one", lambda _: nothing, "left behind"),
         (settle, "outcomes", lambda _: lambda tiles, ending: dict.fromkeys(tiles, ending.state), "success|too soon"),
     ],
     ids=["over the cap", "idle slots", "lost sbatch", "no compare and swap", "no cancel", "a pack fails as one"],

@@ -1,14 +1,18 @@
 """A campaign or a job is the same one wherever its folder goes, and whoever looks at it."""
 
+import logging
 import re
 import shutil
 
 import pytest
 
 from ckpt_provider._engine.tiles.visit import Visit
-from ckpt_provider._engine.work import Caller
 from ckpt_provider.errors import InputError, JobFailedError
 from tests.support.site import GATE
+
+
+def visit(site):
+    return site.run(Visit.find(site.host(), "out/tile{tile}.h5", str(site.work), logging.getLogger()))
 
 
 def move(site, *, link):
@@ -36,10 +40,7 @@ def test_a_moved_campaign_is_told_from_its_neighbour_and_names_its_logs_anew(sit
     site.campaign(tiles="1", max_attempts=1).finish()
     site.campaign(tiles="1-9", tile_output="out/other{tile}", options={"hold": True}).step()
     move(site, link=False)
-    visit = site._drive(Visit, caller=Caller(name="status"))
-    work = Visit(visit.host, visit.memory, visit)
-    site.run(work.find("out/tile{tile}.h5", str(site.work)))
-    status = site.run(work.status())
+    status = site.run(visit(site).status())
     assert (status["total"], status["failed_tiles"]) == (1, "1")
     assert status["failures"][0]["logs"]["1"].startswith(f"{site.work}/out/.ckpt/")
 
@@ -103,10 +104,8 @@ class TestAColleague:
         assert "the user alice has jobs" in ours.log
         ours.cancel()
         assert "only their user alice can cancel them" in ours.log
-        visit = Visit(ours.host, site._drive(Visit, caller=Caller(name="cancel")).memory, ours)
-        site.run(visit.find("out/tile{tile}.h5", str(site.work)))
         with pytest.raises(InputError, match=r"nothing was cancelled: jobs .* belong to the user alice"):
-            site.run(visit.stop())
+            site.run(visit(site).stop())
         site.open_gate()
         assert site.campaign("again", tiles="1-2").finish()["complete"]
         assert (site.starts(), site.calls("scancel")) == ({1: 1, 2: 1}, [])

@@ -19,6 +19,15 @@ class Followed(Submission):
     elapsed_seconds: int | None = None
     signals: tuple[str, ...] = ()
 
+    @property
+    def state(self) -> End:
+        """Of a job that has ended. For an array, that of the first task to fail."""
+        return next(iter(self.failed), End.COMPLETED)
+
+    @property
+    def has_succeeded(self) -> bool:
+        return bool(self.job_id) and not (self.open or self.failed)
+
     def absorb(self, judgement: Judgement, now: float) -> bool:
         """Close the tasks that have ended, and say whether any of them failed."""
         late = [task for task, end in judgement.ended.items() if record_is_late(self, task, end, now, PATIENCE_SECONDS)]

@@ -7,7 +7,6 @@ class OwnJob(Job):
     """Runs share a ledger through ``job_key``, so its job may be one that another run submitted, earlier or since."""
 
     async def cancel(self) -> None:
-        await self._store.refresh()
-        submitter = self._store.value.submitted_by
-        if submitter and submitter.name == self.memory.caller.name:
+        await self.store.refresh()
+        if self.is_submitter:
             await super().cancel()

@@ -30,6 +30,7 @@ class JobRequest(Request):
     depends_on: References = []
     dependency_type: Literal["afterok", "afterany", "afternotok", "after", "aftercorr"] = "afterok"
     wait_for_completion: bool = True
+    cancel_with: str | None = None
     job_key: str | None = None
     once: bool = False
     state_dir: str | None = None
@@ -44,7 +45,7 @@ class JobRequest(Request):
 
     @property
     def may_resubmit_itself(self) -> bool:
-        return not self.wait_for_completion
+        return not (self.wait_for_completion or self.cancel_with)
 
 
 def job_name(request: JobRequest, launch: Launch) -> str:

@@ -7,18 +7,19 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from ckpt_provider._engine.checkpoints.folder import RunFolder
 from ckpt_provider._engine.jobs.followed import Followed
-from ckpt_provider._engine.jobs.job import Job, JobLedger, JobMemory
+from ckpt_provider._engine.jobs.job import Job, JobMemory
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.lifecycle.latest import LatestRequest, find_start
+from ckpt_provider._engine.lifecycle.latest import LatestRequest, Start, find_start
 from ckpt_provider._engine.lifecycle.progress import Progress
 from ckpt_provider._engine.lifecycle.resume_path import open_run
 from ckpt_provider._engine.quantities import Words
+from ckpt_provider._engine.shell.host import Host
 from ckpt_provider._engine.slurm import states, units
 from ckpt_provider._engine.slurm.launch import Launch
 from ckpt_provider._engine.slurm.states import End
 from ckpt_provider._engine.slurm.survey import Survey
 from ckpt_provider._engine.store import Store
-from ckpt_provider._engine.work import Reading
+from ckpt_provider._engine.work import Log, Work
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 
 _SIGNAL = re.compile(r"(B:)?(?:SIG)?(HUP|INT|QUIT|ALRM|URG|USR1|USR2|XCPU)(?:@([0-9]+))?")
@@ -60,59 +61,62 @@ class TrainingMemory(JobMemory):
     stalls: int = 0
 
 
-class _NotYetError(Exception):
-    pass
-
-
-class _FinishedError(Exception):
-    pass
-
-
-class Training(Job):
+class Training(Work[Host, TrainingMemory]):
     memory_type = TrainingMemory
-    memory: TrainingMemory
+    relays_output = True
 
-    async def advance(self, request: TrainingRequest) -> dict[str, Any] | None:  # type: ignore[override]
+    def __init__(self, host: Host, memory: TrainingMemory, log: Log) -> None:
+        super().__init__(host, memory, log)
+        self._job = Job(host, memory, log)
+        self.published = self._job.published
+
+    async def advance(self, request: TrainingRequest) -> dict[str, Any] | None:
         """Take the next step. Returns a summary once training has completed."""
         if not self.memory.folder:
             # Runs that train into one folder share one job, or they would overwrite each other's checkpoints.
             folder, _ = await open_run(self.host, request)
-            await self._locate(request.model_copy(update={"job_key": "training", "state_dir": folder.root}))
+            await self._job.locate(request.model_copy(update={"job_key": "training", "state_dir": folder.root}))
         while True:
             await self._join()
-            try:
-                if await super().advance(request) is None:
-                    await self._join()
+            survey = await self._job.catch_up(request)
+            if self._job.needs_a_job():
+                if not (start := await self._next_start(request)):
                     return None
-                failure = None
-            except JobFailedError as error:
-                failure = error
-            except _NotYetError:
+                if _is_final(start, request):
+                    self.log.info("Step %s is the last, so training is complete", start.step)
+                    return {"jobs": self.memory.jobs, "job_id": None}
+                await self._submit(request, start, survey)
+            if not (job := await self._job.outcome(request)):
+                await self._join()
                 return None
-            except _FinishedError:
-                return {"jobs": self.memory.jobs, "job_id": None}
-            job = self._store.value.job
-            if not (job and await self._was_interrupted(request, job)):
-                if failure:
-                    raise failure
-                return {"jobs": self.memory.jobs, "job_id": job.reference if job else None}
-            self.log.warning("%s", failure or f"Job {job.reference} stopped at the warning before its time limit")
-            progress = await self._progress()
-            progress.value.join(self.memory.caller)
-            progress.value.count_end(job)
-            await progress.commit()
-            self._store.value, self.replaced = JobLedger(), None
-            await self._store.commit()
-            self.memory.attached, self.memory.reading, self.memory.doubted = False, Reading(), {}
+            if not await self._was_interrupted(request, job):
+                if job.failed:
+                    raise JobFailedError(job.failure())
+                return {"jobs": self.memory.jobs, "job_id": job.reference}
+            await self._make_way_for_the_next(job)
+
+    async def watch(self) -> bool:
+        return await self._job.watch()
 
     async def cancel(self) -> None:
         """Stopping a run that was started by mistake must not stop the training that it found."""
         if self.memory.folder:
-            await self._store.refresh()
-            if (owner := self._store.value.submitted_by) and owner.name != self.memory.caller.name:
-                self.log.warning("The job goes on, since %s submitted it", owner.name)
+            await self._job.store.refresh()
+            if (submitter := self._job.store.value.submitted_by) and not self._job.is_submitter:
+                self.log.warning("The job goes on, since %s submitted it", submitter.name)
                 return
-        await super().cancel()
+        await self._job.cancel()
+
+    async def _make_way_for_the_next(self, job: Followed) -> None:
+        warned = f"Job {job.reference} stopped at the warning before its time limit"
+        self.log.warning("%s", job.failure() if job.failed else warned)
+        progress = await self._progress()
+        progress.value.join(self.memory.caller)
+        progress.value.count_end(job)
+        await progress.commit()
+        self._job.forget()
+        self._job.replaced = None
+        await self._job.store.commit()
 
     async def _progress(self) -> Store[Progress]:
         progress = Store(self.host, f"{self.memory.folder}/progress", Progress())
@@ -124,9 +128,8 @@ class Training(Job):
         memory = self.memory
         if memory.joined:
             return
-        await self._store.refresh()
-        owner = self._store.value.submitted_by if self._store.value.job else None
-        if memory.jobs or memory.attached or (owner and owner.name == memory.caller.name):
+        await self._job.store.refresh()
+        if memory.jobs or memory.attached or (self._job.store.value.job and self._job.is_submitter):
             progress = await self._progress()
             if memory.caller.key not in progress.value.tasks:
                 progress.value.join(memory.caller)
@@ -137,7 +140,7 @@ class Training(Job):
             memory.joined = True
 
     async def _was_interrupted(self, request: TrainingRequest, job: Followed) -> bool:
-        end = next(iter(job.failed), End.COMPLETED)
+        end = job.state
         if end in request.resume_on:
             return True
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
@@ -149,28 +152,29 @@ class Training(Job):
         limit = _limit(await Launch.prepare(self.host, request, request.command))
         return (job.elapsed_seconds or 0) >= limit - int(signal[3] or 60) - _SIGNAL_JITTER_SECONDS
 
-    async def _submit(self, request: JobRequest, survey: Survey) -> None:
-        assert isinstance(request, TrainingRequest)
+    async def _next_start(self, request: TrainingRequest) -> Start | None:
+        """Where the next job starts from, or None while that cannot be told yet. Raises if training has stalled."""
         memory = self.memory
         await self._check_signal(request)
         stored = await self._progress()
         progress = stored.value
-        if self.replaced and self.replaced.failed:
-            progress.count_end(self.replaced)
+        if (replaced := self._job.replaced) and replaced.failed:
+            progress.count_end(replaced)
         if not (moved_on := memory.caller.key in progress.tasks):
             progress.begin_anew()
         progress.join(memory.caller)
-        if not (start := await find_start(self, self.host, request, moved_on=moved_on, named=progress.named)):
-            raise _NotYetError
-        if request.final_step is not None and start.save and (start.step or 0) >= request.final_step:
-            self.log.info("Step %s is the last, so training is complete", start.step)
-            raise _FinishedError
+        start = await find_start(self, self.host, request, moved_on=moved_on, named=progress.named)
+        if not start or _is_final(start, request):
+            return start
         progress.note(start)
         if (stalls := progress.stalls) >= request.max_stalls:
             progress.stalls = 0  # Airflow does not retry this, so the next try is a person's
             await stored.commit()
             raise GaveUpError(f"{stalls} jobs in a row saved no checkpoint after step {start.step}; look at their logs")
         await stored.commit()
+        return start
+
+    async def _submit(self, request: TrainingRequest, start: Start, survey: Survey) -> None:
         if start.save:
             folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
             await folder.change(lambda catalog: setattr(catalog, "resumed", True))
@@ -178,10 +182,10 @@ class Training(Job):
         # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
         options = {"no-requeue": True, "signal": request.warning_signal} | request.options
         try:
-            await super()._submit(request.model_copy(update={"env": request.env | env, "options": options}), survey)
+            await self._job.submit(request.model_copy(update={"env": request.env | env, "options": options}), survey)
         finally:
-            if self._store.value.job:
-                memory.jobs, memory.joined = memory.jobs + 1, True
+            if self._job.store.value.job:
+                self.memory.jobs, self.memory.joined = self.memory.jobs + 1, True
 
     async def _check_signal(self, request: TrainingRequest) -> None:
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
@@ -191,6 +195,10 @@ class Training(Job):
                 raise InputError(
                     f"warning_signal {request.warning_signal} needs a --time of {units.clock(least)} or more"
                 )
+
+
+def _is_final(start: Start, request: TrainingRequest) -> bool:
+    return request.final_step is not None and bool(start.save) and (start.step or 0) >= request.final_step
 
 
 def _limit(launch: Launch) -> float:

@@ -19,6 +19,7 @@ WHOLE_JOB = Ranges.of([0])
 _TOKEN = re.compile(r"\.ck([0-9a-f]{16})$")
 # Accounting keeps a job RUNNING for good if its end was lost, so that word is not believed for ever.
 _RUNAWAY_SECONDS = 3600
+_ANSWER_SECONDS = 120
 
 
 def new_token(ledger_id: str) -> str:
@@ -65,6 +66,10 @@ class Submission(StoredPart):
     @property
     def reference(self) -> str:
         return f"{self.job_id};{self.cluster}" if self.cluster else str(self.job_id)
+
+    def is_overdue(self, now: float) -> bool:
+        """Whether to stop waiting for an sbatch that another run may still have under way."""
+        return now - self.created > _ANSWER_SECONDS
 
     def label(self, task: int) -> str:
         return f"{self.job_id}_{task}" if self.is_array else str(self.job_id)

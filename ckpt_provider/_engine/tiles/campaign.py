@@ -4,25 +4,24 @@ import asyncio
 from typing import Any
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.shell.host import Host, NoRoomError
-from ckpt_provider._engine.slurm import answers, cancel, commands, submit
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.slurm import answers, commands
 from ckpt_provider._engine.slurm.complaints import Refusal
-from ckpt_provider._engine.slurm.submission import live_with_prefix, new_token, with_token
-from ckpt_provider._engine.slurm.survey import Survey
-from ckpt_provider._engine.store import DamagedError, OvertakenError
+from ckpt_provider._engine.store import DamagedError, retry_on_conflict
 from ckpt_provider._engine.threads import off_the_loop
 from ckpt_provider._engine.tiles import address, narrator, planner, report, runs, settle, stock
+from ckpt_provider._engine.tiles.array_script import ArrayScript
 from ckpt_provider._engine.tiles.ledger import Batch, Ledger, Policy, Resources, Run
 from ckpt_provider._engine.tiles.narrator import Narrator
 from ckpt_provider._engine.tiles.observer import Observer
-from ckpt_provider._engine.tiles.pattern import TilePattern
 from ckpt_provider._engine.tiles.policy import policy_for
 from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider._engine.tiles.standing import standing
+from ckpt_provider._engine.tiles.submitter import ArraySubmitter
 from ckpt_provider._engine.tiles.template import Template
 from ckpt_provider._engine.wording import argument
 from ckpt_provider._engine.work import Caller, Log, Memory, Work
-from ckpt_provider.errors import InputError, OutageError
+from ckpt_provider.errors import InputError
 
 _STORE_SECONDS = 600
 """How long a worker that waits may leave successes unstored. As with a trigger, the jobs' records still hold them."""
@@ -48,6 +47,10 @@ class Campaign(Work[Host, CampaignMemory]):
         self._observer = Observer(host, memory.folder, self._key, memory.doubted)
 
     @property
+    def _arrays(self) -> ArraySubmitter:
+        return ArraySubmitter(self._observer, self.log)
+
+    @property
     def _ledger(self) -> Ledger:
         return self._observer.ledger
 
@@ -59,10 +62,7 @@ class Campaign(Work[Host, CampaignMemory]):
 
     async def advance(self, request: TileRequest) -> dict[str, Any] | None:
         """Take the next step. Returns the summary once nothing is left to do."""
-        try:
-            return await self._step(request)
-        except OvertakenError:
-            return await self._step(request)  # a second loss counts as an outage, and waits for the next poll
+        return await retry_on_conflict(lambda: self._step(request))
 
     async def watch(self) -> bool:
         if not self.memory.policy:
@@ -76,7 +76,7 @@ class Campaign(Work[Host, CampaignMemory]):
         self._report()
         # Failures are handed over at once, to be stored before Slurm forgets their cause.
         failed = self._ledger.serial > self.memory.narrator.logged_serial
-        news = failed or adopted or self._unanswered() or self._observer.strays()
+        news = failed or adopted or self._arrays.unanswered(self._key) or self._observer.strays()
         return bool(news or planner.plan(self._ledger, self._key, self.host.now))
 
     async def cancel(self) -> None:
@@ -87,55 +87,28 @@ class Campaign(Work[Host, CampaignMemory]):
             await self._cancel_ours()
         except DamagedError as error:  # no run can go on, so none is waiting
             self.log.warning("Cancelling all of the campaign's jobs: %s", error)
-            cluster = self.memory.policy.cluster
-            queue = (await Survey.take(self.host, [], [cluster])).queues[cluster]
-            prefix = self.memory.token_prefix or self._observer.campaign_id
-            await cancel.rows(self.host, cluster, live_with_prefix(queue, prefix), self.log)
+            prefix = self.memory.token_prefix or self._observer.token_prefix
+            await self._arrays.tracker.cancel_without_ledger(self.memory.policy.cluster, prefix)
 
     async def _cancel_ours(self) -> None:
         await self._look()
         if self._run.caller != self.memory.caller:
             return  # a later try has taken over
-        try:
-            await self._recover()
-        except NoRoomError:
-            for batch in self._unanswered():
-                rows = (row for row in self._observer.queues[batch.cluster] if row.name == batch.name)
-                await cancel.rows(self.host, batch.cluster, rows, self.log)
+        await self._arrays.recover_to_cancel(self._key)
         others = Ranges.union(self._ledger.runs[key].tiles for key in await self._observer.alive_runs())
-        unwanted = [b for b in self._ledger.batches if (b.tiles_of(b.open) & self._run.tiles) - others]
-        ours = [batch for batch in unwanted if batch.is_controlled_by(self._observer.user)]
         for user, jobs in self._observer.jobs_of_others().items():
             self.log.warning("Jobs %s go on, since only their user %s can cancel them", jobs, user)
-        for batch in ours:
-            batch.withdrawn = True
         self._run.finished = True
-        try:
-            await self._observer.commit()
-        except NoRoomError as error:
-            self.log.warning("Cancelling, though the ledger cannot be told: %s", error)
-        finally:  # nothing must keep the jobs running
-            for batch in ours:
-                await self._cancel_batch(batch, spare=others)
+        unwanted = [batch for batch in self._ledger.batches if (batch.tiles_of(batch.open) & self._run.tiles) - others]
+        await self._arrays.cancel(unwanted, spare=others)
 
     async def leave(self) -> None:
         """End this run and let its jobs go on, so that the next run takes them over at once."""
         if self.memory.policy:
             await self._look()
-            await self._recover()
+            await self._arrays.recover(self._key)
             self._run.finished = True
             await self._observer.commit()
-
-    async def _cancel_batch(self, batch: Batch, spare: Ranges) -> None:
-        if not (target := batch.job_id) or batch.is_anothers(self._observer.user):
-            return
-        if batch.tiles & spare:  # the other run submits again those of its tiles that were still pending
-            await cancel.tasks(self.host, batch, pending_only=True)
-            tasks = Ranges.of(n for n, tiles in batch.tiles_by_task(batch.open).items() if not Ranges.of(tiles) & spare)
-            target = f"{target}_[{tasks}]" if tasks else ""
-        if target:
-            await cancel.tasks(self.host, batch, target)
-        self.log.info("Cancelled job %s", batch.reference)
 
     async def _step(self, request: TileRequest) -> dict[str, Any] | None:
         if self.memory.policy:
@@ -146,10 +119,10 @@ class Campaign(Work[Host, CampaignMemory]):
             self._adopt(self._ledger.full - self._ledger.done)
         else:
             await self._join(request)
-        if await self._recover():
+        if await self._arrays.recover(self._key):
             await self._look()
         self.memory.narrator.failures(self, self._ledger, self._run)
-        await self._cancel_strays()
+        await self._arrays.cancel_strays()
         while not (plan := await self._plan()).finished:
             if await self._carry_out(plan, request):
                 await self._observer.commit()
@@ -158,16 +131,12 @@ class Campaign(Work[Host, CampaignMemory]):
                 return None
         return await self._finish()
 
-    async def _cancel_strays(self) -> None:
-        for cluster, job_id, name in self._observer.strays():
-            await cancel.by_name(self.host, cluster, job_id, name)
-
     async def _plan(self) -> planner.Plan:
         """Before a run ends, its outputs are looked at as they are now, which may give it more to do."""
         if not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
             return plan
         await self._observer.store_validated()
-        found = await self._stock(self._run.policy, self._ledger.full | self._run.tiles)
+        found = await self._observer.take_stock(self._run.policy, self._ledger.full | self._run.tiles)
         stock.enter_at_the_end(self._ledger, self._run, found, self.host.now)
         self.memory.narrator.failures(self, self._ledger, self._run)
         return planner.plan(self._ledger, self._key, self.host.now)
@@ -192,14 +161,14 @@ class Campaign(Work[Host, CampaignMemory]):
         await observer.look(policy.cluster, policy.output_wait)
         self._name_other_users()
         ledger = observer.ledger
-        if not observer.store.revision and (strays := observer.strays()):
-            raise observer.store.lost_while_live([job_id for _, job_id, _ in strays])
+        observer.require_ledger_of_live_jobs()
         ledger.output, before = output, ledger.full
-        self.memory.token_prefix = observer.campaign_id
+        self.memory.token_prefix = observer.token_prefix
         ledger.full = runs.full_set(ledger, request.tiles, request.all_tiles, reset=request.reset_all_tiles)
         await observer.store_validated()
         alive = await observer.alive_runs()
-        found = await self._stock(policy, Ranges.union([ledger.full, *(ledger.runs[key].tiles for key in alive)]))
+        wanted = Ranges.union([ledger.full, *(ledger.runs[key].tiles for key in alive)])
+        found = await observer.take_stock(policy, wanted)
         stock.enter(ledger, found)
         run = runs.join(ledger, self.memory.caller, policy, request.tiles, request.redo, alive, self.host.now)
         run.user, run.unvalidated = observer.user, found.unvalidated
@@ -213,30 +182,8 @@ class Campaign(Work[Host, CampaignMemory]):
         self.memory.narrator = Narrator(report_every=request.report_every, logged_serial=ledger.serial)
         narrator.opening(self.log, ledger, run, template, found)
 
-    async def _stock(self, policy: Policy, tiles: Ranges) -> stock.Stock:
-        return await stock.take(self.host, self.memory.folder, self._ledger, policy, tiles)
-
     def _adopt(self, wanted: Ranges) -> list[Batch]:
         return settle.adopt(self._ledger, self._key, self._observer.queues[self._run.policy.cluster], wanted)
-
-    def _unanswered(self) -> list[Batch]:
-        batches = [batch for batch in self._ledger.batches if not batch.job_id]
-        return [batch for batch in batches if batch.run == self._key or submit.is_overdue(batch, self.host.now)]
-
-    async def _recover(self) -> bool:
-        """Deal with submissions whose answer never reached the ledger, and say whether there were any."""
-        batches = self._unanswered()
-        for batch in batches:
-            if await submit.recover(self.host, batch, self._observer.queues[batch.cluster]):
-                self.log.info("Found job %s, whose submission had gone unanswered", batch.reference)
-            else:
-                await self._drop(batch)
-        return bool(batches)
-
-    async def _drop(self, batch: Batch) -> None:
-        self._ledger.batches.remove(batch)
-        await self._observer.commit()
-        await self.host.one("discard", folder=batch.folder)
 
     async def _carry_out(self, plan: planner.Plan, request: TileRequest) -> bool:
         """Each order is stored before it is given. Returns False if a refusal calls for a new plan."""
@@ -249,7 +196,7 @@ class Campaign(Work[Host, CampaignMemory]):
         if plan.withdraw or plan.throttles:
             await self._observer.commit()
         for batch in plan.withdraw:
-            await cancel.tasks(self.host, batch, pending_only=True)
+            await self._arrays.tracker.cancel(batch, pending_only=True)
             batch.pending = {}
         for batch, limit in plan.throttles:
             (result,) = await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
@@ -263,44 +210,24 @@ class Campaign(Work[Host, CampaignMemory]):
             template = await Template.prepare(self.host, request)  # again, so that a mended script is used
             for number, array in enumerate(plan.submit):
                 await asyncio.sleep(request.submit_interval if number else 0)
-                if not await self._submit(array, template):
+                if not await self._submit(array, template.array_script(self._ledger)):
                     return False
         return True
 
-    async def _submit(self, array: planner.NewArray, template: Template) -> bool:
-        token = new_token(self._observer.campaign_id)
-        folder, policy = f"{self.memory.folder}/arrays/{token}", self._run.policy
-        batch = array.as_batch(self._key, policy.index_limit if template.shows_an_array else 0)
-        batch.name, batch.folder = with_token(template.array_name, token), folder
-        batch.cluster, batch.created = policy.cluster, self.host.now
-        batch.user, batch.validator = self._observer.user, template.validator
-        output = TilePattern.parse(self._ledger.output)
-        script = template.batch_script(batch, self.memory.folder, output, self._ledger.full | batch.tiles)
-        self._ledger.batches.append(batch)
-        self._ledger.tried |= batch.tiles
-        await self._observer.commit(*submit.stage(folder, template.launch, script))
-        refused = await submit.send(self.host, batch, template.launch, template.options(batch, policy.pack_minutes))
+    async def _submit(self, array: planner.NewArray, script: ArrayScript) -> bool:
+        batch = array.as_batch(self._key, self._run.policy.index_limit)
+        refused = await self._arrays.submit(batch, script, self._run.policy.pack_minutes)
         run = self._run
         if not refused:
             run.accepted = True
-            self.log.info(
-                "Submitted %stiles %s as job %s, %d at a time",
-                "the validation of " if batch.validates_only else "",
-                batch.tiles.brief(),
-                batch.reference,
-                batch.throttle,
-            )
+            what = f"{'the validation of ' if batch.validates_only else ''}tiles {batch.tiles.brief()}"
+            self.log.info("Submitted %s as job %s, %d at a time", what, batch.reference, batch.throttle)
             return True
-        if refused.kind is Refusal.UNANSWERED:
-            raise OutageError(f"sbatch gave no answer ({refused.message}); its job will be looked for")
-        mistake = refused.kind is Refusal.BAD_INPUT and not run.accepted and batch.raised == Resources()
-        if mistake:
+        if refused.kind is Refusal.BAD_INPUT and not run.accepted and batch.raised == Resources():  # the user's mistake
             runs.retract(self._ledger, run)
-        else:
-            planner.note_refusal(self._ledger, run, batch, refused.kind, refused.message, self.host.now)
-        await self._drop(batch)
-        if mistake:
+            await self._observer.commit()
             raise refused.as_error()
+        planner.note_refusal(self._ledger, run, batch, refused.kind, refused.message, self.host.now)
         self.say("refusal", f"Slurm refused an array: {refused.message}", warn=refused.kind is not Refusal.NO_ROOM)
         return False
 

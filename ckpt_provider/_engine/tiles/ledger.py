@@ -1,11 +1,12 @@
 """All that a campaign remembers. docs/state.md describes the stored form."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 from pydantic import ConfigDict
 
 from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.parse import Partition
 from ckpt_provider._engine.slurm.submission import Submission
 from ckpt_provider._engine.store import Stored
 from ckpt_provider._engine.stored_part import StoredPart
@@ -107,6 +108,19 @@ class Batch(Submission):
         return Array(job_id=str(self.job_id), tiles=self.tiles, **shape)
 
 
+class Ceilings(NamedTuple):
+    """How far a retry's request may grow, by what the user set and by what the partition has."""
+
+    megabytes: int | None = None
+    minutes: int | None = None
+    node_megabytes: int | None = None
+    partition_minutes: int | None = None
+
+    @classmethod
+    def of(cls, partition: Partition | None) -> Self:
+        return cls(None, None, partition.node_megabytes, partition.max_minutes) if partition else cls()
+
+
 class Policy(StoredPart):
     max_running: int
     max_attempts: int
@@ -131,6 +145,10 @@ class Policy(StoredPart):
     node_megabytes: int | None = None
     """Ceilings that the partition sets."""
     partition_minutes: int | None = None
+
+    @property
+    def ceilings(self) -> Ceilings:
+        return Ceilings(self.max_megabytes, self.max_minutes, self.node_megabytes, self.partition_minutes)
 
 
 class Run(StoredPart):

@@ -49,7 +49,7 @@ class Narrator(BaseModel):
         known = max(self.logged_serial, run.since)
         fresh = [tile for tile, past in ledger.failures.items() if past[-1].serial > known]
         for tile in fresh[:_FAILURES_LOGGED]:
-            work.log.warning("%s", report.describe(tile, history(ledger, run, tile)))
+            work.log.warning("tile %d %s", tile, report.describe(history(ledger, run, tile)))
         if rest := Ranges.of(fresh[_FAILURES_LOGGED:]):
             work.log.warning("Tiles %s failed too", rest.brief())
         self.logged_serial = ledger.serial

@@ -1,7 +1,6 @@
 """Bring a campaign's ledger up to date in memory. This only reads, so triggers may do it."""
 
 from collections.abc import Iterable
-from typing import ClassVar
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import Host, op
@@ -13,7 +12,7 @@ from ckpt_provider._engine.slurm.survey import Survey
 from ckpt_provider._engine.store import Store
 from ckpt_provider._engine.threads import off_the_loop
 from ckpt_provider._engine.tiles import address, settle, sightings, stock
-from ckpt_provider._engine.tiles.ledger import Batch, Ledger
+from ckpt_provider._engine.tiles.ledger import Batch, Ledger, Policy
 from ckpt_provider._engine.tiles.pattern import TilePattern
 from ckpt_provider._engine.tiles.trace import Sighting
 from ckpt_provider._engine.work import digest
@@ -24,11 +23,23 @@ _LOGS_PER_LOOK = 64
 
 
 class Observer:
-    checks_outputs: ClassVar[bool] = True
-    """Whether a tile needs an output to count as done."""
+    """
+    :param key: The run that looks. Each look leaves a sign that it is alive.
+    :param checks_outputs: Whether a tile needs an output to count as done.
+    """
 
-    def __init__(self, host: Host, folder: str, key: str, doubted: dict[str, dict[int, float]]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        folder: str,
+        key: str,
+        doubted: dict[str, dict[int, float]],
+        *,
+        token_prefix: str = "",
+        checks_outputs: bool = True,
+    ) -> None:
         self.host, self.folder, self.key, self.doubted = host, folder, key, doubted
+        self._token_prefix, self.checks_outputs = token_prefix, checks_outputs
         self.store = Store(host, folder, Ledger())
         self.queues: dict[str | None, list[Row]] = {}
         self.user: str | None = None
@@ -44,13 +55,14 @@ class Observer:
         return self.store.value
 
     @property
-    def campaign_id(self) -> str:
+    def token_prefix(self) -> str:
         """
         What the tokens of our jobs begin with.
 
         It follows the outputs' path, so that the copy of a campaign never takes the original's jobs for its strays.
         """
-        return digest(self.ledger.output) if self.ledger.output else self.folder.rpartition("/")[2]
+        own = digest(self.ledger.output) if self.ledger.output else self.folder.rpartition("/")[2]
+        return self._token_prefix or own
 
     async def follow_move(self) -> None:
         if self.checks_outputs:
@@ -124,15 +136,22 @@ class Observer:
                 jobs.setdefault(str(batch.user), []).append(batch.reference)
         return {user: ", ".join(ids) for user, ids in jobs.items()}
 
-    def strays(self) -> set[tuple[str | None, str, str]]:
-        """Live jobs of this campaign that no batch waits for: late twins, and the requeued after their end."""
+    def strays(self) -> dict[str | None, list[Row]]:
+        """By cluster, our live jobs that no batch waits for: late twins, and those requeued after their end."""
         owners = {batch.name: batch.job_id for batch in self.ledger.batches}
-        return {
-            (cluster, row.job_id, row.name)
-            for cluster, queue in self.queues.items()
-            for row in live_with_prefix(queue, self.campaign_id)
-            if owners.get(row.name, "") not in (None, row.job_id)
+        live = {cluster: live_with_prefix(queue, self.token_prefix) for cluster, queue in self.queues.items()}
+        unowned = {
+            cluster: [row for row in rows if owners.get(row.name, "") not in (None, row.job_id)]
+            for cluster, rows in live.items()
         }
+        return {cluster: rows for cluster, rows in unowned.items() if rows}
+
+    def require_ledger_of_live_jobs(self) -> None:
+        if not self.store.revision and (strays := self.strays()):
+            raise self.store.lost_while_live([row.job_id for rows in strays.values() for row in rows])
+
+    async def take_stock(self, policy: Policy, tiles: Ranges) -> stock.Stock:
+        return await stock.take(self.host, self.folder, self.ledger, policy, tiles)
 
     def just_validated(self, validator: str) -> Ranges:
         """The tiles whose validation has been seen, and is not stored yet."""

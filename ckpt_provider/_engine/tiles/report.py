@@ -61,8 +61,8 @@ def cause(failure: Failure) -> str:
     return states.PHRASES[End(failure.cause)]
 
 
-def describe(tile: int, failures: list[Failure]) -> str:
-    """Such as ``tile 17 ran out of memory 3 times (last: 8G, job 4411_16); log: /w/logs/17.out``."""
+def describe(failures: list[Failure]) -> str:
+    """Such as ``ran out of memory 3 times (last: 8G, job 4411_16); log: /w/logs/17.out``."""
     last = failures[-1]
     times = sum(cause(failure) == cause(last) for failure in failures)
     details = [f"{what} {name}" for what, name in (("job", last.job), ("node", last.node)) if name]
@@ -71,7 +71,7 @@ def describe(tile: int, failures: list[Failure]) -> str:
     if last.cause == End.TIMEOUT and last.had.minutes:
         details.insert(0, units.clock(last.had.minutes * 60))
     pause = "," if times > 1 and cause(last)[-1].isdigit() else ""
-    text = f"tile {tile} {cause(last)}" + (f"{pause} {times} times" if times > 1 else "")
+    text = cause(last) + (f"{pause} {times} times" if times > 1 else "")
     text += f" ({'last: ' if times > 1 else ''}{', '.join(details)})" if details else ""
     parts = [text, last.detail, last.log and f"log: {last.log}", last.last_line and f"it ends: {last.last_line}"]
     return "; ".join(filter(None, parts))
@@ -99,7 +99,7 @@ def summary(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, 
             {
                 "cause": text,
                 "tiles": str(Ranges.of(tiles)),
-                "examples": [describe(tile, histories[tile]) for tile in tiles[:_EXAMPLES]],
+                "examples": [f"tile {tile} {describe(histories[tile])}" for tile in tiles[:_EXAMPLES]],
                 "logs": {str(tile): histories[tile][-1].log for tile in tiles[:_LOGS_KEPT]},
             }
             for text, tiles in by_cause.items()

@@ -88,7 +88,7 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
                     failed.append(tile)
                 if _was_hindered(batch, ending):
                     hindered = failure
-                    failure.charged &= batch.run not in ledger.runs
+                    failure.charged = False
                     failure.last_line = (
                         failure.last_line
                         or f"check that the node can write {batch.folder}, and that the disk is not full"
@@ -174,7 +174,7 @@ def _failure(ledger: Ledger, cause: str, batch: Batch, task: int, tile: int, end
 
 
 def _output(ledger: Ledger, tile: int) -> str:
-    return TilePattern.parse(ledger.output).template.format(tile=tile) if ledger.output else "its output"
+    return TilePattern.parse(ledger.output).template.format(tile=tile)
 
 
 def _minutes(batch: Batch, ending: Ending, unit: Unit | None) -> int | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.states import End
-from ckpt_provider._engine.tiles.ledger import Failure, Ledger, Resources, Run
+from ckpt_provider._engine.tiles.ledger import Ceilings, Failure, Ledger, Resources, Run
 
 FREE_RETRIES = 20
 """Past this many failures that are not its fault, a tile is charged anyway: it may be what kills the nodes."""
@@ -59,7 +59,7 @@ def standing(ledger: Ledger, run: Run) -> Standing:
     denied = (Ranges.of(tile for _, tile in needs[allowance:]) & idle) - given_up
     retries: dict[Resources, list[int]] = {}
     for tile in (Ranges.of(counted) & idle) - given_up - denied:
-        retries.setdefault(next_resources(counted[tile], run), []).append(tile)
+        retries.setdefault(next_resources(counted[tile], policy.ceilings, run.unobtainable), []).append(tile)
     broken = out_of_errors = ""
     if denied:
         broken = f"max_resubmits ({policy.max_resubmits}) is spent"
@@ -80,19 +80,19 @@ def standing(ledger: Ledger, run: Run) -> Standing:
     )
 
 
-def next_resources(failures: Sequence[Failure], run: Run) -> Resources:
+def next_resources(failures: Sequence[Failure], ceilings: Ceilings, unobtainable: Sequence[Resources]) -> Resources:
     """More of whatever ran out, to a ceiling. A request that Slurm would not grant falls back to the one before."""
-    policy, best = run.policy, Resources()
+    best = Resources()
     memory = [f.had for f in failures if f.cause == End.OUT_OF_MEMORY and f.had.megabytes]
     time = [f.had for f in failures if f.cause == End.TIMEOUT and f.had.minutes]
     for failure in failures:
         had, change = failure.had, {}
         if failure.cause == End.OUT_OF_MEMORY and had.megabytes:
-            amount = _grown(had.megabytes, memory[0].megabytes, policy.max_megabytes, policy.node_megabytes)
+            amount = _grown(had.megabytes, memory[0].megabytes, ceilings.megabytes, ceilings.node_megabytes)
             change = {"memory_option": had.memory_option, "megabytes": amount}
         elif failure.cause == End.TIMEOUT and had.minutes:
-            change = {"minutes": _grown(had.minutes, time[0].minutes, policy.max_minutes, policy.partition_minutes)}
-        if (wish := best.model_copy(update=change)) not in run.unobtainable:
+            change = {"minutes": _grown(had.minutes, time[0].minutes, ceilings.minutes, ceilings.partition_minutes)}
+        if (wish := best.model_copy(update=change)) not in unobtainable:
             best = wish
     return best
 

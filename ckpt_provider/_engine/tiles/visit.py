@@ -1,40 +1,45 @@
 """Look at a campaign, or stop it, knowing only its ``tile_output``."""
 
-import contextlib
-from typing import Any
+from typing import Any, Self
 
 from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.shell.host import Host
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.store import OvertakenError
-from ckpt_provider._engine.tiles import address, report, runs, stock
-from ckpt_provider._engine.tiles.campaign import Campaign
+from ckpt_provider._engine.store import retry_on_conflict
+from ckpt_provider._engine.tiles import address, report, stock
 from ckpt_provider._engine.tiles.ledger import Run
 from ckpt_provider._engine.tiles.observer import Observer
 from ckpt_provider._engine.tiles.standing import standing
+from ckpt_provider._engine.tiles.submitter import ArraySubmitter
+from ckpt_provider._engine.work import Caller, Log
 from ckpt_provider.errors import InputError
 
-_RACES = 5
+_CALLER = Caller(name="ckpt/status")
 
 
-class Visit(Campaign):
-    """A run that submits nothing, and borrows the policy of the latest that did."""
+class Visit:
+    """It submits nothing, and judges outputs as the campaign's latest run did."""
 
-    async def find(self, tile_output: str, workdir: str) -> None:
-        output, self.memory.folder = await address.locate(self.host, tile_output, workdir)
-        self._observer = Observer(self.host, self.memory.folder, self._key, self.memory.doubted)
-        await self._observer.store.refresh()
-        if not self._ledger.runs:
+    def __init__(self, observer: Observer, log: Log) -> None:
+        self._observer, self._arrays = observer, ArraySubmitter(observer, log)
+        self._policy = list(observer.ledger.runs.values())[-1].policy
+
+    @classmethod
+    async def find(cls, host: Host, tile_output: str, workdir: str, log: Log) -> Self:
+        output, folder = await address.locate(host, tile_output, workdir)
+        observer = Observer(host, folder, _CALLER.key, {})
+        await observer.store.refresh()
+        if not observer.ledger.runs:
             raise InputError(f"no campaign has been started for {output}; name it as you did to run it")
-        self.memory.policy = list(self._ledger.runs.values())[-1].policy
+        return cls(observer, log)
 
     async def status(self) -> dict[str, Any]:
         """How the full set stands, by the queue and the disk as they are now. Nothing is stored."""
-        await self._look()
-        assert self.memory.policy
-        ledger, now = self._ledger, self.host.now
-        found = await self._stock(self.memory.policy, ledger.full)
+        await self._observer.look(self._policy.cluster, self._policy.output_wait)
+        ledger, now = self._observer.ledger, self._observer.host.now
+        found = await self._observer.take_stock(self._policy, ledger.full)
         stock.enter(ledger, found)
-        ledger.done -= found.unvalidated - self._observer.just_validated(self.memory.policy.validator)
+        ledger.done -= found.unvalidated - self._observer.just_validated(self._policy.validator)
         failed = (ledger.suspect & ledger.full) - ledger.done - ledger.in_flight
         whole, part = self._since_the_start(ledger.full), self._since_the_start(failed)
         counts = report.progress(ledger, whole, standing(ledger, whole), now)
@@ -55,36 +60,31 @@ class Visit(Campaign):
 
     async def stop(self) -> dict[str, Any]:
         """Cancel all of our jobs, and end every run, which would otherwise submit them again."""
-        stopped, cancelled = await self._live_runs(), Ranges()
-        for _ in range(_RACES):
-            with contextlib.suppress(OvertakenError):
-                cancelled |= await self._take_over()
-                await self.cancel()
-                await self._cancel_strays()
-                return {
-                    "tile_output": self._ledger.output,
-                    "cancelled_tiles": str(cancelled),
-                    "stopped_runs": stopped,
-                    "adopted_jobs": [batch.reference for batch in self._ledger.batches if batch.adopted],
-                }
-        raise OvertakenError(f"other runs keep changing the ledger in {self.memory.folder}; try again")
+        stopped = await self._live_runs()
+        cancelled: list[Ranges] = []
+        await retry_on_conflict(lambda: self._stop(cancelled))
+        ledger = self._observer.ledger
+        return {
+            "tile_output": ledger.output,
+            "cancelled_tiles": str(Ranges.union(cancelled)),
+            "stopped_runs": stopped,
+            "adopted_jobs": [batch.reference for batch in ledger.batches if batch.adopted],
+        }
 
-    async def _take_over(self) -> Ranges:
-        """Become the only live run. Returns the tiles that our jobs hold."""
-        assert self.memory.policy
-        await self._look()
-        ledger = self._ledger
-        for user, jobs in self._observer.jobs_of_others().items():
+    async def _stop(self, cancelled: list[Ranges]) -> None:
+        observer = self._observer
+        await observer.look(self._policy.cluster, self._policy.output_wait)
+        for user, jobs in observer.jobs_of_others().items():
             raise InputError(f"nothing was cancelled: jobs {jobs} belong to the user {user}, who must cancel them")
-        for run in ledger.runs.values():
+        await self._arrays.recover_to_cancel(None)
+        for run in observer.ledger.runs.values():
             run.finished = True
-        runs.join(ledger, self.memory.caller, self.memory.policy, ledger.full, Ranges(), (), self.host.now)
-        await self._observer.commit()
-        return Ranges.union(batch.tiles_of(batch.open) for batch in ledger.batches if not batch.adopted)
+        cancelled += (batch.tiles_of(batch.open) for batch in observer.ledger.batches if not batch.adopted)
+        await self._arrays.cancel(observer.ledger.batches)
+        await self._arrays.cancel_strays()
 
     def _since_the_start(self, tiles: Ranges) -> Run:
-        assert self.memory.policy
-        return Run(caller=self.memory.caller, policy=self.memory.policy, tiles=tiles, since=0, started=self.host.now)
+        return Run(caller=_CALLER, policy=self._policy, tiles=tiles, since=0, started=self._observer.host.now)
 
     async def _live_runs(self) -> list[str]:
-        return sorted(self._ledger.runs[key].caller.name for key in await self._observer.alive_runs())
+        return sorted(self._observer.ledger.runs[key].caller.name for key in await self._observer.alive_runs())

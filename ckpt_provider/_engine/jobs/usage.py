@@ -1,0 +1,38 @@
+"""What a job's task publishes about it: its id and, once it has ended, its state and what it used."""
+
+import asyncio
+from typing import Any
+
+from ckpt_provider._engine.jobs.followed import Followed
+from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.slurm import commands, parse, states, units
+from ckpt_provider._engine.work import Log
+
+_ACCOUNTING_LAG_SECONDS = (0, 1, 3)
+
+
+async def describe(host: Host, job: Followed, log: Log) -> dict[str, Any]:
+    description: dict[str, Any] = {"job_id": job.job_id, "cluster": job.cluster, "name": job.name}
+    if job.open or not job.job_id:
+        return description
+    description |= {"state": job.state.value, "exit_code": job.exit_code, "log": job.log}
+    description |= {"elapsed_seconds": job.elapsed_seconds, "peak_memory_bytes": None, "cpu_efficiency": None}
+    facts = []
+    if usage := await _usage(host, job.cluster, job.job_id):
+        description |= usage.model_dump()
+        facts = [f"elapsed {units.clock(usage.elapsed_seconds)}"]
+        facts += [f"peak memory {usage.peak_memory_bytes / 2**20:,.0f} MiB"] if usage.peak_memory_bytes else []
+        facts += [f"CPU efficiency {usage.cpu_efficiency:.0%}"] if usage.cpu_efficiency is not None else []
+    log.info("Job %s %s", job.reference, ", ".join([states.PHRASES[job.state], *facts]))
+    return description
+
+
+async def _usage(host: Host, cluster: str | None, job_id: str) -> parse.Usage | None:
+    for pause in _ACCOUNTING_LAG_SECONDS:
+        await asyncio.sleep(pause)
+        (result,) = await host.call(commands.usage(cluster, job_id))
+        if result["status"] != 0:
+            return None
+        if usage := parse.usage(result["stdout"]):
+            return usage
+    return None

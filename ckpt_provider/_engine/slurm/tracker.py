@@ -1,0 +1,132 @@
+"""
+Submit, recover and cancel jobs so that, whatever is lost on the way, the user's code runs at most once.
+
+A submission is stored in a ledger before sbatch is called, and its owner file then settles every doubt. Single jobs,
+campaigns and the jobs on checkpoints all go through this.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from ckpt_provider._engine.shell.host import Host, op
+from ckpt_provider._engine.slurm import answers, commands, complaints, owner, parse
+from ckpt_provider._engine.slurm.complaints import Refusal
+from ckpt_provider._engine.slurm.launch import Launch
+from ckpt_provider._engine.slurm.options import Options, overlaid
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.submission import Submission, live_with_prefix, split_token
+from ckpt_provider._engine.slurm.survey import Survey
+from ckpt_provider._engine.work import Log
+from ckpt_provider.errors import InputError, OutageError
+
+_S = TypeVar("_S", bound=Submission)
+
+
+class Commit(Protocol):
+    def __call__(self, *first: Any) -> Awaitable[None]: ...
+
+
+@dataclass(frozen=True)
+class Refused:
+    kind: Refusal
+    message: str
+
+    def as_error(self) -> InputError:
+        return InputError(f"Slurm refused the job; correct its options or #SBATCH lines. sbatch said: {self.message}")
+
+
+@dataclass(frozen=True)
+class Tracker(Generic[_S]):
+    host: Host
+    log: Log
+    remove: Callable[[_S], None]
+    """Takes a submission out of the ledger in memory."""
+    commit: Commit
+    """Stores the ledger, after the given operations and in the same round trip."""
+
+    async def stage(self, submission: _S, launch: Launch, batch_script: str) -> None:
+        """
+        Make the folder of a submission that the caller has just put in its ledger, and store that.
+
+        Nothing else may create the folder, or one that was discarded could return.
+        """
+        folder = str(submission.folder)
+        await self.commit(
+            op("write_program", folder=folder, names=["script"], text=launch.script.text),
+            op("write_program", folder=f"{folder}/bin", names=launch.shimmed, text=launch.shim(folder)),
+            op("write", path=f"{folder}/batch.sh", text=batch_script, private=True),  # it holds the env
+        )
+
+    async def submit(self, submission: _S, launch: Launch, options: Options) -> Refused | None:
+        """
+        Call sbatch for a staged submission, and fill in its job id. One that is refused leaves the ledger.
+
+        If there is no answer this raises, and the submission stays in the ledger for :meth:`recover`.
+        """
+        given = overlaid(launch.given, options, {"job-name": submission.name})
+        order = commands.sbatch(given, f"{submission.folder}/batch.sh", launch.workdir, launch.overruled)
+        (result,) = await self.host.call(order)
+        status, said = result["status"], answers.complaint(result)
+        if status == 0 and (answer := parse.job_id(result["stdout"])):
+            if await owner.propose(self.host, submission, *answer):
+                return None
+            raise _unanswered("sbatch answered after another run had given up on it")
+        kind = Refusal.BAD_INPUT if status == "missing" else complaints.refusal(status, result["stderr"])
+        if kind is Refusal.UNANSWERED:
+            raise _unanswered("its output holds no single job id" if status == 0 else said)
+        if await owner.propose(self.host, submission, None):
+            return None  # it was accepted after all, and has started
+        answers.require_program("sbatch", result)
+        await self._drop(submission)
+        return Refused(kind, said)
+
+    async def recover(self, submission: _S, queue: Sequence[Row]) -> bool:
+        """Find the job of a submission whose answer was lost. If there is none, make sure that none ever runs."""
+        findable = split_token(submission.name)[1] and "," not in (submission.cluster or "")
+        live = sorted(row.job_id for row in queue if findable and row.name == submission.name and not row.end)
+        if found := await owner.propose(self.host, submission, live[0] if live else None, submission.cluster):
+            self.log.info("Found job %s, whose submission had gone unanswered", submission.reference)
+        else:
+            await self._drop(submission)
+        return found
+
+    async def _drop(self, submission: _S) -> None:
+        self.remove(submission)
+        await self.commit()
+        await self.host.one("discard", folder=submission.folder)
+
+    async def cancel(self, submission: _S, target: str = "", *, pending_only: bool = False) -> None:
+        """
+        Cancel a submission's tasks, also those that have been renamed.
+
+        :param target: Some of them, such as ``12_[3-5]``. All by default.
+        """
+        cluster, job_id = submission.cluster, str(submission.job_id)
+        order = commands.scancel(cluster, target or job_id, submission.name, pending_only=pending_only)
+        result, queue = await self.host.call(order, commands.scripts_in_queue(cluster))
+        answers.delivered("scancel", result)
+        # A job's script cannot be changed, and its path holds the submission's token.
+        token = (submission.folder or "").rpartition("/")[2]
+        names = parse.names_by_script(answers.stdout("squeue", queue), job_id, f"/{token}/batch.sh")
+        for name in sorted(names - {submission.name}):
+            (result,) = await self.host.call(
+                commands.scancel(cluster, target or job_id, name, pending_only=pending_only)
+            )
+            answers.delivered("scancel", result)
+
+    async def cancel_rows(self, cluster: str | None, rows: Iterable[Row]) -> None:
+        """Cancel the live jobs among these rows of the queue."""
+        for job_id, name in sorted({(row.job_id, row.name) for row in rows if not row.end}):
+            (result,) = await self.host.call(commands.scancel(cluster, job_id, name))
+            answers.delivered("scancel", result)
+            self.log.info("Cancelled job %s", job_id)
+
+    async def cancel_without_ledger(self, cluster: str | None, token_prefix: str) -> None:
+        """Cancel all of a ledger's jobs by their names alone, when the ledger cannot be read or written."""
+        queue = (await Survey.take(self.host, [], [cluster])).queues[cluster]
+        await self.cancel_rows(cluster, live_with_prefix(queue, token_prefix))
+
+
+def _unanswered(why: str) -> OutageError:
+    return OutageError(f"sbatch gave no answer ({why}); its job will be looked for")
