@@ -7,6 +7,7 @@ import pytest
 
 from ckpt_provider._engine.checkpoints import completeness, neighbours
 from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
+from ckpt_provider._engine.remote import containers
 from ckpt_provider.errors import InputError
 from tests.support import shapes, trees
 from tests.support.shapes import SIZE, Look, dcp, hf, noise, sized
@@ -239,6 +240,17 @@ def test_weights_behind_a_link_count_while_it_leads_somewhere(lay, tmp_path):
     assert Look(tmp_path).doomed == [1]
     (tmp_path / "blobs/a.safetensors").unlink()
     assert Look(tmp_path)[2].flaw == "has model.safetensors linked to nothing"
+
+
+def test_weights_that_this_account_may_not_read_are_in_doubt(lay, monkeypatch):
+    def inspect(path, real=containers.inspect):
+        if path.endswith(("checkpoint-3/model.safetensors", "config.json")):  # permissions would not stop root
+            raise PermissionError(path)
+        return real(path)
+
+    monkeypatch.setattr(containers, "inspect", inspect)
+    look = lay(hf, hf, hf, remove_incomplete_after=0)
+    assert (look.doomed, look.why(3)) == ([1], "in doubt: has model.safetensors, which this account may not read")
 
 
 def test_a_loose_pattern_keeps_the_last_step_that_has_every_file(lay):

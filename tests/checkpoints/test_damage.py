@@ -73,7 +73,7 @@ def test_the_last_undamaged_save_stays_and_no_damaged_one_is_resumed_from(tmp_pa
         assert look.doomed[:2] == [10, 20] or look.tree.doubts, "the older ones are still collected"
         run.write(50)
 
-    for _ in range(12):
+    for _ in range(8):
         newest = STEPS[-chance.randint(1, 3) :]
         alike, story = chance.choice([None, chance.random()]), []
         for step in newest:

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Self, TypeVar
 
+from ckpt_provider._engine.checkpoints.added_layouts import ADDED
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.choice import LayoutChoice
 from ckpt_provider._engine.checkpoints.recognise import recognise
@@ -64,6 +65,8 @@ class RunFolder:
         """
         candidates = [layout for layout in self._choice.candidates() if only is None or layout.match(only)]
         searches = {layout.name: layout.search(self.markers, named=self._choice.named) for layout in candidates}
+        for layout in (each for each in ADDED if each.name in searches):
+            searches[layout.name]["is_fallback"] = True
         pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
         loaded, scan, trashed, *results = await self.host.call(
             self.store.check(),

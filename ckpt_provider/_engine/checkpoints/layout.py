@@ -131,6 +131,7 @@ class Layout:
             "late": [*self.late, *map(literal, markers)],
             "payload": [*self.payload, *self.seal] if self.payload else [],
             "seal": self.seal,
+            "signs": self.signs,
             "sought": sorted({*(glob for group in groups for glob in group), *extra}),
             "json": json,
         }

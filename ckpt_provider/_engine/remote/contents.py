@@ -36,6 +36,7 @@ class Contents:
         for name, facts in listing:
             self._admit(path, name, facts)
         indexes = {}
+        refused: List[str] = []
         for name in self._worth_opening():
             whole_path = os.path.join(path, name) if name else path
             try:
@@ -43,9 +44,15 @@ class Contents:
             except FileNotFoundError:  # a trainer may be removing it
                 del self.files[name]
                 continue
+            except PermissionError:
+                if not name:
+                    raise
+                refused += [name] if containers.TENSORS(name) else []
+                continue
             if called:
                 indexes[name] = called
         self._gaps, self._stated = shards.missing(set(self.files), self._idle, indexes)
+        self._gaps += [(name, "has {}, which this account may not read".format(name), False) for name in refused]
 
     def _admit(self, path: str, name: str, facts: os.stat_result) -> None:
         is_data = not name or containers.TENSORS(name) or containers.INDEX(name)

@@ -62,7 +62,7 @@ class Reader:
         self._results: Results = {}
 
     def read(self, how: Callable[[str], Any], path: str, facts: os.stat_result, is_bad: Callable[[Any], bool]) -> Any:
-        key = _digest([how.__name__, path, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns])
+        key = _hash(f"{how.__name__} {facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns} {path}")
         if key in self._results:
             return self._results[key]
         if key in self._known and (not self._afresh or key in self._run.read_at):
@@ -82,8 +82,12 @@ class Reader:
         self._run.entries[self._entry] = self._results
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(os.fsencode(json.dumps(value, ensure_ascii=False))).hexdigest()[:16]
+def _hash(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def _digest(entries: Dict[str, Results]) -> str:
+    return _hash(json.dumps(entries, ensure_ascii=False))
 
 
 def _load(state: str) -> Dict[str, Results]:

@@ -129,9 +129,23 @@ def _view(
     }
 
 
-def _shows(path: str, signs: List[str]) -> bool:
+def _views(
+    path: str, listing: listings.Listing, held: contents.Contents, reader: inspections.Reader, searches: Dict[str, Any]
+) -> Dict[str, Any]:
+    """A layout that is only a fallback has no say once one that is not has found its signs."""
+    views, is_signed = {}, False
+    for layout, search in searches.items():
+        if not search.get("is_fallback"):
+            views[layout] = _view(path, listing, held, reader, search)
+            is_signed = is_signed or any(sign in views[layout]["found"] for sign in search["signs"])
+        elif not is_signed:
+            views[layout] = _view(path, listing, held, reader, search)
+    return views
+
+
+def _shows(path: str, is_sign: Any) -> bool:
     try:
-        return any(map(matcher(signs), os.listdir(path)))
+        return any(map(is_sign, os.listdir(path)))
     except OSError:
         return False
 
@@ -153,8 +167,8 @@ def _describe(
             layout
             for layout, search in searches.items()
             if any(
-                entry["kind"] in kinds and pattern.fullmatch(name) and (not signs or _shows(path, signs))
-                for pattern, kinds, signs in search["names"]
+                entry["kind"] in kinds and pattern.fullmatch(name) and (not is_sign or _shows(path, is_sign))
+                for pattern, kinds, is_sign in search["names"]
             )
         ]
         if not matching:
@@ -163,7 +177,7 @@ def _describe(
         listing = listings.walk(path)
         held = contents.Contents(path, listing, reader)
         entry.update(
-            views={layout: _view(path, listing, held, reader, searches[layout]) for layout in matching},
+            views=_views(path, listing, held, reader, {layout: searches[layout] for layout in matching}),
             size=sum(facts.st_size for _, facts in listing),
             allocated=sum(listings.allocated(facts) for _, facts in listing),
             files=len(listing),
@@ -214,7 +228,9 @@ def scan(
     :param afresh: Entries for which that is not to be relied on.
     """
     for search in searches.values():
-        search["names"] = [(re.compile(pattern), kinds, signs) for pattern, kinds, signs in search["names"]]
+        search["names"] = [
+            (re.compile(pattern), kinds, signs and matcher(signs)) for pattern, kinds, signs in search["names"]
+        ]
         for name in ("late", "payload", "seal", "sought"):
             search["is_" + name] = matcher(search[name])
     listed = [e.name for e in os.scandir(root) if only in (None, e.name) or _is_partner(e, only, searches)]
