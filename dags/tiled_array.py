@@ -1,5 +1,5 @@
 """
-Run a Slurm script once for each tile of a cube, and retry the tiles that fail.
+Run a Slurm script once for each tile, such as 0-99 or those of a cube, and retry the tiles that fail.
 
 Trigger it again to backfill: tiles that have their output are skipped. The prepare job runs once for a
 campaign. The merge job and the `tiled_array` asset wait until every tile is done.
@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow.sdk import DAG, Asset, get_current_context, task
 
-from ckpt_provider.forms.tiled_array import FORM, Cube, check, skip_without
+from ckpt_provider.forms.tiled_array import FORM, Cube, all_tiles_done, check, skip_without
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 from ckpt_provider.sensors.slurm import SqueueSensor
@@ -23,13 +23,15 @@ CLUSTER: dict[str, Any] = {
 SCRIPT = "{{ cube(params).script('%s') }}"
 OUTPUT_DIR = "{{ cube(params).output_dir }}"
 OUTPUT_NAME = "{{ cube(params).output_name }}"
-DERIVED = ["script_path", "workdir", "tile_output", "tiles", "all_tiles", "adopt_name", "options"]
-AS_NAMED = ["redo", "placeholder", "tiles_per_job", "output_wait", *(name for name in FORM if name.startswith("max_"))]
+DERIVED = ["script_path", "workdir", "tile_output", "default_all_tiles", "adopt_name", "options"]
+AS_NAMED = ["tiles", "redo", "reset_all_tiles", "placeholder", "min_size", "validate", "tiles_per_job", "output_wait"]
+AS_NAMED += [name for name in FORM if name.startswith("max_")]
 CAMPAIGN: dict[str, Any] = {
     "submit_interval": "{{ params.sleep }}",
     "report_every": "{{ params.check_every }}",
+    "all_tiles": "{{ cube(params).given_all_tiles }}",
     **{name: "{{ cube(params)." + name + " }}" for name in DERIVED},
-    **{name: "{{ params." + name + " }}" for name in AS_NAMED},
+    **{name: "{{ params['" + name + "'] }}" for name in AS_NAMED},
 }
 
 
@@ -58,17 +60,11 @@ with DAG("tiled_array", params=FORM, doc_md=__doc__, tags={"slurm"}, user_define
     # Runs that have the same outputs to merge share one job.
     merge, merged = optional_job("merge", job_key=f"merge {OUTPUT_NAME} " + "{{ ti.xcom_pull('tiles').generation }}")
 
-    @task.short_circuit
-    def all_tiles_done(summary: Any) -> bool:
-        if not summary["complete"]:
-            print(f"No merge and no asset event yet. Still missing: {summary['missing_tiles']}")
-        return bool(summary["complete"])
-
     @task(outlets=[ASSET], trigger_rule="none_failed")
     def publish(summary: Any) -> None:
         get_current_context()["outlet_events"][ASSET].extra = {"tile_output": summary["tile_output"]}
 
     checked >> prepare
     prepared >> tiles
-    all_tiles_done(tiles.output) >> merge
+    task.short_circuit(all_tiles_done)(tiles.output) >> merge
     merged >> publish(tiles.output)

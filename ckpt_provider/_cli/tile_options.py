@@ -43,6 +43,7 @@ class Script:
         "scola_sCOLA.sh"
     )
     script_path: Annotated[str | None, Option(metavar="PATH", help="In place of the two above: the script.")] = None
+    no_placeholder: Annotated[bool, Option("--no-placeholder", help="Replace no text in the script.")] = False
     memory: Annotated[str | None, Option(metavar="SIZE", help="In place of the script's --mem.")] = None
     time: Annotated[str | None, Option("--time", metavar="LIMIT", help="In place of the script's --time.")] = None
     partition: Annotated[str | None, Option(metavar="NAME", help="In place of the script's --partition.")] = None
@@ -65,13 +66,17 @@ class Selection:
             min=1,
             max=215,
             metavar="N",
-            help="Tiles along one side of the cube. By default 4, unless --tile-output is given.",
+            help="Tiles along one side of the cube. By default 4, unless --tile-output is given "
+            "or the script has an --array line.",
         ),
     ] = None
     tiles: Annotated[str | None, Option(metavar="RANGES", help="Only these tiles, such as 3,17,200-260.")] = None
     all_tiles: Annotated[
-        str | None, Option(metavar="RANGES", help="In place of -Nt: the whole campaign, if --tiles is a part of it.")
+        str | None, Option(metavar="RANGES", help="In place of -Nt: every tile of the campaign, such as 0-99.")
     ] = None
+    reset_all_tiles: Annotated[
+        bool, Option("--reset-all-tiles", help="Drop from the campaign the other tiles that earlier runs gave it.")
+    ] = False
     jobname: Annotated[
         str | None,
         Option(
@@ -93,10 +98,19 @@ class Tuning:
         str | None, Option(metavar="RANGES", help="Tiles to run although they have an output, which is moved aside.")
     ] = None
     placeholder: Annotated[str, Option(metavar="TEXT", help="What stands for the tile's number in the script.")] = "BOX"
+    min_size: Annotated[
+        str | None, Option(metavar="SIZE", help="Run a tile again if its output is smaller than this, such as 1M.")
+    ] = None
+    validate: Annotated[
+        str | None, Option(metavar="BASH", help="Run a tile again if this fails. It gets $TILE and $TILE_OUTPUT.")
+    ] = None
     script_args: Annotated[
         list[str] | None, Option(metavar="WORD", help="An argument for the script. May be repeated.")
     ] = None
-    max_running: Annotated[int, Option(metavar="N", help="The most tiles that run at once.")] = 48
+    max_running: Annotated[
+        int | None,
+        Option(metavar="N", help="The most tiles that run at once. By default the %N of the script's --array, or 48."),
+    ] = None
     max_attempts: Annotated[int, Option(metavar="N", help="Attempts for each tile.")] = 3
     max_resubmits: Annotated[
         int | None, Option(metavar="N", help="Retries in all. By default 10% of the tiles, and at least 10.")

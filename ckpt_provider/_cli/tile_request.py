@@ -8,11 +8,9 @@ from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
 from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.tiles.cube import Cube, path
+from ckpt_provider._engine.tiles.cube import CampaignRequest, Cube, path
 from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider.errors import InputError
-
-_SCOLA = {"tiles_per_dim": 4, "jobname": "sCOLA_"}
 
 
 @dataclass(frozen=True)
@@ -49,25 +47,29 @@ class Reader:
         _at_most_one({"--script-path": script.script_path, "-sf": script.slurmfile != Script.slurmfile})
         _at_most_one({"--all-tiles": selection.all_tiles, "-Nt": selection.tiles_per_dim})
         _at_most_one({"--adopt-name": selection.adopt_name, "--jobname": selection.jobname})
+        _at_most_one(
+            {"--no-placeholder": script.no_placeholder, "--placeholder": tuning.placeholder != Tuning.placeholder}
+        )
         if selection.tiles is not None and not selection.tiles.strip():
             raise InputError("--tiles is empty; write it like 3,17,200-260, or leave it out for all tiles")
-        form = asdict(script) | asdict(selection)
-        if not self.place.tile_output:
-            form |= {name: value for name, value in _SCOLA.items() if form[name] is None}
+        refuse_blanks("min_size", tuning.min_size)
+        refuse_blanks("validate", tuning.validate)
+        form, is_scola = asdict(script) | asdict(selection), not self.place.tile_output
+        if is_scola and selection.jobname is None:
+            form["jobname"] = "sCOLA_"
         cube = Cube(form | {"directory": self.workdir, "slurmdir": await self._folder("-sd", script.slurmdir)})
-        all_tiles = selection.all_tiles or (cube.all_tiles if form["tiles_per_dim"] else None)
-        if not (selection.tiles or all_tiles):
-            raise InputError("say which tiles there are, with --tiles 1-4096 or -Nt 16")
-        return TileRequest.read(
+        return CampaignRequest.read(
             script_path=script.script_path or cube.script_path,
             workdir=cube.workdir,
             tile_output=await self.tile_output(),
-            tiles=selection.tiles or all_tiles,
-            all_tiles=all_tiles,
+            tiles=selection.tiles,
+            all_tiles=cube.all_tiles if selection.tiles_per_dim else selection.all_tiles,
+            default_all_tiles=cube.default_all_tiles if is_scola else None,
+            reset_all_tiles=selection.reset_all_tiles,
             adopt_name=selection.adopt_name or cube.adopt_name,
             options=pairs.sbatch_options(json.loads(cube.options), script.options),
             env=pairs.variables(script.env),
-            **asdict(tuning),
+            **asdict(tuning) | ({"placeholder": "off"} if script.no_placeholder else {}),
         )
 
     async def _folder(self, flag: str, given: str | None) -> str | None:

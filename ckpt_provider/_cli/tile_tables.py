@@ -4,7 +4,7 @@ from typing import Any
 
 from ckpt_provider._cli.output import Output
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.tiles import report
+from ckpt_provider._engine.tiles import cube, report
 
 _STATES = ("total", "done", "running", "queued", "waiting", "failed")
 
@@ -24,7 +24,7 @@ def outcome(output: Output, summary: dict[str, Any]) -> None:
     if summary["unfinished_tiles"]:
         output.line(report.failure_text(summary), "red")
     elif not summary["complete"]:
-        output.line(f"The campaign still lacks tiles {_brief(summary['missing_tiles'])}.")
+        output.line(cube.missing_text(summary), "yellow")
 
 
 def status(output: Output, state: dict[str, Any]) -> None:

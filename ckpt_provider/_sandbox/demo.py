@@ -5,7 +5,7 @@ import signal
 
 from rich.console import Console
 
-from ckpt_provider._sandbox import demo_ci, demo_collection, demo_tiles
+from ckpt_provider._sandbox import demo_array, demo_ci, demo_collection, demo_tiles
 from ckpt_provider._sandbox.airflow import USER, AirflowSandbox, ready_dags
 from ckpt_provider._sandbox.demo_session import CONN_ID, session
 from ckpt_provider._sandbox.repository import Repository
@@ -23,6 +23,7 @@ def main(ui: bool) -> None:
         login = stack.enter_context(SshSandbox(folder / "ssh", {"SLURM_CONF": str(slurm.conf)}))
         s3 = stack.enter_context(S3Sandbox(folder / "s3"))
         demo_tiles.lay_out(login.home)
+        demo_array.lay_out(login.home)
         demo_collection.lay_out(login.home, s3)
         config = folder / "checkpoints.yaml"
         config.write_text(demo_collection.CONFIG)
@@ -39,11 +40,13 @@ def main(ui: bool) -> None:
         if ui:
             console.print(f"Airflow is at {airflow.url}  user: {USER}  password: {airflow.password}", style="bold")
 
-        console.print("Triggering tiled_array, checkpoint_gc and ci_tests")
+        console.print("Triggering tiled_array twice, checkpoint_gc and ci_tests")
         tiles = demo_tiles.trigger(airflow)
+        array = demo_array.trigger(airflow)
         collection = demo_collection.trigger(airflow)
         tests = demo_ci.trigger(airflow, Repository.create(folder / "repository"))
         demo_tiles.show(tiles, login.home, console)
+        demo_array.show(array, login.home, console)
         demo_collection.show(collection, login.home, console)
         demo_ci.show(*tests, console)
         if ui:

@@ -2,22 +2,25 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
+from typing import Any
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from ckpt_provider._engine.slurm.launch import Launch, Request
-from ckpt_provider._engine.tiles.cube import Cube
-from ckpt_provider._engine.tiles.request import TileRequest
-from ckpt_provider._engine.tiles.template import Template
-from ckpt_provider.errors import OutageError
+from ckpt_provider._engine.slurm import arrays
+from ckpt_provider._engine.tiles import preflight
+from ckpt_provider._engine.tiles.cube import TILES_PER_DIM, CampaignRequest, Cube, missing_text
+from ckpt_provider.errors import InputError, OutageError
 from ckpt_provider.forms._fields import section
 from ckpt_provider.hooks._cluster import ClusterHook
 from ckpt_provider.hooks._worker import without_useless_retries
 
-__all__ = ["FORM", "Cube", "check", "skip_without"]
+__all__ = ["FORM", "Cube", "all_tiles_done", "check", "skip_without"]
 
+_log = logging.getLogger(__name__)
+_UPDATE = "replace the DAG's file with the one that `ckpt init` writes"
 _POSITIVE = {"minimum": 1}
 _NOT_NEGATIVE = {"minimum": 0}
 
@@ -26,19 +29,34 @@ FORM = {
         "Campaign",
         ssh_conn_id=(None, "The Airflow SSH connection to the cluster. Leave it empty for this machine."),
         directory=("./", "The campaign's main folder, where its jobs run. A relative one starts at your home."),
+        all_tiles=(
+            None,
+            "Every tile of the campaign, such as `0-99`. Leave it empty to go by `tiles_per_dim`, or by the script's "
+            "`#SBATCH --array` line.",
+        ),
         tiles_per_dim=(
-            4,
-            "Tiles along one side of the cube. 16 means tiles 1 to 4096.",
+            TILES_PER_DIM,
+            "For a cube, the tiles along one side: 16 means tiles 1 to 4096. While it is left at 4, a script's "
+            "`--array` line counts instead.",
             {"minimum": 1, "maximum": 215},
         ),
         tiles=(None, "Only these tiles, such as `3,17,200-260`. Leave it empty for all that have no output yet."),
         redo=(None, "Tiles to run again although they have an output, which is moved aside."),
+        reset_all_tiles=(
+            False,
+            "Correct the campaign to exactly these tiles. Without this it keeps every tile that an earlier run gave "
+            "it, and the merge job waits for them all.",
+        ),
     ),
     **section(
         "Files",
         slurmdir=(None, "The folder of the Slurm scripts. By default `slurm_scripts` in the main folder."),
         slurmfile=("scola_sCOLA.sh", "The Slurm script of one tile."),
-        placeholder=("BOX", "The text in that script that stands for the tile's number. `$TILE` is set too."),
+        placeholder=(
+            "BOX",
+            "The text in that script that stands for the tile's number, or `off` for none. `$SLURM_ARRAY_TASK_ID` and "
+            "`$TILE` hold the number too.",
+        ),
         output_dir=(
             None,
             "The folder that the tiles write to, which must exist. By default `work` in the main folder.",
@@ -54,8 +72,27 @@ FORM = {
         merge_script=(None, "A Slurm script to run when every tile is done. It gets `$TILE_OUTPUT`."),
     ),
     **section(
+        "When a tile is done",
+        min_size=(
+            None,
+            "The least size of an output, such as `1M`, or a count of bytes. A smaller one is moved aside, and its "
+            "tile runs again.",
+            {"type": ["null", "string", "integer"]},
+        ),
+        validate=(
+            None,
+            "Bash that exits 0 if the output `$TILE_OUTPUT` of tile `$TILE` is good. It runs on a compute node. An "
+            "output that fails is moved aside, and its tile runs again.",
+            {"format": "multiline"},
+        ),
+    ),
+    **section(
         "Limits",
-        max_running=(48, "The most tiles that run at once.", _POSITIVE),
+        max_running=(
+            None,
+            "The most tiles that run at once. By default the `%N` of the script's `--array` line, or 48.",
+            {"type": ["null", "integer"], **_POSITIVE},
+        ),
         max_attempts=(3, "Attempts for each tile. Preemption and node failure use none.", _POSITIVE),
         max_resubmits=(
             None,
@@ -83,18 +120,36 @@ FORM = {
 }
 
 
-def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str) -> None:
-    """Find now the mistakes that would otherwise show only after the prepare job, or after the last tile."""
+def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str, params: Any = None) -> None:
+    """
+    Find now the mistakes that would otherwise show only after the prepare job, or after the last tile.
 
-    async def on_the_cluster(request: TileRequest) -> None:
+    :param params: The filled form, which Airflow passes to a task.
+    """
+    form = dict(params) if params and all(name in params for name in FORM) else {}
+
+    async def on_the_cluster(request: CampaignRequest) -> None:
+        prepare_script = Cube(form).script("prepare_script") if (form.get("prepare_script") or "").strip() else ""
         async with ClusterHook(ssh_conn_id).host() as host:
-            await Template.prepare(host, request)
-            if merge_script:
-                await Launch.prepare(host, Request(script_path=merge_script, workdir=request.workdir))
+            template = await preflight.check(host, request, prepare_script, merge_script, _log)
+        array = template and template.launch.effective.get("array")
+        ignores_the_array = form and "default_all_tiles" not in campaign and not Cube(form).given_all_tiles
+        if array and ignores_the_array and (indices := arrays.parse(array)[0]) != request.all_tiles:
+            raise InputError(f"write {indices} in all_tiles, as the script's --array line does; or {_UPDATE}")
 
     # The tasks that follow wait an outage out, and check again.
     with without_useless_retries(), contextlib.suppress(OutageError):
-        asyncio.run(on_the_cluster(TileRequest.read(**campaign)))
+        for name in ("reset_all_tiles", "min_size", "validate"):
+            if form.get(name) and name not in campaign:
+                raise InputError(f"this copy of the DAG would ignore {name}. Leave it empty, or {_UPDATE}")
+        asyncio.run(on_the_cluster(CampaignRequest.read(**campaign)))
+
+
+def all_tiles_done(summary: Any) -> bool:
+    """Whether the campaign's full set is done, by the report of its task."""
+    if not summary["complete"]:
+        _log.warning("The merge job and the asset event are skipped. %s", missing_text(summary))
+    return bool(summary["complete"])
 
 
 def skip_without(field: str) -> Callable[[Context], None]:

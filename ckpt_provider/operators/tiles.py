@@ -5,9 +5,9 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider._engine.tiles import report
+from ckpt_provider._engine.tiles import cube, report
 from ckpt_provider._engine.tiles.campaign import Campaign
-from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._engine.tiles.cube import CampaignRequest
 from ckpt_provider._tabs import show_now
 from ckpt_provider.errors import GaveUpError, JobFailedError
 from ckpt_provider.links import TilesLink
@@ -33,8 +33,11 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     :param env: Variables for the tiles.
     :param redo: Tiles to run although their output exists. The old output is moved aside.
     :param all_tiles: The whole campaign, where ``tiles`` may be only a part of it.
+    :param default_all_tiles: The whole campaign if neither ``all_tiles`` nor an ``--array`` line gives it. With this
+        argument, such a line is the whole campaign even where ``tiles`` is given.
     :param reset_all_tiles: Make ``all_tiles`` the campaign's full set, even if earlier runs gave a larger one.
-    :param min_size: The least size of an output, such as ``1M``. A smaller one is moved aside, and its tile runs again.
+    :param min_size: The least size of an output, such as ``1M``, or a count of bytes. A smaller one is moved aside,
+        and its tile runs again.
     :param validate: Bash that exits 0 if the output ``$TILE_OUTPUT`` of tile ``$TILE`` is good. It runs on a compute
         node, once for each output. An output that fails is moved aside, and its tile runs again.
     :param max_running: The most tiles that run at once. By default the ``%N`` of the script's ``--array`` line, or 48.
@@ -60,8 +63,8 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     """
 
     _trigger_type = SlurmTileTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *TileRequest.names())
-    template_fields_renderers = {"options": "json", "env": "json"}
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *CampaignRequest.names())
+    template_fields_renderers = {"options": "json", "env": "json", "validate": "bash"}
     operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"
 
@@ -78,6 +81,7 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         env: Mapping[str, Any] | str | None = None,
         redo: str | Sequence[int] | None = None,
         all_tiles: str | Sequence[int] | None = None,
+        default_all_tiles: str | Sequence[int] | None = None,
         reset_all_tiles: bool | str = False,
         min_size: int | str | None = None,
         validate: str | None = None,
@@ -98,13 +102,14 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         self.script_path = script_path
         self.tiles = tiles
         self.tile_output = tile_output
-        self.placeholder = placeholder or "off"
+        self.placeholder = "off" if placeholder is None else placeholder
         self.script_args = script_args
         self.workdir = workdir
         self.options = options
         self.env = env
         self.redo = redo
         self.all_tiles = all_tiles
+        self.default_all_tiles = default_all_tiles
         self.reset_all_tiles = reset_all_tiles
         self.min_size = min_size
         self.validate = validate
@@ -125,10 +130,12 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         return super().execute(context)
 
     def _stepper(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
-        request = TileRequest.read_from(self)
+        request = CampaignRequest.read_from(self)
         return lambda campaign: campaign.advance(request)
 
     def _deliver(self, result: dict[str, Any], context: Context) -> dict[str, Any]:
         if result["unfinished_tiles"]:
             raise (GaveUpError if result["halted"] else JobFailedError)(report.failure_text(result))
+        if not result["complete"]:
+            self.log.warning("%s", cube.missing_text(result))
         return result

@@ -34,4 +34,5 @@ def conf_for(wish: Wish, conf: Mapping[str, Any], params: Mapping[str, Any]) -> 
     if wish.time and not units.minutes(wish.time):
         raise InputError(f"Cannot read the time {wish.time!r}. Write it like 2:00:00 or 90m.")
     # Tiles that were redone well must not be redone again. The campaign remembers those that were not.
-    return {name: value for name, value in conf.items() if name != "redo"} | changes
+    # Nor may a reset be repeated, since the full set may have been corrected again since.
+    return {name: value for name, value in conf.items() if name not in ("redo", "reset_all_tiles")} | changes

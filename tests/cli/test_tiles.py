@@ -26,7 +26,7 @@ def test_the_options_are_the_operators_arguments_with_the_forms_defaults():
     def spelled(name):
         return "--" + name.replace("_", "-")
 
-    assert set(map(spelled, TileRequest.model_fields)) <= options.keys()
+    assert set(map(spelled, TileRequest.names())) <= options.keys()
     only_the_dags = {"ssh_conn_id", "prepare_script", "merge_script"}
     unless_tile_output = {"tiles_per_dim", "jobname"}
     shared = FORM.keys() - only_the_dags - unless_tile_output
@@ -133,6 +133,36 @@ def test_resources_variables_and_arguments_reach_the_job(here, ckpt):
     assert {"--mem=77M", "--comment=a=b", "--no-requeue"} <= set(here.calls("sbatch")[0].split())
 
 
+def test_a_script_names_its_own_tiles_and_outputs_are_checked(here, ckpt):
+    script = "#!/bin/sh\n#SBATCH --array=2-6:2%2\necho BOX > work/scola_tile$SLURM_ARRAY_TASK_ID.h5\n"
+    here.write("slurm_scripts/scola_sCOLA.sh", script)
+    here.write("work/scola_tile2.h5", "")
+    here.write("work/scola_tile4.h5", "not it")
+    checks = ["--min-size", 1, "--validate", 'grep -qx BOX "$TILE_OUTPUT"']
+    report = ckpt("tiles", "run", *FAST, "--no-placeholder", *checks, "--json").json
+    assert (report["total"], report["complete"]) == (3, True)
+    assert [here.read(f"work/scola_tile{tile}.h5") for tile in (2, 4, 6)] == ["BOX\n"] * 3
+
+
+def test_a_wrong_full_set_is_corrected(here, ckpt):
+    here.tile_script()
+    assert "right --all-tiles and with --reset-all-tiles" in " ".join(
+        ckpt(*RUN, "-Nt", 2, "--tiles", "1-2").out.split()
+    )
+    assert ckpt(*RUN, "--all-tiles", "1-2", "--json").json["missing_tiles"] == "3-8"
+    assert ckpt(*RUN, "--all-tiles", "1-2", "--reset-all-tiles", "--json").json["complete"]
+    assert ckpt(*STATUS, "--json").json["total"] == 2
+
+
+@pytest.mark.parametrize(("more", "task"), [([], 17), (["--tiles-per-job", 2], 1)], ids=["by tile", "packed"])
+def test_status_names_the_task_that_slurm_ran_the_tile_in(here, ckpt, more, task):
+    here.tile_script("(( BOX == 17 )) && { echo $SLURM_JOB_ID > id; exit 3; }")
+    ckpt(*RUN, "--tiles", "5,9,17,20", "--max-attempts", 1, *more)
+    (named,) = re.findall(r"tile 17 exited with code 3 \(job (\w+)", ckpt(*STATUS).out)
+    assert named.endswith(f"_{task}")
+    assert here.queue("--states=all", f"--jobs={named}", fields="%A") == here.read("id").split()
+
+
 def test_a_relative_folder_may_start_here_or_at_the_main_folder_but_not_at_both(here, ckpt):
     here.write("sim/slurm_scripts/scola_sCOLA.sh", "#!/bin/sh\n")
     here.write("sim/tiles/scola_tile1.h5", "")
@@ -161,6 +191,9 @@ def test_an_outage_is_an_error_at_first_and_is_waited_out_later(here, ckpt):
         ([*RUN, "--tiles", "", "-Nt", 2], Exit.MISTAKE, "--tiles is empty"),
         ([*RUN, "-Nt", 1, "--poll-interval", 0], Exit.MISTAKE, "above 0"),
         ([*RUN, "-Nt", 1, "-wd", "out"], Exit.MISTAKE, "only one of them"),
+        ([*RUN, "-Nt", 1, "--no-placeholder", "--placeholder", "@"], Exit.MISTAKE, "only one of them"),
+        ([*RUN, "-Nt", 1, "--validate", ""], Exit.MISTAKE, "--validate has no value"),
+        ([*RUN, "--tiles", 1, "--reset-all-tiles"], Exit.MISTAKE, "--reset-all-tiles needs --all-tiles"),
         ([*RUN, "-Nt", 1, "--env", "A"], Exit.MISTAKE, "NAME=VALUE"),
         ([*RUN, "-Nt", 1, "--time", 1, "--options", "t=2"], Exit.MISTAKE, "given twice"),
         ([*RUN, "-Nt", 1, "--partition", "nope"], Exit.MISTAKE, "Slurm refused the job"),

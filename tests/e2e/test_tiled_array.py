@@ -1,5 +1,7 @@
 """The ready DAG's own logic, with ``dag.test()``."""
 
+import re
+
 import pytest
 from airflow.models.asset import AssetEvent
 from airflow.utils.session import create_session
@@ -33,7 +35,7 @@ def test_the_form_has_the_old_scripts_defaults_and_explains_every_field():
             "tilefile": "scola_tile",
             "jobname": "sCOLA_",
             "tiles_per_dim": 4,
-            "max_running": 48,
+            "max_running": None,  # 48, unless the script gives a cap
             "max_errors": 10,
             "max_resubmits": None,
             "check_every": 100,
@@ -100,10 +102,37 @@ def test_the_forms_text_is_not_rendered_as_a_template(trigger, site):
     assert asset_events()[-1] == {"tile_output": f"{site.work}/out/{{{{ 2 }}}}{{tile}}.h5"}
 
 
-@pytest.mark.parametrize("mistake", [{"tiles": "8-1"}, {"slurmfile": "nope.sh"}, {"merge_script": "nope.sh"}])
+@pytest.mark.parametrize(
+    "mistake", [{"tiles": "8-1"}, {"slurmfile": "nope.sh"}, {"merge_script": "nope.sh"}, {"prepare_script": "nope.sh"}]
+)
 def test_a_mistake_shows_before_anything_is_submitted(trigger, site, mistake):
     site.tile_script()
     site.write("scripts/prepare.sh", "#!/bin/sh\n")
-    outcome = trigger(prepare_script="prepare.sh", **mistake)
+    outcome = trigger(**{"prepare_script": "prepare.sh"} | mistake)
     assert (outcome.states["check_input"], outcome.states["publish"]) == ("failed", "upstream_failed")
     assert not site.calls("sbatch")
+
+
+def test_a_wrong_full_set_is_told_and_can_be_corrected(trigger, site, caplog):
+    site.tile_script()
+    site.write("scripts/merge.sh", "#!/bin/sh\ncat out/*.h5 > merged\n")
+    wrong = trigger(tiles="1-6", merge_script="merge.sh")
+    assert (wrong.states["tiles"], wrong.states["merge"]) == ("success", "skipped")
+    said = "The merge job and the asset event are skipped. The campaign still lacks tiles 7-8 (2 in all)."
+    assert said in caplog.text
+    right = trigger(all_tiles="0-6", reset_all_tiles=True, merge_script="merge.sh")
+    assert right.states["publish"] == "success"
+    assert site.read("merged") == "".join(f"tile {tile}\n" for tile in range(7))
+    assert site.starts() == dict.fromkeys(range(7), 1)
+
+
+def test_a_plain_array_script_with_checks_of_its_outputs(trigger, site):
+    site.write("scripts/tile.sh", "#!/bin/sh\n#SBATCH -a 0-2%1\necho BBOX > out/tile$SLURM_ARRAY_TASK_ID.h5\n")
+    for tile, text in enumerate(["BBOX\n", "B\n", "not as long\n"]):
+        site.write(f"out/tile{tile}.h5", text)
+    validate = 'x=$(<"$TILE_OUTPUT"); (( ${#x} <= 4 )) # {{ 1 / 0 }}'
+    outcome = trigger(tiles_per_dim=4, placeholder="off", min_size=3, validate=validate)
+    assert outcome.states["publish"] == "success"
+    assert site.outputs() == dict.fromkeys(range(3), "BBOX\n")
+    assert len(list(site.work.glob("out/.ckpt/tiles/*/aside/*/*"))) == 2
+    assert {re.search(r"--array=\S+%(\d+)", call)[1] for call in site.calls("sbatch")} == {"1"}

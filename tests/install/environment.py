@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -90,5 +91,7 @@ class Environment:
         shown = self.run("ckpt", "demo")
         assert "tile 17 exited with code 3" in shown
         assert "64/64 tiles done, 3 resubmitted" in shown
+        assert re.search(r"Array tasks that ran\W+(\d+)_3, \1_5, \1_6 ", shown)
+        assert "oak, elm, ash, fir, yew, larch" in shown
         assert "opt_step-300" in shown
         assert "test_tiny.py::test_oblong" in shown

@@ -6,8 +6,8 @@ from ckpt_provider.errors import InputError
 PARAMS = {"tiles": None, "redo": None, "memory": None, "time": "1:00:00", "directory": "./"}
 
 
-def test_a_backfill_keeps_the_other_params_and_redoes_nothing():
-    first = {"directory": "/w", "tiles": "1-64", "redo": "1-8", "memory": "2G", "time": "5"}
+def test_a_backfill_keeps_the_other_params_and_neither_redoes_nor_resets():
+    first = {"directory": "/w", "tiles": "1-64", "redo": "1-8", "reset_all_tiles": True, "memory": "2G", "time": "5"}
     wish = Wish.read(tiles="3, 17,18", memory=" 16G ", time="")
     assert conf_for(wish, first, PARAMS) == {"directory": "/w", "tiles": "3,17-18", "memory": "16G", "time": "5"}
 

@@ -61,6 +61,7 @@ def test_trigger_from_the_form_see_failures_backfill_and_see_all_done(visitor, a
     expect(detail).to_contain_text("Tile 3Failed")
     expect(detail.locator("pre")).to_have_text(f"solving 3\n{MARKUP}")
     expect(detail.locator("dd").nth(1)).to_have_text("n1")
+    expect(detail.locator("dd").first).to_have_text(re.compile(r"^\d+_3$"))
     assert site.state(detail.locator("dd").first.inner_text()) == "FAILED"
     assert (tab.locator("body script, body img").count(), page.evaluate("window.hacked")) == (0, None)
     spot = tab.locator("#cursor").bounding_box()
@@ -68,6 +69,7 @@ def test_trigger_from_the_form_see_failures_backfill_and_see_all_done(visitor, a
     expect(detail).to_be_hidden()
     page.mouse.click(spot["x"] + 1.5 * spot["width"], spot["y"] + 0.5 * spot["height"])
     expect(detail).to_contain_text("Tile 4Done")
+    expect(detail.locator("dd").first).to_have_text(re.compile(r"^\d+_4$"))
 
     site.open_gate()
     expect(tab.locator("#legend")).to_have_text("Done 5Failed 3")
@@ -85,7 +87,7 @@ def test_trigger_from_the_form_see_failures_backfill_and_see_all_done(visitor, a
     assert site.starts() == Counter([*range(1, 9), 3, 6, 7])
     assert "--mem=300M" in site.calls("sbatch")[-1]
     before, after = (airflow.api("GET", run.path)["conf"] for run in (first, runs_of(airflow, "tiled_array")[-1]))
-    assert {"redo": None} | after == before | {"tiles": "3,6-7", "memory": "300M"}
+    assert {"redo": None, "reset_all_tiles": False} | after == before | {"tiles": "3,6-7", "memory": "300M"}
 
 
 def test_a_users_own_dag_through_the_link_and_as_a_viewer(visitor, airflow, site, conn_id, status):
@@ -123,6 +125,27 @@ def test_a_users_own_dag_through_the_link_and_as_a_viewer(visitor, airflow, site
     expect(visitor.page).not_to_have_url(url)
     assert [airflow.api("GET", each.path)["conf"] for each in runs_of(airflow, "own_tiles")] == [conf, conf]
     airflow.api("PATCH", runs_of(airflow, "own_tiles")[-1].path, json={"state": "failed"})
+
+
+def test_a_lost_output_has_no_job_and_an_incomplete_campaign_is_told(visitor, airflow, site, conn_id):
+    site.tile_script("(( BOX == 7 )) && gate")
+    form = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile", "poll_interval": 1}
+    form |= {"ssh_conn_id": conn_id, "directory": str(site.work), "all_tiles": "5-9", "tiles": "5,7"}
+    run, page = airflow.trigger("tiled_array", form), visitor.page
+    visitor.become(USER)
+    visitor.open(run.dag_id, run.run_id, "tiles")
+    expect(page.locator("#legend")).to_contain_text("Done 1Running 1")
+    page.get_by_label("Go to tile").fill("7")
+    page.get_by_label("Go to tile").press("Enter")
+    expect(page.locator("#tile dd").first).to_have_text(site.queue()[0])
+    wait_until(lambda: run.task("tiles")["state"] == "deferred", "the task to defer")
+    (site.work / "out/tile5.h5").unlink()
+    site.open_gate()
+    expect(page.locator("#notices")).to_contain_text("it lacks 3 tiles that this run was not asked for")
+    page.get_by_label("Go to tile").fill("5")
+    page.get_by_label("Go to tile").press("Enter")
+    lost = page.locator("#tile article", has_text="out/tile5.h5")
+    expect(lost).to_have_count(1)
 
 
 def test_a_page_says_why_it_is_empty(visitor, airflow):

@@ -4,7 +4,48 @@ import json
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
+
+from pydantic import field_validator
+
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import arrays
+from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._engine.wording import argument
+from ckpt_provider.errors import InputError
+
+TILES_PER_DIM = 4
+"""The sCOLA script's default."""
+
+
+class CampaignRequest(TileRequest):
+    """A request whose full set may be a default, which the script's ``--array`` line overrules."""
+
+    default_all_tiles: Ranges | None = None
+
+    @field_validator("min_size", mode="before")
+    @classmethod
+    def _count_of_bytes(cls, value: Any) -> Any:
+        """A template or a command line can give a number only as text."""
+        return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+    def completed_by(self, array: str | None) -> Self:
+        request = self
+        if self.default_all_tiles and not self.all_tiles and (self.tiles or not array):
+            if self.reset_all_tiles and not array:  # a default must not replace what earlier runs said
+                raise InputError(f"{argument('reset_all_tiles')} needs {argument('all_tiles')}, the set to change to")
+            request = self.model_copy(update={"all_tiles": arrays.parse(array)[0] if array else self.default_all_tiles})
+        return super(CampaignRequest, request).completed_by(array)
+
+
+def missing_text(summary: Mapping[str, Any]) -> str:
+    """For a run whose own tiles are done, though others of the full set are not."""
+    missing = Ranges.parse(summary["missing_tiles"])
+    return (
+        f"The campaign still lacks tiles {missing.brief()} ({len(missing):,} in all). To make them, run it again "
+        f"with those in {argument('tiles')}. If they are not part of it, run it with the right "
+        f"{argument('all_tiles')} and with {argument('reset_all_tiles')}."
+    )
 
 
 def path(*parts: str | None) -> str:
@@ -46,7 +87,17 @@ class Cube:
 
     @property
     def all_tiles(self) -> str:
-        return f"1-{self.form['tiles_per_dim'] ** 3}"
+        return (self.form.get("all_tiles") or "").strip() or f"1-{self.form['tiles_per_dim'] ** 3}"
+
+    @property
+    def given_all_tiles(self) -> str:
+        """Empty if the form says no more than its defaults."""
+        is_given = (self.form["all_tiles"] or "").strip() or self.form["tiles_per_dim"] != TILES_PER_DIM
+        return self.all_tiles if is_given else ""
+
+    @property
+    def default_all_tiles(self) -> str:
+        return f"1-{TILES_PER_DIM**3}"
 
     @property
     def tiles(self) -> str:

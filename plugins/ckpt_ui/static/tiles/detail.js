@@ -55,7 +55,7 @@ function entry(attempt, number, over) {
     el("h3", {}, el("span", { class: "muted" }, `${number}. `), what),
     remarks.some(Boolean) && el("p", { class: "muted" }, sentence(remarks.filter(Boolean).join(" · "))),
     facts([
-      ["Job", el("code", {}, attempt.job)],
+      ["Job", attempt.job && el("code", {}, attempt.job)],
       ["Node", attempt.node && el("code", {}, attempt.node)],
       ["Log", attempt.log && el("code", {}, attempt.log)],
     ]),
@@ -64,7 +64,7 @@ function entry(attempt, number, over) {
 }
 
 function tail({ tail: text, last_line: lastLine, state, job }) {
-  const label = `End of the log of job ${job}`;
+  const label = job ? `End of the log of job ${job}` : "What was found";
   if (text || lastLine) {
     return el(
       "pre",

@@ -2,7 +2,7 @@
 
 import { logLink } from "../shell/airflow.js";
 import { el, emptyState, notice } from "../shell/dom.js";
-import { count, duration } from "../shell/format.js";
+import { count, duration, plural } from "../shell/format.js";
 
 const MISSED_POLLS = 3;
 const GRACE_SECONDS = 120;
@@ -36,7 +36,7 @@ export function whyNoMap({ task, is_paused: isPaused }) {
   return emptyState("Waiting for the task", "The map appears when ", name, when);
 }
 
-export function notices({ map, over, isCut, length }, { task, age }) {
+export function notices({ map, over, isCut, length, counts }, { task, age }) {
   const log = logLink(task, "The task's log");
   const isStale = !over && age > MISSED_POLLS * map.poll_interval + GRACE_SECONDS;
   return [
@@ -44,6 +44,15 @@ export function notices({ map, over, isCut, length }, { task, age }) {
     over &&
       !map.final &&
       notice("warning", "The task ended before the campaign did. This is the last that it saw. ", log, " says more."),
+    map.final &&
+      counts.missing_elsewhere > 0 &&
+      notice(
+        "warning",
+        `The campaign is not complete: it lacks ${plural(counts.missing_elsewhere, "tile")} that this run was not asked for. `,
+        "Whatever waits for every tile, such as a merge, does not run. ",
+        log,
+        " says what to do.",
+      ),
     isStale &&
       notice(
         "warning",
