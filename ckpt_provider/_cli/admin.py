@@ -1,4 +1,4 @@
-"""``ckpt pin``, ``unpin``, ``release`` and ``restore``."""
+"""``ckpt pin``, ``unpin``, ``release``, ``restore`` and ``accept-loss``."""
 
 import dataclasses
 from typing import Any
@@ -55,6 +55,23 @@ async def restore(
     await _act("restore", cluster, output, *groups, aws=aws, pause=poll_interval, checkpoint=checkpoint, note=note)
 
 
+async def accept_loss(run: Run, note: Note = None, *, cluster: Cluster, output: Output) -> None:
+    """
+    Let gc delete again after a run's catalog has gone.
+
+    Pin what must stay first: the pins were in the catalog. Those that the audit log still shows are put back.
+    """
+    await _act("accept_loss", cluster, output, run, note=note)
+
+
+def _outcome(action: str, result: dict[str, Any]) -> str:
+    if action != "accept_loss":
+        return _DONE[action].format_map(result)
+    if not result["was_lost"]:
+        return f"The catalog of {result['path']} was not lost, so nothing has changed."
+    return f"Collections may delete in {result['path']} again. Pinned: {', '.join(result['pins']) or 'nothing'}."
+
+
 async def _act(
     action: str, cluster: Cluster, output: Output, *groups: Any, aws: Aws | None = None, pause: float = 1, **more: Any
 ) -> None:
@@ -68,4 +85,4 @@ async def _act(
         work = Admin(reach, memory, output if action == "restore" else Terse())
         with loop.if_stopped(work, "The download goes on. Run this again to finish the restore."):
             result = await loop.drive(work, lambda: work.advance(request))
-    output.result(result, lambda *_: output.line(_DONE[action].format_map(result)))
+    output.result(result, lambda *_: output.line(_outcome(action, result)))

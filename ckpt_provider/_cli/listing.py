@@ -1,5 +1,6 @@
 """``ckpt ls``."""
 
+import time
 from typing import TYPE_CHECKING, Any
 
 from ckpt_provider._cli.checkpoint_options import Run
@@ -7,7 +8,6 @@ from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.output import Cell, Output
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.checkpoints.catalog import Copy
     from ckpt_provider._engine.checkpoints.folder import RunFolder
 
 _OF_A_POLICY = ("verdict", "reasons", "metric")
@@ -16,24 +16,26 @@ _OF_A_POLICY = ("verdict", "reasons", "metric")
 async def ls(run: Run, cluster: Cluster, output: Output) -> None:
     """List a run's checkpoints, and those that can be restored."""
     from ckpt_provider._cli import checkpoint_request
-    from ckpt_provider._engine.checkpoints.copies import on_record
-    from ckpt_provider._engine.checkpoints.folder import RunFolder
+    from ckpt_provider._engine.checkpoints import unknown_names
     from ckpt_provider._engine.checkpoints.rules import Place
+    from ckpt_provider._engine.checkpoints.upkeep import ManagedFolder
+    from ckpt_provider._engine.checkpoints.warnings import about_state
 
     place = checkpoint_request.read(Place, cluster, run)
     async with cluster.host() as host:
-        folder = await RunFolder.open(host, place.path, place.layout)
+        folder = await ManagedFolder.open(host, place.path, place.layout)
         await folder.look()
-        copies = await on_record(folder)
+        elsewhere = await _elsewhere(folder)
     tree = folder.tree
-    for doubt in tree.doubts:
-        output.warning(doubt)
+    for text in (*tree.doubts, *about_state(folder).values(), *unknown_names.advice(tree)):
+        output.warning(text)
     result = {
         "path": tree.root,
         "layout": tree.layout.name if tree.layout else None,
         "at": tree.now,
         "checkpoints": _present(folder),
-        "restorable": _restorable(folder, copies),
+        "restorable": [row for row in elsewhere if not row["gone"]],
+        "gone": [row for row in elsewhere if row["gone"]],
         "unrecognised": tree.unrecognised,
         "disk": tree.disk,
     }
@@ -58,17 +60,27 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
     ]
 
 
-def _restorable(folder: "RunFolder", copies: dict[str, list["Copy"]]) -> list[dict[str, Any]]:
-    here = {(each.name, each.save) for each in folder.tree.checkpoints}
-    found = [(item["name"], item["step"], item["save"], "the trash") for item in folder.trash]
-    found += [
-        (name, copy.step, copy.save, copy.prefix)
-        for name, known in copies.items()
-        for copy in known
-        if copy.proven and (name, copy.save) not in here
+async def _elsewhere(folder: "RunFolder") -> list[dict[str, Any]]:
+    """What the trash and S3 hold that the folder does not. One whose ``gone`` is set cannot be restored."""
+    from ckpt_provider._engine.checkpoints import copies
+
+    proven = [(name, c) for name, known in (await copies.on_record(folder)).items() for c in known if c.proven]
+    unmeasured = [(name, copy) for name, copy in proven if copy.size is None]
+    for (_, copy), manifest in zip(unmeasured, await copies.manifests(folder, unmeasured), strict=True):
+        copy.size, copy.saved = (manifest.size, manifest.saved) if manifest else (None, None)
+    sizes = {(each.name, each.save): each.size for each in folder.tree.checkpoints}
+    found = [
+        {key: item.get(key) for key in ("name", "step", "save", "size", "saved")}
+        | {"source": "the trash", "copied": item["deleted"], "gone": None}
+        for item in folder.trash
     ]
-    found.sort(key=lambda each: each[1] or 0)
-    return [dict(zip(("name", "step", "save", "source"), each, strict=True)) for each in found]
+    found += [
+        {"name": name, "step": copy.step, "save": copy.label, "size": copy.size, "saved": copy.saved}
+        | {"source": copy.prefix, "copied": copy.proven, "gone": copy.gone or None}
+        for name, copy in proven
+        if (copy.size or 0) > sizes.get((name, copy.save), -1)
+    ]
+    return sorted(found, key=lambda row: row["step"] or 0)
 
 
 def _state(row: dict[str, Any]) -> list[Cell]:
@@ -91,5 +103,17 @@ def _show(output: Output, result: dict[str, Any]) -> None:
     output.line(f"{len(result['checkpoints']):,} here, in {used}; {size_text(result['disk']['free_bytes'])} free")
     if result["restorable"]:
         output.line("\n`ckpt restore` brings these back:", "bold")
-        rows = [(checkpoint_table.step(row), row["name"], row["save"], row["source"]) for row in result["restorable"]]
-        output.table(("Step", "Name", "Save", "From"), rows, numbers=("Step",))
+        rows = [
+            (
+                *(checkpoint_table.step(row), row["name"], row["save"], row["source"]),
+                *("" if row["size"] is None else size_text(row["size"]), _date(row["saved"]), _date(row["copied"])),
+            )
+            for row in result["restorable"]
+        ]
+        output.table(("Step", "Name", "Save", "From", "Size", "Saved", "Copied"), rows, numbers=("Step", "Size"))
+    for row in result["gone"]:
+        output.warning(f"Not restorable: {row['source']}/{row['gone']}")
+
+
+def _date(moment: float | None) -> str:
+    return "" if moment is None else time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

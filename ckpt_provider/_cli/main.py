@@ -12,7 +12,7 @@ app = group("Run Slurm work and look after checkpoints, from a login node or thr
 app.add_typer(tiles.app, name="tiles")
 for function in (
     *(listing.ls, latest.latest, verify.verify, collect.gc),
-    *(admin.pin, admin.unpin, admin.release, admin.restore),
+    *(admin.pin, admin.unpin, admin.release, admin.restore, admin.accept_loss),
     *(doctor.doctor, init.init, demo.demo),
 ):
     command(app)(function)

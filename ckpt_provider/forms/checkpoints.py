@@ -13,10 +13,12 @@ from airflow.sdk import BaseNotifier, Context, Param, conf, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from pydantic import BaseModel
 
+from ckpt_provider._engine.checkpoints.rules import RetentionRequest
 from ckpt_provider._engine.lifecycle import config
 from ckpt_provider._engine.lifecycle.config import Config, Role, RunConfig
 from ckpt_provider.errors import CkptError, InputError
 from ckpt_provider.forms._fields import section
+from ckpt_provider.hooks import _notifiers
 from ckpt_provider.hooks._cluster import ClusterHook
 from ckpt_provider.hooks._worker import without_useless_retries
 
@@ -73,7 +75,7 @@ class Runs:
             runs=self._several(),
             match=(None, "For a run whose path is a glob: only this experiment, as the task's name shows it."),
             checkpoint=(None, "Evaluate only this checkpoint of one run, by name or step.", _NAME_OR_STEP),
-            retry_failed=(False, "Give the evals that have failed for good their attempts back."),
+            retry_failed=(False, "Run again the evals that have failed for good, or whose metrics could not be read."),
         )
 
     def admin_form(self) -> dict[str, Param]:
@@ -82,7 +84,7 @@ class Runs:
             "Checkpoint",
             run=(next(iter(names), None), f"A run in `{Path(self._file).name}`.", {"enum": names} if names else {}),
             match=(None, "For a run whose path is a glob: what its wildcards stand for, such as `exp7`."),
-            action=("pin", _ACTIONS, {"enum": ["pin", "unpin", "restore", "release"]}),
+            action=("pin", _ACTIONS, {"enum": ["pin", "unpin", "restore", "release", "accept_loss"]}),
             checkpoint=(None, "Its name or step.", _NAME_OR_STEP),
             expected_path=(None, "Fail unless the run's folder is this one. The Checkpoints tab fills it in."),
             note=(None, "Why. It is shown in each plan, and kept in the audit log."),
@@ -98,7 +100,10 @@ class Runs:
         context = get_current_context()
         params = context["params"]
         with without_useless_retries():
-            targets = self._targets(params.get("runs") or list(self._config.runs), params.get("match"))
+            names = params.get("runs") or list(self._config.runs)
+            targets = self._targets(names, params.get("match"))
+            if "plan_only" in params:  # one of the two DAGs is enough
+                self._warn_of_idle_globs(set(names) - {each.run for each in targets}, context)
             if params.get("checkpoint") not in (None, "") and len(targets) != 1:
                 raise InputError(
                     f"a checkpoint belongs to one run; choose one of {', '.join(t.label for t in targets)}"
@@ -131,6 +136,16 @@ class Runs:
 
         return apply
 
+    def _warn_of_idle_globs(self, names: set[str], context: Context) -> None:
+        """A glob that matches no folder gets no task, so nothing else would tell the notifiers."""
+        warnings = []
+        for run in map(self._run, sorted(names)) if self.notifiers else ():
+            text = f"No folder matches {run.path}, so nothing of the run {run.name} is collected. Is the path right?"
+            every = RetentionRequest.read(**run.arguments("retention") or {}).warn_every
+            warnings += _notifiers.unsent(f"{run.ssh_conn_id or ''}:{run.path}", {"glob": text}, every)
+        for error in _notifiers.notify(self.notifiers, context, warnings):  # the other runs must still be collected
+            _log.error("%s", error)
+
     def _run(self, name: str) -> RunConfig:
         if name not in self._config.runs:
             raise InputError(f"{self._file} has no run {name!r}; it has {', '.join(self._config.runs) or 'none'}")
@@ -158,7 +173,10 @@ class Runs:
 
 
 _NAME_OR_STEP = {"type": ["null", "string", "integer"]}
-_ACTIONS = "A restored checkpoint is pinned too. `release` forgets its failed and waiting evals and uploads."
+_ACTIONS = (
+    "A restored checkpoint is pinned too. `release` forgets its failed and waiting evals and uploads. "
+    "`accept_loss` needs no checkpoint: it lets the run be collected again after its catalog has gone."
+)
 
 
 def _from_form(role: Role, context: Context) -> dict[str, Any]:

@@ -57,6 +57,7 @@ class Report(BaseModel):
     deleted: list[str]
     bytes_freed: int
     bytes_to_free: int
+    bytes_to_trash: int = 0
     metric: Best | None
     unrecognised: list[str]
     trash: list[Trashed]

@@ -202,6 +202,18 @@ def test_ls_shows_what_is_here_and_what_the_trash_gives_back(ckpt, root):
     assert [row["pin"] and row["pin"]["note"] for row in listed["checkpoints"]] == ["restored", None, None, None]
 
 
+def test_gc_goes_on_after_a_purge_only_once_the_loss_is_accepted(ckpt, root):
+    trees.save(root, "hf", 1, 2, 3)
+    ckpt("pin", "run", 1)
+    assert "was not lost" in ckpt("accept-loss", "run").out
+    for path in root.glob(".ckpt/checkpoints/*.json*"):
+        path.unlink()
+    ended = ckpt("gc", "run", "--delete", "--json")
+    assert (ended.json["deleted"], "ckpt accept-loss" in ended.err) == ([], True)
+    assert "Pinned: nothing" in ckpt("accept-loss", "run").out
+    assert ckpt("gc", "run", "--delete", "--json").json["deleted"] == ["checkpoint-1"]
+
+
 def test_ls_of_an_empty_folder_writes_nothing(ckpt, root):
     ended = ckpt("ls", "run")
     assert (ended.code, "0 here" in ended.out, os.listdir(root)) == (0, True, [])

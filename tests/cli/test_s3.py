@@ -92,6 +92,18 @@ def test_what_gc_deleted_is_restored_with_a_profile(ckpt, uploaded, bucket, monk
     assert (last["event"], last["by"].partition("@")[0]) == ("restore", getpass.getuser())
 
 
+def test_ls_dates_and_sizes_each_copy_and_offers_none_that_is_gone(ckpt, uploaded, bucket):
+    size = sum(map(len, trees.contents(uploaded.root / "checkpoint-1").values()))
+    ckpt("gc", "run", "--delete", "--s3-root", bucket.uri)
+    (row,) = ckpt("ls", "run", "--json").json["restorable"]
+    assert (row["size"], row["saved"]) == (size, pytest.approx(trees.when(1), abs=1))
+    assert re.search(rf"{bucket.uri} +{size} B( +\d{{4}}-\d\d-\d\d \d\d:\d\d){{2}}", ckpt("ls", "run").out)
+    bucket.remove("checkpoint-1/optimizer.pt")
+    assert ckpt("restore", "run", 1).code == Exit.MISTAKE
+    listed = ckpt("ls", "run")
+    assert ("brings these back" in listed.out, "optimizer.pt has vanished" in listed.err) == (False, True)
+
+
 def test_an_interrupted_restore_is_finished_with_no_second_download(ckpt, start, uploaded, bucket, site):
     before = uploaded.contents()
     shutil.rmtree(uploaded.root / "checkpoint-1")

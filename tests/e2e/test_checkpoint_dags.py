@@ -103,6 +103,28 @@ def test_notifiers_hear_of_a_warning_once(inline, configure, site):
     assert site.read("told").count("blocked for too long") == 1
 
 
+def test_notifiers_hear_once_of_runs_that_have_nothing_to_collect(inline, configure, site):
+    (site.work / "bare").mkdir()
+    notifier = {"class": f"{__name__}.ToFile", "path": str(site.work / "told"), "text": "{{ ckpt_warning }}"}
+    configure({"a": {"path": f"{site.work}/typo/*"}, "b": {"path": str(site.work / "bare")}}, notifiers=[notifier])
+    for _ in range(2):
+        assert inline.run("checkpoint_gc").mapped("run.collect") == ["success"]
+    assert site.read("told").count(f"No folder matches {site.work}/typo/*") == 1
+    assert site.read("told").count("is its file system mounted?") == 1
+    assert not list((site.work / "bare").iterdir())
+
+
+def test_the_loss_of_a_catalog_is_accepted_with_the_form(inline, configure, site):
+    trees.save(site.work / "a", "hf", 1, 2, 3)
+    (site.work / "a/.ckpt/catalog-status/expected").mkdir(parents=True)
+    configure({"a": {"path": str(site.work / "a")}})
+    assert inline.run("checkpoint_gc").xcoms["run.collect", "return_value"]["deleted"] == []
+    assert inline.run("checkpoint_admin", action="pin").states == {"admin": "failed"}
+    assert inline.run("checkpoint_admin", action="accept_loss").xcoms["admin", "return_value"]["was_lost"]
+    inline.run("checkpoint_gc")
+    assert steps(site.work / "a") == [2, 3]
+
+
 def test_one_checkpoint_is_evaluated_by_name_and_another_pinned(inline, configure, site):
     trees.save(site.work / "sweep/a", "hf", 1, 2, 3)
     trees.save(site.work / "sweep/b", "hf", 1)

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog
-from ckpt_provider._engine.checkpoints.copies import Manifest, _Records, _Shelved
+from ckpt_provider._engine.checkpoints.copies import _Shelved
+from ckpt_provider._engine.checkpoints.manifests import Manifest
+from ckpt_provider._engine.checkpoints.records import _Records
 from ckpt_provider._engine.jobs.followed import Pointer
 from ckpt_provider._engine.jobs.job import JobLedger
 from ckpt_provider._engine.s3.receipts import _Objects

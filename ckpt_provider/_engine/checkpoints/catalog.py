@@ -12,6 +12,8 @@ from ckpt_provider._engine.checkpoints.tree import Checkpoint
 from ckpt_provider._engine.store import Stored
 from ckpt_provider._engine.stored_part import StoredPart
 
+_MISSED_KEPT = 5
+
 
 class Pin(StoredPart):
     by: str = ""
@@ -56,6 +58,11 @@ class Errand(StoredPart):
     """None stands for NaN, which JSON lacks."""
 
     @property
+    def has_unreadable_metrics(self) -> bool:
+        """That is all that the detail of an eval which is done can say."""
+        return self.state == "done" and bool(self.detail)
+
+    @property
     def title(self) -> str:
         return f"eval {self.name} of {self.checkpoint}" if self.kind == "eval" else f"{self.kind} of {self.checkpoint}"
 
@@ -71,11 +78,38 @@ class Copy(StoredPart):
     members: list[str]
     step: int | None = None
     proven: float | None = None
-    """When it was first proven whole. Nothing of it is overwritten after that."""
+    """When it was first proven whole."""
     tries: int = 0
     """Uploads since it was last proven."""
     failed: float | None = None
     """When it was found that they have all been in vain."""
+    size: int | None = None
+    saved: float | None = None
+    """Both are taken from its manifest, once it is proven."""
+    partial: bool = False
+    """The checkpoint had lost files before it was proven."""
+    gone: str = ""
+    """How S3 differed from the proof, when it was last asked."""
+
+    @property
+    def label(self) -> str:
+        """One save can have several copies. Each but the first has its label in its prefix."""
+        return self.save if self.prefix == self.s3_root else self.prefix.rpartition("/")[2]
+
+
+class Wanted(StoredPart):
+    """What it takes to tell whether the rules still want a checkpoint after it has left the folder."""
+
+    member: str
+    series: str = ""
+    step: int
+    saved: int
+    metric: float | None = None
+
+
+class Missed(StoredPart):
+    why: str
+    at: int
 
 
 class Catalog(Stored):
@@ -84,7 +118,9 @@ class Catalog(Stored):
     pointed: dict[str, list[str]] = {}
     """What each pointer named when it was last seen, since trainers remove one before they write it again."""
     id: str = ""
-    """Names the folder of its errands, so that a new catalog takes over none of a lost one's."""
+    """Names the folder of its errands, so that a new catalog takes over none of a lost one's. Uploads bear it."""
+    queues: dict[str, str] = {}
+    """The names of the campaigns in that folder, of evals and of transfers."""
     serial: int = 0
     errands: dict[int, Errand] = {}
     copies: dict[str, list[Copy]] = {}
@@ -94,6 +130,16 @@ class Catalog(Stored):
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
     warned: dict[str, float] = {}
+    s3_roots: list[str] = []
+    """Those under which a copy of this run has been proven."""
+    wanted: dict[str, Wanted] = {}
+    """The checkpoints that a pin or a rule wanted at the last collection."""
+    missed: dict[str, Missed] = {}
+    """The last few that something else removed too early."""
+
+    def note_missed(self, name: str, why: str, now: float) -> None:
+        self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)
+        self.missed = dict(list(self.missed.items())[-_MISSED_KEPT:])
 
     def errands_by_save(self) -> dict[tuple[str, str], list[Errand]]:
         grouped: dict[tuple[str, str], list[Errand]] = {}

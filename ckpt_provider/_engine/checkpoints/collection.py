@@ -1,14 +1,17 @@
 """One collection: plan, and if asked to, take the lease, check again, and delete."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ckpt_provider._engine.checkpoints import copies, policy, report, sweep
+from ckpt_provider._engine.checkpoints import copies, policy, records, report, rotation, sweep
 from ckpt_provider._engine.checkpoints.catalog import Errand
 from ckpt_provider._engine.checkpoints.errands import LINES, Errands
-from ckpt_provider._engine.checkpoints.folder import RunFolder, despite_races
+from ckpt_provider._engine.checkpoints.folder import despite_races
 from ckpt_provider._engine.checkpoints.policy import Decision, Verdict
 from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.checkpoints.upkeep import ManagedFolder
+from ckpt_provider._engine.checkpoints.warnings import about_settings, about_state
 from ckpt_provider._engine.s3.buckets import Reach
 from ckpt_provider._engine.s3.proof import Proof, Prover
 from ckpt_provider._engine.s3.receipts import Receipts
@@ -37,11 +40,11 @@ class Collection(Work[Reach, CollectionMemory]):
         self._history = ""
         self._made_room = False
         self._put_away: dict[tuple[str, str], list[Errand]] = {}
-        self._folder: RunFolder | None = None
+        self._folder: ManagedFolder | None = None
 
     async def advance(self, request: RetentionRequest) -> dict[str, Any]:
         """Returns the report, whose ``errors`` the caller must not hide."""
-        folder = await RunFolder.open(self.host.cluster, request.path, request.layout, request.require_markers)
+        folder = await ManagedFolder.open(self.host.cluster, request.path, request.layout, request.require_markers)
         self._folder, self.memory.under_way = folder, True
         try:
             decisions = await despite_races(lambda: self._collect(folder, request))
@@ -53,11 +56,12 @@ class Collection(Work[Reach, CollectionMemory]):
             await folder.host.call(sweep.spend_reserve(folder))
             await self._purge(folder)
             decisions = await despite_races(lambda: self._collect(folder, request))
-        if request.delete and (self._deleted or folder.trash or folder.purging):
+        if request.delete and not folder.catalog_lost and (self._deleted or folder.trash or folder.purging):
             await self._purge(folder)
         if request.delete and folder.tree.checkpoints:
             await folder.host.call(sweep.keep_reserve(folder), folder.keep_inspections())
         tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
+        warnings |= about_state(folder) | about_settings(folder, request, self._put_away)
         if self._made_room:  # perhaps a quota, which the disk's figures do not show
             warnings.setdefault("bytes", f"The disk of {tree.root} has run full, and the reserve was spent to collect")
         result = {
@@ -68,7 +72,7 @@ class Collection(Work[Reach, CollectionMemory]):
             "checkpoints": report.rows(folder, decisions, self._unproven(), self._put_away),
             "deleted": self._deleted,
             "bytes_freed": self.memory.freed,
-            "bytes_to_free": sum(each.checkpoint.size for each in decisions if each.verdict is Verdict.DELETE),
+            **report.room(folder, decisions, request),
             "metric": request.keep_best.model_dump() if request.keep_best else None,
             "unrecognised": tree.unrecognised,
             "trash": [{key: item[key] for key in ("name", "step", "size", "deleted")} for item in folder.trash],
@@ -80,7 +84,7 @@ class Collection(Work[Reach, CollectionMemory]):
         }
         for line in report.lines(result):
             self.log.info("%s", line)
-        for line in (*notes, *warnings.values()):
+        for line in dict.fromkeys((*notes, *warnings.values())):
             self.log.warning("%s", line)
         return result
 
@@ -97,22 +101,26 @@ class Collection(Work[Reach, CollectionMemory]):
         assert folder
         now, warned = folder.host.now, folder.catalog.warned
         topics = [topic for topic in warnings if now - warned.get(topic, 0) >= every]
-        if topics:
-            try:
-                await folder.change(lambda catalog: catalog.warned.update(dict.fromkeys(topics, now)))
-            except CkptError as error:  # a full disk is just what must be told
-                self.log.warning("This warning may be sent again: %s", error)
+        try:  # with no topic too: a plan stores here which checkpoints it wants
+            await folder.store.refresh()
+            await folder.ensure_catalog()
+            await folder.change(lambda catalog: catalog.warned.update(dict.fromkeys(topics, now)))
+        except CkptError as error:  # a full disk is just what must be told
+            self.log.warning("Could not store what was warned of, so it may be sent again: %s", error)
         return [warnings[topic] for topic in topics]
 
     def _unproven(self) -> dict[str, str]:
         return {name: proof.reason for name, proof in self._proofs.items()}
 
-    def _decide(self, folder: RunFolder, request: RetentionRequest, leased: set[str] | None = None) -> list[Decision]:
-        return policy.decide(
-            folder.tree, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased
-        )
+    def _decide(
+        self, folder: ManagedFolder, request: RetentionRequest, leased: set[str] | None = None
+    ) -> list[Decision]:
+        tree = folder.tree
+        if folder.catalog_lost:
+            tree = dataclasses.replace(tree, doubts=[*tree.doubts, "the catalog was lost"])
+        return policy.decide(tree, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased)
 
-    async def _collect(self, folder: RunFolder, request: RetentionRequest) -> list[Decision]:
+    async def _collect(self, folder: ManagedFolder, request: RetentionRequest) -> list[Decision]:
         keep = [] if self._made_room else [folder.keep_inspections()]  # that room is for the catalog
         self._history, *_ = await folder.look(self._read_history(folder), *keep)
         layout = folder.tree.layout
@@ -123,12 +131,16 @@ class Collection(Work[Reach, CollectionMemory]):
         if request.delete:
             await sweep.wait_out(folder, errors=self._errors)
         await self._end_leases(folder)
-        if request.delete:
+        rotation.compare(folder.tree, folder.catalog, request, folder.host.now)
+        if request.delete and (folder.tree.checkpoints or folder.store.revision):
             await self._store_what_was_seen(folder)
         self._proofs = {}
         decisions = self._decide(folder, request)
         if await self._prove(folder, request, [each for each in decisions if each.needs_proof], afresh=False):
             decisions = self._decide(folder, request)
+            if request.delete and request.s3_root:
+                await copies.note_what_is_gone(folder, self._proofs, request.s3_root)
+                await folder.store.commit()
         doomed = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
         if not (request.delete and doomed):
             return decisions
@@ -138,38 +150,38 @@ class Collection(Work[Reach, CollectionMemory]):
             await self._condemn(folder, request, sweep_id, decisions)
         return decisions
 
-    async def _end_leases(self, folder: RunFolder) -> None:
+    async def _end_leases(self, folder: ManagedFolder) -> None:
         for line in LINES:
             try:
                 await Errands(folder, line, self.memory.caller, self.log).settle()
             except (OutageError, SetupError) as error:
                 self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
 
-    async def _store_what_was_seen(self, folder: RunFolder) -> None:
+    async def _store_what_was_seen(self, folder: ManagedFolder) -> None:
         tree = folder.tree
         if not tree.doubts:
             folder.catalog.pointed |= {name: tree.pointed[name] for name in tree.pointer_texts if name in tree.pointed}
-        await folder.store.commit(*copies.shelve(folder))
+        await folder.ensure_catalog()
+        await folder.tidy()
 
     async def _prove(
-        self, folder: RunFolder, request: RetentionRequest, decisions: Sequence[Decision], *, afresh: bool
+        self, folder: ManagedFolder, request: RetentionRequest, decisions: Sequence[Decision], *, afresh: bool
     ) -> bool:
         if not (request.s3_root and decisions):
             return False
-        await copies.recall_copies(folder, [(each.checkpoint.name, each.checkpoint.save) for each in decisions])
         subjects = [copies.subject(folder, each.checkpoint, request.s3_root) for each in decisions]
         prover = Prover(self.host, folder.root, folder.state, request, self.log)
         self._proofs |= await prover.prove(subjects, afresh=afresh, act=not afresh)
         return True
 
-    async def _check_again(self, folder: RunFolder, request: RetentionRequest, leased: set[str]) -> list[Decision]:
+    async def _check_again(self, folder: ManagedFolder, request: RetentionRequest, leased: set[str]) -> list[Decision]:
         self._proofs = {name: proof for name, proof in self._proofs.items() if name not in leased}
         again = [each for each in self._decide(folder, request) if each.needs_proof and each.checkpoint.name in leased]
         await self._prove(folder, request, again, afresh=True)
         return self._decide(folder, request, leased)
 
     async def _condemn(
-        self, folder: RunFolder, request: RetentionRequest, sweep_id: str, decisions: Sequence[Decision]
+        self, folder: ManagedFolder, request: RetentionRequest, sweep_id: str, decisions: Sequence[Decision]
     ) -> None:
         tree, doomed = folder.tree, policy.deletion_order(decisions)
         await despite_races(lambda: self._remember(folder, request, doomed))
@@ -181,6 +193,8 @@ class Collection(Work[Reach, CollectionMemory]):
                     "name": each.checkpoint.name,
                     "step": each.checkpoint.step,
                     "size": each.checkpoint.size,
+                    "allocated": each.checkpoint.allocated,
+                    "saved": each.checkpoint.saved,
                     "save": each.checkpoint.save,
                     "reasons": each.reasons,
                     "by": self.memory.caller.name,
@@ -199,25 +213,27 @@ class Collection(Work[Reach, CollectionMemory]):
         for each in doomed:
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
         self._put_away |= folder.catalog.errands_by_save()
-        await despite_races(lambda: copies.put_records_away(folder, gone))
+        await despite_races(lambda: self._forget(folder, {(each.name, each.save) for each in gone}))
         if request.s3_root:
             members = (member for each in gone for member in each.members)
             await folder.host.call(*(each for member in members for each in Receipts.of(folder.state, member).remove()))
         if try_again:
             raise NoRoomError(outcome["no_room"])
 
-    async def _remember(self, folder: RunFolder, request: RetentionRequest, doomed: Sequence[Decision]) -> None:
+    @staticmethod
+    async def _forget(folder: ManagedFolder, deleted: set[records.Save]) -> None:
+        await folder.store.refresh()
+        await folder.store.commit(*records.put_away(folder, deleted))
+
+    async def _remember(self, folder: ManagedFolder, request: RetentionRequest, doomed: Sequence[Decision]) -> None:
         """Store where the copies are, before anything goes."""
         await folder.store.refresh()
         await copies.recall_copies(folder, [(each.checkpoint.name, each.checkpoint.save) for each in doomed])
-        manifests = [
-            copies.record(folder, each.checkpoint, request.s3_root, self._proofs[each.checkpoint.name])
-            for each in doomed
-            if request.s3_root and each.checkpoint.complete
-        ]
-        await folder.store.commit(*manifests)
+        if request.s3_root:
+            proven = [(e.checkpoint, self._proofs[e.checkpoint.name]) for e in doomed if e.checkpoint.complete]
+            await folder.store.commit(*await copies.record(folder, proven, request.s3_root))
 
-    async def _purge(self, folder: RunFolder) -> None:
+    async def _purge(self, folder: ManagedFolder) -> None:
         outcome: dict[str, Any] = {"more": True, "errors": []}
         while outcome["more"]:
             outcome = await folder.host.one("purge", state=folder.state, seconds=_PURGE_SECONDS)
@@ -229,5 +245,5 @@ class Collection(Work[Reach, CollectionMemory]):
             self.log.warning("Some deleted files are still open or being purged; the next run finishes that")
 
     @staticmethod
-    def _read_history(folder: RunFolder) -> Operation:
+    def _read_history(folder: ManagedFolder) -> Operation:
         return op("tail", path=f"{folder.state}/audit.jsonl", limit=report.HISTORY_BYTES)

@@ -15,6 +15,7 @@ from ckpt_provider._engine.checkpoints.queue import ErrandTemplate, Queue
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.shell.host import op
 from ckpt_provider._engine.shell.session import Operation
+from ckpt_provider._engine.store import STATE_FOLDER
 from ckpt_provider._engine.work import Caller, Log, digest, last_lines
 from ckpt_provider.errors import InputError, JobFailedError
 
@@ -22,6 +23,7 @@ Line = Literal["evals", "transfers"]
 """Each has a cap of its own."""
 LINES: tuple[Line, ...] = ("evals", "transfers")
 METRICS_FILE = "metrics.json"
+_DEFAULT_RESULTS = f"/{STATE_FOLDER}/evals/"
 _STARTING_SECONDS = 180
 
 
@@ -57,12 +59,33 @@ class Errands:
 
     async def _slurm(self) -> Queue:
         if not self._queue:
-            # Jobs are told by the start of their folder's name, so that must differ from run to run.
-            folder = self._place(f"{digest(self._place(self._line))}-{self._line}")
-            queue = Queue(self._folder.host, folder, self._caller, self._log)
+            queue = Queue(self._folder.host, self._place(await self._queue_name()), self._caller, self._log)
             await queue.look(self._max_age)
             self._queue = queue
         return self._queue
+
+    async def _queue_name(self) -> str:
+        """Jobs are told by its start, so it differs from run to run. It stays the same wherever the run is seen."""
+        catalog, line = self._folder.catalog, self._line
+        if line not in catalog.queues:
+            # An older release named it by its path, and so made another after each move.
+            found = [n for n in await self._folder.host.one("names_in", folder=self._place("")) if n.endswith(line)]
+            found.sort(key=lambda name: not name.startswith(digest(self._place(line))))
+            catalog.queues[line] = found[0] if found else f"{digest(catalog.id, line)}-{line}"
+        return catalog.queues[line]
+
+    async def follow_results(self, errands: Iterable[Errand]) -> None:
+        """Correct, in memory, the paths of results that have moved with the run or are mounted elsewhere here."""
+        root, elsewhere = self._folder.root, []
+        for errand in errands:
+            if _DEFAULT_RESULTS in errand.results:
+                errand.results = root + _DEFAULT_RESULTS + errand.results.rpartition(_DEFAULT_RESULTS)[2]
+            elif errand.results and not errand.results.startswith(f"{root}/"):
+                elsewhere.append(errand)
+        if elsewhere:
+            found = await self._folder.host.one("find_moved", paths=[each.results for each in elsewhere], root=root)
+            for errand, path in zip(elsewhere, found, strict=True):
+                errand.results = path
 
     async def settle(self) -> list[Errand]:
         """Enter in the catalog, in memory, what has ended. Returns those errands."""
@@ -89,16 +112,19 @@ class Errands:
                 elif failure := queue.failure(number, due[number].attempts):
                     due[number].state, due[number].detail = "failed", failure
         ended = [errand for errand in due.values() if errand.state != "due"]
+        await self.follow_results(ended)
         await self._read_metrics([errand for errand in ended if errand.results and errand.state == "done"])
         self._drop_void()
         return ended
 
     async def _read_metrics(self, errands: Sequence[Errand]) -> None:
         paths = [f"{errand.results}/{METRICS_FILE}" for errand in errands]
-        questions = [each for path in paths for each in (op("json_facts", path=path), op("tail", path=path, limit=1))]
+        questions = [
+            each for path in paths for each in (op("json_facts", path=path), op("locate", path=path, base="/"))
+        ]
         answers = iter(await self._folder.host.call(*questions) if errands else ())
         for errand, path in zip(errands, paths, strict=True):
-            facts, is_there = next(answers), next(answers)
+            facts, is_there = next(answers), next(answers)["kind"]
             if is_there and facts is None:
                 errand.detail = f"{path} is not a JSON object, so it gives no metrics"
             numbers = {key: value for key, value in (facts or {}).items() if type(value) in (int, float)}
@@ -114,6 +140,9 @@ class Errands:
                 and (errand.checkpoint, errand.save) not in saves
             ):
                 del self._folder.catalog.errands[number]
+                if errand.kind == "eval" and not self._folder.tree.named(errand.checkpoint):
+                    why = f"eval {errand.name} had not run yet"
+                    self._folder.catalog.note_missed(errand.checkpoint, why, self._folder.host.now)
 
     async def dispatch(self, numbers: Collection[int], most: int, prepare: Prepare) -> list[str]:
         """
@@ -126,6 +155,7 @@ class Errands:
         if self._queue or any(not due[number].on_login for number in waiting):
             queue = await self._slurm()
             await queue.tend(Ranges.of(due))
+            await self._folder.host.one("prune_ended_arrays", queue=self._place(await self._queue_name()))
             self.running = {n for n in self.running if n in due and due[n].on_login} | set(queue.in_flight)
             waiting = [n for n in numbers if n in due and n not in self.running and not queue.succeeded(n)]
             for reason in queue.stuck():

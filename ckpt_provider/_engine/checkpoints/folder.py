@@ -45,7 +45,9 @@ class RunFolder:
         """What is deleted and can still be brought back, oldest first."""
         self.unreadable: list[str] = []
         """Items of the trash whose entry is damaged or of a newer format."""
-        self.paused = self.purging = False
+        self.paused = self.purging = self.catalog_lost = False
+        self.stale: list[str] = []
+        """Files of ours that a purge may take, since they cannot be touched."""
 
     @classmethod
     async def open(cls, host: Host, path: str, choice: LayoutChoice, markers: tuple[str, ...] = ()) -> Self:
@@ -68,7 +70,8 @@ class RunFolder:
         for layout in (each for each in ADDED if each.name in searches):
             searches[layout.name]["is_fallback"] = True
         pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
-        loaded, scan, trashed, *results = await self.host.call(
+        upkeep, loaded, scan, trashed, *results = await self.host.call(
+            op("upkeep", state=self.state),
             self.store.check(),
             op(
                 "scan", root=self.root, searches=searches, pointers=pointers, only=only, state=self.state, afresh=afresh
@@ -81,7 +84,7 @@ class RunFolder:
         self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self._choice)
         match_records(self.tree, self.catalog)
         self.trash, self.paused, self.purging = trashed["items"], trashed["paused"], trashed["purging"]
-        self.unreadable = trashed["unreadable"]
+        self.unreadable, self.catalog_lost, self.stale = trashed["unreadable"], upkeep["lost"], upkeep["stale"]
         return results
 
     async def change(self, edit: Callable[[Catalog], object], *first: Operation) -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ckpt_provider._engine.checkpoints import unknown_names
 from ckpt_provider._engine.checkpoints.catalog import Errand
 from ckpt_provider._engine.checkpoints.folder import RunFolder
 from ckpt_provider._engine.checkpoints.policy import Decision, Verdict, metrics_of
@@ -35,6 +36,8 @@ def rows(
 def _row(folder: RunFolder, decision: Decision, errands: list[Errand], unproven: Mapping[str, str]) -> dict[str, Any]:
     checkpoint = decision.checkpoint
     copy, fault = folder.catalog.copy_of(checkpoint), unproven.get(checkpoint.name)
+    if fault is None and copy and copy.gone:
+        fault = copy.gone
     upload = "unproven" if fault else "proven" if fault == "" or (copy and copy.proven) else copy and "under way"
     evals = [errand for errand in errands if errand.kind == "eval"]
     shown = {key: value for key, value in metrics_of(checkpoint, evals).items() if "." in key or "loss" in key}
@@ -58,12 +61,26 @@ def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None  # XCom is strict JSON
 
 
+def room(folder: RunFolder, decisions: Sequence[Decision], request: RetentionRequest) -> dict[str, int]:
+    """What carrying out the plan frees at once, and what it frees only after the undo window."""
+    doomed = sum(each.checkpoint.allocated for each in decisions if each.verdict is Verdict.DELETE)
+    expired = [item for item in folder.trash if folder.host.now >= item["deleted"] + item["undo_seconds"]]
+    purged = 0 if folder.paused or folder.catalog_lost else sum(item.get("allocated", item["size"]) for item in expired)
+    later = doomed if request.undo_window else 0
+    return {"bytes_to_free": doomed - later + purged, "bytes_to_trash": later}
+
+
 def history(tail: str) -> list[dict[str, Any]]:
-    events = []
+    return events(tail)[-200:]
+
+
+def events(tail: str) -> list[dict[str, Any]]:
+    """Those in the end of an audit log."""
+    found = []
     for line in tail.split("\n"):
         with contextlib.suppress(ValueError):
-            events.append(json.loads(line))
-    return [event for event in events if isinstance(event, dict) and event.get("format") == 1][-200:]
+            found.append(json.loads(line))
+    return [event for event in found if isinstance(event, dict) and event.get("format") == 1]
 
 
 def warnings(folder: RunFolder, decisions: Sequence[Decision], request: RetentionRequest) -> dict[str, str]:
@@ -86,6 +103,8 @@ def warnings(folder: RunFolder, decisions: Sequence[Decision], request: Retentio
             f"{refused[-1].checkpoint.name} in {tree.root} is not deleted, since {refused[-1].refusal}. Check that "
             "the checkpoints that stay can be loaded; then remove it yourself, or pin it"
         )
+    if causes := _why_idle(folder):
+        found["idle"] = causes[0]
     if folder.unreadable:
         found["trash"] = (
             f"{folder.unreadable[0]}/entry.json is damaged or of a newer format, so the files beside it can be neither "
@@ -96,12 +115,18 @@ def warnings(folder: RunFolder, decisions: Sequence[Decision], request: Retentio
 
 def notes(folder: RunFolder) -> list[str]:
     """Why nothing at all may be deleted, if that is so."""
+    paused = ["Keeping everything: the collection is paused by .ckpt/PAUSE"] if folder.paused else []
+    return [*_why_idle(folder), *unknown_names.advice(folder.tree), *paused]
+
+
+def _why_idle(folder: RunFolder) -> list[str]:
+    """The causes that nobody has chosen."""
     tree = folder.tree
-    found = [f"Keeping everything: {doubt}" for doubt in tree.doubts]
+    found = [f"Keeping everything in {tree.root}: {doubt}" for doubt in (*tree.doubts, *tree.blocks)]
     if not tree.checkpoints:
         what = "holds no checkpoint that we recognise" if tree.unrecognised else "is empty; is its file system mounted?"
         found.append(f"Nothing to do: {tree.root} {what}")
-    return found + (["Keeping everything: the collection is paused by .ckpt/PAUSE"] if folder.paused else [])
+    return found
 
 
 def lines(report: Mapping[str, Any]) -> Iterator[str]:
@@ -134,7 +159,10 @@ def lines(report: Mapping[str, Any]) -> Iterator[str]:
 def summary(report: Mapping[str, Any]) -> str:
     counts = Counter(row["verdict"] for row in report["checkpoints"])
     rest = f"{counts[Verdict.KEEP]:,} kept, {counts[Verdict.BLOCKED]:,} blocked"
+    trashed = report.get("bytes_to_trash")
+    later = f" now and {size_text(trashed)} after the undo window" if trashed else ""
     if not report["delete"]:
-        return f"A plan only: {counts[Verdict.DELETE]:,} would go, freeing {size_text(report['bytes_to_free'])}; {rest}"
+        freeing = f"freeing {size_text(report['bytes_to_free'])}{later}"
+        return f"A plan only: {counts[Verdict.DELETE]:,} would go, {freeing}; {rest}"
     waiting = f"; {len(report['trash']):,} in the trash can still be restored" if report["trash"] else ""
-    return f"{len(report['deleted']):,} deleted, {size_text(report['bytes_freed'])} freed; {rest}{waiting}"
+    return f"{len(report['deleted']):,} deleted, {size_text(report['bytes_freed'])} freed{later}; {rest}{waiting}"

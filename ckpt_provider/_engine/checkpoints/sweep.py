@@ -79,6 +79,8 @@ async def _take(folder: RunFolder, sweep: Sweep) -> None:
         if catalog.sweep and catalog.sweep.id != sweep.id:
             raise _TakenError
         catalog.sweep = sweep
+        for name in sweep.names:  # under another collector's rules
+            catalog.wanted.pop(name, None)
 
     try:
         await folder.change(claim, *opening)

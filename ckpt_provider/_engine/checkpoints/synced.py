@@ -11,6 +11,7 @@ from ckpt_provider._engine.checkpoints.choice import Choice, LayoutChoice
 from ckpt_provider._engine.checkpoints.folder import RunFolder, state_folder
 from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
 from ckpt_provider._engine.checkpoints.recognise import AmbiguousLayoutError
+from ckpt_provider._engine.checkpoints.upkeep import ManagedFolder
 from ckpt_provider._engine.s3.buckets import Reach
 from ckpt_provider._engine.s3.proof import Prover, Subject
 from ckpt_provider._engine.s3.request import ProofRequest, S3Uri
@@ -58,7 +59,7 @@ class Synced(Work[Reach, SyncMemory]):
         state_dir = await host.resolve("state_dir", request.state_dir, "folder") if request.state_dir else None
         self.memory.under_way = True
         try:
-            folder, subjects = await (self._checkpoints(path) if request.each_checkpoint else self._one(path))
+            folder, subjects = await (self._checkpoints(path, act) if request.each_checkpoint else self._one(path))
         except _NotYetError as reason:
             return self._tell({path: str(reason)})
         except AmbiguousLayoutError as error:
@@ -81,9 +82,11 @@ class Synced(Work[Reach, SyncMemory]):
         self._needs_a_worker = prover.needs_a_hasher or is_overdue
         return self._tell({name: proof.reason for name, proof in proofs.items()}, hashing)
 
-    async def _checkpoints(self, path: str) -> tuple[RunFolder, list[Subject]]:
-        folder = RunFolder(self.host.cluster, path, self.memory.request.layout)
+    async def _checkpoints(self, path: str, act: bool) -> tuple[RunFolder, list[Subject]]:
+        folder = ManagedFolder(self.host.cluster, path, self.memory.request.layout)
         await folder.look()
+        if act and not self.memory.request.state_dir and (removals := folder.stale_receipts()):
+            await folder.host.call(*removals)
         complete = [each for each in folder.tree.checkpoints if each.complete and each.step is not None]
         if not complete:
             raise _NotYetError("it holds no complete checkpoint")
@@ -93,7 +96,7 @@ class Synced(Work[Reach, SyncMemory]):
         request, (root, name) = self.memory.request, posixpath.split(path)
         if not name:
             raise InputError("path must name a folder or a file, and not /")
-        folder = RunFolder(self.host.cluster, root, request.layout)
+        folder = ManagedFolder(self.host.cluster, root, request.layout)
         if not (await folder.host.one("locate", path=path, base="/"))["kind"]:
             raise _NotYetError("it does not exist")
         # In a folder of no known layout, a marker's name might be that of data.

@@ -4,12 +4,14 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ckpt_provider._engine.checkpoints import sweep
+from ckpt_provider._engine.checkpoints import sweep, unknown_names
 from ckpt_provider._engine.checkpoints.choice import LayoutChoice
 from ckpt_provider._engine.checkpoints.errands import Errands, Line
 from ckpt_provider._engine.checkpoints.folder import RunFolder, despite_races
 from ckpt_provider._engine.checkpoints.rules import Place
 from ckpt_provider._engine.checkpoints.tree import Checkpoint
+from ckpt_provider._engine.checkpoints.upkeep import ManagedFolder
+from ckpt_provider._engine.checkpoints.warnings import about_state
 from ckpt_provider._engine.s3.buckets import Reach
 from ckpt_provider._engine.work import Caller, Memory, Work
 
@@ -28,6 +30,8 @@ class ChoreMemory(Memory):
     owned: list[int] = []
     """Errands to cancel that name no owner in the catalog. Only a trigger that an older release stored has any."""
     tries: int = 0
+    unproven: list[str] = []
+    """The checkpoints whose uploads were pending at the last pass, or had left the folder by then."""
 
 
 class Chore(Work[Reach, ChoreMemory], Generic[_R]):
@@ -40,8 +44,10 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
         self.memory.root = root
 
         async def attempt() -> dict[str, Any] | None:
-            folder = RunFolder(self.host.cluster, root, request.layout)
+            folder = ManagedFolder(self.host.cluster, root, request.layout)
             await folder.look()
+            for topic, text in about_state(folder).items():
+                self.say(topic, text, warn=True)
             errands = Errands(folder, self.line, self.memory.caller, self.log)
             self.memory.proving = False
             result = await self._pass(request, folder, errands)
@@ -51,7 +57,7 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
         return await despite_races(attempt)
 
     @abstractmethod
-    async def _pass(self, request: _R, folder: RunFolder, errands: Errands) -> dict[str, Any] | None: ...
+    async def _pass(self, request: _R, folder: ManagedFolder, errands: Errands) -> dict[str, Any] | None: ...
 
     async def watch(self) -> bool:
         if self.memory.proving or not self.memory.running:
@@ -75,13 +81,16 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
         await errands.settle()
         return errands
 
-    async def _settle(self, errands: Errands) -> None:
+    async def _settle(self, folder: ManagedFolder, errands: Errands) -> None:
         for errand in await errands.settle():
-            if errand.state == "failed":
+            if errand.state == "failed" and errand.kind != "restore" and not folder.tree.named(errand.checkpoint):
+                self.log.info("The %s is given up, since the checkpoint has left the folder", errand.title)
+            elif errand.state == "failed":
                 self.log.warning("The %s %s", errand.title, errand.detail)
             else:
                 metrics = ", ".join(f"{key} {value}" for key, value in list(errand.metrics.items())[:10])
                 self.log.info("The %s has ended%s", errand.title, f": {metrics or errand.detail}".rstrip(": "))
+        await folder.tidy()
 
     def _remember(self, targets: Sequence[Checkpoint]) -> None:
         """Call this once the pass is stored."""
@@ -106,4 +115,7 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
             found = [folder.require(name, complete=True)]
         else:
             found = [each for each in folder.tree.checkpoints if each.step is not None and each.unit != "save"]
+        if not folder.tree.checkpoints:
+            said = [f"{folder.root} holds no checkpoint that we recognise", *unknown_names.advice(folder.tree)]
+            self.say("idle", ". ".join(said), warn=True)
         return [each for each in found if each.complete and each.name not in doomed]

@@ -25,7 +25,7 @@ MAX_RUNS = 1000  # Airflow maps a task at most 1,024 times
 _SHARED = (*Place.model_fields, *ProofRequest.model_fields)
 _EVAL_KEYS = ("evals", "every", "results_dir", "max_running", "max_attempts")
 _TRANSFER_KEYS = tuple(name for name in TransferRequest.model_fields if name not in _SHARED)
-_UPLOAD_KEYS = (*_TRANSFER_KEYS, "max_running", "max_attempts")
+_UPLOAD_KEYS = (*_TRANSFER_KEYS, "max_running", "max_attempts", "share_s3_root")
 _RUN_KEYS = {"ssh_conn_id", "upload", *RetentionRequest.model_fields, *_EVAL_KEYS}
 
 

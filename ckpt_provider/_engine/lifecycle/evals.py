@@ -13,6 +13,8 @@ from ckpt_provider._engine.checkpoints.folder import RunFolder
 from ckpt_provider._engine.checkpoints.queue import ErrandTemplate
 from ckpt_provider._engine.checkpoints.rules import Place
 from ckpt_provider._engine.checkpoints.tree import Checkpoint
+from ckpt_provider._engine.checkpoints.upkeep import ManagedFolder
+from ckpt_provider._engine.checkpoints.warnings import unreadable_metrics
 from ckpt_provider._engine.lifecycle.chore import Chore
 from ckpt_provider._engine.lifecycle.jobs import checkpoint_env, launch_with
 from ckpt_provider._engine.quantities import Words, whole_number
@@ -78,10 +80,11 @@ class EvalRequest(Place):
 class Evals(Chore[EvalRequest]):
     line = "evals"
 
-    async def _pass(self, request: EvalRequest, folder: RunFolder, errands: Errands) -> dict[str, Any] | None:
+    async def _pass(self, request: EvalRequest, folder: ManagedFolder, errands: Errands) -> dict[str, Any] | None:
         if request.checkpoint and self.memory.wanted is None:
             await self.wait_for_collector(folder, request.checkpoint)
-        await self._settle(errands)
+        await self._settle(folder, errands)
+        await _follow_results(request, folder, errands)
         is_first, targets = self.memory.wanted is None, self._targets(folder, request.checkpoint)
         pairs = list(_pairs(request, targets))
         if is_first and not request.checkpoint:
@@ -111,7 +114,7 @@ class Evals(Chore[EvalRequest]):
         new = []
         for checkpoint, name in pairs:
             number = latest.get((checkpoint.name, checkpoint.save, name))
-            if number and again and catalog.errands[number].state == "failed":
+            if number and again and _can_be_retried(catalog.errands[number]):
                 del catalog.errands[number]
             elif number:
                 catalog.errands[number].by_name |= bool(request.checkpoint)
@@ -172,12 +175,28 @@ class Evals(Chore[EvalRequest]):
                 self.log.warning("The %s still holds its checkpoint: it %s", errand.title, errand.detail)
             errand.reported = True
         await folder.store.commit()
+        if warning := unreadable_metrics(records):
+            self.log.warning("%s", warning)
         fields = {"checkpoint", "step", "name", "state", "detail", "results", "metrics"}
         return {
             "path": folder.root,
             "evals": [each.model_dump(include=fields) for each in records],
             "errors": [f"the {each.title} {each.detail}" for each in errors],
         }
+
+
+def _can_be_retried(errand: Errand) -> bool:
+    return errand.state == "failed" or errand.has_unreadable_metrics
+
+
+async def _follow_results(request: EvalRequest, folder: RunFolder, errands: Errands) -> None:
+    """An eval that has not begun has no folder to look for, and takes its place from the request."""
+    evals = [each for each in folder.catalog.errands.values() if each.kind == "eval"]
+    await errands.follow_results(each for each in evals if each.started)
+    if waiting := [each for each in evals if not each.started and each.name in request.evals]:
+        results = await _results_dir(request, folder)
+        for errand in waiting:
+            errand.results = f"{results}/{errand.name}/{posixpath.basename(errand.results)}"
 
 
 def _spacing(request: EvalRequest, name: str) -> int | str:

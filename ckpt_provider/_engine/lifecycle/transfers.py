@@ -13,6 +13,7 @@ from ckpt_provider._engine.checkpoints.folder import RunFolder
 from ckpt_provider._engine.checkpoints.queue import ErrandTemplate
 from ckpt_provider._engine.lifecycle.jobs import launch_with
 from ckpt_provider._engine.s3.buckets import Reach
+from ckpt_provider._engine.s3.ownership import METADATA_KEY
 from ckpt_provider._engine.s3.request import ProofRequest
 from ckpt_provider._engine.shell.host import op
 from ckpt_provider._engine.slurm.launch import Request
@@ -20,6 +21,13 @@ from ckpt_provider._engine.wording import extra
 from ckpt_provider.errors import SetupError
 
 _TOOLS = ("s5cmd", "rclone", "aws")
+# Only the newest versions of the AWS CLI have --no-overwrite. Any answer but "not found" means not to write.
+_AWS_UNLESS_THERE = """\
+place=${{2#s3://}}
+said=$({aws} s3api head-object --bucket "${{place%%/*}}" --key="${{place#*/}}" 2>&1) && exit
+[[ $said == *"(404)"* ]] || {{ echo "$said" >&2; exit 1; }}
+exec {copy} "$1" "$2"
+"""
 
 
 def _lower(value: Any) -> str:
@@ -70,9 +78,14 @@ class Carrier:
         target: str,
         names: Sequence[str],
     ) -> ErrandTemplate | LoginScript:
-        """The errand that copies ``names`` from one folder to another, of which one is an ``s3://`` URI."""
+        """
+        The errand that copies ``names`` from one folder to another, of which one is an ``s3://`` URI.
+
+        An upload may wait in the queue for long, so the tool itself passes over each object that is there by then.
+        """
         listed, log, output = (errands.transfer_file(number, suffix) for suffix in ("list", "log", "none"))
-        listing, script = self._command(source, target, names, listed)
+        tag = f"{METADATA_KEY}={folder.catalog.id}" if errand.kind == "upload" else None
+        listing, script = self._command(source, target, names, listed, tag)
         await folder.host.one("write", path=listed, text=listing)
         job = self.request.job().model_copy(update={"workdir": folder.root})
         if errand.on_login:
@@ -81,15 +94,23 @@ class Carrier:
         launch = await launch_with(folder.host, job, script, {}, f"ckpt-{errand.kind}", log)
         return ErrandTemplate.of(launch, output)
 
-    def _command(self, source: str, target: str, names: Sequence[str], listing: str) -> tuple[str, str]:
+    def _command(
+        self, source: str, target: str, names: Sequence[str], listing: str, tag: str | None
+    ) -> tuple[str, str]:
+        """:param tag: For an upload, the metadata that each object gets."""
         pairs = [(f"{source}/{name}", f"{target}/{name}") for name in names]
         endpoint = ["--endpoint-url", self.endpoint] if self.endpoint else []
         if self.tool == "s5cmd":
             # --raw, or it takes * and ? in a name for wildcards. --log, or its successes bury an error.
-            lines = "".join(f"cp --raw {shlex.join(pair)}\n" for pair in pairs)
+            flags = ["--raw", *(["--no-clobber", "--metadata", tag] if tag else [])]
+            lines = "".join(f"cp {shlex.join([*flags, *pair])}\n" for pair in pairs)
             return lines, shlex.join(["s5cmd", *endpoint, "--log", "error", "--numworkers", "16", "run", listing])
         if self.tool == "aws":
-            copy = shlex.join(["aws", *endpoint, "s3", "cp", "--only-show-errors"])
+            aws = shlex.join(["aws", *endpoint])
+            copy = f"{aws} s3 cp --only-show-errors"
+            if tag:
+                guarded = _AWS_UNLESS_THERE.format(aws=aws, copy=f"{copy} --metadata {shlex.quote(tag)}")
+                copy = shlex.join(["bash", "-c", guarded, "upload"])
             return "".join(f"{a}\0{b}\0" for a, b in pairs), f"xargs -0 -n 2 -P 4 {copy} <{shlex.quote(listing)}"
         remote, settings = f"{(self.request.rclone_remote or '').rstrip(':')}:", []
         if not self.request.rclone_remote:
@@ -98,5 +119,9 @@ class Carrier:
         places = [
             remote + each.removeprefix("s3://") if each.startswith("s3://") else each for each in (source, target)
         ]
-        flags = ["--files-from-raw", listing, "--no-check-dest", "--copy-links", "--s3-no-check-bucket", *settings]
+        flags = ["--files-from-raw", listing, "--copy-links", "--s3-no-check-bucket", *settings]
+        if tag:
+            flags += ["--ignore-existing", "--no-traverse", "--header-upload", f"X-Amz-Meta-{tag.replace('=', ': ')}"]
+        else:
+            flags.append("--no-check-dest")
         return "".join(f"{name}\n" for name in names), shlex.join(["rclone", "copy", *flags, *places])

@@ -15,9 +15,10 @@ from typing import Any, Dict, List
 from ckpt_provider._engine.remote import files, state
 
 _SILENT_SECONDS = 180
+# It runs in the process's folder and names its files from there, so that it can go on after the run has been moved.
 _SUPERVISOR = """
 (while kill -0 $$ 2>/dev/null; do touch -c "$2"; sleep 5; done) &
-nice bash "$1/script" >"$1/log" 2>&1
+(script=$PWD/$1/script; cd "$3" && exec nice bash "$script") >"$1/log" 2>&1
 echo $? >"$1/.exit" && mv "$1/.exit" "$1/exit"
 rm -f "$2"
 kill 0
@@ -66,8 +67,8 @@ def start(folder: str, script: str, after: int, cwd: str) -> bool:
     files.write(os.path.join(attempt, "script"), script, private=True)
     # The first shell exits at once, which leaves this process no child to wait for.
     subprocess.call(
-        ["bash", "-c", 'set -m; bash -c "$@" &', "bash", _SUPERVISOR, "ckpt", attempt, sign],
-        cwd=cwd,
+        ["bash", "-c", 'set -m; bash -c "$@" &', "bash", _SUPERVISOR, "ckpt", number, "alive/" + number, cwd],
+        cwd=folder,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -90,7 +90,7 @@ def allocated(facts: os.stat_result) -> int:
 
 def own_bytes(listing: Listing) -> int:
     """What unlinking it all is sure to free."""
-    return sum(s.st_size for _, s in listing if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
+    return sum(allocated(s) for _, s in listing if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
 
 
 def _reaches(root: str, link: str) -> List[str]:

@@ -19,10 +19,12 @@ from ckpt_provider._engine.remote import (
     nearby,
     outputs,
     patches,
+    restoring,
     results,
     state,
     trash,
     trees,
+    upkeep,
 )
 
 _OPERATIONS: List[Callable[..., Any]] = [
@@ -53,6 +55,9 @@ _OPERATIONS: List[Callable[..., Any]] = [
     outputs.review,
     results.all_records,
     results.last_results,
+    restoring.empty_folders,
+    restoring.fill_in,
+    restoring.stamp,
     state.ages,
     state.archive,
     state.claim,
@@ -68,13 +73,19 @@ _OPERATIONS: List[Callable[..., Any]] = [
     trash.keep_reserve,
     trash.move_in,
     trash.purge,
-    trash.stamp,
     trash.trashed,
     trash.undelete,
     trees.find_folders,
     trees.inventory,
     trees.json_facts,
     trees.scan,
+    upkeep.accept_loss,
+    upkeep.expect_catalog,
+    upkeep.find_moved,
+    upkeep.names_in,
+    upkeep.prune_ended_arrays,
+    upkeep.state_index,
+    upkeep.upkeep,
 ]
 _BY_NAME = {operation.__name__: operation for operation in _OPERATIONS}
 

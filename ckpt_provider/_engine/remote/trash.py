@@ -14,18 +14,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional, Set
 
-from ckpt_provider._engine.remote import files, listings, trees, unlinking
+from ckpt_provider._engine.remote import files, listings, trees, unlinking, upkeep
 
 _CLOSED = ".closed"
 _SPARE_INODES = 64
 _LINKS_FRESH_SECONDS = 0.5  # listing the run for each checkpoint would cost the square of their number
-
-
-def _names(folder: str) -> List[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except FileNotFoundError:
-        return []
 
 
 def audit(state: str, event: Dict[str, Any]) -> None:
@@ -46,7 +39,7 @@ def _try_audit(state: str, event: Dict[str, Any]) -> List[str]:
 
 
 def _change(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[str]]) -> Optional[str]:
-    """What has changed since it was judged. Also notes in ``item`` whether all its bytes are its own."""
+    """What has changed since it was judged. Also notes in ``item`` whether deleting it frees all of its size."""
     for name, text in pointers.items():
         if trees.pointer_text(os.path.join(root, name)) != text:
             return name + " changed just now"
@@ -91,6 +84,8 @@ def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], poin
                 links_read = time.monotonic()
             if trees.is_paused(state):
                 reason: Optional[str] = "the collection was paused"
+            elif upkeep.is_catalog_lost(state):
+                reason = "the catalog was lost"
             elif needed.intersection(item["members"]):
                 reason = "something that stays links to it"
             else:
@@ -154,7 +149,7 @@ def close(root: str, state: str, sweep: str) -> List[str]:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(os.path.join(state, "alive", sweep))
     errors = []
-    for number in _names(folder + _CLOSED):
+    for number in upkeep.names_in(folder + _CLOSED):
         item = os.path.join(folder + _CLOSED, number)
         entry, held = _entry(item), _held(item)
         if entry and held == entry["members"]:
@@ -179,8 +174,8 @@ def _held(item: str) -> List[str]:
 def trashed(state: str) -> Dict[str, Any]:
     """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
     items, unreadable = [], []
-    for sweep in _names(os.path.join(state, "trash")):
-        for number in _names(os.path.join(state, "trash", sweep)) if sweep.endswith(_CLOSED) else []:
+    for sweep in upkeep.names_in(os.path.join(state, "trash")):
+        for number in upkeep.names_in(os.path.join(state, "trash", sweep)) if sweep.endswith(_CLOSED) else []:
             folder = os.path.join(state, "trash", sweep, number)
             entry = _entry(folder)
             if entry and _held(folder) == entry["members"]:
@@ -188,7 +183,7 @@ def trashed(state: str) -> Dict[str, Any]:
             elif not entry and _held(folder):
                 unreadable.append(folder)
     items.sort(key=lambda item: item["deleted"])
-    purging = bool(_names(os.path.join(state, "purging")))
+    purging = bool(upkeep.names_in(os.path.join(state, "purging")))
     return {"items": items, "unreadable": unreadable, "purging": purging, "paused": trees.is_paused(state)}
 
 
@@ -236,11 +231,11 @@ def purge(state: str, seconds: float) -> Dict[str, Any]:
     """Unlink what is past its undo window, and what an earlier purge left. Any number may run at once."""
     deadline, purging = time.monotonic() + seconds, os.path.join(state, "purging")
     outcome: Dict[str, Any] = {"freed": 0, "errors": [], "more": False}
-    if trees.is_paused(state):
+    if trees.is_paused(state) or upkeep.is_catalog_lost(state):
         return outcome
     taken = _take_what_is_due(state, purging)
     with ThreadPoolExecutor(unlinking.THREADS) as pool:
-        for name in _names(purging):
+        for name in upkeep.names_in(purging):
             folder = os.path.join(purging, name)
             entry, top = _entry(folder), os.path.join(folder, "files")
             # If it is whole and shares no file, what it frees is known without a stat of each.
@@ -281,15 +276,3 @@ def keep_reserve(state: str, size: int) -> None:
                 open(each, "wb").close()
             with open(path, "wb") as file:
                 file.write(os.urandom(size))  # zeros would take no room where files are compressed
-
-
-def stamp(root: str, manifest: Dict[str, List[int]]) -> None:
-    """Give restored files the times and modes that they had, and make the empty ones that were never uploaded."""
-    for name, (size, modified, _, mode) in manifest.items():
-        path = os.path.join(root, name)
-        if not size and not os.path.lexists(path):
-            files.write(path, "")
-        with contextlib.suppress(FileNotFoundError):
-            if mode:
-                os.chmod(path, mode)
-            os.utime(path, ns=(modified, modified))

@@ -8,6 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, List, Tuple, TypeVar
 
+from ckpt_provider._engine.remote import listings
+
 _Job = TypeVar("_Job")
 
 THREADS = 8  # an unlink mostly waits, for a server or a disk
@@ -112,7 +114,7 @@ class Removal:
                 facts = os.lstat(name, dir_fd=descriptor) if weigh else None
                 os.unlink(name, dir_fd=descriptor)
                 if facts and facts.st_nlink == 1 and stat.S_ISREG(facts.st_mode):
-                    freed += facts.st_size
+                    freed += listings.allocated(facts)
             except OSError as error:
                 self._complain(os.path.join(folder, name), error)
         return freed

@@ -107,13 +107,27 @@ class Buckets:
         below = await self.list_prefix(f"{uri}/")
         if below or not key:
             return below
-        bucket = split(uri)[0]
         # The key itself sorts before all others that begin with it.
-        page = await self._ask(
-            f"list {uri}", lambda s3: _having("IsTruncated", s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1))
-        )
-        first = next(iter(page.get("Contents", ())), None)
+        first = next(iter((await self._page(uri, MaxKeys=1)).get("Contents", ())), None)
         return {"": _listed(first)} if first and first["Key"] == key else {}
+
+    async def first(self, uri: str) -> str | None:
+        """The first object whose URI begins with ``uri``."""
+        items = (await self._page(uri, MaxKeys=1)).get("Contents", ())
+        return next((f"s3://{split(uri)[0]}/{item['Key']}" for item in items), None)
+
+    async def children(self, uri: str) -> list[str]:
+        """Up to 1,000 of the names directly under ``uri``. Those of folders end in a slash."""
+        page = await self._page(f"{uri}/", Delimiter="/")
+        keys = [item["Key"] for item in page.get("Contents", ())]
+        keys += [item["Prefix"] for item in page.get("CommonPrefixes", ())]
+        return [key.removeprefix(split(f"{uri}/")[1]) for key in keys]
+
+    async def _page(self, uri: str, **how: Any) -> dict[str, Any]:
+        bucket, prefix = split(uri)
+        return await self._ask(
+            f"list {uri}", lambda s3: _having("IsTruncated", s3.list_objects_v2(Bucket=bucket, Prefix=prefix, **how))
+        )
 
     async def list_prefix(self, uri: str, *, shallow: bool = False) -> dict[str, Listed]:
         bucket, prefix = split(uri)

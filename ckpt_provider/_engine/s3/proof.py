@@ -19,7 +19,7 @@ from ckpt_provider._engine.work import Log
 from ckpt_provider.errors import CkptError
 
 _ROUNDS = 3
-_MOST_FILES = 250_000  # in one entry, whose files the hasher gets as one order
+MOST_FILES = 250_000  # in one entry, whose files the hasher gets as one order
 
 Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
 
@@ -45,8 +45,10 @@ class Proof:
     compared: list[str] = field(default_factory=list)
     """Those that must be in S3."""
     etags: dict[str, str] = field(default_factory=dict)
-    strangers: int = 0
-    """Objects that stand for no local file."""
+    objects: dict[str, Listed] = field(default_factory=dict)
+    """All that S3 has in its place, by the path that each would have here."""
+    strangers: list[str] = field(default_factory=list)
+    """Those that stand for no local file."""
     faults: dict[str, tuple[Kind, str]] = field(default_factory=dict)
 
     def having(self, *kinds: Kind) -> list[str]:
@@ -148,7 +150,7 @@ class Prover:
         ]
         questions = [op("abilities"), op("which", program="sbatch"), self._hashing().inspect()]
         for member in members:
-            questions += [op("inventory", root=self._root, member=member.name, limit=_MOST_FILES)]
+            questions += [op("inventory", root=self._root, member=member.name, limit=MOST_FILES)]
             questions += [member.receipts.read_digests(), member.receipts.read_objects()]
             questions += [
                 op("read", path=hashing.order_path(self._state, w, member.name), limit=1) for w in hashing.PLACES
@@ -180,8 +182,10 @@ class Prover:
         except S3Error as error:
             proof.faults[member.name] = _silence(error)
             return
-        foreign = (inner for inner in listing if f"{member.name}/{inner}".rstrip("/") not in proof.files)
-        proof.strangers += sum(not member.subject.is_marker(inner, 0) for inner in foreign)
+        for inner, each in listing.items():
+            proof.objects[name := f"{member.name}/{inner}".rstrip("/")] = each
+            if name not in proof.files and not member.subject.is_marker(inner, 0):
+                proof.strangers.append(name)
         uploaded = max((each.modified for each in listing.values()), default=float("inf"))
         objects: dict[str, Listed] = {}
         for name in member.files:

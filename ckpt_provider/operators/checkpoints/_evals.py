@@ -21,7 +21,7 @@ class CheckpointEvalOperator(RunOperator[Report]):
     :param results_dir: Where each job gets a folder. By default ``.ckpt/evals`` in the run's folder.
     :param max_running: The most eval jobs of this run that are queued or running at once.
     :param max_attempts: Attempts for each. Preemption and node failure use none.
-    :param retry_failed: Give the evals that have failed for good their attempts back.
+    :param retry_failed: Run again the evals that have failed for good, or whose metrics could not be read.
     :param forget_other_evals: These are all the run's evals, so what waits or has failed under another name is dropped.
     :param wait_for_completion: False starts what there is room for, and returns. A later task goes on from there.
     :return: The run's ``path``; ``evals``, each with its checkpoint, step, name, state, detail, results and metrics;

@@ -1,9 +1,8 @@
 """Delete the checkpoints that are no longer needed."""
 
-import copy
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any
 
 from airflow.sdk import Context
 
@@ -11,6 +10,7 @@ from ckpt_provider._arguments import ProofArguments
 from ckpt_provider._engine.checkpoints.collection import Collection
 from ckpt_provider._engine.checkpoints.rules import RetentionRequest
 from ckpt_provider.errors import InputError
+from ckpt_provider.hooks import _notifiers
 from ckpt_provider.links import CheckpointsLink
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated, unless_errors
 from ckpt_provider.triggers.checkpoints import RetentionTrigger
@@ -42,8 +42,8 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     :param warn_every: How long to wait before the notifiers hear of the same again.
     :return: The run's ``path`` and ``layout``, the time ``at``, whether it was to ``delete``, and the ``metric`` that
         ranks; the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
-        ``bytes_freed`` and ``bytes_to_free``; the ``unrecognised`` names; ``trash``, ``disk`` and ``history``;
-        ``notes``, ``warnings`` and ``errors``.
+        ``bytes_freed``, ``bytes_to_free`` at once and ``bytes_to_trash`` for the undo window; the ``unrecognised``
+        names; ``trash``, ``disk`` and ``history``; ``notes``, ``warnings`` and ``errors``.
     :xcom report: The same, if the task fails.
     """
 
@@ -102,16 +102,15 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
 
         async def step(collection: Collection) -> Report:
             report = await collection.advance(request)
-            if self.notifiers:
+            if self.notifiers and report["checkpoints"]:
                 self._untold = await collection.untold(report["warnings"], request.warn_every)
             return report
 
         return step
 
     def _deliver(self, result: Report, context: Context) -> Report:
-        for notifier in self.notifiers if self._untold else ():
-            try:  # a notifier renders its templates in place
-                copy.copy(notifier)(cast(Context, {**context, "ckpt_warning": "\n".join(self._untold)}))
-            except Exception as error:
-                result["errors"].append(f"a notifier failed ({error}), so it did not say: {' '.join(self._untold)}")
+        if self.notifiers and not result["checkpoints"]:  # we write nothing into what may be a bare mount point
+            every = RetentionRequest.read_from(self).warn_every
+            self._untold = _notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
+        result["errors"] += _notifiers.notify(self.notifiers, context, self._untold)
         return unless_errors(result, context)

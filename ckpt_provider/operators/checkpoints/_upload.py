@@ -18,8 +18,10 @@ class CheckpointUploadOperator(TransferOperator):
     :param checkpoint: Only this one, by name or step.
     :param max_running: The most uploads of this run at once.
     :param max_attempts: Uploads of one checkpoint before it is reported as failed.
+    :param share_s3_root: Go on although another run has uploaded there, as when this one continues it.
     :param wait_for_completion: False starts what there is room for, and returns. A later task records the outcome.
-    :return: The run's ``path``; by checkpoint, what is ``proven``, ``pending`` and ``failed``; and ``errors``.
+    :return: The run's ``path``; by checkpoint, what is ``proven``, ``pending`` and ``failed``; the names
+        that ``vanished`` from the folder before they were proven; and ``errors``.
     :xcom report: The same, if the task fails.
     """
 
@@ -33,6 +35,7 @@ class CheckpointUploadOperator(TransferOperator):
         checkpoint: str | int | None = None,
         max_running: int | str = 2,
         max_attempts: int | str = 3,
+        share_s3_root: bool = False,
         wait_for_completion: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -41,6 +44,7 @@ class CheckpointUploadOperator(TransferOperator):
         self.checkpoint = checkpoint
         self.max_running = max_running
         self.max_attempts = max_attempts
+        self.share_s3_root = share_s3_root
         self.wait_for_completion = wait_for_completion
 
     def _stepper(self, context: Context) -> Callable[[Uploads], Awaitable[Report | None]]:

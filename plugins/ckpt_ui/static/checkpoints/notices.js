@@ -51,7 +51,7 @@ export function notices({ errors, warnings, notes }, overview) {
   return [
     errors.slice(0, ERRORS_SHOWN).map((text) => notice("error", sentence(text), " ", logLink(overview.task, "Log"))),
     more > 0 && notice("error", `And ${count(more)} more, in the XCom `, code("report"), "."),
-    [...notes, ...Object.values(warnings)].map((text) => notice("warning", text)),
+    [...new Set([...notes, ...Object.values(warnings)])].map((text) => notice("warning", text)),
     aboutActing(overview),
   ];
 }

@@ -12,6 +12,7 @@ const VERBS = new Map([
   ["unpin", "Unpinned"],
   ["restore", "Restored"],
   ["release", "Released"],
+  ["accept loss", "Accepted the loss of"],
 ]);
 
 function restorer({ collection, overview }, name) {

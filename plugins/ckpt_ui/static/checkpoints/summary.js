@@ -27,6 +27,7 @@ export function summary({ report, rows }) {
         ["Used", bytes(sizeOf(present))],
         ["In the trash", report.trash.length > 0 && bytes(sizeOf(report.trash))],
         report.delete ? ["Freed", bytes(report.bytes_freed)] : ["Would free", bytes(report.bytes_to_free)],
+        ["After the undo window", report.bytes_to_trash > 0 && bytes(report.bytes_to_trash)],
         ["Left on the disk", total > 0 && `${bytes(free)} (${Math.floor((100 * free) / total)}%)`],
       ],
       "figures",
