@@ -3,7 +3,7 @@ WORKERS ?= 6
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: bench demo demo-ui test test-faults test-install test-slurm-24 test-trainers lint setup tools pins
+.PHONY: bench demo demo-ui test test-fast test-faults test-install test-slurm-24 test-trainers lint venv setup tools pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -13,6 +13,9 @@ demo-ui: setup
 
 test: lint tools
 	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+
+test-fast: lint
+	$(BIN)/pytest -n auto -m "not service and not slow" $(PYTEST_ARGS)
 
 test-faults: tools
 	$(BIN)/pytest -n 3 tests/faults -m "slow or not slow" $(PYTEST_ARGS)
@@ -35,11 +38,14 @@ bench: tools
 	$(BIN)/pytest -s tests/benchmarks -o python_files="bench_*.py" $(PYTEST_ARGS)
 	CKPT_BENCH=1 $(BIN)/pytest -s tests/ui -k "100000_tiles or 10000_checkpoints"
 
-lint: setup
+lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+venv:
+	@sh scripts/setup.sh --python-only
 
 setup:
 	@sh scripts/setup.sh

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Install whatever the demo and the tests lack: system packages, then .venv from pins.txt.
-# With --browser, also Chromium, which only the tests need.
+# With --browser, also Chromium, which only the tests need. With --python-only, nothing that the sandbox needs.
 set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:/sbin
@@ -28,11 +28,12 @@ need slurmd slurmd
 need sbatch slurm-client
 need sshd openssh-server
 need ssh openssh-client
-need git git
 need curl curl
 need jq jq
 [ "${1:-}" != --browser ] || need chromium chromium
 [ -z "$(env LD_PRELOAD=libnss_wrapper.so true 2>&1)" ] || missing="$missing libnss-wrapper"
+[ "${1:-}" != --python-only ] || missing=''
+need git git
 "$PYTHON" -c 'import ensurepip' 2>/dev/null || missing="$missing python3-venv"
 [ -d /etc/ssl/certs ] || missing="$missing ca-certificates"
 

@@ -44,7 +44,9 @@ from ckpt_provider._sandbox.sshd import SshSandbox  # noqa: E402
 from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
 from tests.support.bucket import TOOLS, Bucket  # noqa: E402
 from tests.support.lanes import pytest_collection_modifyitems  # noqa: E402, F401
+from tests.support.local_site import LocalSite  # noqa: E402
 from tests.support.platform import Platform  # noqa: E402
+from tests.support.services import pytest_itemcollected  # noqa: E402, F401
 from tests.support.site import Site  # noqa: E402
 from tests.support.training_run import TrainingRun  # noqa: E402
 
@@ -102,8 +104,13 @@ def forgetful_site(forgetful_slurm, sshd, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(site):
-    return TrainingRun(site)
+def run(request, tmp_path):
+    """A run's folder. It is on the cluster if the test also uses ``site``, and otherwise needs no service."""
+    if "site" in request.fixturenames:
+        yield TrainingRun(request.getfixturevalue("site"))
+    else:
+        with LocalSite(tmp_path) as site:
+            yield TrainingRun(site)
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ def bound_addresses(stack):
     return {each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN" and each.pid in pids}
 
 
+@pytest.mark.service
 @pytest.mark.xdist_group("stack")
 def test_the_stack_does_what_its_page_says(tmp_path):
     home = tmp_path / "cluster/home"

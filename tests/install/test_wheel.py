@@ -12,6 +12,7 @@ def files(folder):
     return {str(path.relative_to(ROOT / folder)) for path in found}
 
 
+@pytest.mark.service
 @pytest.mark.xdist_group("wheel")
 def test_the_wheel_is_whole_and_runs_the_demo(tmp_path):
     environment = Environment(tmp_path)

@@ -13,6 +13,7 @@ def test_every_daemon_listens_on_loopback_alone(slurm, sshd):
     assert [each.laddr.ip for each in listeners] == ["127.0.0.1"] * 5
 
 
+@pytest.mark.service
 @pytest.mark.parametrize("controller_is_up", [True, False])
 def test_stopping_leaves_no_process_not_even_a_job(tmp_path, controller_is_up):
     with SlurmSandbox(tmp_path, accounting=False, settings={"MessageTimeout": 2}) as slurm:
@@ -30,6 +31,7 @@ def test_a_missing_program_is_named():
         daemons.program("no-such-daemon")
 
 
+@pytest.mark.service
 def test_a_daemon_that_fails_shows_its_log(tmp_path):
     with pytest.raises(SandboxError, match=r"(?s)slurmctld has exited.*nothing"):
         SlurmSandbox(tmp_path, accounting=False, settings={"SchedulerType": "sched/nothing"}).__enter__()

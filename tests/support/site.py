@@ -16,6 +16,7 @@ from ckpt_provider._engine.tiles.campaign import Campaign
 from ckpt_provider._engine.tiles.request import TileRequest
 from ckpt_provider._engine.work import Caller
 from ckpt_provider._sandbox.daemons import program, wait_until
+from ckpt_provider.hooks import _s3
 from ckpt_provider.hooks._cluster import ClusterHook
 from tests.support.driver import Run, complete
 
@@ -64,6 +65,9 @@ class Site(contextlib.ExitStack):
 
     def host(self, conn_id="cluster"):
         return self.enter_context(self.portal.wrap_async_context_manager(ClusterHook(conn_id).host()))
+
+    def reach(self):
+        return self.enter_context(self.portal.wrap_async_context_manager(_s3.reach("cluster")))
 
     def run(self, coroutine):
         return complete(self.portal, coroutine)

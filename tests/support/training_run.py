@@ -12,7 +12,6 @@ from ckpt_provider._engine.lifecycle.latest import Latest, LatestRequest
 from ckpt_provider._engine.lifecycle.uploads import UploadRequest, Uploads
 from ckpt_provider._engine.remote import state
 from ckpt_provider._engine.work import Caller
-from ckpt_provider.hooks import _s3
 from tests.support import trees
 from tests.support.driver import Run
 
@@ -35,7 +34,7 @@ class TrainingRun:
         self.site, self.root = site, site.work / "run"
         self.root.mkdir()
         self.state = self.root / ".ckpt/checkpoints"
-        self.reach = site.enter_context(site.portal.wrap_async_context_manager(_s3.reach("cluster")))
+        self.reach = site.reach()
         self._callers = 0
 
     def save(self, layout, *steps, **how):
