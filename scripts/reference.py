@@ -123,8 +123,8 @@ def _field_meaning(schema: dict[str, Any]) -> str:
 
 
 def _config() -> Iterator[str]:
-    from ckpt_provider._engine.lifecycle import config
-    from ckpt_provider._engine.lifecycle.evals import Eval
+    from ckpt_provider._engine.checkpoints import config_file
+    from ckpt_provider._engine.checkpoints.stages.evals import Eval
     from ckpt_provider.operators import checkpoints, slurm
     from ckpt_provider.provider_info import get_provider_info
 
@@ -148,9 +148,9 @@ def _config() -> Iterator[str]:
     }
     yield _table(("Key", "Holds"), sections.items())
     yield "### Keys of a run"
-    yield keys(config._RUN_KEYS, of_a_run | _OWN_KEYS)
+    yield keys(config_file._RUN_KEYS, of_a_run | _OWN_KEYS)
     yield "### Keys of upload"
-    yield keys(config._UPLOAD_KEYS, arguments(checkpoints.CheckpointUploadOperator))
+    yield keys(config_file._UPLOAD_KEYS, arguments(checkpoints.CheckpointUploadOperator))
     yield "### Keys of an eval"
     yield keys(Eval.model_fields, arguments(slurm.SlurmSubmitOperator) | _OWN_EVAL_KEYS)
 

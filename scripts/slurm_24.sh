@@ -58,6 +58,6 @@ case $version in
 *) fail "Expected Slurm 24.11 in $root, but found $version." ;;
 esac
 
-[ $# -gt 0 ] || set -- tests/slurm tests/jobs tests/tiles tests/lifecycle tests/checkpoints tests/ci tests/cli \
-    tests/sandbox tests/operators tests/e2e tests/faults
+[ $# -gt 0 ] || set -- tests/slurm tests/jobs tests/arrays tests/stages tests/resume tests/checkpoints tests/ci \
+    tests/cli tests/sandbox tests/operators tests/e2e tests/faults
 inside .venv/bin/pytest -n "${WORKERS:-6}" "$@"

@@ -76,8 +76,8 @@ async def _act(
     action: str, cluster: Cluster, output: Output, *groups: Any, aws: Aws | None = None, pause: float = 1, **more: Any
 ) -> None:
     from ckpt_provider._cli import checkpoint_request, loop
-    from ckpt_provider._engine.lifecycle.admin import Admin, AdminRequest
-    from ckpt_provider._engine.lifecycle.chore import ChoreMemory
+    from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
+    from ckpt_provider._engine.checkpoints.stages.base import ChoreMemory
 
     request = checkpoint_request.read(AdminRequest, cluster, *groups, action=action, by=loop.user(), **more)
     memory = ChoreMemory(caller=loop.caller(), poll_interval=loop.interval(pause))

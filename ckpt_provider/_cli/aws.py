@@ -12,7 +12,7 @@ from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider.errors import InputError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.s3.buckets import Reach
+    from ckpt_provider._engine.storage.s3_client import Reach
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Aws:
 
     @contextlib.asynccontextmanager
     async def reach(self, cluster: Cluster) -> AsyncIterator["Reach"]:
-        from ckpt_provider._engine.s3.buckets import Reach
+        from ckpt_provider._engine.storage.s3_client import Reach
 
         client = self._checked_client() if self.endpoint_url or self.profile else None
         async with cluster.host() as host:

@@ -1,7 +1,7 @@
 """A request takes a blank for an argument that was left out, so an unset shell variable would lift a gate."""
 
-from ckpt_provider._engine.arguments import is_blank
-from ckpt_provider._engine.wording import option
+from ckpt_provider._engine.config.arguments import is_blank
+from ckpt_provider._engine.config.spelling import option
 from ckpt_provider.errors import InputError
 
 _POSITIONAL = ("path", "checkpoint")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from ckpt_provider._cli import pairs
+from ckpt_provider._cli import key_values
 from ckpt_provider._cli.blanks import refuse_blanks, spelled
 from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider.errors import InputError
 
 _R = TypeVar("_R", bound=Arguments)
@@ -24,10 +24,10 @@ def _one_rule(rules: list[str]) -> str:
 
 _READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("keep_steps", "require_markers", "exclude"), ",".join),
-    **dict.fromkeys(("options", "hash_options"), lambda words: pairs.sbatch_options({}, words)),
+    **dict.fromkeys(("options", "hash_options"), lambda words: key_values.sbatch_options({}, words)),
     "keep_best": _one_rule,
-    "require_evals": pairs.spacings,
-    "env": pairs.variables,
+    "require_evals": key_values.spacings,
+    "env": key_values.variables,
 }
 
 

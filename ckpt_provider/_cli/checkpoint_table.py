@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ckpt_provider._cli.output import Cell, Output
-from ckpt_provider._engine.quantities import duration_text, size_text
+from ckpt_provider._engine.config.parsing import duration_text, size_text
 
 _NAMES_SHOWN = 20
 

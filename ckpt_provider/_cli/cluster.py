@@ -12,8 +12,8 @@ from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider.errors import InputError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.shell.channel import Login
-    from ckpt_provider._engine.shell.host import Host
+    from ckpt_provider._engine.transport.channel import Login
+    from ckpt_provider._engine.transport.host import Host
 
 
 def _option(name: str, metavar: str, text: str) -> object:
@@ -45,16 +45,16 @@ class Cluster:
 
     def path(self, given: str) -> str:
         """A relative path starts where a shell would be: here in the current folder, and through ssh at home."""
-        from ckpt_provider._engine.tiles.cube import path
+        from ckpt_provider._engine.arrays.scola import path
 
         if given != given.strip():  # requests drop such spaces, and would name another folder
             raise InputError(f"{given!r} begins or ends with a space; remove that, or rename the folder")
         return path(given) if self.ssh else path(str(Path.cwd()), given)
 
     def login(self) -> "Login":
-        from ckpt_provider._engine.shell.channel import Login
-        from ckpt_provider._engine.shell.local import local_login
-        from ckpt_provider._engine.shell.openssh import OpenSsh
+        from ckpt_provider._engine.transport.channel import Login
+        from ckpt_provider._engine.transport.local import local_login
+        from ckpt_provider._engine.transport.openssh import OpenSsh
 
         way = Login(OpenSsh(self.ssh, config_file=self.ssh_config_file).open, self.ssh) if self.ssh else local_login()
         allowed = tuple(self.path(each.strip()) for each in (self.allowed_paths or "").split(",") if each.strip())
@@ -62,7 +62,7 @@ class Cluster:
 
     @contextlib.asynccontextmanager
     async def host(self) -> AsyncIterator["Host"]:
-        from ckpt_provider._engine.shell.host import Host
+        from ckpt_provider._engine.transport.host import Host
 
         login = self.login()
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import typer
 
-from ckpt_provider._cli import exits
+from ckpt_provider._cli import exit_codes
 from ckpt_provider._cli.output import Output
-from ckpt_provider._engine import wording
+from ckpt_provider._engine.config import spelling
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -45,7 +45,7 @@ def command(app: typer.Typer) -> Callable[[_F], _F]:
         flat = [field for name, parameter in own.items() for field in fields.get(name, {name: parameter}).values()]
 
         @functools.wraps(function)
-        @wording.in_options()
+        @spelling.in_options()
         def invoke(**values: Any) -> None:
             output = Output(values.get("as_json", False))
             try:
@@ -58,7 +58,7 @@ def command(app: typer.Typer) -> Callable[[_F], _F]:
             except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):
                 raise  # typer's to handle
             except Exception as error:
-                code, message = exits.explain(error)
+                code, message = exit_codes.explain(error)
                 output.error(message, code)
             raise typer.Exit(int(code or 0))
 

@@ -8,7 +8,7 @@ import typer
 from ckpt_provider._cli.aws import Aws
 from ckpt_provider._cli.checks.finding import Finding, State
 from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._cli.exits import Exit
+from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._cli.output import Output
 
 _STYLES = {State.OK: "green", State.WARNING: "yellow", State.FAILED: "bold red", State.SKIPPED: "dim"}

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ckpt_provider import _shipped
-from ckpt_provider._cli.exits import Exit
+from ckpt_provider import _shipped_files
+from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._cli.output import Output
 from ckpt_provider.errors import InputError
 
@@ -33,7 +33,7 @@ def init(
 def _sources() -> dict[Path, Path]:
     return {
         path.relative_to(root): path
-        for root in (_shipped.folder("dags"), _shipped.folder("examples"))
+        for root in (_shipped_files.folder("dags"), _shipped_files.folder("examples"))
         for path in sorted(root.rglob("*"))
         if path.is_file() and "__pycache__" not in path.relative_to(root).parts
     }
@@ -57,11 +57,11 @@ def _copy(source: Path, target: Path, force: bool) -> str:
 
 def _config(file: Path) -> dict[str, Any]:
     """It is the user's to write: with an example's paths, the DAGs would fail every five minutes."""
-    from ckpt_provider._engine.lifecycle import config
+    from ckpt_provider._engine.checkpoints import config_file
 
     found: dict[str, Any] = {"file": str(file), "runs": [], "error": None}
     try:
-        return found | {"runs": list(config.load(str(file)).runs)} if file.exists() else found
+        return found | {"runs": list(config_file.load(str(file)).runs)} if file.exists() else found
     except InputError as error:
         return found | {"error": str(error)}
 

@@ -26,7 +26,7 @@ async def latest(
     PATH may also be a file pattern, such as run/model_{step}.pt.
     """
     from ckpt_provider._cli import checkpoint_request, loop
-    from ckpt_provider._engine.lifecycle.latest import Latest, LatestMemory, LatestRequest
+    from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestMemory, LatestRequest
 
     if path_only and output.as_json:
         raise InputError("give --path-only or --json, not both")

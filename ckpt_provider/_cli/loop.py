@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ckpt_provider.errors import InputError, OutageError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.work import Caller, Work
+    from ckpt_provider._engine.operation import Caller, Work
 
 _T = TypeVar("_T")
 _FIRST_PAUSE_SECONDS = 1.0
@@ -51,7 +51,7 @@ def user() -> str:
 
 def caller() -> "Caller":
     """Each call of the command is a run of its own, with its own budgets."""
-    from ckpt_provider._engine.work import Caller
+    from ckpt_provider._engine.operation import Caller
 
     return Caller(name=f"ckpt/{user()}/{secrets.token_hex(4)}")
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ckpt_provider._cli.exits import reworded
+from ckpt_provider._cli.exit_codes import reworded
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -3,13 +3,13 @@
 import json
 from dataclasses import asdict, dataclass
 
-from ckpt_provider._cli import pairs
+from ckpt_provider._cli import key_values
 from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
-from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.tiles.cube import CampaignRequest, Cube, path
-from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.arrays.scola import CampaignRequest, Cube, path
+from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import InputError
 
 
@@ -67,8 +67,8 @@ class Reader:
             default_all_tiles=cube.default_all_tiles if is_scola else None,
             reset_all_tiles=selection.reset_all_tiles,
             adopt_name=selection.adopt_name or cube.adopt_name,
-            options=pairs.sbatch_options(json.loads(cube.options), script.options),
-            env=pairs.variables(script.env),
+            options=key_values.sbatch_options(json.loads(cube.options), script.options),
+            env=key_values.variables(script.env),
             **asdict(tuning) | ({"placeholder": "off"} if script.no_placeholder else {}),
         )
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ckpt_provider._cli.output import Output
+from ckpt_provider._engine.arrays import report, scola
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.tiles import cube, report
 
 _STATES = ("total", "done", "running", "queued", "waiting", "failed")
 
@@ -24,7 +24,7 @@ def outcome(output: Output, summary: dict[str, Any]) -> None:
     if summary["unfinished_tiles"]:
         output.line(report.failure_text(summary), "red")
     elif not summary["complete"]:
-        output.line(cube.missing_text(summary), "yellow")
+        output.line(scola.missing_text(summary), "yellow")
 
 
 def status(output: Output, state: dict[str, Any]) -> None:

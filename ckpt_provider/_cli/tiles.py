@@ -8,13 +8,13 @@ import typer
 
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.command import command, group
-from ckpt_provider._cli.exits import Exit
+from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._cli.output import Output
 from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
 from ckpt_provider.errors import CkptError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.tiles.visit import Visit
+    from ckpt_provider._engine.arrays.control import Visit
 
 _LEAVE_SECONDS = 10
 _JOBS_GO_ON = "Queued jobs go on. Run this again{} to carry on, or `ckpt tiles cancel` to end them."
@@ -42,8 +42,8 @@ async def run(
 
     from ckpt_provider._cli import loop, tile_tables
     from ckpt_provider._cli.tile_request import Reader
-    from ckpt_provider._engine.tiles import report
-    from ckpt_provider._engine.tiles.campaign import Campaign, CampaignMemory
+    from ckpt_provider._engine.arrays import report
+    from ckpt_provider._engine.arrays.campaign import Campaign, CampaignMemory
 
     memory = CampaignMemory(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
     async with cluster.host() as host:
@@ -88,7 +88,7 @@ async def cancel(place: Place, cluster: Cluster, output: Output) -> None:
 @contextlib.asynccontextmanager
 async def _visit(place: Place, cluster: Cluster, output: Output) -> AsyncIterator["Visit"]:
     from ckpt_provider._cli.tile_request import Reader
-    from ckpt_provider._engine.tiles.visit import Visit
+    from ckpt_provider._engine.arrays.control import Visit
 
     async with cluster.host() as host:
         reader = Reader(cluster, host, place)

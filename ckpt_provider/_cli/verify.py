@@ -7,13 +7,13 @@ from typer import Argument, Option
 from ckpt_provider._cli.aws import Aws
 from ckpt_provider._cli.checkpoint_options import Exclude, Layout, PollInterval, Proving
 from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._cli.exits import Exit, reworded
+from ckpt_provider._cli.exit_codes import Exit, reworded
 from ckpt_provider._cli.output import Cell, Output, Terse
 from ckpt_provider.errors import InputError, SetupError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.checkpoints.synced import Synced, SyncRequest
-    from ckpt_provider._engine.shell.host import Host
+    from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncRequest
+    from ckpt_provider._engine.transport.host import Host
 
 
 async def verify(
@@ -42,8 +42,8 @@ async def verify(
     Nothing is downloaded. It waits for hashing, and exits 1 if anything is unproven.
     """
     from ckpt_provider._cli import checkpoint_request, loop
-    from ckpt_provider._engine.checkpoints.rules import Policy
-    from ckpt_provider._engine.checkpoints.synced import Synced, SyncMemory, SyncRequest
+    from ckpt_provider._engine.checkpoints.retention.config import Policy
+    from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncMemory, SyncRequest
 
     if (s3_uri is None) == (s3_root is None):
         raise InputError("give either --s3-uri, for one folder or file, or --s3-root, for each checkpoint of a run")

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic_core import core_schema
 
-from ckpt_provider._engine.quantities import has_thousands, whole_number
+from ckpt_provider._engine.config.parsing import has_thousands, whole_number
 from ckpt_provider.errors import InputError
 
 MAX_SIZE = 10_000_000

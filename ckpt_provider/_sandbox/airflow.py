@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import httpx
 
-from ckpt_provider import _shipped
+from ckpt_provider import _shipped_files
 from ckpt_provider._sandbox.daemons import LOOPBACK, SandboxError, Service, free_port, listening, wait_until
-from ckpt_provider._sandbox.nursery import ForkedDaemon, Nursery
+from ckpt_provider._sandbox.forkserver import ForkedDaemon, Nursery
 
 USER = "admin"
 VIEWER = "viewer"
@@ -21,7 +21,7 @@ VIEWER = "viewer"
 
 
 def ready_dags() -> Path:
-    return _shipped.folder("dags")
+    return _shipped_files.folder("dags")
 
 
 class AirflowSandbox(Service):

@@ -12,7 +12,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
-from ckpt_provider._sandbox import nursery
+from ckpt_provider._sandbox import forkserver
 
 # These fork a process for each task or DAG file, which would otherwise spend seconds on the same imports.
 _FORKING = ("scheduler", "dag-processor")
@@ -65,11 +65,11 @@ def main() -> None:
     atexit.register(gc.freeze)  # spares the full collections with which Python ends
     check_each_schema_once()
     command = importlib.import_module("airflow.__main__")
-    if sys.argv[1] == nursery.FLAG:
+    if sys.argv[1] == forkserver.FLAG:
         command.configuration.write_default_airflow_configuration_if_needed()  # or each child makes up its own keys
         _import_those_found(f"airflow.{name}" for name in _SHARED)
         gc.freeze()
-        sys.argv[1:] = nursery.serve(int(sys.argv[2]))
+        sys.argv[1:] = forkserver.serve(int(sys.argv[2]))
     if sys.argv[1] in _FORKING:
         _prepare_for_tasks()
     command.main()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ckpt_provider._engine.checkpoints import report
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.retention import report
 from ckpt_provider._sandbox.airflow import AirflowSandbox, DagRun
 from ckpt_provider._sandbox.daemons import SandboxError, wait_until
 from ckpt_provider._sandbox.demo_session import CONN_ID

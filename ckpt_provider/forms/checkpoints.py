@@ -13,14 +13,14 @@ from airflow.sdk import BaseNotifier, Context, Param, conf, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from pydantic import BaseModel
 
-from ckpt_provider._engine.checkpoints.rules import RetentionRequest
-from ckpt_provider._engine.lifecycle import config
-from ckpt_provider._engine.lifecycle.config import Config, Role, RunConfig
+from ckpt_provider._engine.checkpoints import config_file
+from ckpt_provider._engine.checkpoints.config_file import Config, Role, RunConfig
+from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._runtime import notifiers
+from ckpt_provider._runtime.ssh_connection import ClusterHook
+from ckpt_provider._runtime.worker import without_useless_retries
 from ckpt_provider.errors import CkptError, InputError
 from ckpt_provider.forms._fields import section
-from ckpt_provider.hooks import _notifiers
-from ckpt_provider.hooks._cluster import ClusterHook
-from ckpt_provider.hooks._worker import without_useless_retries
 
 __all__ = ["PER_TARGET", "Runs"]
 
@@ -53,7 +53,7 @@ class Runs:
     def __init__(self, dag_file: str) -> None:
         named = conf.get("ckpt", "checkpoints_config", fallback=None)
         self._file = named or str(Path(dag_file).with_name(_FILE_NAME))
-        self._config = config.load(self._file) if named or Path(self._file).exists() else Config({}, [])
+        self._config = config_file.load(self._file) if named or Path(self._file).exists() else Config({}, [])
         self.notifiers = [_notifier(dict(each), self._file) for each in self._config.notifiers]
 
     @property
@@ -142,8 +142,8 @@ class Runs:
         for run in map(self._run, sorted(names)) if self.notifiers else ():
             text = f"No folder matches {run.path}, so nothing of the run {run.name} is collected. Is the path right?"
             every = RetentionRequest.read(**run.arguments("retention") or {}).warn_every
-            warnings += _notifiers.unsent(f"{run.ssh_conn_id or ''}:{run.path}", {"glob": text}, every)
-        for error in _notifiers.notify(self.notifiers, context, warnings):  # the other runs must still be collected
+            warnings += notifiers.unsent(f"{run.ssh_conn_id or ''}:{run.path}", {"glob": text}, every)
+        for error in notifiers.notify(self.notifiers, context, warnings):  # the other runs must still be collected
             _log.error("%s", error)
 
     def _run(self, name: str) -> RunConfig:

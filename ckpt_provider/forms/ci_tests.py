@@ -9,8 +9,8 @@ from airflow.sdk.exceptions import AirflowFailException
 from ckpt_provider._engine.ci import backends, site_defaults
 from ckpt_provider._engine.ci import verdict as verdicts
 from ckpt_provider._engine.ci.description import CiRun
+from ckpt_provider._runtime.worker import without_useless_retries
 from ckpt_provider.forms._fields import section
-from ckpt_provider.hooks._worker import without_useless_retries
 
 __all__ = ["configure", "form", "plan", "verdict"]
 

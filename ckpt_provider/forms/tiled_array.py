@@ -9,13 +9,13 @@ from typing import Any
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from ckpt_provider._engine.slurm import arrays
-from ckpt_provider._engine.tiles import preflight
-from ckpt_provider._engine.tiles.cube import TILES_PER_DIM, CampaignRequest, Cube, missing_text
+from ckpt_provider._engine.arrays import preflight
+from ckpt_provider._engine.arrays.scola import TILES_PER_DIM, CampaignRequest, Cube, missing_text
+from ckpt_provider._engine.slurm import array_option
+from ckpt_provider._runtime.ssh_connection import ClusterHook
+from ckpt_provider._runtime.worker import without_useless_retries
 from ckpt_provider.errors import InputError, OutageError
 from ckpt_provider.forms._fields import section
-from ckpt_provider.hooks._cluster import ClusterHook
-from ckpt_provider.hooks._worker import without_useless_retries
 
 __all__ = ["FORM", "Cube", "all_tiles_done", "check", "skip_without"]
 
@@ -134,7 +134,7 @@ def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str, params:
             template = await preflight.check(host, request, prepare_script, merge_script, _log)
         array = template and template.launch.effective.get("array")
         ignores_the_array = form and "default_all_tiles" not in campaign and not Cube(form).given_all_tiles
-        if array and ignores_the_array and (indices := arrays.parse(array)[0]) != request.all_tiles:
+        if array and ignores_the_array and (indices := array_option.parse(array)[0]) != request.all_tiles:
             raise InputError(f"write {indices} in all_tiles, as the script's --array line does; or {_UPDATE}")
 
     # The tasks that follow wait an outage out, and check again.

@@ -4,8 +4,8 @@ import asyncio
 
 from airflow.sdk import BaseHook
 
+from ckpt_provider._runtime import mcli_connection
 from ckpt_provider.errors import CkptError
-from ckpt_provider.hooks import _mosaic
 
 __all__ = ["McliHook"]
 
@@ -18,7 +18,7 @@ class McliHook(BaseHook):
     """
 
     conn_name_attr = "mcli_conn_id"
-    default_conn_name = _mosaic.DEFAULT_CONN_ID
+    default_conn_name = mcli_connection.DEFAULT_CONN_ID
     conn_type = "mcli"
     hook_name = "MosaicML (mcli)"
 
@@ -30,7 +30,7 @@ class McliHook(BaseHook):
         """Whether the platform takes the key, and a message that says so."""
 
         async def ask() -> int:
-            async with _mosaic.platform(self.mcli_conn_id) as platform:
+            async with mcli_connection.platform(self.mcli_conn_id) as platform:
                 return len(await platform.runs(active=True))
 
         try:

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
-from ckpt_provider._engine.work import Caller, Rank
+from ckpt_provider._engine.operation import Caller, Rank
+from ckpt_provider._runtime import task_instance, worker
+from ckpt_provider._runtime.xcom_keys import LIVE_WORK
 from ckpt_provider.errors import CkptError, GaveUpError, JobFailedError
-from ckpt_provider.hooks import _task, _worker
 from ckpt_provider.triggers._base import WatchTrigger
-from ckpt_provider.triggers._listener import LIVE_WORK
 
 _Result = TypeVar("_Result")
 
@@ -60,14 +60,14 @@ class WorkOperator(BaseOperator, Generic[_Result]):
     def execute(self, context: Context) -> Any:
         ti = context["ti"]
         caller = Caller(
-            name=f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{_task.Task.of(ti).map_index}",
+            name=f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{task_instance.Task.of(ti).map_index}",
             try_number=ti.try_number,
             clear_number=context["dag_run"].clear_number or 0,
         )
         # Airflow does not enforce execution_timeout while a task is deferred, so we carry the deadline.
         deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
-        with _worker.without_useless_retries():
-            memory = {"caller": caller, "poll_interval": _worker.interval(self.poll_interval)}
+        with worker.without_useless_retries():
+            memory = {"caller": caller, "poll_interval": worker.interval(self.poll_interval)}
         if self.supersede_key:
             order = context["dag_run"].run_after.timestamp()
             memory["rank"] = Rank(key=self.supersede_key, order=order, run=f"{ti.dag_id}/{ti.run_id}")
@@ -76,9 +76,9 @@ class WorkOperator(BaseOperator, Generic[_Result]):
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         work_type = self._trigger_type._work_type
         memory = work_type.memory_type.model_validate(event["memory"])
-        with _worker.without_useless_retries():
+        with worker.without_useless_retries():
             stepper = self._stepper(context)
-            with _worker.driving(
+            with worker.driving(
                 self._trigger_type._connect(self._conn_id),
                 lambda host: work_type(host, memory, self.log),
                 context["ti"],
@@ -96,13 +96,13 @@ class WorkOperator(BaseOperator, Generic[_Result]):
 
     def _drive_or_cancel(
         self,
-        driver: _worker.Driver[Any],
+        driver: worker.Driver[Any],
         stepper: Callable[[Any], Awaitable[_Result | None]],
         deadline: float | None,
     ) -> _Result | None:
         try:
             self._stoppable = True
-            while not (newer := driver.call(lambda: _task.newer_run(driver.work))):
+            while not (newer := driver.call(lambda: task_instance.newer_run(driver.work))):
                 if (result := driver.step(stepper)) is not None:
                     self._hand_over(driver)
                     _let_go(driver)
@@ -128,23 +128,23 @@ class WorkOperator(BaseOperator, Generic[_Result]):
         finally:
             self._stoppable = False
 
-    def _hand_over(self, driver: _worker.Driver[Any]) -> None:
+    def _hand_over(self, driver: worker.Driver[Any]) -> None:
         """The task is about to succeed. Provide for any job that outlives it."""
 
-    def _note_live_work(self, driver: _worker.Driver[Any], key: str, trigger_type: type[WatchTrigger]) -> None:
+    def _note_live_work(self, driver: worker.Driver[Any], key: str, trigger_type: type[WatchTrigger]) -> None:
         """Leave what it takes to cancel, should the task be given up while it waits for a worker or a retry."""
         memory = driver.work.memory.model_dump(mode="json", exclude={"said", "reading"})
         trigger, arguments = trigger_type(self._conn_id, memory).serialize()
         driver.call(lambda: driver.task.put(driver.work, {key: {"trigger": trigger, "arguments": arguments}}))
 
 
-def _cancel(driver: _worker.Driver[Any]) -> bool:
-    if cancelled := driver.call(lambda: _task.cancel(driver.work)):
+def _cancel(driver: worker.Driver[Any]) -> bool:
+    if cancelled := driver.call(lambda: task_instance.cancel(driver.work)):
         _let_go(driver)
     return cancelled
 
 
-def _let_go(driver: _worker.Driver[Any]) -> None:
+def _let_go(driver: worker.Driver[Any]) -> None:
     """From now on, a job in this task's ledger may be another's."""
     driver.call(lambda: driver.task.withdraw(driver.work, LIVE_WORK))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider._engine.mosaic.model import RunRequest
-from ckpt_provider._engine.mosaic.run import PlatformRun
-from ckpt_provider.hooks._mosaic import DEFAULT_CONN_ID, StoredTickets
+from ckpt_provider._engine.mcli.model import RunRequest
+from ckpt_provider._engine.mcli.run import PlatformRun
+from ckpt_provider._runtime.mcli_connection import DEFAULT_CONN_ID, StoredTickets
 from ckpt_provider.operators._base import WorkOperator
 from ckpt_provider.triggers.mcli import McliRunTrigger
 

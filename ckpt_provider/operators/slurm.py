@@ -7,13 +7,13 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from ckpt_provider._arguments import ScriptArguments
+from ckpt_provider._engine.jobs.cancel_with import OwnJob
 from ckpt_provider._engine.jobs.job import Job, JobResult
-from ckpt_provider._engine.jobs.own_job import OwnJob
 from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider._runtime import task_instance, worker
+from ckpt_provider._runtime.xcom_keys import CANCEL_WITH
 from ckpt_provider.errors import InputError
-from ckpt_provider.hooks import _task, _worker
 from ckpt_provider.operators._base import ClusterOperator
-from ckpt_provider.triggers._listener import CANCEL_WITH
 from ckpt_provider.triggers.slurm import OwnJobTrigger, SlurmJobTrigger
 
 __all__ = ["SlurmSubmitOperator"]
@@ -77,12 +77,12 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
             raise InputError(f"cancel_with names {self.cancel_with!r}, but {self.dag_id} has no task of that id")
         return lambda job: job.advance(request)
 
-    def _hand_over(self, driver: _worker.Driver[Job]) -> None:
+    def _hand_over(self, driver: worker.Driver[Job]) -> None:
         job = driver.work
         if self.cancel_with and "job" in job.published and "state" not in job.published["job"]:  # it has not ended
             self._note_live_work(driver, CANCEL_WITH + self.cancel_with, OwnJobTrigger)
             if driver.call(driver.task.was_given_up):  # too early for Airflow's listener to have seen that note
-                driver.call(lambda: _task.cancel(OwnJob(job.host, job.memory, job.log)))
+                driver.call(lambda: task_instance.cancel(OwnJob(job.host, job.memory, job.log)))
 
     def _deliver(self, result: JobResult, context: Context) -> str:
         if result.done_before:

@@ -5,9 +5,9 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider._engine.tiles import cube, report
-from ckpt_provider._engine.tiles.campaign import Campaign
-from ckpt_provider._engine.tiles.cube import CampaignRequest
+from ckpt_provider._engine.arrays import report, scola
+from ckpt_provider._engine.arrays.campaign import Campaign
+from ckpt_provider._engine.arrays.scola import CampaignRequest
 from ckpt_provider._tabs import show_now
 from ckpt_provider.errors import GaveUpError, JobFailedError
 from ckpt_provider.links import TilesLink
@@ -137,5 +137,5 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         if result["unfinished_tiles"]:
             raise (GaveUpError if result["halted"] else JobFailedError)(report.failure_text(result))
         if not result["complete"]:
-            self.log.warning("%s", cube.missing_text(result))
+            self.log.warning("%s", scola.missing_text(result))
         return result

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
+from ckpt_provider._runtime import worker
 from ckpt_provider.errors import JobFailedError
-from ckpt_provider.hooks import _worker
 from ckpt_provider.triggers._base import WatchTrigger
 
 _STATE_KEY = "ckpt_wait"
@@ -37,7 +37,7 @@ class WorkSensor(BaseSensorOperator):
         self.ssh_conn_id = ssh_conn_id
         self.poll_interval = poll_interval
         self.deferrable = deferrable
-        self._driver: _worker.Driver[Any] | None = None
+        self._driver: worker.Driver[Any] | None = None
 
     @abstractmethod
     def _first_memory(self) -> dict[str, Any]:
@@ -76,16 +76,16 @@ class WorkSensor(BaseSensorOperator):
         return saved["memory"] if saved and saved["try"] == context["ti"].try_number else None
 
     @contextlib.contextmanager
-    def _connected(self, context: Context, saved: Any) -> Iterator[_worker.Driver[Any]]:
+    def _connected(self, context: Context, saved: Any) -> Iterator[worker.Driver[Any]]:
         if self._driver:
             yield self._driver
             return
-        with _worker.without_useless_retries():
+        with worker.without_useless_retries():
             first = self._first_memory()
-            self.poke_interval = _worker.interval(self.poll_interval or self.poke_interval)
+            self.poke_interval = worker.interval(self.poll_interval or self.poke_interval)
         work_type = self._trigger_type._work_type
         memory = work_type.memory_type.model_validate(saved or first | {"poll_interval": self.poke_interval})
-        with _worker.driving(
+        with worker.driving(
             self._trigger_type._connect(self.ssh_conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
         ) as driver:
             self._driver = driver
@@ -94,8 +94,8 @@ class WorkSensor(BaseSensorOperator):
             finally:
                 self._driver = None
 
-    def _step(self, driver: _worker.Driver[Any]) -> Any:
-        with _worker.without_useless_retries():
+    def _step(self, driver: worker.Driver[Any]) -> Any:
+        with worker.without_useless_retries():
             try:
                 return driver.step(lambda work: work.advance())
             except JobFailedError as error:  # asking again cannot change how a job ended

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ckpt_provider._engine.lifecycle.arrivals import ArrivalRequest
+from ckpt_provider._engine.checkpoints.watcher import ArrivalRequest
 from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.checkpoints import ArrivalTrigger
 

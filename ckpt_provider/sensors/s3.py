@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ckpt_provider._arguments import ProofArguments
-from ckpt_provider._engine.checkpoints.synced import SyncRequest
+from ckpt_provider._engine.checkpoints.sync_check import SyncRequest
 from ckpt_provider.sensors._base import WorkSensor
 from ckpt_provider.triggers.s3 import S3SyncedTrigger
 

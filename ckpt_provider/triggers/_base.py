@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 from airflow.sdk import conf
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from ckpt_provider._engine.work import Work
+from ckpt_provider._engine.operation import Work
+from ckpt_provider._runtime import task_instance
+from ckpt_provider._runtime.ssh_connection import ClusterHook
+from ckpt_provider._runtime.xcom_keys import CANCEL_WITH, LIVE_WORK
 from ckpt_provider.errors import InputError
-from ckpt_provider.hooks import _task
-from ckpt_provider.hooks._cluster import ClusterHook
-from ckpt_provider.triggers._listener import CANCEL_WITH, LIVE_WORK
 
 # Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit. The
 # worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
@@ -23,7 +23,7 @@ _LEAST_DEFERRAL_SECONDS = conf.getint("workers", "min_heartbeat_interval") + 4
 # The rest ride out more than a day of maintenance.
 _UNWATCHED_PAUSES = (conf.getint("workers", "min_heartbeat_interval") + 15, *[300] * 288)
 
-_cancellations: dict[asyncio.Task[bool], _task.Task] = {}
+_cancellations: dict[asyncio.Task[bool], task_instance.Task] = {}
 
 
 class WatchTrigger(BaseTrigger):
@@ -56,7 +56,7 @@ class WatchTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         began = time.monotonic()
-        shown = _task.Task.of(self.task_instance) if self.task_instance else None
+        shown = task_instance.Task.of(self.task_instance) if self.task_instance else None
         async with self._connect(self.conn_id) as host:
             work = self._work(host)
             if shown and work.relays_output:
@@ -76,7 +76,7 @@ class WatchTrigger(BaseTrigger):
         if not self.task_instance:
             return
         # Airflow cancels on_kill after about a second, so the work lives on in a task of its own.
-        task = _task.Task.of(self.task_instance)
+        task = task_instance.Task.of(self.task_instance)
         cancellation = asyncio.create_task(self._cancel_if_given_up(task))
         _cancellations[cancellation] = task
         cancellation.add_done_callback(_cancellations.pop)
@@ -89,7 +89,7 @@ class WatchTrigger(BaseTrigger):
         try:
             async with asyncio.timeout(None if self.deadline is None else self.deadline - time.time()):
                 await asyncio.sleep(work.memory.poll_interval)
-                if await _task.newer_run(work):
+                if await task_instance.newer_run(work):
                     return True
                 with work.riding_out_outages():
                     return await work.watch()
@@ -97,16 +97,16 @@ class WatchTrigger(BaseTrigger):
             return True  # the worker meets the same, and fails the task in the right way
         return False
 
-    async def _cancel_if_given_up(self, task: _task.Task, submitter: _task.Task | None = None) -> bool:
+    async def _cancel_if_given_up(self, task: task_instance.Task, submitter: task_instance.Task | None = None) -> bool:
         """on_kill also fires on a clear and on a move to another triggerer, where the jobs must go on."""
         async with self._connect(self.conn_id) as host:
             work = self._work(host)
-            if cancelled := await _task.cancel(work, task.was_given_up):
+            if cancelled := await task_instance.cancel(work, task.was_given_up):
                 await (submitter or task).withdraw(work, _key(task, submitter))
             return cancelled
 
     @staticmethod
-    async def _cancel_unwatched(task: _task.Task, submitter: _task.Task | None = None) -> None:
+    async def _cancel_unwatched(task: task_instance.Task, submitter: task_instance.Task | None = None) -> None:
         """
         Cancel a task's jobs, unless a worker or trigger of its own does: theirs is the log that people read.
 
@@ -127,6 +127,6 @@ class WatchTrigger(BaseTrigger):
                 return
 
 
-def _key(given_up: _task.Task, submitter: _task.Task | None) -> str:
+def _key(given_up: task_instance.Task, submitter: task_instance.Task | None) -> str:
     """The XCom that says how to cancel."""
     return CANCEL_WITH + given_up.task_id if submitter else LIVE_WORK

@@ -12,10 +12,7 @@ from typing import Any
 from airflow.listeners import hookimpl
 from airflow.sdk.definitions.callback import AsyncCallback
 
-LIVE_WORK = "live_work"
-"""The XCom in which a task keeps its trigger's class and arguments, for as long as it may have jobs."""
-CANCEL_WITH = "cancel_with:"
-"""With another task's id, the XCom that holds the same for a job to be cancelled if that task is given up."""
+from ckpt_provider._runtime.xcom_keys import CANCEL_WITH, LIVE_WORK
 
 
 @hookimpl
@@ -49,7 +46,7 @@ async def cancel_unwatched(submitter: dict[str, Any] | None = None, **ids: Any) 
 
     :param submitter: The task whose job it is, if that is not the task that was given up.
     """
-    from ckpt_provider.hooks._task import Task
+    from ckpt_provider._runtime.task_instance import Task
     from ckpt_provider.triggers._base import WatchTrigger
 
     await WatchTrigger._cancel_unwatched(Task(**ids), Task(**ids | submitter) if submitter else None)

@@ -6,17 +6,17 @@ from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from ckpt_provider._engine.checkpoints.collection import Collection
-from ckpt_provider._engine.lifecycle.admin import Admin
-from ckpt_provider._engine.lifecycle.arrivals import ArrivalMemory, ArrivalRequest, Arrivals
-from ckpt_provider._engine.lifecycle.evals import Evals
-from ckpt_provider._engine.lifecycle.latest import Latest
-from ckpt_provider._engine.lifecycle.training import Training
-from ckpt_provider._engine.lifecycle.uploads import Uploads
-from ckpt_provider._engine.work import digest
+from ckpt_provider._engine.checkpoints.resume.latest import Latest
+from ckpt_provider._engine.checkpoints.resume.training import Training
+from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._engine.checkpoints.stages.admin import Admin
+from ckpt_provider._engine.checkpoints.stages.evals import Evals
+from ckpt_provider._engine.checkpoints.stages.uploads import Uploads
+from ckpt_provider._engine.checkpoints.watcher import ArrivalMemory, ArrivalRequest, Arrivals
+from ckpt_provider._engine.operation import digest
+from ckpt_provider._runtime import worker
+from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider.errors import InputError
-from ckpt_provider.hooks import _worker
-from ckpt_provider.hooks._cluster import ClusterHook
 from ckpt_provider.triggers._base import WatchTrigger
 from ckpt_provider.triggers.s3 import ReachTrigger
 
@@ -107,7 +107,7 @@ class NewCheckpointTrigger(BaseEventTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         key, store = f"ckpt_since_{digest(self.ssh_conn_id, self.path)}", self.asset_state_store
-        fields = {"request": self._request, "poll_interval": _worker.interval(self.poll_interval), "under_way": True}
+        fields = {"request": self._request, "poll_interval": worker.interval(self.poll_interval), "under_way": True}
         memory = ArrivalMemory.model_validate(fields | {"since": await store.aget(key) if store else None})
         stored = memory.since
         async with ClusterHook(self.ssh_conn_id).host() as host:

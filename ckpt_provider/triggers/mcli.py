@@ -2,9 +2,9 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from ckpt_provider._engine.mosaic.model import Platform
-from ckpt_provider._engine.mosaic.run import PlatformRun
-from ckpt_provider.hooks import _mosaic
+from ckpt_provider._engine.mcli.model import Platform
+from ckpt_provider._engine.mcli.run import PlatformRun
+from ckpt_provider._runtime import mcli_connection
 from ckpt_provider.triggers._base import WatchTrigger
 
 __all__ = ["McliRunTrigger"]
@@ -17,4 +17,4 @@ class McliRunTrigger(WatchTrigger):
 
     @staticmethod
     def _connect(conn_id: str | None) -> AbstractAsyncContextManager[Platform]:
-        return _mosaic.platform(conn_id or _mosaic.DEFAULT_CONN_ID)
+        return mcli_connection.platform(conn_id or mcli_connection.DEFAULT_CONN_ID)

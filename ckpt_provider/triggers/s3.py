@@ -2,9 +2,9 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from ckpt_provider._engine.checkpoints.synced import Synced
-from ckpt_provider._engine.s3.buckets import Reach
-from ckpt_provider.hooks import _s3
+from ckpt_provider._engine.checkpoints.sync_check import Synced
+from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._runtime import s3_connection
 from ckpt_provider.triggers._base import WatchTrigger
 
 __all__ = ["S3SyncedTrigger"]
@@ -15,7 +15,7 @@ class ReachTrigger(WatchTrigger):
 
     @staticmethod
     def _connect(conn_id: str | None) -> AbstractAsyncContextManager[Reach]:
-        return _s3.reach(conn_id)
+        return s3_connection.reach(conn_id)
 
 
 class S3SyncedTrigger(ReachTrigger):

@@ -1,6 +1,6 @@
 """The trigger of ``SlurmTileOperator``."""
 
-from ckpt_provider._engine.tiles.campaign import Campaign
+from ckpt_provider._engine.arrays.campaign import Campaign
 from ckpt_provider.triggers._base import WatchTrigger
 
 __all__ = ["SlurmTileTrigger"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import units
 from ckpt_provider.errors import InputError

@@ -7,8 +7,8 @@ from airflow.utils.types import DagRunType
 from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
-from ckpt_provider._engine.tiles import picture
-from ckpt_provider._engine.tiles.picture import Attempt, TileHistory, TileJobs, TileMap
+from ckpt_provider._engine.arrays import ui_models
+from ckpt_provider._engine.arrays.ui_models import Attempt, TileHistory, TileJobs, TileMap
 from ckpt_provider.links import TilesLink
 from ckpt_ui import _access, _backfill
 from ckpt_ui._runs import RunDep, Task, chosen
@@ -58,7 +58,7 @@ def attempts(run: RunDep, tile: int, task_id: str, map_index: int = -1) -> list[
     if not (shown and ended and jobs):
         return []
     state = next((state for state, tiles in shown.value.states.items() if tile in tiles), None)
-    return picture.attempts(tile, state, ended.value, jobs.value)
+    return ui_models.attempts(tile, state, ended.value, jobs.value)
 
 
 @router.post("/backfill", dependencies=_access.MAY_START)

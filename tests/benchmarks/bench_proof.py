@@ -15,7 +15,7 @@ import time
 import tracemalloc
 from collections import defaultdict
 
-from ckpt_provider._engine.checkpoints.synced import Synced, SyncRequest
+from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncRequest
 from tests.support import trees
 from tests.support.bucket import TOOLS
 from tests.support.driver import Run

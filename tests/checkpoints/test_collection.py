@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from ckpt_provider._engine.checkpoints import collection
-from ckpt_provider._engine.remote import trash
+from ckpt_provider._engine.agent import trash
+from ckpt_provider._engine.checkpoints.retention import executor
 from ckpt_provider.errors import InputError, SetupError
 from tests.support import trees
 
@@ -270,4 +270,4 @@ def test_planning_10000_checkpoints_takes_three_round_trips_at_most(run, bucket,
 def test_the_log_of_a_huge_plan_is_bounded():
     row = {"step": 1, "name": "c", "size": 1, "saved": 0, "verdict": "keep", "reasons": ["r"]}
     plan = {"checkpoints": [row] * 5000, "at": 0, "path": "/", "layout": "hf", "unrecognised": [], "delete": False}
-    assert len(list(collection.report.lines(plan | {"bytes_to_free": 0}))) == 1004
+    assert len(list(executor.report.lines(plan | {"bytes_to_free": 0}))) == 1004

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from ckpt_provider._engine.checkpoints import completeness, neighbours
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
-from ckpt_provider._engine.remote import containers
+from ckpt_provider._engine.agent import file_formats
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.snapshot import compare_saves, completeness
 from ckpt_provider.errors import InputError
 from tests.support import shapes, trees
 from tests.support.shapes import SIZE, Look, dcp, hf, noise, sized
@@ -243,12 +243,12 @@ def test_weights_behind_a_link_count_while_it_leads_somewhere(lay, tmp_path):
 
 
 def test_weights_that_this_account_may_not_read_are_in_doubt(lay, monkeypatch):
-    def inspect(path, real=containers.inspect):
+    def inspect(path, real=file_formats.inspect):
         if path.endswith(("checkpoint-3/model.safetensors", "config.json")):  # permissions would not stop root
             raise PermissionError(path)
         return real(path)
 
-    monkeypatch.setattr(containers, "inspect", inspect)
+    monkeypatch.setattr(file_formats, "inspect", inspect)
     look = lay(hf, hf, hf, remove_incomplete_after=0)
     assert (look.doomed, look.why(3)) == ([1], "in doubt: has model.safetensors, which this account may not read")
 
@@ -277,7 +277,7 @@ def test_after_a_change_to_lora_one_save_of_all_the_weights_stays(lay):
 def test_the_last_check_needs_no_layout_to_be_right(lay, monkeypatch, damaged, refusal):
     monkeypatch.setitem(LAYOUTS, "hf", dataclasses.replace(LAYOUTS["hf"], weights=()))
     monkeypatch.setattr(completeness, "_check_files", lambda *arguments: None)
-    monkeypatch.setattr(neighbours, "compare", lambda *arguments: None)
+    monkeypatch.setattr(compare_saves, "compare", lambda *arguments: None)
     look = lay(hf, hf, damaged, layout="hf")
     assert (look[3].complete, look.doomed) == (True, [1])
     assert look.why(2).startswith(refusal)

@@ -9,14 +9,14 @@ import sys
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.collection import Collection
-from ckpt_provider._engine.checkpoints.rules import RetentionRequest
-from ckpt_provider._engine.lifecycle.admin import Admin, AdminRequest
-from ckpt_provider._engine.s3.buckets import Reach
-from ckpt_provider._engine.shell.channel import Login
-from ckpt_provider._engine.shell.host import Host
-from ckpt_provider._engine.shell.local import ProcessChannel
-from ckpt_provider._engine.work import Caller
+from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._engine.transport.channel import Login
+from ckpt_provider._engine.transport.host import Host
+from ckpt_provider._engine.transport.local import ProcessChannel
 from ckpt_provider.errors import CkptError, InputError
 from tests.support import trees
 

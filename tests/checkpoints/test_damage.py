@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from tests.support import trees
 from tests.support.shapes import SHAPES, Look, is_data
 from tests.support.trees import M4_READY, when

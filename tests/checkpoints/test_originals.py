@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider._engine.lifecycle import config
+from ckpt_provider._engine.checkpoints import config_file
 from ckpt_provider.errors import InputError
 from tests.support import trees
 from tests.support.trees import M4_EVALS, M4_READY, when
@@ -18,7 +18,7 @@ HOUR = 3600
 
 
 def example(name, **changes):
-    (run,) = config.load(str(EXAMPLES / f"{name}.yaml")).runs.values()
+    (run,) = config_file.load(str(EXAMPLES / f"{name}.yaml")).runs.values()
     return {key: value for key, value in run.arguments("retention").items() if key not in ("path", "delete")} | changes
 
 

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog, Errand, Pin
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
-from ckpt_provider._engine.checkpoints.policy import Verdict, decide, deletion_order
-from ckpt_provider._engine.checkpoints.rules import Policy, RetentionRequest
-from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.retention.config import Policy, RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.rules import Verdict, decide, deletion_order
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
 from ckpt_provider.errors import InputError
 
 NOW = 10**6

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.added_layouts import ADDED
+from ckpt_provider._engine.checkpoints.layouts.added import ADDED
 from ckpt_provider.errors import InputError
 from tests.support import trees
 from tests.support.trees import fakes, when

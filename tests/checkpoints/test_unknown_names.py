@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
-from ckpt_provider._engine.checkpoints import unknown_names
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
-from ckpt_provider._engine.checkpoints.tree import Checkpoint, Tree
-from ckpt_provider._engine.wording import in_options
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.snapshot import unknown_names
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.config.spelling import in_options
 from tests.support.trees import torch_file, when
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from ckpt_provider._engine.remote import upkeep
+from ckpt_provider._engine.agent import state_upkeep
 from tests.support import trees
 
 
@@ -46,7 +46,7 @@ def test_a_pause_file_that_cannot_be_touched_is_named(tmp_path, monkeypatch):
 
     trees.write(tmp_path, {".ckpt/PAUSE": ""}, trees.when(0))
     monkeypatch.setattr(os, "utime", refuse)
-    assert upkeep.upkeep(f"{tmp_path}/.ckpt/checkpoints") == {"lost": False, "stale": [f"{tmp_path}/.ckpt/PAUSE"]}
+    assert state_upkeep.upkeep(f"{tmp_path}/.ckpt/checkpoints") == {"lost": False, "stale": [f"{tmp_path}/.ckpt/PAUSE"]}
 
 
 @pytest.mark.parametrize("release", ["this", "the last"])
@@ -119,5 +119,5 @@ def test_evals_leave_the_catalog_with_their_checkpoint_and_come_back_with_it(run
 def test_only_the_newest_of_the_ended_arrays_stay(tmp_path):
     for number in range(30):
         trees.write(tmp_path, {f"arrays/{number}.json": "{}", "arrays/live/owner": ""}, trees.when(number))
-    upkeep.prune_ended_arrays(str(tmp_path))
+    state_upkeep.prune_ended_arrays(str(tmp_path))
     assert set(os.listdir(tmp_path / "arrays")) == {"live", *(f"{number}.json" for number in range(10, 30))}

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ckpt_provider._engine.checkpoints import report
+from ckpt_provider._engine.checkpoints.retention import report
 from tests.support import trees
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from ckpt_provider._engine.ci import backends, script, verdict
 from ckpt_provider._engine.ci.description import CiRun
-from ckpt_provider._engine.work import RESULT_MARK
+from ckpt_provider._engine.operation import RESULT_MARK
 from ckpt_provider.errors import InputError
 from ckpt_provider.forms import ci_tests
 

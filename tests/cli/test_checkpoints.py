@@ -11,12 +11,12 @@ from typer.main import get_command
 from ckpt_provider._cli import checkpoint_options as groups
 from ckpt_provider._cli import checkpoint_request
 from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._cli.exits import Exit, reworded
+from ckpt_provider._cli.exit_codes import Exit, reworded
 from ckpt_provider._cli.main import app
-from ckpt_provider._engine.checkpoints.rules import RetentionRequest
-from ckpt_provider._engine.checkpoints.synced import SyncRequest
-from ckpt_provider._engine.lifecycle.admin import AdminRequest
-from ckpt_provider._engine.lifecycle.latest import LatestRequest
+from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest
+from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._engine.checkpoints.stages.admin import AdminRequest
+from ckpt_provider._engine.checkpoints.sync_check import SyncRequest
 from tests.support import trees
 
 

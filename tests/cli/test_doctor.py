@@ -9,7 +9,7 @@ from moto.server import ThreadedMotoServer
 
 from ckpt_provider._cli.aws import Aws
 from ckpt_provider._cli.checks import s3
-from ckpt_provider._cli.exits import Exit
+from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._sandbox.daemons import LOOPBACK, free_port
 from tests.support.site import refuse
 

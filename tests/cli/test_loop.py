@@ -4,7 +4,7 @@ import signal
 
 from ckpt_provider._cli import loop
 from ckpt_provider._cli.output import Output
-from ckpt_provider._engine.work import Memory, Work
+from ckpt_provider._engine.operation import Memory, Work
 
 
 class Idle(Work):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider import __version__, _shipped
-from ckpt_provider._cli.exits import Exit
+from ckpt_provider import __version__, _shipped_files
+from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._cli.main import app
 from ckpt_provider._sandbox import demo
 from ckpt_provider._sandbox.daemons import run
@@ -38,7 +38,7 @@ def test_the_manual_names_every_exit_code():
 
 
 def test_a_bug_keeps_its_traceback_and_has_a_code_of_its_own(monkeypatch, capsys):
-    monkeypatch.setattr(_shipped, "folder", lambda name: 1 / 0)
+    monkeypatch.setattr(_shipped_files, "folder", lambda name: 1 / 0)
     assert app(["init", "."], standalone_mode=False) == Exit.BUG
     assert "ZeroDivisionError" in capsys.readouterr().err
 

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from ckpt_provider._cli.exits import Exit
+from ckpt_provider._cli.exit_codes import Exit
 from tests.support import trees
 from tests.support.site import GATE
 

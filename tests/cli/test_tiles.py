@@ -7,9 +7,9 @@ import signal
 import pytest
 from typer.main import get_command
 
-from ckpt_provider._cli.exits import Exit
+from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._cli.main import app
-from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.forms.tiled_array import FORM
 from tests.support.site import refuse

@@ -8,7 +8,7 @@ import pytest
 from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.exceptions import ParamValidationError
 
-from ckpt_provider._engine.checkpoints import layout, layouts
+from ckpt_provider._engine.checkpoints.layouts import builtin, model
 from ckpt_provider.errors import InputError
 from tests.support.manual import ROOT, example
 from tests.support.trees import when
@@ -152,8 +152,8 @@ def test_an_asset_that_watches_for_saves(run, site):
 
 
 def test_a_new_layout(run, monkeypatch):
-    added = eval(example("docs/architecture.md", "Layout("), vars(layout))
-    monkeypatch.setitem(layouts.LAYOUTS, added.name, added)
+    added = eval(example("docs/architecture.md", "Layout("), vars(model))
+    monkeypatch.setitem(builtin.LAYOUTS, added.name, added)
     for step in (1, 2, 3):
         run.write({f"snap-{step}/weights.bin": "x", f"snap-{step}/DONE": ""}, when(step))
     run.write({"snap-4/weights.bin": "x", "newest.txt": "2"}, when(4))

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from ckpt_provider.hooks._cluster import _Extras
+from ckpt_provider._runtime.ssh_connection import _Extras
 from scripts import reference
 from tests.support.manual import PAGES, ROOT, example, examples, tokens
 

@@ -4,10 +4,10 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
-from ckpt_provider._engine.lifecycle import config
-from ckpt_provider._engine.lifecycle.evals import Eval
-from ckpt_provider.hooks._cluster import _Extras
+from ckpt_provider._engine.checkpoints import config_file
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.stages.evals import Eval
+from ckpt_provider._runtime.ssh_connection import _Extras
 from ckpt_provider.provider_info import get_provider_info
 from ckpt_provider.triggers.checkpoints import NewCheckpointTrigger
 from scripts import reference
@@ -37,8 +37,8 @@ def surface():
     for name, command in reference.commands().items():
         found[name] = [flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"]
     found |= {
-        "a run": config._RUN_KEYS,
-        "upload": config._UPLOAD_KEYS,
+        "a run": config_file._RUN_KEYS,
+        "upload": config_file._UPLOAD_KEYS,
         "an eval": Eval.model_fields,
         "layouts": LAYOUTS,
         "extras": _Extras.model_fields,

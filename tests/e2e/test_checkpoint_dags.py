@@ -154,7 +154,7 @@ def test_retention_plans_by_default_and_takes_text(inline, run):
     "how", [{}, {"deferrable": True}, {"mode": "reschedule"}], ids=["poke", "deferred", "reschedule"]
 )
 def test_the_s3_sensor(inline, run, bucket, monkeypatch, how):
-    from ckpt_provider._engine.s3.proof import Prover
+    from ckpt_provider._engine.storage.verify import Prover
 
     run.save("hf", 1)
     conf = {"path": str(run.root / "checkpoint-1"), "s3_uri": f"{bucket.uri}/checkpoint-1", **how}

@@ -205,7 +205,7 @@ def test_slurms_failure_state_wins_over_exit_0(site):
 
 
 def test_an_output_that_shows_late_is_waited_for(site):
-    """batchtools 85. tests/remote has the other half: a file that stat misses is found by listing."""
+    """batchtools 85. tests/agent has the other half: a file that stat misses is found by listing."""
     site.tile_script("exit 0")
     run = site.campaign(tiles="1")
     run.step()
@@ -217,7 +217,7 @@ def test_an_output_that_shows_late_is_waited_for(site):
 
 @pytest.mark.parametrize("use_openssh", [False, True])
 def test_many_tasks_share_one_login_and_one_squeue(site, use_openssh):
-    """aiida-core 3929, airflow 68115, yorc 291. tests/shell has a ControlMaster session standing in for MFA."""
+    """aiida-core 3929, airflow 68115, yorc 291. tests/transport has a ControlMaster session standing in for MFA."""
     site.connect(use_openssh=use_openssh)
     log = site.sshd.folder / "sshd.log"
     logins = log.read_text().count("Accepted publickey")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
+from ckpt_provider._runtime.xcom_keys import LIVE_WORK
 from ckpt_provider._sandbox.airflow import AirflowSandbox, DagRun
 from ckpt_provider._sandbox.daemons import kill, run, wait_until
-from ckpt_provider.triggers._listener import LIVE_WORK
 from tests.faults.scene import TASKS, Scene
 
 _SETTINGS = {

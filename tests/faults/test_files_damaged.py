@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider._engine.jobs.followed import pointer_path
+from ckpt_provider._engine.jobs.tracked_job import pointer_path
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, OutageError
 from tests.support.site import GATE

@@ -1,11 +1,11 @@
-"""Thousands more of the schedules of tests/tiles/test_state_machine.py, and proof that they can tell."""
+"""Thousands more of the schedules of tests/arrays/test_state_machine.py, and proof that they can tell."""
 
 import pytest
 
-from ckpt_provider._engine.remote import state
+from ckpt_provider._engine.agent import state
+from ckpt_provider._engine.arrays import planner, reconcile, submitter
 from ckpt_provider._engine.slurm import tracker
-from ckpt_provider._engine.tiles import planner, settle, submitter
-from tests.tiles.simulation.stories import play_all
+from tests.arrays.simulation.stories import play_all
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,7 @@ def last_writer_wins(create):
         ),
         (state, "_create", last_writer_wins, "twice at once|again after its success|tiles run at once|left behind"),
         (submitter.ArraySubmitter, "_cancel_one", lambda _: nothing, "left behind"),
-        (settle, "outcomes", lambda _: lambda tiles, ending: dict.fromkeys(tiles, ending.state), "success|too soon"),
+        (reconcile, "outcomes", lambda _: lambda tiles, ending: dict.fromkeys(tiles, ending.state), "success|too soon"),
     ],
     ids=["over the cap", "idle slots", "lost sbatch", "no compare and swap", "no cancel", "a pack fails as one"],
 )

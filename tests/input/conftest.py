@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from ckpt_provider._engine.lifecycle import config
+from ckpt_provider._engine.checkpoints import config_file
 
 
 def _each_line(change):
@@ -43,4 +43,4 @@ def file(tmp_path):
 
 @pytest.fixture
 def load(file):
-    return lambda content: config.load(file(content))
+    return lambda content: config_file.load(file(content))

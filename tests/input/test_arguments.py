@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.rules import Best, RetentionRequest
+from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionRequest
+from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest
 from ckpt_provider._engine.ci.description import CiRun
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.lifecycle.evals import EvalRequest
-from ckpt_provider._engine.mosaic.model import RunRequest
+from ckpt_provider._engine.mcli.model import RunRequest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import options
-from ckpt_provider._engine.tiles.request import TileRequest
+from ckpt_provider._runtime.ssh_connection import _Extras
 from ckpt_provider.errors import InputError
-from ckpt_provider.hooks._cluster import _Extras
 
 NEEDED = {
     RetentionRequest: {"path": "run"},

@@ -2,10 +2,10 @@
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.rules import RetentionRequest
-from ckpt_provider._engine.lifecycle import config
-from ckpt_provider._engine.lifecycle.evals import EvalRequest
-from ckpt_provider._engine.remote.trees import find_folders
+from ckpt_provider._engine.agent.scan import find_folders
+from ckpt_provider._engine.checkpoints import config_file
+from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest
 from ckpt_provider.errors import InputError
 
 TEXT = """\
@@ -129,9 +129,9 @@ def test_an_empty_file_lists_no_runs(load, text):
 
 def test_the_file_may_be_under_the_home_folder(file, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert list(config.load(file(TEXT).replace(str(tmp_path), "~")).runs) == ["été"]
+    assert list(config_file.load(file(TEXT).replace(str(tmp_path), "~")).runs) == ["été"]
     with pytest.raises(InputError, match="cannot read ~ on this Airflow machine: Is a directory"):
-        config.load("~")
+        config_file.load("~")
 
 
 @pytest.mark.parametrize(

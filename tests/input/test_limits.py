@@ -6,10 +6,10 @@ import tracemalloc
 
 import pytest
 
+from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.config.yaml_files import read_mapping
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.script import Script
-from ckpt_provider._engine.tiles.request import TileRequest
-from ckpt_provider._engine.yaml_files import read_mapping
 from ckpt_provider.errors import InputError
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ckpt_provider._engine.checkpoints import pointers
-from ckpt_provider._engine.checkpoints.layouts import LAYOUTS
-from ckpt_provider._engine.remote.trees import json_facts, pointer_text
+from ckpt_provider._engine.agent.scan import json_facts, pointer_text
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.snapshot import pointers
 from ckpt_provider.errors import InputError
 
 FILES = {

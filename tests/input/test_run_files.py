@@ -2,8 +2,8 @@
 
 import pytest
 
-from ckpt_provider._engine.mosaic.config import run_input
-from ckpt_provider._engine.mosaic.model import RunRequest
+from ckpt_provider._engine.mcli.config import run_input
+from ckpt_provider._engine.mcli.model import RunRequest
 from ckpt_provider.errors import InputError
 from ckpt_provider.forms import ci_tests
 

@@ -83,7 +83,7 @@ class Environment:
         assert (found["provider"], found["tabs"], found["errors"]) == (True, ["Tiles", "Checkpoints"], {})
         assert found["dags"] == sorted(path.stem for path in ROOT.glob("dags/*.py"))
         assert {"mcli", "ssh", "aws"} <= set(found["connection types"])
-        only_with_the_extra = {f"ckpt_provider._engine.mosaic.{name}" for name in ("config", "sdk")}
+        only_with_the_extra = {f"ckpt_provider._engine.mcli.{name}" for name in ("config", "sdk")}
         assert set(found["unloadable"]) <= only_with_the_extra, found["unloadable"]
         assert "DSA is deprecated" not in shown
 

@@ -12,7 +12,14 @@ from tests.install.environment import PROJECT, ROOT, Environment
 
 pytestmark = pytest.mark.timeout(3600)
 
-SLICE = ["tests/cli", "tests/lifecycle/test_config.py", "tests/mosaic", "tests/operators", "tests/s3", "tests/shell"]
+SLICE = [
+    "tests/cli",
+    "tests/checkpoints/test_config_file.py",
+    "tests/mcli",
+    "tests/operators",
+    "tests/storage",
+    "tests/transport",
+]
 
 
 def test_pip_installs_the_last_commit_with_the_newest_dependencies(tmp_path):

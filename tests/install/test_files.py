@@ -76,7 +76,7 @@ def imported_by(file):
 
 def test_every_import_is_declared():
     project, providers = PROJECT["project"], metadata.packages_distributions()
-    extras = {"_sandbox": "demo", "mosaic": "mcli"}
+    extras = {"_sandbox": "demo", "mcli": "mcli"}
     # Halves of pydantic and fastapi, whose versions those choose; and what the helper uses if the cluster has it.
     exempt = {"pydantic_core", "starlette", "awscrt", "ckpt_provider", "ckpt_ui", *sys.stdlib_module_names}
     undeclared = set()

@@ -33,7 +33,7 @@ def test_airflow_lists_the_provider(inline):
 
 def test_no_log_begins_with_the_warnings_of_asyncssh():
     """This module gets to asyncssh by way of Airflow's SSH provider, before any other of ours is loaded."""
-    script = "import sys; sys.stderr = sys.stdout; import ckpt_provider.hooks._cluster; print('loaded')"
+    script = "import sys; sys.stderr = sys.stdout; import ckpt_provider._runtime.ssh_connection; print('loaded')"
     shown = run([sys.executable, "-c", script])
     assert "loaded" in shown
     assert "DSA" not in shown
@@ -160,9 +160,7 @@ def test_a_platform_run_returns_its_name_after_a_retry(inline, platform, tmp_pat
 
 
 def test_without_the_extra_the_dags_import_and_the_operator_says_what_to_install(inline, monkeypatch, capfd):
-    for name in [
-        name for name in sys.modules if name.startswith(("mcli.", "gql.", "ckpt_provider._engine.mosaic.sdk"))
-    ]:
+    for name in [name for name in sys.modules if name.startswith(("mcli.", "gql.", "ckpt_provider._engine.mcli.sdk"))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "mcli", None)
     monkeypatch.setitem(sys.modules, "gql", None)

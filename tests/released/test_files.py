@@ -4,16 +4,16 @@ import json
 
 import pytest
 
+from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.checkpoints.catalog import Catalog
-from ckpt_provider._engine.checkpoints.copies import _Shelved
+from ckpt_provider._engine.checkpoints.eval_archive import _Records
 from ckpt_provider._engine.checkpoints.manifests import Manifest
-from ckpt_provider._engine.checkpoints.records import _Records
-from ckpt_provider._engine.jobs.followed import Pointer
+from ckpt_provider._engine.checkpoints.replicas import _Shelved
 from ckpt_provider._engine.jobs.job import JobLedger
-from ckpt_provider._engine.s3.receipts import _Objects
-from ckpt_provider._engine.store import decode
-from ckpt_provider._engine.tiles.ledger import Ledger
-from ckpt_provider._engine.work import Caller
+from ckpt_provider._engine.jobs.tracked_job import Pointer
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.state.store import decode
+from ckpt_provider._engine.storage.checksum_cache import _Objects
 from tests.released.frozen import FROZEN, WORK, assert_read_whole, newest_ledger
 
 KINDS = {

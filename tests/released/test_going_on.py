@@ -2,10 +2,10 @@
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.choice import LayoutChoice
-from ckpt_provider._engine.checkpoints.folder import RunFolder
+from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.operation import Caller
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.work import Caller
 from tests.released.frozen import FROZEN, listed
 from tests.support import trees
 

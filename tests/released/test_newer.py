@@ -9,10 +9,10 @@ import pytest
 from pydantic import BaseModel
 
 from ckpt_provider import _engine
-from ckpt_provider._engine.store import DamagedError, Stored, decode, encode
-from ckpt_provider._engine.stored_part import StoredPart
-from ckpt_provider._engine.tiles.ledger import Resources
-from ckpt_provider._engine.work import Caller
+from ckpt_provider._engine.arrays.ledger import Resources
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.state.store import DamagedError, Stored, decode, encode
+from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider.errors import InputError
 from tests.released.frozen import newest_ledger
 

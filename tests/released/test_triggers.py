@@ -6,10 +6,10 @@ import pkgutil
 
 import pytest
 
+from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.checkpoints.resume.training import TrainingRequest
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.lifecycle.training import TrainingRequest
-from ckpt_provider._engine.tiles.request import TileRequest
-from ckpt_provider._engine.work import Caller
+from ckpt_provider._engine.operation import Caller
 from tests.released.frozen import FROZEN, assert_read_whole, digest, listed
 from tests.support import trees
 from tests.support.driver import Run

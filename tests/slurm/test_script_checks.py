@@ -1,7 +1,7 @@
 import pytest
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import arrays, script_checks
+from ckpt_provider._engine.slurm import array_option, script_checks
 from ckpt_provider._engine.slurm.script import Script
 from ckpt_provider.errors import InputError
 
@@ -60,4 +60,4 @@ def test_let_through(body):
 
 @pytest.mark.parametrize(("tiles", "step"), [("7", 1), ("0-9", 1), ("2-8:3", 3), ("1,3,4", 1), ("1-2,4-5", 1)])
 def test_the_step_of_an_array(tiles, step):
-    assert f"_STEP={step}\n" in arrays.exports(Ranges.parse(tiles))
+    assert f"_STEP={step}\n" in array_option.exports(Ranges.parse(tiles))

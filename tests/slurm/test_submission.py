@@ -1,8 +1,8 @@
 import pytest
 
 from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.job_record import Record
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.record import Record
 from ckpt_provider._engine.slurm.submission import Evidence, Submission, judge
 
 NAME = "sim.ck0123456789abcdef"

@@ -3,9 +3,9 @@
 import pytest
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import complaints, options, parse, states, units
-from ckpt_provider._engine.slurm.complaints import Refusal
-from ckpt_provider._engine.slurm.record import Record
+from ckpt_provider._engine.slurm import errors, options, parse, states, units
+from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.job_record import Record
 from ckpt_provider._engine.slurm.script import Script
 from ckpt_provider._engine.slurm.states import End
 from ckpt_provider.errors import InputError, OutageError
@@ -94,7 +94,7 @@ def test_max_array_tasks_also_limits_an_array():
     ],
 )
 def test_refusals(status, stderr, kind):
-    assert complaints.refusal(status, stderr) is kind
+    assert errors.refusal(status, stderr) is kind
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_refusals(status, stderr, kind):
     ],
 )
 def test_last_words_count_only_for_their_own_job(line, end):
-    assert complaints.end_in_log(line, "12") is end
+    assert errors.end_in_log(line, "12") is end
 
 
 @pytest.mark.parametrize(

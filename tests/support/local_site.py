@@ -6,10 +6,10 @@ import json
 
 from anyio.from_thread import start_blocking_portal
 
-from ckpt_provider._engine.remote import server
-from ckpt_provider._engine.s3.buckets import Reach
-from ckpt_provider._engine.shell.host import Host
-from ckpt_provider._engine.shell.local import local_login
+from ckpt_provider._engine.agent import server
+from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._engine.transport.host import Host
+from ckpt_provider._engine.transport.local import local_login
 from tests.support.driver import complete
 
 _STARTS_PROGRAMS = {"run", "start", "survey"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ckpt_provider._engine.shell.session import Session
+from ckpt_provider._engine.transport.session import Session
 
 
 class Meter:

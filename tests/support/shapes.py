@@ -7,11 +7,11 @@ import pickle
 import random
 import struct
 
-from ckpt_provider._engine.checkpoints import policy
-from ckpt_provider._engine.checkpoints.folder import RunFolder
-from ckpt_provider._engine.checkpoints.rules import RetentionRequest
-from ckpt_provider._engine.lifecycle import latest
-from ckpt_provider._engine.remote import server
+from ckpt_provider._engine.agent import server
+from ckpt_provider._engine.checkpoints.resume import latest
+from ckpt_provider._engine.checkpoints.retention import rules
+from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider.errors import InputError
 from tests.support import trees
 
@@ -159,8 +159,8 @@ class Look:
         self.folder = RunFolder(_ThisProcess(), str(root), request.layout)
         asyncio.run(self.folder.look())
         self.tree = self.folder.tree
-        self.decisions = policy.decide(self.tree, self.folder.catalog, request, {})
-        self.doomed = [each.checkpoint.step for each in self.decisions if each.verdict is policy.Verdict.DELETE]
+        self.decisions = rules.decide(self.tree, self.folder.catalog, request, {})
+        self.doomed = [each.checkpoint.step for each in self.decisions if each.verdict is rules.Verdict.DELETE]
 
     def __getitem__(self, step):
         return next(each for each in self.tree.checkpoints if each.step == step)

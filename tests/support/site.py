@@ -9,15 +9,15 @@ from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
 
+from ckpt_provider._engine.arrays.campaign import Campaign
+from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.jobs.job import Job
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.jobs.wait import Wait, WaitRequest
-from ckpt_provider._engine.tiles.campaign import Campaign
-from ckpt_provider._engine.tiles.request import TileRequest
-from ckpt_provider._engine.work import Caller
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._runtime import s3_connection
+from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._sandbox.daemons import program, wait_until
-from ckpt_provider.hooks import _s3
-from ckpt_provider.hooks._cluster import ClusterHook
 from tests.support.driver import Run, complete
 
 OLD_PYTHON = Path(__file__).parents[2] / ".tools/python3.6/bin/python3.6"
@@ -67,7 +67,7 @@ class Site(contextlib.ExitStack):
         return self.enter_context(self.portal.wrap_async_context_manager(ClusterHook(conn_id).host()))
 
     def reach(self):
-        return self.enter_context(self.portal.wrap_async_context_manager(_s3.reach("cluster")))
+        return self.enter_context(self.portal.wrap_async_context_manager(s3_connection.reach("cluster")))
 
     def run(self, coroutine):
         return complete(self.portal, coroutine)

@@ -3,15 +3,15 @@
 import json
 import os
 
-from ckpt_provider._engine.checkpoints.collection import Collection
-from ckpt_provider._engine.checkpoints.rules import RetentionRequest
-from ckpt_provider._engine.checkpoints.synced import Synced, SyncRequest
-from ckpt_provider._engine.lifecycle.admin import Admin, AdminRequest
-from ckpt_provider._engine.lifecycle.evals import EvalRequest, Evals
-from ckpt_provider._engine.lifecycle.latest import Latest, LatestRequest
-from ckpt_provider._engine.lifecycle.uploads import UploadRequest, Uploads
-from ckpt_provider._engine.remote import state
-from ckpt_provider._engine.work import Caller
+from ckpt_provider._engine.agent import state
+from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest
+from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
+from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest, Evals
+from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest, Uploads
+from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncRequest
+from ckpt_provider._engine.operation import Caller
 from tests.support import trees
 from tests.support.driver import Run
 

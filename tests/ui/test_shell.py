@@ -45,4 +45,4 @@ def test_tasks_do_not_load_the_web_app_and_the_web_app_has_no_way_to_the_cluster
     script = "import sys, ckpt_ui.plugin; print(*sys.modules); import ckpt_ui._app; print(*sys.modules)"
     in_a_task, in_the_server = map(str.split, run([sys.executable, "-c", script]).splitlines()[-2:])
     assert "ckpt_ui._app" not in in_a_task
-    assert not {f"ckpt_provider._engine.shell.{way}" for way in ("ssh", "openssh", "local")} & set(in_the_server)
+    assert not {f"ckpt_provider._engine.transport.{way}" for way in ("ssh", "openssh", "local")} & set(in_the_server)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._sandbox.airflow import USER, VIEWER, DagRun
 from ckpt_provider._sandbox.daemons import wait_until
-from tests.tiles import large
+from tests.arrays import large
 
 MARKUP = "<script>parent.hacked = 1</script><img src=x onerror='parent.hacked = 1'>"
 FAILS_UNTIL_MENDED = f"""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ckpt_provider._cli.exits import reworded
+from ckpt_provider._cli.exit_codes import reworded
 
 
 class State(StrEnum):

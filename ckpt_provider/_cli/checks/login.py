@@ -5,7 +5,7 @@ import shlex
 from ckpt_provider._cli.checks import programs
 from ckpt_provider._cli.checks.finding import Finding, State, failed
 from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import CkptError
 
 # The script's parent is the helper.

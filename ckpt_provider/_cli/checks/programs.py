@@ -1,7 +1,7 @@
 """Run a check's program on the cluster."""
 
-from ckpt_provider._engine.shell.host import Host
-from ckpt_provider._engine.slurm.answers import Result
+from ckpt_provider._engine.slurm.exit_status import Result
+from ckpt_provider._engine.transport.host import Host
 
 _SECONDS = 30
 

@@ -4,8 +4,8 @@ import re
 
 from ckpt_provider._cli.checks import programs
 from ckpt_provider._cli.checks.finding import Finding, State, failed
-from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.slurm import answers, commands, complaints, parse, units
+from ckpt_provider._engine.slurm import commands, errors, exit_status, parse, units
+from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import CkptError
 
 _PROGRAMS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo")
@@ -18,10 +18,10 @@ async def check(host: Host) -> list[Finding]:
         if missing := [name for name, path in zip(_PROGRAMS, found, strict=True) if not path]:
             fix = "Load Slurm with --setup 'module load slurm', or name a login node with --ssh HOST."
             return _without_slurm(f"not on the PATH of {host.where}: {', '.join(missing)}", fix)
-        config = answers.stdout("scontrol", *await host.call(commands.config(None)))
+        config = exit_status.stdout("scontrol", *await host.call(commands.config(None)))
         queue, sinfo = await host.call(commands.squeue(None), commands.sinfo(None))
-        answers.stdout("squeue", queue)
-        partitions = parse.partitions(answers.stdout("sinfo", sinfo))
+        exit_status.stdout("squeue", queue)
+        partitions = parse.partitions(exit_status.stdout("sinfo", sinfo))
         about = f"version {_setting(config, 'SLURM_VERSION')}, cluster {_setting(config, 'ClusterName')}"
         return [
             Finding("Slurm", State.OK, about),
@@ -62,15 +62,17 @@ async def _submission(host: Host) -> Finding:
     if result["status"] == 0:
         return Finding("Submitting", State.OK, "sbatch would accept a job with no options")
     fix = "Give what the site demands, such as --account or --partition, in your script's #SBATCH lines."
-    return Finding("Submitting", State.WARNING, f"a job with no options is refused: {answers.complaint(result)}", fix)
+    return Finding(
+        "Submitting", State.WARNING, f"a job with no options is refused: {exit_status.complaint(result)}", fix
+    )
 
 
 async def _accounting(host: Host, min_job_age: str) -> Finding:
     (result,) = await host.call(commands.sacct(None, ["1"]))
-    if answers.accounting(result) is None:
+    if exit_status.accounting(result) is None:
         fix = "Ask the admins about slurmdbd. Until it answers, a job that left the queue unseen may be waited for."
-        return failed("Accounting", f"sacct does not answer: {answers.complaint(result)}", fix)
-    if result["status"] == "missing" or complaints.lacks_accounting(result["stderr"] + result["stdout"]):
+        return failed("Accounting", f"sacct does not answer: {exit_status.complaint(result)}", fix)
+    if result["status"] == "missing" or errors.lacks_accounting(result["stderr"] + result["stdout"]):
         fix = f"Keep the poll interval below MinJobAge ({min_job_age}), so that Slurm still knows why a job ended."
         return Finding("Accounting", State.WARNING, "sacct cannot be used here; the jobs' own records serve", fix)
     return Finding("Accounting", State.OK, "sacct answers")

@@ -8,9 +8,9 @@ a sweep, which then spares its checkpoint, or after it.
 import secrets
 from typing import Literal
 
-from ckpt_provider._engine.checkpoints.tree import Checkpoint
-from ckpt_provider._engine.store import Stored
-from ckpt_provider._engine.stored_part import StoredPart
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
+from ckpt_provider._engine.state.store import Stored
+from ckpt_provider._engine.state.stored_part import StoredPart
 
 _MISSED_KEPT = 5
 

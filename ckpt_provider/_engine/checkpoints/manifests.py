@@ -3,9 +3,9 @@
 import fnmatch
 from collections.abc import Mapping, Sequence
 
-from ckpt_provider._engine.checkpoints.layout import Layout
-from ckpt_provider._engine.s3.buckets import Listed
-from ckpt_provider._engine.store import Stored
+from ckpt_provider._engine.checkpoints.layouts.model import Layout
+from ckpt_provider._engine.state.store import Stored
+from ckpt_provider._engine.storage.s3_client import Listed
 
 Files = Mapping[str, Sequence[int]]
 """Size, mtime and more of each file, by its path from the run's folder."""

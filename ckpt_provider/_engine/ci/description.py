@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from ckpt_provider._engine.arguments import Arguments
-from ckpt_provider._engine.quantities import seconds, structure
-from ckpt_provider._engine.work import digest
+from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.parsing import seconds, structure
+from ckpt_provider._engine.operation import digest
 
 MAX_NAME = 56
 _BUILTINS = {".", "source", "cd", "export", "unset", "set", "exit", "exec", "eval", "trap", "alias"}

@@ -4,7 +4,7 @@ import shlex
 from importlib import resources
 
 from ckpt_provider._engine.ci.description import CiRun
-from ckpt_provider._engine.work import RESULT_MARK
+from ckpt_provider._engine.operation import RESULT_MARK
 
 _PROLOGUE = """set -euo pipefail
 scratch=$(mktemp -d) step=checkout commit=''

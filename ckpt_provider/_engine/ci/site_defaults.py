@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from ckpt_provider._engine.arguments import is_blank
 from ckpt_provider._engine.ci.description import CiRun
-from ckpt_provider._engine.yaml_files import check_keys, line_of, read_mapping
+from ckpt_provider._engine.config.arguments import is_blank
+from ckpt_provider._engine.config.yaml_files import check_keys, line_of, read_mapping
 from ckpt_provider.errors import InputError
 
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from ckpt_provider._engine.shell.host import Host
-from ckpt_provider._engine.slurm import answers, commands, states
+from ckpt_provider._engine.slurm import commands, exit_status, states
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError, OutageError
 
 
@@ -16,7 +16,7 @@ async def require_none_failed(host: Host, cluster: str | None, dependency: str, 
     forgotten = {label for label in needed if label and label.partition("_")[0] not in known}
     if not forgotten or "?" in dependency:
         return
-    rows = answers.accounting((await host.call(commands.sacct(cluster, forgotten)))[0])
+    rows = exit_status.accounting((await host.call(commands.sacct(cluster, forgotten)))[0])
     if rows is None:
         raise OutageError("accounting cannot say whether the jobs that this one depends on succeeded")
     for row in rows:

@@ -3,21 +3,21 @@
 import dataclasses
 import shlex
 
-from ckpt_provider._engine.jobs import dependencies, followed, logs, results, usage
+from ckpt_provider._engine.jobs import dependencies, logs, results, tracked_job, usage
 from ckpt_provider._engine.jobs import request as asked
-from ckpt_provider._engine.jobs.followed import Followed, Pointer, jobs_folder, pointer_path
 from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider._engine.jobs.tracked_job import Followed, Pointer, jobs_folder, pointer_path
+from ckpt_provider._engine.operation import Caller, Log, Memory, Reading, Work, digest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.shell.host import Host, NoRoomError, op
-from ckpt_provider._engine.shell.session import Operation
-from ckpt_provider._engine.slurm import arrays, complaints, moves, script_checks, states
-from ckpt_provider._engine.slurm.complaints import Refusal
-from ckpt_provider._engine.slurm.launch import Launch
+from ckpt_provider._engine.slurm import array_option, errors, moved_folders, script_checks, states
+from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.slurm.poll import Survey
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, live_with_prefix, new_token, split_token, with_token
-from ckpt_provider._engine.slurm.survey import Survey
 from ckpt_provider._engine.slurm.tracker import Refused, Tracker
-from ckpt_provider._engine.store import DamagedError, Store, Stored, encode
-from ckpt_provider._engine.work import Caller, Log, Memory, Reading, Work, digest
+from ckpt_provider._engine.state.store import DamagedError, Store, Stored, encode
+from ckpt_provider._engine.transport.host import Host, NoRoomError, op
+from ckpt_provider._engine.transport.session import Operation
 from ckpt_provider.errors import InputError, JobFailedError
 
 
@@ -158,7 +158,7 @@ class Job(Work[Host, JobMemory]):
             await self.store.refresh()
         while True:
             job = self.store.value.job
-            await moves.follow(self.host, [job] if job else [], self.memory.folder)
+            await moved_folders.follow(self.host, [job] if job else [], self.memory.folder)
             max_age = self.memory.shareable_age if share and self.memory.attached else 0
             clusters = [] if job and job.job_id and self.memory.attached else [self.memory.cluster]
             jobs = [job] if job and job.open else []
@@ -172,7 +172,7 @@ class Job(Work[Host, JobMemory]):
         if job.is_anothers(survey.user):
             self.say("user", f"The user {job.user} is running this, as job {job.reference}. We wait for it", warn=True)
         job.doubted |= self.memory.doubted
-        (judgement,) = await survey.judge([job], followed.PATIENCE_SECONDS)
+        (judgement,) = await survey.judge([job], tracked_job.PATIENCE_SECONDS)
         await logs.stream(self, job, survey.records(job), judgement)
         failures = job.absorb(judgement, survey.now)
         self.memory.doubted = job.timers(self.memory.doubted)
@@ -221,7 +221,7 @@ class Job(Work[Host, JobMemory]):
             whole, limit = array
             tasks = (ledger.rerun & whole) or whole
             options["array"] = f"{tasks}%{limit}" if limit else str(tasks)
-            main = arrays.exports(whole) + main
+            main = array_option.exports(whole) + main
             script_checks.refuse_commands_by_path(launch.script, is_array=True)
         folder = f"{self.memory.folder}/{token}"
         job = ledger.job = Followed(
@@ -249,7 +249,7 @@ class Job(Work[Host, JobMemory]):
             raise refused.as_error()
         if refused.kind is Refusal.UNEXPLAINED:
             raise JobFailedError(f"sbatch failed: {refused.message}")
-        if job.is_array and complaints.is_users_own_limit(refused.message):
+        if job.is_array and errors.is_users_own_limit(refused.message):
             queues = survey.queues, (await Survey.take(self.host, [], survey.queues)).queues
             if all(row.end for each in queues for queue in each.values() for row in queue):
                 raise InputError(f"{len(job.open)} tasks exceed your submit limit even alone: {refused.message}")

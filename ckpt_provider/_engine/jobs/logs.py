@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.slurm.answers import readable
-from ckpt_provider._engine.slurm.record import Record
+from ckpt_provider._engine.operation import Work
+from ckpt_provider._engine.slurm.exit_status import readable
+from ckpt_provider._engine.slurm.job_record import Record
 from ckpt_provider._engine.slurm.submission import Judgement, Submission
-from ckpt_provider._engine.work import Work
+from ckpt_provider._engine.transport.host import Host, op
 
 BYTES_PER_POLL = 256 << 10
 STREAMED_FILES = 8

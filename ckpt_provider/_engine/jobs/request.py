@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, model_validator
 
 from ckpt_provider._engine.jobs.references import References
 from ckpt_provider._engine.ranges import Ranges, range_list
-from ckpt_provider._engine.slurm import arrays
-from ckpt_provider._engine.slurm.launch import Launch, Request
+from ckpt_provider._engine.slurm import array_option
+from ckpt_provider._engine.slurm.job_spec import Launch, Request
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider.errors import InputError
 
@@ -55,7 +55,7 @@ def job_name(request: JobRequest, launch: Launch) -> str:
 def array_of(request: JobRequest, launch: Launch) -> tuple[Ranges, int | None] | None:
     """The array's indices, and its ``%N`` if it has one."""
     text = request.array or launch.effective.get("array")
-    return arrays.parse(text) if text else None
+    return array_option.parse(text) if text else None
 
 
 def cluster_of(request: JobRequest, launch: Launch) -> str | None:

@@ -11,12 +11,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ckpt_provider._engine.jobs.followed import Followed
+from ckpt_provider._engine.jobs.tracked_job import Followed
+from ckpt_provider._engine.operation import RESULT_MARK, Work
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.slurm.answers import readable
-from ckpt_provider._engine.slurm.record import Record
-from ckpt_provider._engine.work import RESULT_MARK, Work
+from ckpt_provider._engine.slurm.exit_status import readable
+from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.transport.host import Host, op
 
 LONGEST_BYTES = 1 << 20
 SEARCHED_BYTES = 1 << 30

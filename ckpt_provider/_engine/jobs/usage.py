@@ -3,10 +3,10 @@
 import asyncio
 from typing import Any
 
-from ckpt_provider._engine.jobs.followed import Followed
-from ckpt_provider._engine.shell.host import Host
+from ckpt_provider._engine.jobs.tracked_job import Followed
+from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.slurm import commands, parse, states, units
-from ckpt_provider._engine.work import Log
+from ckpt_provider._engine.transport.host import Host
 
 _ACCOUNTING_LAG_SECONDS = (0, 1, 3)
 

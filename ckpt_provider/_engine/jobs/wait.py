@@ -5,18 +5,18 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from ckpt_provider._engine.arguments import Arguments
-from ckpt_provider._engine.jobs import followed
-from ckpt_provider._engine.jobs.followed import Followed, Pointer, jobs_folder, pointer_path
+from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.jobs import tracked_job
 from ckpt_provider._engine.jobs.references import Reference, References
+from ckpt_provider._engine.jobs.tracked_job import Followed, Pointer, jobs_folder, pointer_path
+from ckpt_provider._engine.operation import Memory, Work
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.shell.host import Host
-from ckpt_provider._engine.slurm import answers, commands, moves, states
+from ckpt_provider._engine.slurm import commands, exit_status, moved_folders, states
 from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.poll import Survey
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, split_token
-from ckpt_provider._engine.slurm.survey import Survey
-from ckpt_provider._engine.store import decode
-from ckpt_provider._engine.work import Memory, Work
+from ckpt_provider._engine.state.store import decode
+from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError, OutageError
 
 
@@ -89,7 +89,7 @@ class Wait(Work[Host, WaitMemory]):
                 memory.jobs[key] = await self._discover(reference, survey.queues[reference.cluster])
                 await survey.add_records(memory.jobs[key])
         jobs = self._open_jobs()
-        for job, judgement in zip(jobs, await survey.judge(jobs, followed.PATIENCE_SECONDS), strict=True):
+        for job, judgement in zip(jobs, await survey.judge(jobs, tracked_job.PATIENCE_SECONDS), strict=True):
             job.absorb(judgement, survey.now)
             self.say(job.reference, job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
         memory.over = not self._open_jobs() and (bool(memory.jobs) or goal.missing_ok)
@@ -140,9 +140,9 @@ class Wait(Work[Host, WaitMemory]):
         (result,) = await self.host.call(
             commands.sacct(cluster, [job_id]) if job_id else commands.sacct_recent(cluster)
         )
-        rows = answers.accounting(result)
+        rows = exit_status.accounting(result)
         if rows is None and not optional:
-            raise OutageError(f"sacct failed: {answers.complaint(result)}")
+            raise OutageError(f"sacct failed: {exit_status.complaint(result)}")
         return rows or []
 
     async def _recorded(self, **key: str) -> Followed | None:
@@ -153,5 +153,5 @@ class Wait(Work[Host, WaitMemory]):
             return None
         job = decode(Pointer, text, path).job
         task = posixpath.basename(posixpath.dirname(job.folder or ""))
-        await moves.follow(self.host, [job], f"{jobs_folder(state_dir)}/{task}")
+        await moved_folders.follow(self.host, [job], f"{jobs_folder(state_dir)}/{task}")
         return job

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ckpt_provider._engine.shell.host import op
-from ckpt_provider._engine.shell.session import Operation
-from ckpt_provider._engine.slurm import complaints, options, parse
+from ckpt_provider._engine.slurm import errors, options, parse
+from ckpt_provider._engine.transport.host import op
+from ckpt_provider._engine.transport.session import Operation
 
 # Variables that a login shell may set and that would filter, reformat or redirect our commands, or that
 # a job would mistake for its own.
@@ -61,7 +61,7 @@ def sinfo(cluster: str | None) -> Operation:
 
 def sbatch(given: options.Options, script: str, cwd: str, unset: Sequence[str]) -> Operation:
     arguments = ("--parsable", *options.arguments(given), script)
-    return _command("sbatch", None, *arguments, unset=unset, cwd=cwd, stop_at=complaints.QUEUE_FULL)
+    return _command("sbatch", None, *arguments, unset=unset, cwd=cwd, stop_at=errors.QUEUE_FULL)
 
 
 def scancel(cluster: str | None, job_id: str, name: str, *, pending_only: bool = False) -> Operation:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from ckpt_provider._engine.encodings import as_saved
+from ckpt_provider._engine.config.encodings import as_saved
 from ckpt_provider._engine.slurm import options
 from ckpt_provider.errors import InputError
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
+from ckpt_provider._engine.slurm.job_record import Record
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.record import Record
 from ckpt_provider._engine.slurm.states import End
-from ckpt_provider._engine.stored_part import StoredPart
+from ckpt_provider._engine.state.stored_part import StoredPart
 
 WHOLE_JOB = Ranges.of([0])
 """The one task of a job that is not an array."""

@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from ckpt_provider._engine.shell.host import Host, op
-from ckpt_provider._engine.slurm import answers, commands, complaints, owner, parse
-from ckpt_provider._engine.slurm.complaints import Refusal
-from ckpt_provider._engine.slurm.launch import Launch
+from ckpt_provider._engine.operation import Log
+from ckpt_provider._engine.slurm import commands, errors, exit_status, owner_file, parse
+from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.job_spec import Launch
 from ckpt_provider._engine.slurm.options import Options, overlaid
 from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.poll import Survey
 from ckpt_provider._engine.slurm.submission import Submission, live_with_prefix, split_token
-from ckpt_provider._engine.slurm.survey import Survey
-from ckpt_provider._engine.work import Log
+from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import InputError, OutageError
 
 _S = TypeVar("_S", bound=Submission)
@@ -67,17 +67,17 @@ class Tracker(Generic[_S]):
         given = overlaid(launch.given, options, {"job-name": submission.name})
         order = commands.sbatch(given, f"{submission.folder}/batch.sh", launch.workdir, launch.overruled)
         (result,) = await self.host.call(order)
-        status, said = result["status"], answers.complaint(result)
+        status, said = result["status"], exit_status.complaint(result)
         if status == 0 and (answer := parse.job_id(result["stdout"])):
-            if await owner.propose(self.host, submission, *answer):
+            if await owner_file.propose(self.host, submission, *answer):
                 return None
             raise _unanswered("sbatch answered after another run had given up on it")
-        kind = Refusal.BAD_INPUT if status == "missing" else complaints.refusal(status, result["stderr"])
+        kind = Refusal.BAD_INPUT if status == "missing" else errors.refusal(status, result["stderr"])
         if kind is Refusal.UNANSWERED:
             raise _unanswered("its output holds no single job id" if status == 0 else said)
-        if await owner.propose(self.host, submission, None):
+        if await owner_file.propose(self.host, submission, None):
             return None  # it was accepted after all, and has started
-        answers.require_program("sbatch", result)
+        exit_status.require_program("sbatch", result)
         await self._drop(submission)
         return Refused(kind, said)
 
@@ -85,7 +85,7 @@ class Tracker(Generic[_S]):
         """Find the job of a submission whose answer was lost. If there is none, make sure that none ever runs."""
         findable = split_token(submission.name)[1] and "," not in (submission.cluster or "")
         live = sorted(row.job_id for row in queue if findable and row.name == submission.name and not row.end)
-        if found := await owner.propose(self.host, submission, live[0] if live else None, submission.cluster):
+        if found := await owner_file.propose(self.host, submission, live[0] if live else None, submission.cluster):
             self.log.info("Found job %s, whose submission had gone unanswered", submission.reference)
         else:
             await self._drop(submission)
@@ -105,21 +105,21 @@ class Tracker(Generic[_S]):
         cluster, job_id = submission.cluster, str(submission.job_id)
         order = commands.scancel(cluster, target or job_id, submission.name, pending_only=pending_only)
         result, queue = await self.host.call(order, commands.scripts_in_queue(cluster))
-        answers.delivered("scancel", result)
+        exit_status.delivered("scancel", result)
         # A job's script cannot be changed, and its path holds the submission's token.
         token = (submission.folder or "").rpartition("/")[2]
-        names = parse.names_by_script(answers.stdout("squeue", queue), job_id, f"/{token}/batch.sh")
+        names = parse.names_by_script(exit_status.stdout("squeue", queue), job_id, f"/{token}/batch.sh")
         for name in sorted(names - {submission.name}):
             (result,) = await self.host.call(
                 commands.scancel(cluster, target or job_id, name, pending_only=pending_only)
             )
-            answers.delivered("scancel", result)
+            exit_status.delivered("scancel", result)
 
     async def cancel_rows(self, cluster: str | None, rows: Iterable[Row]) -> None:
         """Cancel the live jobs among these rows of the queue."""
         for job_id, name in sorted({(row.job_id, row.name) for row in rows if not row.end}):
             (result,) = await self.host.call(commands.scancel(cluster, job_id, name))
-            answers.delivered("scancel", result)
+            exit_status.delivered("scancel", result)
             self.log.info("Cancelled job %s", job_id)
 
     async def cancel_without_ledger(self, cluster: str | None, token_prefix: str) -> None:

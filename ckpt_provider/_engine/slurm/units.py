@@ -3,7 +3,7 @@
 import math
 import re
 
-from ckpt_provider._engine.quantities import plain_duration, plain_size
+from ckpt_provider._engine.config.parsing import plain_duration, plain_size
 
 
 def seconds(text: str) -> float | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider._engine.lifecycle.admin import Admin, AdminRequest
+from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
 from ckpt_provider.operators.checkpoints._base import Report, TransferOperator, templated
 from ckpt_provider.triggers.checkpoints import AdminTrigger
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from airflow.sdk import Context
 
 from ckpt_provider._arguments import ProofArguments
-from ckpt_provider._engine.arguments import Arguments
+from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider.errors import JobFailedError
 from ckpt_provider.operators._base import ClusterOperator
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider._engine.lifecycle.evals import EvalRequest, Evals
+from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest, Evals
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated, unless_errors
 from ckpt_provider.triggers.checkpoints import EvalTrigger
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from airflow.sdk import Context
 
 from ckpt_provider._arguments import ScriptArguments
-from ckpt_provider._engine.lifecycle.latest import Latest, LatestRequest, Start
-from ckpt_provider._engine.lifecycle.training import Training, TrainingRequest
+from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest, Start
+from ckpt_provider._engine.checkpoints.resume.training import Training, TrainingRequest
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated
 from ckpt_provider.triggers.checkpoints import LatestTrigger, TrainingTrigger
 

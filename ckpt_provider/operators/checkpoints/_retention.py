@@ -7,10 +7,10 @@ from typing import Any
 from airflow.sdk import Context
 
 from ckpt_provider._arguments import ProofArguments
-from ckpt_provider._engine.checkpoints.collection import Collection
-from ckpt_provider._engine.checkpoints.rules import RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._runtime import notifiers
 from ckpt_provider.errors import InputError
-from ckpt_provider.hooks import _notifiers
 from ckpt_provider.links import CheckpointsLink
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated, unless_errors
 from ckpt_provider.triggers.checkpoints import RetentionTrigger
@@ -111,6 +111,6 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     def _deliver(self, result: Report, context: Context) -> Report:
         if self.notifiers and not result["checkpoints"]:  # we write nothing into what may be a bare mount point
             every = RetentionRequest.read_from(self).warn_every
-            self._untold = _notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
-        result["errors"] += _notifiers.notify(self.notifiers, context, self._untold)
+            self._untold = notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
+        result["errors"] += notifiers.notify(self.notifiers, context, self._untold)
         return unless_errors(result, context)

@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider._engine.lifecycle.uploads import UploadRequest, Uploads
+from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest, Uploads
 from ckpt_provider.operators.checkpoints._base import Report, TransferOperator, templated, unless_errors
 from ckpt_provider.triggers.checkpoints import UploadTrigger
 

@@ -1,0 +1,119 @@
+"""``ckpt ls``."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from ckpt_provider._cli.checkpoint_options import Run
+from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider._cli.output import Cell, Output
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+
+_OF_A_POLICY = ("verdict", "reasons", "metric")
+
+
+async def ls(run: Run, cluster: Cluster, output: Output) -> None:
+    """List a run's checkpoints, and those that can be restored."""
+    from ckpt_provider._cli import checkpoint_request
+    from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
+    from ckpt_provider._engine.checkpoints.retention.config import Place
+    from ckpt_provider._engine.checkpoints.retention.warnings import about_state
+    from ckpt_provider._engine.checkpoints.snapshot import unknown_names
+
+    place = checkpoint_request.read(Place, cluster, run)
+    async with cluster.host() as host:
+        folder = await ManagedFolder.open(host, place.path, place.layout)
+        await folder.look()
+        elsewhere = await _elsewhere(folder)
+    tree = folder.tree
+    for text in (*tree.doubts, *about_state(folder).values(), *unknown_names.advice(tree)):
+        output.warning(text)
+    result = {
+        "path": tree.root,
+        "layout": tree.layout.name if tree.layout else None,
+        "at": tree.now,
+        "checkpoints": _present(folder),
+        "restorable": [row for row in elsewhere if not row["gone"]],
+        "gone": [row for row in elsewhere if row["gone"]],
+        "unrecognised": tree.unrecognised,
+        "disk": tree.disk,
+    }
+    output.result(result, _show)
+
+
+def _present(folder: "RunFolder") -> list[dict[str, Any]]:
+    from ckpt_provider._engine.checkpoints.retention import report
+    from ckpt_provider._engine.checkpoints.retention.rules import Decision
+
+    tree, pins = folder.tree, folder.catalog.pins
+    rows = report.rows(folder, [Decision(each) for each in tree.checkpoints], {})
+    return [
+        {key: value for key, value in row.items() if key not in _OF_A_POLICY}
+        | {
+            "flaw": each.flaw or None,
+            "resumable": each.resumable,
+            "pin": pins[each.name].model_dump() if each.name in pins else None,
+            "pointers": [source for source, names in tree.pointed.items() if each.name in names],
+        }
+        for row, each in zip(rows, tree.checkpoints, strict=True)
+    ]
+
+
+async def _elsewhere(folder: "RunFolder") -> list[dict[str, Any]]:
+    """What the trash and S3 hold that the folder does not. One whose ``gone`` is set cannot be restored."""
+    from ckpt_provider._engine.checkpoints import replicas
+
+    proven = [(name, c) for name, known in (await replicas.on_record(folder)).items() for c in known if c.proven]
+    unmeasured = [(name, copy) for name, copy in proven if copy.size is None]
+    for (_, copy), manifest in zip(unmeasured, await replicas.manifests(folder, unmeasured), strict=True):
+        copy.size, copy.saved = (manifest.size, manifest.saved) if manifest else (None, None)
+    sizes = {(each.name, each.save): each.size for each in folder.tree.checkpoints}
+    found = [
+        {key: item.get(key) for key in ("name", "step", "save", "size", "saved")}
+        | {"source": "the trash", "copied": item["deleted"], "gone": None}
+        for item in folder.trash
+    ]
+    found += [
+        {"name": name, "step": copy.step, "save": copy.label, "size": copy.size, "saved": copy.saved}
+        | {"source": copy.prefix, "copied": copy.proven, "gone": copy.gone or None}
+        for name, copy in proven
+        if (copy.size or 0) > sizes.get((name, copy.save), -1)
+    ]
+    return sorted(found, key=lambda row: row["step"] or 0)
+
+
+def _state(row: dict[str, Any]) -> list[Cell]:
+    notes = [row["flaw"]] if row["flaw"] else [] if row["resumable"] else ["weights alone"]
+    if pin := row["pin"]:
+        notes.append(": ".join(filter(None, (f"pinned by {pin['by']}" if pin["by"] else "pinned", pin["note"]))))
+    notes += [f"{source} points to it" for source in row["pointers"]]
+    notes += [f"upload {row['upload']}"] if row["upload"] else []
+    notes += [f"eval {name} {state}" for name, state in row["evals"].items()]
+    notes += [f"{name} {value:g}" for name, value in row["metrics"].items() if value is not None]
+    return [("complete", "green") if row["complete"] else ("incomplete", "yellow"), "; ".join(notes)]
+
+
+def _show(output: Output, result: dict[str, Any]) -> None:
+    from ckpt_provider._cli import checkpoint_table
+    from ckpt_provider._engine.config.parsing import size_text
+
+    checkpoint_table.show(output, result, ("State", "Notes"), _state)
+    used = size_text(sum(row["size"] for row in result["checkpoints"]))
+    output.line(f"{len(result['checkpoints']):,} here, in {used}; {size_text(result['disk']['free_bytes'])} free")
+    if result["restorable"]:
+        output.line("\n`ckpt restore` brings these back:", "bold")
+        rows = [
+            (
+                *(checkpoint_table.step(row), row["name"], row["save"], row["source"]),
+                *("" if row["size"] is None else size_text(row["size"]), _date(row["saved"]), _date(row["copied"])),
+            )
+            for row in result["restorable"]
+        ]
+        output.table(("Step", "Name", "Save", "From", "Size", "Saved", "Copied"), rows, numbers=("Step", "Size"))
+    for row in result["gone"]:
+        output.warning(f"Not restorable: {row['source']}/{row['gone']}")
+
+
+def _date(moment: float | None) -> str:
+    return "" if moment is None else time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

@@ -1,0 +1,81 @@
+"""
+Run a script on this host so that it outlives the connection, at most one at a time for each folder.
+
+No scheduler vouches for such a process, and the next login may land on another node, so it shows that it lives
+by touching a file.
+"""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+from typing import Any, Dict, List
+
+from ckpt_provider._engine.agent import files, state
+
+_SILENT_SECONDS = 180
+# It runs in the process's folder and names its files from there, so that it can go on after the run has been moved.
+_SUPERVISOR = """
+(while kill -0 $$ 2>/dev/null; do touch -c "$2"; sleep 5; done) &
+(script=$PWD/$1/script; cd "$3" && exec nice bash "$script") >"$1/log" 2>&1
+echo $? >"$1/.exit" && mv "$1/.exit" "$1/exit"
+rm -f "$2"
+kill 0
+"""
+
+
+def _attempts(folder: str) -> List[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
+    except FileNotFoundError:
+        return []
+
+
+def inspect(folder: str, wait: float = 0) -> Dict[str, Any]:
+    """How the latest attempt stands, after waiting a while for its end: none, running, ended or lost."""
+    attempts, deadline = _attempts(folder), time.monotonic() + wait
+    if not attempts:
+        return {"state": "none", "attempt": 0}
+    attempt = os.path.join(folder, str(attempts[-1]))
+    outcome = {"attempt": attempts[-1], "log": os.path.join(attempt, "log")}
+    try:
+        ages = state.ages(os.path.join(folder, "alive"), "clock")
+        lost = ages.get(str(attempts[-1]), float("inf")) > _SILENT_SECONDS
+        while "exit" not in os.listdir(attempt):
+            if lost or time.monotonic() >= deadline:
+                return dict(outcome, state="lost" if lost else "running")
+            time.sleep(0.02)
+    except FileNotFoundError:  # later attempts have pushed it out
+        return inspect(folder)
+    code = (files.read(os.path.join(attempt, "exit")) or "").strip()
+    tail = files.tail(os.path.join(attempt, "log"), 2000)
+    return dict(outcome, state="ended", code=int(code) if code.isdigit() else 1, tail=tail)
+
+
+def start(folder: str, script: str, after: int, cwd: str) -> bool:
+    """Begin the attempt that follows ``after``, unless someone else has."""
+    number = str(after + 1)
+    attempt, sign = os.path.join(folder, number), os.path.join(folder, "alive", number)
+    if max(_attempts(folder), default=0) > after:
+        return False
+    files.write(sign, "")
+    try:
+        os.mkdir(attempt)
+    except FileExistsError:
+        return False
+    files.write(os.path.join(attempt, "script"), script, private=True)
+    # The first shell exits at once, which leaves this process no child to wait for.
+    subprocess.call(
+        ["bash", "-c", 'set -m; bash -c "$@" &', "bash", _SUPERVISOR, "ckpt", number, "alive/" + number, cwd],
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    for old in _attempts(folder)[:-3]:
+        shutil.rmtree(os.path.join(folder, str(old)), ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.path.join(folder, "alive", str(old)))
+    return True

@@ -1,0 +1,322 @@
+"""Look at checkpoints on disk. Nothing here follows a link to a folder, or loads a pickle."""
+
+import contextlib
+import errno
+import fnmatch
+import heapq
+import json
+import os
+import re
+import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, Dict, List, Optional, Sequence
+
+from ckpt_provider._engine.agent import clock, contents, file_formats, files, inspection_cache, walk
+
+_THREADS = 8  # a network file system answers several questions as fast as one
+_MOST_ENTRIES = 200000  # all are described in one reply
+_POINTER_BYTES = 1 << 16
+_TRAILING_SECONDS = 5
+_LONGEST_SAVE_SECONDS = 600
+_JSON_END_BYTES = 1 << 16
+_JSON_ROW = b"\n    {\n"
+
+
+def matcher(globs: List[str]) -> Any:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+
+
+def pointer_text(path: str) -> Optional[str]:
+    """What a pointer says, be it a link or a file. None if there is none."""
+    return os.readlink(path) if os.path.islink(path) else files.read(path, _POINTER_BYTES)
+
+
+def _scalars(fields: Dict[str, Any], prefix: str = "") -> Dict[str, Any]:
+    flat: Dict[str, Any] = {}
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            flat.update(_scalars(value, prefix + key + "."))
+        elif isinstance(value, (int, float, str)):
+            flat[prefix + key] = value
+    return flat
+
+
+def _ends_of(file: BinaryIO) -> Any:
+    """
+    A long, indented JSON file without the older rows of its history; None if it is not of that kind.
+
+    Each save repeats the whole history, so reading all of each would cost the square of their number.
+    """
+    size = os.fstat(file.fileno()).st_size
+    if size <= 2 * _JSON_END_BYTES:
+        return None
+    head = file.read(_JSON_END_BYTES)
+    file.seek(size - _JSON_END_BYTES)
+    tail = file.read()
+    file.seek(0)
+    first, later = head.find(_JSON_ROW), tail.find(_JSON_ROW)
+    with contextlib.suppress(ValueError):
+        return json.loads(head[:first] + tail[later:]) if min(first, later) >= 0 else None
+    return None
+
+
+def json_facts(path: str) -> Optional[Dict[str, Any]]:
+    """
+    The scalars of a JSON file, or None if it is missing or cut short.
+
+    A history can take megabytes, so only its rows for the file's own ``global_step`` are kept.
+    """
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return None
+        with open(path, "rb") as file:
+            fields = _ends_of(file) or json.loads(file.read())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    if not isinstance(fields, dict):
+        return None
+    facts = _scalars(fields)
+    for rows in (value for value in fields.values() if isinstance(value, list)):
+        for row in rows:
+            if isinstance(row, dict) and "step" in row and row["step"] == fields.get("global_step"):
+                facts.update(_scalars(row))
+    # Replies pass through the file system's codec, which may be ASCII.
+    reread: Dict[str, Any] = json.loads(os.fsdecode(json.dumps(facts, ensure_ascii=False).encode(errors="replace")))
+    return reread
+
+
+def _of_the_save(own: walk.Listing, payload: walk.Listing, search: Dict[str, Any]) -> walk.Listing:
+    """The files that were written with the save, and not added afterwards by an eval or a person."""
+    seals = [facts.st_mtime for name, facts in payload if search["is_seal"](name)]
+    if payload:
+        end = max(seals or [facts.st_mtime for _, facts in payload]) + _TRAILING_SECONDS
+    else:
+        end = max([(facts.st_size, facts.st_mtime) for _, facts in own], default=(0, 0))[1] + _LONGEST_SAVE_SECONDS
+    return [(name, facts) for name, facts in own if facts.st_mtime <= end or search["is_payload"](name)]
+
+
+def _view(
+    path: str, listing: walk.Listing, held: contents.Contents, reader: inspection_cache.Reader, search: Dict[str, Any]
+) -> Dict[str, Any]:
+    """An entry as one layout sees it."""
+    is_late, is_payload = search["is_late"], search["is_payload"]
+    own = [item for item in listing if not is_late(item[0])]
+    payload = [item for item in own if is_payload(item[0])]
+    # Where we do not know the trainer's files, its largest stands for the save: an eval may add others.
+    identity = payload or heapq.nlargest(1, own, key=lambda item: item[1].st_size)
+    written = _of_the_save(own, payload, search)
+    found: Dict[str, float] = {}
+    for name, facts in listing:
+        if search["is_sought"](name):
+            for glob in search["sought"]:
+                if fnmatch.fnmatchcase(name, glob):
+                    found[glob] = max(found.get(glob, 0), facts.st_mtime)
+
+    def facts_of(name: str) -> Any:
+        if name not in held.files:
+            return None
+        return reader.read(json_facts, os.path.join(path, name), held.files[name], lambda facts: facts is None)
+
+    return {
+        "save": walk.identity(identity),
+        "signature": walk.signature(identity, written),
+        "saved": max((facts.st_mtime for _, facts in payload or own), default=None),
+        "touched": max((facts.st_mtime for _, facts in own), default=None),
+        "found": found,
+        "facts": {name: facts_of(name) for name in search["json"] if name in found},
+        "families": held.families(own, {name for name, _ in written}),
+    }
+
+
+def _views(
+    path: str, listing: walk.Listing, held: contents.Contents, reader: inspection_cache.Reader, searches: Dict[str, Any]
+) -> Dict[str, Any]:
+    """A layout that is only a fallback has no say once one that is not has found its signs."""
+    views, is_signed = {}, False
+    for layout, search in searches.items():
+        if not search.get("is_fallback"):
+            views[layout] = _view(path, listing, held, reader, search)
+            is_signed = is_signed or any(sign in views[layout]["found"] for sign in search["signs"])
+        elif not is_signed:
+            views[layout] = _view(path, listing, held, reader, search)
+    return views
+
+
+def _shows(path: str, is_sign: Any) -> bool:
+    try:
+        return any(map(is_sign, os.listdir(path)))
+    except OSError:
+        return False
+
+
+def _describe(
+    root: str, name: str, searches: Dict[str, Any], links: walk.Links, reader: inspection_cache.Reader
+) -> Optional[Dict[str, Any]]:
+    path = os.path.join(root, name)
+    entry: Dict[str, Any] = {"name": name, "kind": "other"}
+    try:
+        top = os.lstat(path)
+        entry["ctime"] = top.st_ctime
+        kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
+        entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")
+        if entry["kind"] == "link":
+            entry["reaches"] = links.needed_by(path, [("", top)])
+            return entry
+        matching = [
+            layout
+            for layout, search in searches.items()
+            if any(
+                entry["kind"] in kinds and pattern.fullmatch(name) and (not is_sign or _shows(path, is_sign))
+                for pattern, kinds, is_sign in search["names"]
+            )
+        ]
+        if not matching:
+            return entry
+        entry["views"] = {layout: {} for layout in matching}
+        listing = walk.walk(path)
+        held = contents.Contents(path, listing, reader)
+        entry.update(
+            views=_views(path, listing, held, reader, {layout: searches[layout] for layout in matching}),
+            size=sum(facts.st_size for _, facts in listing),
+            allocated=sum(walk.allocated(facts) for _, facts in listing),
+            files=len(listing),
+            changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
+            ctime=max([top.st_ctime] + [facts.st_ctime for _, facts in listing]),
+            faults=held.faults(),
+            sound_bytes=held.sound_bytes(),
+            whole=held.states.get("") == file_formats.WHOLE,
+            condition=walk.condition(listing),
+            reaches=links.needed_by(path, listing),
+            read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
+        )
+        reader.close()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        entry["error"] = "{}: {}".format(error.strerror, error.filename or path)
+    return entry
+
+
+def _is_partner(entry: Any, name: Optional[str], searches: Dict[str, Any]) -> bool:
+    """Whether a file may belong to the same series as ``name``."""
+    patterns = [pattern for search in searches.values() for pattern, kinds, _ in search["names"] if "file" in kinds]
+    return not entry.is_dir() and any(each.fullmatch(name) and each.fullmatch(entry.name) for each in patterns)
+
+
+def is_paused(state: str) -> bool:
+    try:
+        return any(name.lower().split(".")[0] == "pause" for name in os.listdir(os.path.dirname(state)))
+    except FileNotFoundError:
+        return False
+
+
+def scan(
+    root: str,
+    searches: Dict[str, Any],
+    pointers: str,
+    only: Optional[str] = None,
+    state: Optional[str] = None,
+    afresh: Sequence[str] = (),
+) -> Dict[str, Any]:
+    """
+    Describe each entry of ``root``, in full those that a layout's search names.
+
+    :param pointers: A regular expression for the entries whose text is wanted.
+    :param only: Describe this entry alone, and the files that its completeness depends on.
+    :param state: Our folder in the run, where earlier processes may have stored what they read.
+    :param afresh: Entries for which that is not to be relied on.
+    """
+    for search in searches.values():
+        search["names"] = [
+            (re.compile(pattern), kinds, signs and matcher(signs)) for pattern, kinds, signs in search["names"]
+        ]
+        for name in ("late", "payload", "seal", "sought"):
+            search["is_" + name] = matcher(search[name])
+    listed = [e.name for e in os.scandir(root) if only in (None, e.name) or _is_partner(e, only, searches)]
+    if len(listed) > _MOST_ENTRIES:
+        text = "it has {:,} entries, and the limit for a run's folder is {:,}".format(len(listed), _MOST_ENTRIES)
+        raise OSError(errno.E2BIG, text, root)
+    listed.sort()
+    links, run, now = walk.Links(root), inspection_cache.of_run(root, state), clock.read(root, state)
+    began = now or time.time()
+    run.forget_all_but(run.entries if only else listed)
+
+    def describe_share(first: int) -> List[Optional[Dict[str, Any]]]:
+        return [
+            _describe(root, name, searches, links, inspection_cache.Reader(run, name, began, name in afresh))
+            for name in listed[first::_THREADS]
+        ]
+
+    # Pointers come first: a trainer moves one after its save, so what it names here is whole below.
+    texts: Dict[str, Any] = {}
+    for name in os.listdir(root):
+        if re.fullmatch(pointers, name):
+            path = os.path.join(root, name)
+            try:
+                if os.path.islink(path) or os.path.isfile(path):
+                    texts[name] = {"text": pointer_text(path), "error": None, "written": os.lstat(path).st_mtime}
+            except OSError as error:
+                texts[name] = {"text": None, "error": error.strerror}
+            if name in texts and name.endswith(".json"):
+                with contextlib.suppress(OSError):
+                    texts[name]["facts"] = json_facts(path)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        entries = [entry for share in pool.map(describe_share, range(_THREADS)) for entry in share if entry]
+    disk = os.statvfs(root)
+    changed = max([entry.pop("ctime", 0) for entry in entries], default=0)
+    return {
+        "now": now or clock.estimate(root, changed),
+        "entries": sorted(entries, key=lambda entry: entry["name"]),
+        "pointers": texts,
+        "disk": {
+            "total_bytes": disk.f_blocks * disk.f_frsize,
+            "free_bytes": disk.f_bavail * disk.f_frsize,
+            "total_inodes": disk.f_files,
+            "free_inodes": disk.f_favail,
+        },
+    }
+
+
+def inventory(root: str, member: str, limit: int) -> Dict[str, Any]:
+    """
+    The files of one entry as ``[size, mtime, ctime, mode]``, and why any of them cannot be compared.
+
+    A link to a file inside ``root`` stands for that file, as it does for most uploaders.
+    """
+    top = os.path.join(root, member)
+    found, odd = {}, {}
+    try:
+        listing = walk.walk(top, limit)
+    except OSError as error:
+        return {"files": {}, "odd": {member: "cannot be read: {}".format(error.strerror)}}
+    for name, facts in listing:
+        path, usable = os.path.join(member, name).rstrip("/"), facts
+        if stat.S_ISLNK(facts.st_mode):
+            real = os.path.realpath(os.path.join(root, path))
+            if real.startswith(root.rstrip("/") + "/"):
+                with contextlib.suppress(OSError):
+                    usable = os.stat(real)
+        if stat.S_ISREG(usable.st_mode):
+            found[path] = [usable.st_size, usable.st_mtime_ns, usable.st_ctime_ns, stat.S_IMODE(usable.st_mode)]
+        elif stat.S_ISLNK(facts.st_mode):
+            odd[path] = "is a link that does not lead to a file of this run"
+        else:
+            odd[path] = "is not an ordinary file"
+    return {"files": found, "odd": odd}
+
+
+def find_folders(pattern: str) -> List[str]:
+    """The folders that a glob names, after ``~`` is expanded. Unlike ``glob``, it reports what it cannot read."""
+    found = ["/"]
+    for part in filter(None, os.path.join(os.path.expanduser("~"), os.path.expanduser(pattern)).split("/")):
+        paths = [os.path.join(folder, name) for folder in found for name in _names_for(part, folder)]
+        found = sorted(filter(os.path.isdir, paths))
+    return found
+
+
+def _names_for(part: str, folder: str) -> List[str]:
+    """Brackets are a set of characters only where no folder has them in its name."""
+    if re.search(r"[*?]", part) or ("[" in part and not os.path.isdir(os.path.join(folder, part))):
+        return [name for name in os.listdir(folder) if name[0] != "." and fnmatch.fnmatchcase(name, part)]
+    return [part]

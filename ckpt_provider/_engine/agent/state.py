@@ -1,0 +1,148 @@
+"""
+What we keep under ``.ckpt/``.
+
+Every contest is decided by ``link``, which is atomic across the nodes of a shared file system where
+locks are not.
+"""
+
+import contextlib
+import fnmatch
+import json
+import os
+import re
+import shutil
+import uuid
+from typing import Any, Dict, List, Optional
+
+from ckpt_provider._engine.agent import files
+
+_KEPT_REVISIONS = 4
+
+
+def _create(path: str, text: str) -> bool:
+    with files.staged(path, text) as draft:
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            return os.stat(draft).st_nlink == 2  # NFS can report its own repeated request as a clash
+    return True
+
+
+def claim(path: str, text: str) -> Optional[str]:
+    """Write a file unless it exists. Return what it then says, or None if its folder was discarded."""
+    try:
+        if not os.path.exists(path):  # a draft needs room
+            _create(path, text)
+    except FileNotFoundError:
+        os.stat(os.path.dirname(os.path.dirname(path)))  # an unmounted file system is not a discarded folder
+        return None
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read())
+
+
+def _ledger(folder: str, revision: int) -> str:
+    return os.path.join(folder, "ledger.{}.json".format(revision))
+
+
+def _revisions(folder: str) -> List[int]:
+    try:
+        matches = [re.fullmatch(r"ledger\.(\d+)\.json", name) for name in os.listdir(folder)]
+    except FileNotFoundError:
+        return []
+    return sorted(int(match.group(1)) for match in matches if match)
+
+
+def load(folder: str, known: int) -> Dict[str, Any]:
+    """The ledger's newest revision, 0 if it has none, with its text unless the caller has it."""
+    while True:
+        revision = max(_revisions(folder), default=0)
+        if revision in (0, known):
+            return {"revision": revision, "text": None}
+        text = files.read(_ledger(folder, revision))
+        if text is not None:  # else it was pruned just now
+            return {"revision": revision, "text": text}
+
+
+def outputs_of_ledgers(parent: str, unless: str) -> List[List[str]]:
+    """
+    The folders in ``parent`` that hold a ledger, each with its ``output``, the most recently written first.
+
+    There are none if the folder ``unless`` holds one, which spares reading the others.
+    """
+    if _revisions(os.path.join(parent, unless)) or not os.path.isdir(parent):
+        return []
+    found = []
+    for entry in os.scandir(parent):
+        with contextlib.suppress(PermissionError, NotADirectoryError):
+            # The newest revision may be the damaged one, which its campaign must then be told of.
+            for revision in reversed(_revisions(entry.path)):
+                with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+                    output = json.loads(files.read(_ledger(entry.path, revision)) or "")["output"]
+                    as_a_path = os.fsdecode(output.encode(errors="surrogateescape"))  # the locale may be ASCII
+                    found.append((entry.stat().st_mtime, entry.name, as_a_path))
+                    break
+    return [[name, output] for _, name, output in sorted(found, reverse=True)]
+
+
+def commit(folder: str, revision: int, text: str) -> bool:
+    """Store the revision, unless another writer stored it first."""
+    if revision == 1:
+        files.make_folder(folder)
+    if not _create(_ledger(folder, revision), text):
+        return False
+    revisions = _revisions(folder)
+    if revisions[-1] >= revision + _KEPT_REVISIONS:  # the name was free only because it had been pruned
+        return False
+    for old in revisions:
+        if old <= revision - _KEPT_REVISIONS:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(_ledger(folder, old))
+    return True
+
+
+def records(folder: str, spans: List[List[int]]) -> Dict[str, str]:
+    """What those of the given tasks that have started wrote about themselves."""
+    try:
+        names = set(os.listdir(folder))
+    except FileNotFoundError:
+        return {}
+    wanted = (str(task) for low, high in spans for task in range(low, high + 1))
+    return {task: files.read(os.path.join(folder, task + ".rec")) or "" for task in wanted if task + ".rec" in names}
+
+
+def discard(folder: str) -> None:
+    """Remove a folder of ours, at one stroke as others see it."""
+    doomed = "{}.discard-{}".format(folder, uuid.uuid4().hex)
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(folder, doomed)
+        shutil.rmtree(doomed, ignore_errors=True)
+
+
+def archive(folder: str, patterns: List[str]) -> None:
+    """Replace a folder by one file that holds its matching files, to give the inodes back."""
+    with contextlib.suppress(FileNotFoundError):
+        names = [name for pattern in patterns for name in fnmatch.filter(os.listdir(folder), pattern)]
+        contents = {name: files.read(os.path.join(folder, name), 1 << 20) for name in names}
+        kept = {name: text for name, text in contents.items() if text}
+        _create(folder + ".json", json.dumps({"format": 1, "files": kept}, ensure_ascii=False))
+        discard(folder)
+
+
+def touch(path: str) -> None:
+    """Give a sign of life. It is only a hint to others, so failing to is no error."""
+    with contextlib.suppress(OSError):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(os.path.dirname(path))
+        with open(path, "ab"):
+            os.utime(path)
+
+
+def ages(folder: str, own: str) -> Dict[str, float]:
+    """How long ago each file was touched, by the file system's clock as ``own`` shows it."""
+    touch(os.path.join(folder, own))
+    try:
+        times = {entry.name: entry.stat().st_mtime for entry in os.scandir(folder)}
+    except FileNotFoundError:
+        return {}
+    now = max(times.values(), default=0.0)
+    return {name: now - touched for name, touched in times.items()}

@@ -1,0 +1,148 @@
+"""
+Keep a run's state from being purged, and notice when it has been.
+
+Scratch file systems purge files by their atime or mtime, and leave the folders. So we touch the files that matter, and
+note in empty folders under ``.ckpt/catalog-status/`` what must outlast them: ``expected``, that there is a catalog,
+and ``lost``, that it has been found missing and no person has accepted that yet.
+"""
+
+import contextlib
+import fnmatch
+import glob
+import os
+import time
+from typing import Dict, Iterator, List
+
+from ckpt_provider._engine.agent import files
+
+_FRESH_SECONDS = 12 * 3600
+_MADE_WITH_A_CATALOG = {"copies", "errands", "purging", "records", "restoring", "shelf", "transfers", "trash"}
+# In these, a file's time is a heartbeat, or part of what identifies a checkpoint.
+_NEVER_TOUCHED = {"alive", "purging", "restoring", "trash"}
+_ENDED_ARRAYS_KEPT = 20
+
+
+def names_in(folder: str) -> List[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except FileNotFoundError:
+        return []
+
+
+def _status(state: str, name: str = "") -> str:
+    return os.path.join(os.path.dirname(state), "catalog-status", name)
+
+
+def _note(state: str, name: str) -> None:
+    """A reader may have no right to write here, or the disk may be full. The next look tries again."""
+    with contextlib.suppress(OSError):
+        files.make_folder(_status(state, name))
+
+
+def is_catalog_lost(state: str) -> bool:
+    return os.path.isdir(_status(state, "lost"))
+
+
+def _shows_a_catalog(state: str, names: List[str]) -> bool:
+    """Whether state that has no ``catalog-status``, as an older release left it, must once have had a catalog."""
+    if _MADE_WITH_A_CATALOG.intersection(names):
+        return True
+    if "audit.jsonl" in names:
+        return '"event": "pin"' in files.tail(os.path.join(state, "audit.jsonl"), 1 << 20)
+    return os.path.isdir(state) and not set(names) - {"alive", "spares", "inspected.json"}
+
+
+def _find_loss(state: str) -> bool:
+    # The order of these three readings keeps a catalog that is being made just now from looking lost.
+    is_expected = os.path.isdir(_status(state, "expected"))
+    names = names_in(state)
+    if fnmatch.filter(names, "ledger.*.json"):
+        if not is_expected:
+            _note(state, "expected")
+    elif is_expected or (_shows_a_catalog(state, names) and not os.path.isdir(_status(state))):
+        _note(state, "lost")
+        return True
+    return is_catalog_lost(state)
+
+
+def _is_stale(path: str) -> bool:
+    try:
+        facts = os.stat(path)
+    except OSError:
+        return False
+    read = facts.st_mtime if os.path.isdir(path) else facts.st_atime
+    return time.time() - min(read, facts.st_mtime) > _FRESH_SECONDS
+
+
+def _what_matters(state: str) -> Iterator[str]:
+    ours = os.path.dirname(state)
+    for top in (state, os.path.join(ours, "jobs"), _status(state)):
+        for folder, folders, names in os.walk(top):
+            folders[:] = set(folders) - _NEVER_TOUCHED
+            paths = (os.path.join(folder, name) for name in [".", *names])
+            yield from (path for path in paths if not os.path.islink(path))
+    yield from glob.glob(glob.escape(state) + "/trash/*/*/entry.json")
+    yield from glob.glob(glob.escape(ours) + "/evals/*/*/metrics.json")
+
+
+def _refresh(state: str) -> List[str]:
+    """Returns those of the pause files and catalogs that are old, and cannot be touched."""
+    ours = os.path.dirname(state)
+    vital = [os.path.join(ours, name) for name in names_in(ours) if name.lower().split(".")[0] == "pause"]
+    vital += [os.path.join(state, name) for name in fnmatch.filter(names_in(state), "ledger.*.json")]
+    if not any(map(_is_stale, [*vital, _status(state, "expected")])):
+        return []
+    for path in filter(_is_stale, [*vital, *_what_matters(state)]):
+        with contextlib.suppress(OSError):
+            os.utime(path)
+    return list(filter(_is_stale, vital))
+
+
+def upkeep(state: str) -> Dict[str, object]:
+    """Runs at each look at a run's folder. It makes nothing where there is no state."""
+    return {"lost": _find_loss(state), "stale": _refresh(state)}
+
+
+def expect_catalog(state: str, exists: bool) -> None:
+    """Call it before the first catalog is written, and again once it ``exists``."""
+    files.make_folder(_status(state, "expected" if exists else ""))
+
+
+def accept_loss(state: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.rmdir(_status(state, "lost"))
+
+
+def state_index(state: str) -> Dict[str, List[str]]:
+    """The names in the folders that have a file for each save, up to their first dot, and each transfer's paths."""
+    index = {
+        folder: sorted({name.partition(".")[0] for name in names_in(os.path.join(state, folder))})
+        for folder in ("receipts", "records", "shelf")
+    }
+    index["transfers"] = names_in(os.path.join(state, "transfers"))
+    index["processes"] = [os.path.relpath(path, state) for path in glob.glob(glob.escape(state) + "/errands/*/*")]
+    return index
+
+
+def find_moved(paths: List[str], root: str) -> List[str]:
+    """
+    Where each eval's folder of results is now: in the run's folder, where it was, or beside a folder above the run.
+
+    Its last two names, the eval's and the save's, belong to it alone. One that is not found keeps its path.
+    """
+    above = [root.rsplit("/", count)[0] for count in range(1, root.count("/") + 1)]
+
+    def find(path: str) -> str:
+        ends = [path.split("/", count)[-1] for count in range(1, path.count("/") - 1)]
+        places = [*(root + "/" + end for end in ends), path, *(top + "/" + end for top in above for end in ends)]
+        return next(filter(os.path.isdir, places), path)
+
+    return list(map(find, paths))
+
+
+def prune_ended_arrays(queue: str) -> None:
+    """Each job of an eval or a transfer leaves one such file, which only a person reads."""
+    with contextlib.suppress(FileNotFoundError):  # another is pruning
+        paths = sorted(glob.glob(glob.escape(queue) + "/arrays/*.json"), key=os.path.getmtime)
+        for path in paths[:-_ENDED_ARRAYS_KEPT]:
+            files.remove(path)

@@ -1,0 +1,278 @@
+"""
+Take checkpoints away, and bring them back.
+
+A sweep moves each checkpoint into ``trash/<sweep>/<n>/files/``. Closing a sweep renames its folder, so its holder can
+move nothing more, however late it wakes. An item goes on to ``purging/`` before its first file is unlinked, so
+whatever is in the trash is whole.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Dict, List, Optional, Set
+
+from ckpt_provider._engine.agent import files, rmtree, scan, state_upkeep, walk
+
+_CLOSED = ".closed"
+_SPARE_INODES = 64
+_LINKS_FRESH_SECONDS = 0.5  # listing the run for each checkpoint would cost the square of their number
+
+
+def audit(state: str, event: Dict[str, Any]) -> None:
+    line = json.dumps(dict(format=1, at=time.time(), **event), ensure_ascii=False)
+    with open(os.path.join(state, "audit.jsonl"), "ab+") as file:
+        file.seek(max(0, file.tell() - 1))
+        torn = file.read(1) not in (b"", b"\n")
+        file.write(b"\n" * torn + os.fsencode(line) + b"\n")
+
+
+def _try_audit(state: str, event: Dict[str, Any]) -> List[str]:
+    """For what has already happened, or makes room: a full disk must not stand in its way."""
+    try:
+        audit(state, event)
+    except OSError as error:
+        return ["cannot write the audit log in {}: {}".format(state, error.strerror)]
+    return []
+
+
+def _change(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[str]]) -> Optional[str]:
+    """What has changed since it was judged. Also notes in ``item`` whether deleting it frees all of its size."""
+    for name, text in pointers.items():
+        if scan.pointer_text(os.path.join(root, name)) != text:
+            return name + " changed just now"
+    own = 0
+    for member, known in item["members"].items():
+        listing = walk.walk(os.path.join(root, member))
+        if walk.condition(listing) != known:
+            return "it changed just now"
+        own += walk.own_bytes(listing)
+    item["unshared"] = own == item["entry"]["size"]
+    return None
+
+
+def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
+    os.mkdir(folder)  # never makedirs, which would open a closed sweep again
+    os.mkdir(os.path.join(folder, "files"))
+    entry = dict(
+        item["entry"], format=1, members=sorted(item["members"]), deleted=time.time(), unshared=item["unshared"]
+    )
+    with files.staged(os.path.join(folder, "entry.json"), json.dumps(entry, ensure_ascii=False)) as draft:
+        os.rename(draft, os.path.join(folder, "entry.json"))
+    audit(state, dict(item["entry"], event="delete"))
+    for member in sorted(item["members"]):
+        os.rename(os.path.join(root, member), os.path.join(folder, "files", member))
+
+
+def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], pointers: Dict[str, Any]) -> Dict[str, Any]:
+    """
+    Move each item's members to the trash, if they and the pointers are still as they were judged.
+
+    An item comes before those that it links to, which stay if it does.
+    """
+    outcome: Dict[str, Any] = {"spared": {}, "errors": [], "no_room": ""}
+    opened = os.path.join(state, "trash", sweep)
+    needed: Set[str] = set()
+    links_read = float("-inf")
+    for number, item in enumerate(items):
+        name = item["entry"]["name"]
+        try:
+            if time.monotonic() - links_read >= _LINKS_FRESH_SECONDS:
+                needed.update(walk.linked_from(root))
+                links_read = time.monotonic()
+            if scan.is_paused(state):
+                reason: Optional[str] = "the collection was paused"
+            elif state_upkeep.is_catalog_lost(state):
+                reason = "the catalog was lost"
+            elif needed.intersection(item["members"]):
+                reason = "something that stays links to it"
+            else:
+                reason = _change(root, item, pointers)
+            if not reason:
+                _move(root, state, os.path.join(opened, str(number)), item)
+                continue
+        except FileNotFoundError:
+            reason = "it changed just now" if os.path.isdir(opened) else "another collector took over"
+        except OSError as error:
+            reason = "{}: {}".format(error.strerror, error.filename or state)
+            outcome["errors"].append("cannot delete {}: {}".format(name, reason))
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                outcome["no_room"] = reason
+        outcome["spared"][name] = reason
+        needed.update(item["reaches"])
+    return outcome
+
+
+def _entry(folder: str) -> Optional[Dict[str, Any]]:
+    with contextlib.suppress(ValueError):
+        entry = json.loads(files.read(os.path.join(folder, "entry.json")) or "")
+        if isinstance(entry, dict) and entry.get("format") == 1:
+            return entry
+    return None
+
+
+def move_in(source: str, root: str, members: List[str]) -> Optional[str]:
+    """Give members their real names, never in place of another. Returns the one that is in the way."""
+    waiting = [member for member in members if os.path.lexists(os.path.join(source, member))]
+    for member in waiting:
+        if os.path.lexists(os.path.join(root, member)):
+            return member
+    for member in sorted(waiting, reverse=True):  # the first of a group is what a loader looks for, so it comes last
+        with contextlib.suppress(FileNotFoundError):  # another was quicker
+            os.rename(os.path.join(source, member), os.path.join(root, member))
+    return None
+
+
+def _remove_empty(*folders: str) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def _forget(folder: str) -> None:
+    """Remove an item that holds no file any more."""
+    with contextlib.suppress(FileNotFoundError):
+        os.rmdir(os.path.join(folder, "files"))
+    with contextlib.suppress(FileNotFoundError):
+        for name in os.listdir(folder):
+            os.unlink(os.path.join(folder, name))
+    _remove_empty(folder, os.path.dirname(folder))
+
+
+def close(root: str, state: str, sweep: str) -> List[str]:
+    """End a sweep, and put back any checkpoint that it moved only a part of. Returns what went wrong."""
+    folder = os.path.join(state, "trash", sweep)
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(folder, folder + _CLOSED)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(os.path.join(state, "alive", sweep))
+    errors = []
+    for number in state_upkeep.names_in(folder + _CLOSED):
+        item = os.path.join(folder + _CLOSED, number)
+        entry, held = _entry(item), _held(item)
+        if entry and held == entry["members"]:
+            continue
+        if move_in(os.path.join(item, "files"), root, held):
+            errors.append("a part of a checkpoint is in {}, and its name has been taken since".format(item))
+            continue
+        if entry and os.path.isdir(item):
+            errors += _try_audit(state, {"event": "put back", "name": entry["name"], "step": entry["step"]})
+        _forget(item)
+    _remove_empty(folder + _CLOSED)
+    return errors
+
+
+def _held(item: str) -> List[str]:
+    try:
+        return sorted(os.listdir(os.path.join(item, "files")))
+    except FileNotFoundError:
+        return []
+
+
+def trashed(state: str) -> Dict[str, Any]:
+    """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
+    items, unreadable = [], []
+    for sweep in state_upkeep.names_in(os.path.join(state, "trash")):
+        for number in state_upkeep.names_in(os.path.join(state, "trash", sweep)) if sweep.endswith(_CLOSED) else []:
+            folder = os.path.join(state, "trash", sweep, number)
+            entry = _entry(folder)
+            if entry and _held(folder) == entry["members"]:
+                items.append(dict(entry, folder=folder))
+            elif not entry and _held(folder):
+                unreadable.append(folder)
+    items.sort(key=lambda item: item["deleted"])
+    purging = bool(state_upkeep.names_in(os.path.join(state, "purging")))
+    return {"items": items, "unreadable": unreadable, "purging": purging, "paused": scan.is_paused(state)}
+
+
+def undelete(root: str, item: str, staging: str) -> Optional[str]:
+    """Bring an item back, by way of ``staging``, where no purge looks. Returns why not, if it cannot be done."""
+    if not os.path.isdir(staging):
+        files.make_folder(os.path.dirname(staging))
+        try:
+            os.rename(item, staging)
+        except FileNotFoundError:
+            return "it was purged just now"
+        _remove_empty(os.path.dirname(item))
+    in_the_way = move_in(os.path.join(staging, "files"), root, _held(staging))
+    if in_the_way:
+        return "{} exists; the old one waits in {}".format(os.path.join(root, in_the_way), staging)
+    _forget(staging)
+    return None
+
+
+def _take_what_is_due(state: str, purging: str) -> Set[str]:
+    """Returns the names in ``purging`` that this call put there."""
+    taken = set()
+    for item in trashed(state)["items"]:
+        if time.time() >= item["deleted"] + item["undo_seconds"]:
+            files.make_folder(purging)
+            sweep, number = item["folder"].split("/")[-2:]
+            name = sweep.replace(_CLOSED, ".") + number
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(item["folder"], os.path.join(purging, name))
+                taken.add(name)
+            _remove_empty(os.path.dirname(item["folder"]))
+    return taken
+
+
+def _bytes_left(top: str, unknown: int) -> int:
+    try:
+        return walk.own_bytes(walk.walk(top))
+    except FileNotFoundError:
+        return 0
+    except OSError:
+        return unknown
+
+
+def purge(state: str, seconds: float) -> Dict[str, Any]:
+    """Unlink what is past its undo window, and what an earlier purge left. Any number may run at once."""
+    deadline, purging = time.monotonic() + seconds, os.path.join(state, "purging")
+    outcome: Dict[str, Any] = {"freed": 0, "errors": [], "more": False}
+    if scan.is_paused(state) or state_upkeep.is_catalog_lost(state):
+        return outcome
+    taken = _take_what_is_due(state, purging)
+    with ThreadPoolExecutor(rmtree.THREADS) as pool:
+        for name in state_upkeep.names_in(purging):
+            folder = os.path.join(purging, name)
+            entry, top = _entry(folder), os.path.join(folder, "files")
+            # If it is whole and shares no file, what it frees is known without a stat of each.
+            known = entry["size"] if entry and entry.get("unshared") and name in taken else None
+            removal = rmtree.Removal(top, pool, deadline, weigh=known is None).run()
+            if known is None and (removal.errors or time.monotonic() > deadline):
+                outcome["freed"] += removal.freed
+            else:  # all was unlinked, or all is accounted for, so what is still there was not freed
+                whole = removal.freed if known is None else known
+                outcome["freed"] += max(0, whole - _bytes_left(top, whole))
+            outcome["errors"] += removal.errors
+            if os.path.isdir(top):
+                # NFS keeps a file that is open somewhere, under a name of its own, until it is closed.
+                outcome["more"] = time.monotonic() > deadline
+                if outcome["more"]:
+                    break
+                continue
+            with contextlib.suppress(FileNotFoundError):  # of several purgers, one gets to write the line
+                os.unlink(os.path.join(folder, "entry.json"))
+                if entry:
+                    event = {"event": "purge", "name": entry["name"], "step": entry["step"], "size": entry["size"]}
+                    outcome["errors"] += _try_audit(state, event)
+            rmtree.Removal(folder, pool, float("inf"), weigh=False).run()
+    return outcome
+
+
+def keep_reserve(state: str, size: int) -> None:
+    """Hold some room, or with a size of 0 give it up, so that a full disk can still take a collection's ledger."""
+    path = os.path.join(state, "reserve")
+    spares = [os.path.join(state, "spares", str(number)) for number in range(_SPARE_INODES)]
+    with contextlib.suppress(OSError):
+        if not size:
+            for each in [path, *spares]:
+                files.remove(each)
+        elif not os.path.exists(path) or os.path.getsize(path) < size:
+            files.make_folder(os.path.dirname(spares[0]))
+            for each in spares:
+                open(each, "wb").close()
+            with open(path, "wb") as file:
+                file.write(os.urandom(size))  # zeros would take no room where files are compressed

@@ -1,0 +1,164 @@
+"""Turn a script written for one tile into the options and batch script of an array."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass
+from typing import Self
+
+from ckpt_provider._engine.arrays.ledger import Batch
+from ckpt_provider._engine.arrays.tile_pattern import TilePattern
+from ckpt_provider._engine.operation import digest
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import array_option, units
+from ckpt_provider._engine.slurm.job_spec import Launch, bash_array, shell_source
+from ckpt_provider._engine.slurm.options import Options
+from ckpt_provider._engine.slurm.poll import slurm_log
+from ckpt_provider.errors import InputError
+
+_PER_TILE = ("job-name", "input", "output", "error", "chdir", "comment")
+_SLURM_FIELDS = {
+    "j": "$SLURM_JOB_ID", "J": "$SLURM_JOB_ID", "A": "$SLURM_ARRAY_JOB_ID", "a": "$TILE", "n": "0", "t": "0",
+    "N": "$SLURMD_NODENAME", "u": "${SLURM_JOB_USER:-$USER}", "x": "$ckpt_job_name", "s": "batch",
+}  # fmt: skip
+_NUMERIC_FIELDS = "jJAant"
+
+Piece = tuple[str, str | None]
+"""Part of a printf format, and the bash word that fills it."""
+
+
+@dataclass(frozen=True)
+class ArrayScript:
+    launch: Launch
+    output: TilePattern
+    placeholder: str = ""
+    whole: Ranges = Ranges()
+    """The array of which the script sees itself as a task. Empty if it is not written for an array."""
+    min_bytes: int = 0
+    validate: str = ""
+
+    @classmethod
+    def of(cls, launch: Launch, output: str) -> Self:
+        """
+        For a script that runs as one job.
+
+        :param output: A file that it may write. What a failed attempt left of it is moved aside.
+        """
+        if "array" in launch.effective:
+            raise InputError("remove --array: this script runs as one job for each checkpoint")
+        check_options(launch, "")
+        return cls(launch, TilePattern((output,), ()))
+
+    @property
+    def tile_name(self) -> str:
+        return self.launch.effective.get("job-name") or posixpath.basename(self.launch.request.script_path or "job")
+
+    @property
+    def array_name(self) -> str:
+        return self.tile_name.replace(self.placeholder, "").strip("_-. ") or "tiles"
+
+    @property
+    def validator(self) -> str:
+        return validator_of(self.validate)
+
+    def _varies(self, option: str) -> bool:
+        return bool(self.placeholder) and self.placeholder in (self.launch.effective.get(option) or "")
+
+    def options(self, batch: Batch, pack_minutes: int | None) -> Options:
+        assert batch.folder
+        log = slurm_log(batch.folder.replace("%", "%%"), "%a")
+        added: Options = {"array": f"{batch.open}%{batch.throttle}", "output": log, "error": log}
+        added["chdir"] = self.launch.workdir if self._varies("chdir") else self.launch.cwd
+        added |= {"input": "/dev/null"} if "input" in self.launch.effective else {}  # each tile opens its own
+        raised, own = batch.raised, self.launch.effective
+        # Never less than the script asks for, which its owner may have raised meanwhile.
+        if raised.memory_option and (raised.megabytes or 0) > (
+            units.megabytes(own.get(raised.memory_option) or "") or 0
+        ):
+            added[raised.memory_option] = units.size(raised.megabytes or 0)
+        minutes = pack_minutes if batch.pack > 1 and not batch.validates_only else raised.minutes
+        if minutes and minutes > (units.minutes(own.get("time") or "") or 0):
+            added["time"] = units.clock(minutes * 60)
+        return added
+
+    def batch_script(self, batch: Batch, campaign: str) -> str:
+        assert batch.folder
+        own, output = self.launch.effective, self.output
+        stdout = self._expand(own.get("output") or "") or [_text(f"{campaign}/logs/"), ("%d.out", "$TILE")]
+        fields: list[Piece] = [(f"%{width}d", "$TILE") for width in output.widths]
+        names = {
+            "job_name": self._expand(self.tile_name, slurm_fields=False),
+            "output": [
+                piece for pair in zip(map(_text, output.texts), [*fields, _text("")], strict=True) for piece in pair
+            ],
+            "stdin": self._expand(own.get("input") or "/dev/null"),
+            "stdout": stdout,
+            "stderr": self._expand(own.get("error") or "") or stdout,
+            "chdir": self._chdir() if self._varies("chdir") else [],
+        }
+        function = "".join(f"    {_printf(f'ckpt_{name}', pieces)}\n" for name, pieces in names.items())
+        variables = {
+            "spans": bash_array(str(end) for span in batch.tiles.spans for end in span if not batch.indexed_by_tile),
+            "pack": str(batch.pack),
+            "placeholder": shlex.quote(self.placeholder if self.placeholder in self.launch.script.text else ""),
+            "aside": shlex.quote(f"{campaign}/aside"),
+            "is_array": "yes" if self.whole else "",
+            "min_bytes": str(self.min_bytes),
+            "validate": shlex.quote(self.validate),
+            "validates_only": "yes" if batch.validates_only else "",
+        }
+        shape = array_option.exports(self.whole) if self.whole else ""
+        loop = shell_source("arrays/validate.sh") + shell_source("arrays/pack.sh")
+        return self.launch.batch_script(batch.folder, f"{shape}ckpt_name() {{\n{function}}}\n{loop}", variables)
+
+    def _chdir(self) -> list[Piece]:
+        own = self.launch.effective["chdir"] or ""
+        return [
+            _text("" if own.startswith("/") else f"{self.launch.workdir}/"),
+            *self._expand(own, slurm_fields=False),
+        ]
+
+    def _expand(self, pattern: str, *, slurm_fields: bool = True) -> list[Piece]:
+        """Do for each tile what Slurm does for each job, since a task's index need not be the tile's number."""
+        text, fields = self.placeholder, r"|%%|%[0-9]*[a-zA-Z]" if slurm_fields else ""
+        pieces: list[Piece] = []
+        for index, part in enumerate(re.split(f"({re.escape(text) or '(?!)'}{fields})", pattern) if pattern else ()):
+            if index % 2 and part == text:
+                pieces.append(("%d", "$TILE"))
+            elif index % 2 and part[-1] in _SLURM_FIELDS:
+                pieces.append((f"%0{part[1:-1]}d" if part[-1] in _NUMERIC_FIELDS else "%s", _SLURM_FIELDS[part[-1]]))
+            else:
+                pieces.append(_text("%" if index % 2 and part == "%%" else part))
+        return pieces
+
+
+def validator_of(validate: str) -> str:
+    """What a ``validate`` command is known by in the ledger."""
+    return digest(validate) if validate else ""
+
+
+def check_options(launch: Launch, placeholder: str) -> None:
+    """Refuse the sbatch options that an array of ours cannot have."""
+    own = launch.effective
+    for name, value in own.items():
+        if placeholder and placeholder in (value or "") and name not in _PER_TILE:
+            raise InputError(
+                f"--{name}={value} holds {placeholder}, but all tiles share one request to Slurm. Give it a fixed "
+                f"value; {placeholder} may stand in the script's body and in --{', --'.join(_PER_TILE)}"
+            )
+    refused = {
+        "hetjob" in own or "packjob" in own: "hetjob: Slurm has no heterogeneous arrays",
+        "singleton" in (own.get("dependency") or ""): "--dependency=singleton: no tile runs twice at once anyway",
+        "," in (own.get("clusters") or ""): "all but one name from --clusters: a campaign runs on one cluster",
+    }
+    if True in refused:
+        raise InputError(f"remove {refused[True]}")
+
+
+def _text(literal: str) -> Piece:
+    return literal.replace("\\", "\\\\").replace("%", "%%"), None
+
+
+def _printf(variable: str, pieces: list[Piece]) -> str:
+    words = "".join(f' "{word}"' for _, word in pieces if word)
+    return f"printf -v {variable} -- {shlex.quote(''.join(part for part, _ in pieces))}{words}"

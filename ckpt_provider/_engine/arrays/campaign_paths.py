@@ -1,0 +1,45 @@
+"""Where a campaign's outputs and its ledger are, also after their folder has moved."""
+
+import posixpath
+
+from ckpt_provider._engine.arrays.ledger import Ledger
+from ckpt_provider._engine.arrays.tile_pattern import TilePattern
+from ckpt_provider._engine.operation import digest
+from ckpt_provider._engine.state.store import STATE_FOLDER
+from ckpt_provider._engine.transport.host import Host
+from ckpt_provider.errors import InputError
+
+_CAMPAIGNS = f"/{STATE_FOLDER}/tiles"
+
+
+async def locate(host: Host, tile_output: str, workdir: str) -> tuple[str, str]:
+    """
+    The resolved ``tile_output``, and the campaign's folder.
+
+    That folder is named after the path that the outputs had at first. Under any later path, the campaign is the one
+    whose ledger has the same names for its outputs.
+    """
+    folder, name = TilePattern.parse(tile_output, "tile_output").split_folder()
+    folder = await host.resolve("the output folder", folder, "folder", workdir)
+    if "\\" in folder or "{tile" in folder or "/../" in f"/{name}/":
+        raise InputError(f"tile_output cannot lie in {folder}/{name}: no backslash, and no .. after {{tile}}")
+    output, campaigns = str(name.inside(folder)), folder.rstrip("/") + _CAMPAIGNS
+    others = await host.one("outputs_of_ledgers", parent=campaigns, unless=digest(output))
+    same = (each for each, theirs in others if theirs and _inside(folder, theirs) == output)
+    return output, f"{campaigns}/{next(same, digest(output))}"
+
+
+def follow_move(ledger: Ledger, campaign: str) -> None:
+    """Point a ledger's paths at where its folder is now: it may have been moved, or be mounted elsewhere here."""
+    folder = campaign.rpartition(_CAMPAIGNS)[0] or "/"
+    if not ledger.output or (output := _inside(folder, ledger.output)) == ledger.output:
+        return
+    before = TilePattern.parse(ledger.output).split_folder()[0]
+    for failure in (failure for failures in ledger.failures.values() for failure in failures):
+        if failure.log.startswith(f"{before}/"):
+            failure.log = posixpath.join(folder, failure.log.removeprefix(f"{before}/"))
+    ledger.output = output
+
+
+def _inside(folder: str, output: str) -> str:
+    return str(TilePattern.parse(output).split_folder()[1].inside(folder))

@@ -1,0 +1,63 @@
+"""A campaign's script and arguments, read and checked against each other before anything runs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ckpt_provider._engine.arrays import array_script, placeholder
+from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.arrays.ledger import Ledger
+from ckpt_provider._engine.arrays.placeholder import Placeholder
+from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.arrays.tile_pattern import TilePattern
+from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import exit_status, script_checks
+from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider.errors import InputError
+
+
+@dataclass(frozen=True)
+class Template:
+    launch: Launch
+    request: TileRequest
+    """With its tiles and its cap filled in."""
+    placeholder: Placeholder
+    declared: Ranges
+    """The tiles of the script's ``--array``, if they are the ones that run."""
+
+    @classmethod
+    async def prepare(cls, host: Host, request: TileRequest) -> Self:
+        launch = await Launch.prepare(host, request)
+        whole = request.completed_by(launch.effective.get("array"))
+        found = placeholder.find(launch.script, request.placeholder, [*filter(None, launch.effective.values())])
+        script_checks.refuse_commands_by_path(launch.script, is_array=True)
+        array_script.check_options(launch, found.text)
+        await launch.prepare_folders(host, found.text)
+        if request.validate_command:
+            argv = ["bash", "-nc", request.validate_command, "validate"]
+            (result,) = await host.call(op("run", argv=argv, seconds=60, unset=[], env={}))
+            if result["status"] in (1, 2):
+                raise InputError(f"{argument('validate')} is not valid bash: {exit_status.complaint(result)}")
+        return cls(launch, whole, found, Ranges() if request.tiles or request.all_tiles else whole.tiles)
+
+    def check_indices(self, index_limit: int) -> None:
+        """Refuse what needs Slurm's own indices to be the tiles, if they cannot be."""
+        if self.request.tiles_per_job == 1 and self.request.tiles.spans[-1][1] < index_limit:
+            return
+        script_checks.refuse_commands_by_path(self.launch.script, is_array=True, index_is_its_own=False)
+        if "aftercorr" in (self.launch.effective.get("dependency") or ""):
+            raise InputError(
+                "--dependency=aftercorr would pair the wrong tasks, since these tiles are packed or past MaxArraySize "
+                f"({index_limit}); write afterok"
+            )
+
+    def array_script(self, ledger: Ledger) -> ArrayScript:
+        return ArrayScript(
+            self.launch,
+            TilePattern.parse(ledger.output),
+            placeholder=self.placeholder.text,
+            whole=self.declared or ledger.full,
+            min_bytes=self.request.min_size,
+            validate=self.request.validate_command,
+        )

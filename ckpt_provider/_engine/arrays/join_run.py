@@ -1,0 +1,81 @@
+"""How a run joins a campaign. No I/O."""
+
+from collections.abc import Collection
+
+from ckpt_provider._engine.arrays.ledger import Ledger, Policy, Run
+from ckpt_provider._engine.arrays.run_status import standing
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider.errors import InputError
+
+_KEPT_RUNS = 20
+_KEPT_FAILURES = 5
+
+
+def full_set(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None, *, reset: bool = False) -> Ranges:
+    """
+    The campaign's full set, once a run with these arguments has joined.
+
+    Short of a ``reset`` it only grows, so that no backfill, however its form was filled, can make it look complete.
+    """
+    known = Ranges() if reset else ledger.full
+    if all_tiles and (outside := tiles - all_tiles - known):
+        raise InputError(f"tiles {outside.brief()} are not in the campaign, which is {(known or all_tiles).brief()}")
+    return known | tiles | (all_tiles or Ranges()) if tiles - known else known
+
+
+def retract(ledger: Ledger, run: Run) -> None:
+    """End a run that Slurm refused outright, and leave the campaign as it found it."""
+    run.finished = True
+    ledger.redo -= run.added_to_redo
+    ledger.full -= run.added_to_full - Ranges.union(each.tiles for each in ledger.runs.values() if not each.finished)
+    ledger.full |= run.removed_from_full
+
+
+def join(
+    ledger: Ledger,
+    caller: Caller,
+    policy: Policy,
+    tiles: Ranges,
+    redo: Ranges,
+    alive: Collection[str],
+    now: float,
+) -> Run:
+    """
+    Enter a try in the ledger.
+
+    A try that follows an unfinished one carries on. An automatic retry of a finished one gives the
+    tiles their attempts back but keeps the budgets. Anything else starts afresh.
+    """
+    key, earlier = caller.key, ledger.runs.pop(caller.key, None)
+    if earlier and not earlier.finished:
+        run = earlier.model_copy(update={"caller": caller, "policy": policy, "tiles": tiles})
+    else:
+        run = Run(caller=caller, policy=policy, tiles=tiles, since=ledger.serial, started=now)
+        if earlier and caller.retries(earlier.caller):
+            run.earlier_resubmits = standing(ledger, earlier).resubmits
+            run.errors, run.last_error = earlier.errors, earlier.last_error
+        else:
+            run.added_to_redo = redo - ledger.redo
+            ledger.redo |= redo
+            ledger.done -= redo
+        run.done_at_start = len(ledger.done & tiles)
+    for other_key, other in ledger.runs.items():
+        other.abandoned = other_key not in alive
+    ledger.runs[key], run.abandoned = run, False
+    for batch in ledger.batches:
+        if batch.run not in alive and batch.tiles_of(batch.open) & tiles:
+            batch.run = key
+    _forget_old(ledger, {key, *alive})
+    return run
+
+
+def _forget_old(ledger: Ledger, alive: Collection[str]) -> None:
+    old = [key for key in ledger.runs if key not in alive][:-_KEPT_RUNS]
+    ledger.runs = {key: run for key, run in ledger.runs.items() if key not in old}
+    horizon = min(run.since for run in ledger.runs.values() if not run.finished)
+    for tile, failures in list(ledger.failures.items()):
+        latest = [] if tile in ledger.done else failures[-_KEPT_FAILURES:]
+        ledger.failures[tile] = [failure for failure in failures if failure.serial > horizon or failure in latest]
+        if not ledger.failures[tile]:
+            del ledger.failures[tile]

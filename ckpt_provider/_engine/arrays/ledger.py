@@ -1,0 +1,216 @@
+"""All that a campaign remembers. docs/state.md describes the stored form."""
+
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple, Self
+
+from pydantic import ConfigDict
+
+from ckpt_provider._engine.arrays.attempt_history import Array, Trace
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.parse import Partition
+from ckpt_provider._engine.slurm.submission import Submission
+from ckpt_provider._engine.state.store import Stored
+from ckpt_provider._engine.state.stored_part import StoredPart
+
+# The causes of failure that are not ends in Slurm's terms.
+NO_OUTPUT = "NO_OUTPUT"
+"""Exit code 0, and no output."""
+INVALID = "INVALID"
+"""The output is below ``min_size``, or fails ``validate``."""
+VANISHED = "VANISHED"
+"""The output was there, and was gone at the end of the run."""
+
+
+class Resources(StoredPart):
+    """Of one tile. None is whatever the script asks for, or unknown."""
+
+    model_config = ConfigDict(frozen=True)
+
+    memory_option: str | None = None
+    megabytes: int | None = None
+    minutes: int | None = None
+
+
+class Failure(StoredPart):
+    serial: int
+    cause: str
+    charged: bool
+    """Whether it uses up one of the tile's attempts."""
+    at: float
+    job: str
+    """Empty if no job has failed, but its output has since."""
+    node: str = ""
+    exit_code: int | None = None
+    log: str = ""
+    last_line: str = ""
+    detail: str = ""
+    """Which output was looked at, and what is wrong with it."""
+    had: Resources = Resources()
+
+
+class Batch(Submission):
+    """An array of ours, or one adopted job."""
+
+    run: str
+    tiles: Ranges
+    pack: int = 1
+    indexed_by_tile: bool = False
+    """Task ``i`` runs tile ``i``. Otherwise it runs the ``i``-th ``pack`` of ``tiles``."""
+    validator: str = ""
+    """A digest of the ``validate`` command that its jobs run, if any."""
+    validates_only: bool = False
+    """Its tiles have outputs, which its jobs only validate."""
+    throttle: int = 1
+    """The most that Slurm may have been told. It only ever rises, so a late order is never too high."""
+    told_throttle: int = 1
+    throttle_is_fixed: bool = False
+    """The site does not let us change it."""
+    raised: Resources = Resources()
+    is_retry: bool = False
+    withdrawn: bool = False
+    """We cancel whatever of it is pending, and hold no tile to blame for that."""
+    running: int = 0
+    pending: dict[str, int] = {}
+    awaiting_output: int = 0
+    """Open tasks that are known to have ended, and so hold no slot."""
+
+    @property
+    def adopted(self) -> bool:
+        return self.folder is None
+
+    def is_controlled_by(self, user: str | None) -> bool:
+        """Whether that user's runs may throttle and cancel it."""
+        return not (self.adopted or self.is_anothers(user))
+
+    @property
+    def live(self) -> int:
+        return len(self.open) - self.awaiting_output
+
+    @property
+    def slots(self) -> int:
+        """The most tiles that it can have running, from now on."""
+        return min(self.throttle, self.live)
+
+    def tiles_of(self, tasks: Ranges) -> Ranges:
+        if self.indexed_by_tile:
+            return tasks
+        return self.tiles.at(Ranges.merged((low * self.pack, (high + 1) * self.pack - 1) for low, high in tasks.spans))
+
+    def tiles_by_task(self, tasks: Iterable[int]) -> dict[int, list[int]]:
+        chosen = Ranges.of(tasks)
+        tiles = list(self.tiles_of(chosen)) if chosen else []  # only the batch's last pack can be short
+        return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(chosen)}
+
+    @property
+    def outline(self) -> Array:
+        shape = self.model_dump(include={"is_array", "pack", "indexed_by_tile"})
+        return Array(job_id=str(self.job_id), tiles=self.tiles, **shape)
+
+
+class Ceilings(NamedTuple):
+    """How far a retry's request may grow, by what the user set and by what the partition has."""
+
+    megabytes: int | None = None
+    minutes: int | None = None
+    node_megabytes: int | None = None
+    partition_minutes: int | None = None
+
+    @classmethod
+    def of(cls, partition: Partition | None) -> Self:
+        return cls(None, None, partition.node_megabytes, partition.max_minutes) if partition else cls()
+
+
+class Policy(StoredPart):
+    max_running: int
+    max_attempts: int
+    max_resubmits: int
+    max_errors: int
+    pack: int = 1
+    pack_minutes: int | None = None
+    output_wait: float = 60
+    poll_interval: float = 60
+    adopt_name: str | None = None
+    cluster: str | None = None
+    min_bytes: int = 0
+    validator: str = ""
+    """A digest of ``validate``."""
+    array_size: int = 1001
+    index_limit: int = 0
+    """Tiles below this can be Slurm's own indices."""
+    max_queued: int = 5000
+    max_megabytes: int | None = None
+    """Ceilings that the user set."""
+    max_minutes: int | None = None
+    node_megabytes: int | None = None
+    """Ceilings that the partition sets."""
+    partition_minutes: int | None = None
+
+    @property
+    def ceilings(self) -> Ceilings:
+        return Ceilings(self.max_megabytes, self.max_minutes, self.node_megabytes, self.partition_minutes)
+
+
+class Run(StoredPart):
+    """One DAG run's part in the campaign."""
+
+    caller: Caller
+    policy: Policy
+    tiles: Ranges
+    since: int
+    """Only failures with a higher serial count against this run."""
+    started: float
+    user: str | None = None
+    done_at_start: int = 0
+    unvalidated: Ranges = Ranges()
+    """Outputs that this run's ``validate`` has yet to pass. Until then they are not done, for this run."""
+    validated_again: Ranges = Ranges()
+    finished: bool = False
+    abandoned: bool = False
+    """Another run found no sign of its life."""
+    added_to_full: Ranges = Ranges()
+    removed_from_full: Ranges = Ranges()
+    added_to_redo: Ranges = Ranges()
+    earlier_resubmits: int = 0
+    errors: int = 0
+    last_error: str = ""
+    accepted: bool = False
+    """Slurm has accepted a submission, so a later refusal is not a typing mistake."""
+    not_before: float = 0
+    room: tuple[float, int] | None = None
+    """When a submit limit last refused us, and how many tasks we have kept queued since."""
+    unobtainable: list[Resources] = []
+
+
+class Ledger(Stored):
+    FORMAT: ClassVar[int] = 2
+    """Format 1 has no ``indexed_by_tile``, so its readers would take a task for the wrong tile."""
+
+    output: str = ""
+    full: Ranges = Ranges()
+    done: Ranges = Ranges()
+    suspect: Ranges = Ranges()
+    """Tiles whose last attempt failed, and may have left a file."""
+    redo: Ranges = Ranges()
+    """Tiles that a person wants run again, until an attempt has ended."""
+    tried: Ranges = Ranges()
+    generation: int = 0
+    """Rises with every tile that succeeds."""
+    serial: int = 0
+    batches: list[Batch] = []
+    failures: dict[int, list[Failure]] = {}
+    runs: dict[str, Run] = {}
+    trace: Trace = Trace()
+
+    def done_for(self, run: Run) -> Ranges:
+        return self.done - run.unvalidated
+
+    @property
+    def max_running(self) -> int:
+        """Runs that overlap share one cap: the lowest."""
+        caps = [run.policy.max_running for run in self.runs.values() if not (run.finished or run.abandoned)]
+        return min(caps or [run.policy.max_running for run in self.runs.values()])
+
+    @property
+    def in_flight(self) -> Ranges:
+        return Ranges.union(batch.tiles_of(batch.open) for batch in self.batches)

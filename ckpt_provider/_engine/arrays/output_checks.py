@@ -1,0 +1,100 @@
+"""Which outputs are on the disk, and which of them count as done."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ckpt_provider._engine.arrays.ledger import INVALID, VANISHED, Failure, Ledger, Policy, Run
+from ckpt_provider._engine.arrays.tile_pattern import TilePattern
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider._engine.transport.session import Operation
+
+_CLOCK_SKEW_SECONDS = 30
+_MOST_TRIED_FOR_EMPTY = 100_000
+
+
+@dataclass(frozen=True)
+class Stock:
+    present: Ranges
+    modified: dict[int, float] = field(default_factory=dict)
+    """When the outputs of tiles that last failed were written."""
+    small: Ranges = Ranges()
+    """Below ``min_size``."""
+    unvalidated: Ranges = Ranges()
+    """``validate`` has not passed these as they now are."""
+
+
+async def take(host: Host, campaign: str, ledger: Ledger, policy: Policy, tiles: Ranges) -> Stock:
+    template = TilePattern.parse(ledger.output).template
+    present = Ranges.merged(await host.one("present", template=template, spans=tiles.spans) if tiles else ())
+    failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
+    # NFS may serve a listing that is older than an output which we have seen.
+    unlisted = list((ledger.done & tiles) - present)
+    times = await host.one("modified", template=template, tiles=failed + unlisted) if failed or unlisted else {}
+    modified = {tile: times[str(tile)] for tile in failed if str(tile) in times}
+    present |= Ranges.of(tile for tile in unlisted if str(tile) in times)
+    if not (present and (policy.min_bytes or policy.validator)):
+        return Stock(present, modified)
+    receipts = _receipts(campaign, policy.validator) if policy.validator else None
+    found = await host.one(
+        "review", template=template, spans=present.spans, min_bytes=policy.min_bytes, receipts=receipts
+    )
+    return Stock(present, modified, Ranges.merged(found["small"]), Ranges.merged(found["unvalidated"]))
+
+
+def enter(ledger: Ledger, stock: Stock) -> None:
+    """Count as done what is on disk, unless it is too small, or a failed or running attempt may have left it."""
+    # A file written well after its tile last failed is someone's repair.
+    ledger.suspect -= Ranges.of(
+        tile
+        for tile, when in stock.modified.items()
+        if ledger.failures.get(tile) and when > ledger.failures[tile][-1].at + _CLOCK_SKEW_SECONDS
+    )
+    being_made = Ranges.union(batch.tiles_of(batch.open) for batch in ledger.batches if not batch.validates_only)
+    done = stock.present - stock.small - ledger.suspect - ledger.redo - being_made
+    ledger.generation += len(done - ledger.done)
+    ledger.done = done
+
+
+def enter_at_the_end(ledger: Ledger, run: Run, stock: Stock, now: float) -> None:
+    """
+    Take back those of the run's outputs that are no longer good.
+
+    Each counts as a failed attempt, or a script that removes the outputs of others would run for ever.
+    """
+    was_done = (ledger.done & run.tiles) - run.unvalidated - ledger.in_flight
+    enter(ledger, stock)
+    changed = was_done & stock.unvalidated & ledger.done
+    faults = [
+        (was_done - stock.present, VANISHED, "is gone"),
+        (was_done & stock.small, INVALID, f"has fewer than the {run.policy.min_bytes} bytes of min_size"),
+        (changed & run.validated_again, INVALID, "keeps changing after validate has passed it"),
+    ]
+    template = TilePattern.parse(ledger.output).template
+    for tiles, cause, fault in faults:
+        for tile in tiles:
+            ledger.serial += 1
+            detail = f"{template.format(tile=tile)} {fault}"
+            failure = Failure(serial=ledger.serial, cause=cause, charged=True, at=now, job="", detail=detail)
+            ledger.failures.setdefault(tile, []).append(failure)
+    run.validated_again |= changed
+    run.unvalidated = stock.unvalidated
+
+
+async def empty_among_full(host: Host, ledger: Ledger) -> Ranges:
+    """The outputs that are empty though others are not. Where all are empty, they are markers."""
+    tried = ledger.done.first(_MOST_TRIED_FOR_EMPTY)
+    template = TilePattern.parse(ledger.output).template
+    empty = Ranges.merged(await host.one("empty", template=template, spans=tried.spans) if tried else ())
+    return empty if tried - empty else Ranges()
+
+
+def note_validated(campaign: str, validator: str, signatures: Mapping[int, str]) -> Operation:
+    """The line begins with a line end, in case the one before it was cut short."""
+    line = json.dumps({"format": 1, "outputs": signatures}, separators=(",", ":"))
+    return op("append", path=_receipts(campaign, validator), text=f"\n{line}\n")
+
+
+def _receipts(campaign: str, validator: str) -> str:
+    return f"{campaign}/validated.{validator}.jsonl"

@@ -1,0 +1,186 @@
+"""
+What to submit, raise and withdraw: a pure function of the ledger.
+
+Slurm throttles each array alone, so ``max_running`` is shared out among the arrays as their ``%N``.
+All work is queued at once, in arrays sized to their share so that they drain together, and the slots
+that one array no longer needs go to the others.
+"""
+
+import heapq
+import math
+from dataclasses import dataclass, field, replace
+
+from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Resources, Run
+from ckpt_provider._engine.arrays.run_status import Standing, standing
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import states
+from ckpt_provider._engine.slurm.errors import Refusal
+
+_POLLS_BETWEEN_PROBES = 5
+_MOST_SPANS = 20_000
+"""An array's batch script lists its ranges of tiles, and Slurm takes no script over 4 MB."""
+_LONGEST_INDEX_LIST = 30_000
+"""In characters. It is one argument of sbatch."""
+_MOST_VALIDATED_PER_JOB = 100
+
+
+@dataclass(frozen=True)
+class NewArray:
+    tiles: Ranges
+    pack: int
+    throttle: int
+    raised: Resources
+    is_retry: bool
+    validates_only: bool = False
+
+    @property
+    def tasks(self) -> int:
+        return math.ceil(len(self.tiles) / self.pack)
+
+    def as_batch(self, key: str, index_limit: int = 0) -> Batch:
+        """The indices are the tiles if those are below ``index_limit``, so that squeue and sacct speak of tiles."""
+        fits = self.tiles.spans[-1][1] < index_limit and len(str(self.tiles)) <= _LONGEST_INDEX_LIST
+        by_tile = fits and self.pack == 1
+        return Batch(
+            name="",
+            is_array=True,
+            open=self.tiles if by_tile else Ranges(((0, self.tasks - 1),)),
+            indexed_by_tile=by_tile,
+            validates_only=self.validates_only,
+            run=key,
+            tiles=self.tiles,
+            pack=self.pack,
+            throttle=self.throttle,
+            told_throttle=self.throttle,
+            raised=self.raised,
+            is_retry=self.is_retry,
+        )
+
+
+@dataclass
+class Plan:
+    withdraw: list[Batch] = field(default_factory=list)
+    throttles: list[tuple[Batch, int]] = field(default_factory=list)
+    submit: list[NewArray] = field(default_factory=list)
+    finished: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.withdraw or self.throttles or self.submit or self.finished)
+
+
+def plan(ledger: Ledger, key: str, now: float) -> Plan:
+    run = ledger.runs[key]
+    where = standing(ledger, run)
+    waiting = _waiting(ledger, run, where)
+    # A halted run does not wait for the jobs of another that goes on.
+    busy = any(batch.run == key for batch in ledger.batches) if where.halt else where.in_flight
+    if run.finished or not (waiting or busy):
+        return Plan(finished=True)
+    arrays = [batch for batch in ledger.batches if batch.job_id and batch.is_controlled_by(run.user)]
+    # Throttles only rise, so a lower cap takes effect by queueing the pending work anew.
+    over_cap = sum(batch.slots for batch in ledger.batches if not batch.adopted) > ledger.max_running
+    result = Plan()
+    throttled = []
+    for batch in arrays:
+        unwanted = where.broken and batch.run == key and not batch.is_retry
+        if batch.withdrawn or over_cap or unwanted or cannot_start(batch):
+            result.withdraw += [batch] if batch.pending else []
+        elif batch.live > batch.throttle and not batch.throttle_is_fixed:
+            throttled.append(batch)
+        elif batch.told_throttle < batch.throttle:
+            result.throttles.append((batch, batch.throttle))
+    room = _room(run, now) - sum(batch.live for batch in ledger.batches) if now >= run.not_before else 0
+    groups = []
+    for group in waiting:
+        if (tasks := min(group.tasks, room)) > 0:
+            groups.append(replace(group, tiles=group.tiles.first(tasks * group.pack)))
+            room -= tasks
+    free = ledger.max_running - sum(batch.slots for batch in ledger.batches)
+    shares = _share_out(free, [(group.tasks, 0) for group in groups] + [(b.live, b.throttle) for b in throttled])
+    for group, share in zip(groups, shares, strict=False):
+        result.submit += _split(group, share, run.policy.array_size)
+    result.throttles += _raise(throttled, sum(shares[len(groups) :]))
+    return result
+
+
+def cannot_start(batch: Batch) -> bool:
+    """Whether what we raised is more than the site will ever run."""
+    return batch.raised != Resources() and any(map(states.asks_too_much, batch.pending))
+
+
+def note_refusal(ledger: Ledger, run: Run, batch: Batch, kind: Refusal, message: str, now: float) -> None:
+    """Make sure that the next plan does not ask for the same again."""
+    if kind is Refusal.NO_ROOM:
+        queued = sum(other.live for other in ledger.batches if other is not batch)
+        run.room = (now, queued + batch.live // 2)
+    elif kind is Refusal.BAD_INPUT and batch.raised != Resources():
+        run.unobtainable.append(batch.raised)
+    else:
+        run.errors, run.last_error = run.errors + 1, f"sbatch said: {message}"
+        run.not_before = now + run.policy.poll_interval * 0.9
+
+
+def _waiting(ledger: Ledger, run: Run, where: Standing) -> list[NewArray]:
+    if where.out_of_errors:
+        return []
+    # A retry has its job to itself, so that a second failure is surely its own.
+    groups = [NewArray(tiles, 1, 0, resources, True) for resources, tiles in where.retries.items()]
+    if where.untried and not where.broken:
+        groups.append(NewArray(where.untried, run.policy.pack, 0, Resources(), False))
+    result = []
+    for group in groups:
+        # A tile that waits though it has an output waits for that to be validated, which is quick beside making it.
+        made = group.tiles & ledger.done
+        share = min(_MOST_VALIDATED_PER_JOB, math.ceil(len(made) / ledger.max_running))
+        result.append(replace(group, tiles=made, pack=1 if group.is_retry else share, validates_only=True))
+        result.append(replace(group, tiles=group.tiles - made))
+    return [group for group in result if group.tiles]
+
+
+def _room(run: Run, now: float) -> int:
+    """How many tasks to keep queued. After a refusal it doubles now and then, since others' jobs end too."""
+    if not run.room:
+        return run.policy.max_queued
+    refused_at, tasks = run.room
+    doublings = int(max(0, now - refused_at) / (_POLLS_BETWEEN_PROBES * run.policy.poll_interval))
+    return min(run.policy.max_queued, ((tasks + 1) << min(doublings, 32)) - 1)
+
+
+def _share_out(free: int, takers: list[tuple[int, int]]) -> list[int]:
+    """Give each free slot to whichever of the ``(tasks, slots)`` would otherwise finish last."""
+    shares = [0] * len(takers)
+    heap = [(-tasks / slots if slots else -math.inf, index) for index, (tasks, slots) in enumerate(takers)]
+    heapq.heapify(heap)
+    while free > 0 and heap:
+        _, index = heapq.heappop(heap)
+        shares[index] += 1
+        free -= 1
+        tasks, slots = takers[index][0], takers[index][1] + shares[index]
+        if slots < tasks:
+            heapq.heappush(heap, (-tasks / slots, index))
+    return shares
+
+
+def _split(group: NewArray, slots: int, array_size: int) -> list[NewArray]:
+    arrays = []
+    tiles, tasks = group.tiles, group.tasks
+    for remaining in range(min(slots, math.ceil(tasks / array_size)), 0, -1):
+        throttle = min(math.ceil(slots / remaining), array_size)
+        size = min(array_size, max(math.ceil(tasks * throttle / slots), tasks - (remaining - 1) * array_size))
+        if len(tiles.spans) > _MOST_SPANS:
+            size = min(size, max(1, len(Ranges(tiles.spans[:_MOST_SPANS])) // group.pack))
+        taken = tiles.first(size * group.pack)
+        arrays.append(replace(group, tiles=taken, throttle=throttle))
+        tiles, tasks, slots = tiles - taken, tasks - size, slots - throttle
+    return arrays
+
+
+def _raise(batches: list[Batch], slots: int) -> list[tuple[Batch, int]]:
+    """Each order costs a command, so the slots go to as few arrays as can use them."""
+    orders = []
+    for batch in sorted(batches, key=lambda each: -each.live / each.throttle):
+        extra = min(slots, batch.live - batch.throttle)
+        slots -= extra
+        if extra or batch.told_throttle < batch.throttle:
+            orders.append((batch, batch.throttle + extra))
+    return orders

@@ -1,0 +1,186 @@
+"""Bring a campaign's ledger up to date in memory. This only reads, so triggers may do it."""
+
+from collections.abc import Iterable
+
+from ckpt_provider._engine.arrays import attempts, campaign_paths, output_checks, reconcile
+from ckpt_provider._engine.arrays.attempt_history import Sighting
+from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Policy
+from ckpt_provider._engine.arrays.tile_pattern import TilePattern
+from ckpt_provider._engine.operation import digest
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import moved_folders
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.poll import Survey
+from ckpt_provider._engine.slurm.submission import Judgement, live_with_prefix
+from ckpt_provider._engine.state.store import Store
+from ckpt_provider._engine.threads import off_the_loop
+from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider._engine.transport.session import Operation
+
+_LEAST_PATIENCE_SECONDS = 10
+_LOGS_PER_LOOK = 64
+"""Of tiles that run, and as many again of tiles that have ended."""
+
+
+class Observer:
+    """
+    :param key: The run that looks. Each look leaves a sign that it is alive.
+    :param checks_outputs: Whether a tile needs an output to count as done.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        folder: str,
+        key: str,
+        doubted: dict[str, dict[int, float]],
+        *,
+        token_prefix: str = "",
+        checks_outputs: bool = True,
+    ) -> None:
+        self.host, self.folder, self.key, self.doubted = host, folder, key, doubted
+        self._token_prefix, self.checks_outputs = token_prefix, checks_outputs
+        self.store = Store(host, folder, Ledger())
+        self.queues: dict[str | None, list[Row]] = {}
+        self.user: str | None = None
+        self.running: list[Sighting] = []
+        self._validated: dict[str, dict[int, str]] = {}
+        """By validator: the signatures of the outputs that it has passed since the ledger was stored."""
+        self._closed: dict[str, Ranges] = {}
+        """By their batch's folder: the tasks that were closed in memory alone."""
+        self._closed_at = 0
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.store.value
+
+    @property
+    def token_prefix(self) -> str:
+        """
+        What the tokens of our jobs begin with.
+
+        It follows the outputs' path, so that the copy of a campaign never takes the original's jobs for its strays.
+        """
+        own = digest(self.ledger.output) if self.ledger.output else self.folder.rpartition("/")[2]
+        return self._token_prefix or own
+
+    async def follow_move(self) -> None:
+        if self.checks_outputs:
+            campaign_paths.follow_move(self.ledger, self.folder)
+        await moved_folders.follow(self.host, self.ledger.batches, f"{self.folder}/arrays")
+
+    async def look(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:
+        if not self.store.revision:
+            await self.store.refresh()
+        while True:
+            await self.follow_move()
+            # The ledger is checked last: if it is unchanged, it describes all that the survey saw.
+            extras = [self._sign_of_life(), self.store.check()]
+            survey = await Survey.take(
+                self.host, self.ledger.batches, [cluster], extras, max_age, output=self._output, logs=_LOGS_PER_LOOK
+            )
+            if not await self.store.accept(survey.extras[-1]):
+                break
+        self.queues, self.user = survey.queues, survey.user
+        batches = [batch for batch in self.ledger.batches if batch.job_id]
+        for batch in batches:
+            batch.doubted |= self.doubted.get(batch.reference, {})
+        patience = max(output_wait, _LEAST_PATIENCE_SECONDS)
+        judgements = await survey.judge(batches, patience)
+        claimed = await off_the_loop(lambda: reconcile.claimed_successes(batches, judgements))
+        present = survey.present | await self.present(claimed - survey.sought) if self.checks_outputs else claimed
+        moment = reconcile.Moment(survey.now, present, output_wait, patience)
+        await off_the_loop(lambda: self._enter(survey, batches, judgements, moment))
+
+    def _enter(
+        self, survey: Survey, batches: list[Batch], judgements: list[Judgement], moment: reconcile.Moment
+    ) -> None:
+        if self._closed_at != self.store.epoch:
+            self._closed, self._validated, self._closed_at = {}, {}, self.store.epoch
+        running: list[Sighting] = []
+        for batch, judgement in zip(batches, judgements, strict=True):
+            queue, records = survey.queues[batch.cluster], survey.records(batch)
+            running += attempts.running(batch, queue, records, survey.tails, survey.now)
+            closed = reconcile.settle(self.ledger, batch, judgement, moment)
+            attempts.remember(self.ledger, batch, {task: judgement.ended[task] for task in closed}, survey.tails)
+            if batch.validator and (valid := reconcile.validated(judgement, closed)):
+                self._validated.setdefault(batch.validator, {}).update(valid)
+            if closed and batch.folder:
+                self._closed[batch.folder] = self._closed.get(batch.folder, Ranges()) | closed
+        self.running = running
+        self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
+        self.doubted |= {batch.reference: batch.timers(self.doubted.get(batch.reference, {})) for batch in batches}
+
+    @property
+    def _output(self) -> str:
+        return TilePattern.parse(self.ledger.output).template if self.checks_outputs and self.ledger.output else ""
+
+    def _sign_of_life(self) -> Operation:
+        return op("touch", path=f"{self.folder}/alive/{self.key}")
+
+    async def present(self, tiles: Ranges) -> Ranges:
+        return Ranges.merged(await self.host.one("present", template=self._output, spans=tiles.spans) if tiles else ())
+
+    async def alive_runs(self) -> set[str]:
+        """The other runs that have looked at the campaign lately."""
+        ages = await self.host.one("ages", folder=f"{self.folder}/alive", own=self.key)
+        return {
+            key
+            for key, run in self.ledger.runs.items()
+            if key != self.key and not run.finished and ages.get(key, float("inf")) < 120 + 3 * run.policy.poll_interval
+        }
+
+    def jobs_of_others(self) -> dict[str, str]:
+        """The ids of the campaign's jobs that other users have submitted, by user."""
+        jobs: dict[str, list[str]] = {}
+        for batch in self.ledger.batches:
+            if batch.job_id and batch.is_anothers(self.user):
+                jobs.setdefault(str(batch.user), []).append(batch.reference)
+        return {user: ", ".join(ids) for user, ids in jobs.items()}
+
+    def strays(self) -> dict[str | None, list[Row]]:
+        """By cluster, our live jobs that no batch waits for: late twins, and those requeued after their end."""
+        owners = {batch.name: batch.job_id for batch in self.ledger.batches}
+        live = {cluster: live_with_prefix(queue, self.token_prefix) for cluster, queue in self.queues.items()}
+        unowned = {
+            cluster: [row for row in rows if owners.get(row.name, "") not in (None, row.job_id)]
+            for cluster, rows in live.items()
+        }
+        return {cluster: rows for cluster, rows in unowned.items() if rows}
+
+    def require_ledger_of_live_jobs(self) -> None:
+        if not self.store.revision and (strays := self.strays()):
+            raise self.store.lost_while_live([row.job_id for rows in strays.values() for row in rows])
+
+    async def take_stock(self, policy: Policy, tiles: Ranges) -> output_checks.Stock:
+        return await output_checks.take(self.host, self.folder, self.ledger, policy, tiles)
+
+    def just_validated(self, validator: str) -> Ranges:
+        """The tiles whose validation has been seen, and is not stored yet."""
+        return Ranges.of(self._validated.get(validator, ()))
+
+    async def store_validated(self) -> None:
+        if self._validated:
+            await self.host.call(
+                *(output_checks.note_validated(self.folder, *each) for each in self._validated.items())
+            )
+            self._validated = {}
+
+    async def commit(self, *first: Operation) -> None:
+        """Store the ledger, then bar the closed tasks from running again and put finished batches away."""
+        closed = self._closed if self._closed_at == self.store.epoch else {}
+        is_new = not self.store.revision
+        await self.store_validated()
+        await self.store.commit(*first)
+        self._closed = {}
+        self.doubted.clear()  # the ledger has them now
+        if closed or is_new:  # a new campaign had no folder for the first sign
+            await self.host.call(self._sign_of_life(), *self._tidy(closed))
+
+    def _tidy(self, closed: dict[str, Ranges]) -> Iterable[Operation]:
+        unfinished = {batch.folder for batch in self.ledger.batches}
+        for folder, tasks in closed.items():
+            if folder in unfinished:
+                yield op("append", path=f"{folder}/closed", text="".join(f"{task}\n" for task in tasks))
+            else:
+                yield op("archive", folder=folder, patterns=["owner", "script", "*.rec", "*.log"])

@@ -1,0 +1,73 @@
+"""Find the mistakes in a campaign, and in the jobs before and after it, while nothing has been submitted."""
+
+import posixpath
+import re
+
+from ckpt_provider._engine.arrays import campaign_paths, join_run
+from ckpt_provider._engine.arrays.campaign_spec import Template
+from ckpt_provider._engine.arrays.cluster_limits import policy_for
+from ckpt_provider._engine.arrays.ledger import Ledger
+from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.jobs.request import JobRequest, array_of
+from ckpt_provider._engine.operation import Log
+from ckpt_provider._engine.slurm import options, test_only
+from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.state.store import Store
+from ckpt_provider._engine.transport.host import Host
+from ckpt_provider.errors import InputError, SetupError
+
+
+async def check(host: Host, request: TileRequest, prepare_script: str, merge_script: str, log: Log) -> Template | None:
+    """
+    Raise for the first mistake. Returns the tiles' template, unless the prepare job has yet to write their script.
+
+    A script that does not exist is no mistake if the prepare script names it.
+    """
+    options.from_mapping(request.options)
+    workdir = await host.resolve("workdir", request.workdir or "~", "folder")
+    prepare = await _job(host, prepare_script, workdir) if prepare_script else None
+    template = merge = None
+    if await _is_there(host, request.script_path, workdir, prepare, log):
+        template = await Template.prepare(host, request)
+        request = template.request
+        await policy_for(host, template, poll_interval=0)
+    elif request.tiles or request.all_tiles:
+        request = TileRequest.completed_by(request, None)
+    await _check_tiles(host, request, workdir)
+    if merge_script and await _is_there(host, merge_script, workdir, prepare, log):
+        merge = await _job(host, merge_script, workdir)
+    # The first job needs no trial, since Slurm is about to be asked for it in earnest.
+    for launch in (template.launch if template and prepare else None, merge):
+        if launch:
+            await test_only.try_options(host, launch, log)
+    return template
+
+
+async def _job(host: Host, script: str, workdir: str) -> Launch:
+    request = JobRequest(script_path=script, workdir=workdir, wait_for_completion=False)
+    launch = await Launch.prepare(host, request)
+    array_of(request, launch)
+    return launch
+
+
+async def _is_there(host: Host, script: str, workdir: str, prepare: Launch | None, log: Log) -> bool:
+    if not prepare or (await host.one("locate", path=script, base=workdir))["kind"]:
+        return True
+    path = await host.resolve("the script", script, None, workdir)
+    if not re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(script))}(?![\w-]|\.\w)", prepare.script.text):
+        raise SetupError(
+            f"the script {path} does not exist on {host.where}; create it or correct the path. "
+            f"If the prepare job writes it, name it in {prepare.script.source}; a comment will do"
+        )
+    log.info("%s does not exist yet, so it is not checked. The prepare script names it, and may write it", path)
+    return False
+
+
+async def _check_tiles(host: Host, request: TileRequest, workdir: str) -> None:
+    _, folder = await campaign_paths.locate(host, request.tile_output, workdir)
+    store = Store(host, folder, Ledger())
+    await store.refresh()
+    try:
+        join_run.full_set(store.value, request.tiles, request.all_tiles, reset=request.reset_all_tiles)
+    except InputError as error:
+        raise InputError(f"{error}. If they belong to it, give the whole campaign in all_tiles") from None

@@ -1,0 +1,119 @@
+"""A campaign's progress and outcome, as values and as text."""
+
+from collections import Counter
+from typing import Any
+
+from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, VANISHED, Failure, Ledger, Run
+from ckpt_provider._engine.arrays.run_status import Standing, history
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import states, units
+from ckpt_provider._engine.slurm.states import End
+
+_EXAMPLES = 3
+_LOGS_KEPT = 100
+_OUTPUT_FAULTS = {
+    NO_OUTPUT: "exited 0 but wrote no output",
+    INVALID: "had an invalid output",
+    VANISHED: "lost its output",
+}
+
+
+def progress(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, Any]:
+    total, done, failed = len(run.tiles), len(where.done), len(where.given_up | where.denied)
+    running = min(len(where.in_flight), sum(b.running for b in ledger.batches if b.tiles & run.tiles))
+    made, left = done - run.done_at_start, total - done - failed
+    return {
+        "total": total,
+        "done": done,
+        "running": running,
+        "queued": len(where.in_flight) - running,
+        "waiting": left - len(where.in_flight),
+        "failed": failed,
+        "resubmits": where.resubmits,
+        "resubmission_rate": round(where.resubmits / max(1, total - run.done_at_start), 4),
+        "errors": run.errors,
+        "eta_seconds": round(left * (now - run.started) / made) if made > 0 and left else None,
+    }
+
+
+def progress_line(counts: dict[str, Any]) -> str:
+    parts = [f"{counts['done']:,}/{counts['total']:,} tiles done"]
+    parts += [f"{counts[state]:,} {state}" for state in ("running", "queued", "waiting", "failed") if counts[state]]
+    parts.append(f"{counts['resubmits']:,} resubmitted ({counts['resubmission_rate']:.1%})")
+    parts += [f"{counts['errors']} errors"] if counts["errors"] else []
+    parts += [f"ETA {units.clock(counts['eta_seconds'])}"] if counts["eta_seconds"] else []
+    return ", ".join(parts)
+
+
+def pending_reasons(ledger: Ledger) -> list[str]:
+    """Why tasks wait, leaving out the wait that our own cap causes."""
+    reasons = Counter[str]()
+    for batch in ledger.batches:
+        reasons.update(batch.pending)
+    return sorted(reasons.keys() - {"None", "JobArrayTaskLimit"})
+
+
+def cause(failure: Failure) -> str:
+    if failure.cause in _OUTPUT_FAULTS:
+        return _OUTPUT_FAULTS[failure.cause]
+    if failure.cause == End.FAILED:
+        return f"exited with code {failure.exit_code}" if failure.log and failure.exit_code else "failed to run"
+    return states.PHRASES[End(failure.cause)]
+
+
+def describe(failures: list[Failure]) -> str:
+    """Such as ``ran out of memory 3 times (last: 8G, job 4411_16); log: /w/logs/17.out``."""
+    last = failures[-1]
+    times = sum(cause(failure) == cause(last) for failure in failures)
+    details = [f"{what} {name}" for what, name in (("job", last.job), ("node", last.node)) if name]
+    if last.cause == End.OUT_OF_MEMORY and last.had.megabytes:
+        details.insert(0, units.size(last.had.megabytes))
+    if last.cause == End.TIMEOUT and last.had.minutes:
+        details.insert(0, units.clock(last.had.minutes * 60))
+    pause = "," if times > 1 and cause(last)[-1].isdigit() else ""
+    text = cause(last) + (f"{pause} {times} times" if times > 1 else "")
+    text += f" ({'last: ' if times > 1 else ''}{', '.join(details)})" if details else ""
+    parts = [text, last.detail, last.log and f"log: {last.log}", last.last_line and f"it ends: {last.last_line}"]
+    return "; ".join(filter(None, parts))
+
+
+def summary(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, Any]:
+    """``failures`` has one entry for each cause."""
+    unfinished, missing = run.tiles - where.done, ledger.full - ledger.done_for(run)
+    histories = {tile: history(ledger, run, tile) for tile in sorted(ledger.failures) if tile in unfinished}
+    by_cause: dict[str, list[int]] = {}
+    for tile, failures in histories.items():
+        if failures:
+            by_cause.setdefault(cause(failures[-1]), []).append(tile)
+    failed = Ranges.of(tile for tiles in by_cause.values() for tile in tiles)
+    return progress(ledger, run, where, now) | {
+        "tile_output": ledger.output,
+        "skipped": run.done_at_start,
+        "failed_tiles": str(failed),
+        "unfinished_tiles": str(unfinished),
+        "missing_tiles": str(missing),
+        "complete": not missing,
+        "generation": ledger.generation,
+        "halted": where.halt,
+        "failures": [
+            {
+                "cause": text,
+                "tiles": str(Ranges.of(tiles)),
+                "examples": [f"tile {tile} {describe(histories[tile])}" for tile in tiles[:_EXAMPLES]],
+                "logs": {str(tile): histories[tile][-1].log for tile in tiles[:_LOGS_KEPT]},
+            }
+            for text, tiles in by_cause.items()
+        ],
+    }
+
+
+def failure_text(result: dict[str, Any]) -> str:
+    unfinished = Ranges.parse(result["unfinished_tiles"])
+    lines = [f"{len(unfinished):,} of {result['total']:,} tiles are not done."]
+    lines += [f"Stopped submitting: {result['halted']}."] if result["halted"] else []
+    for group in result["failures"]:
+        lines.append(f"  {group['cause']}: {Ranges.parse(group['tiles']).brief()}")
+        lines += [f"    {example}" for example in group["examples"]]
+    if never_ran := unfinished - Ranges.parse(result["failed_tiles"]):
+        lines.append(f"  not run: {never_ran.brief()}")
+    return "\n".join([*lines, "Mend the cause and run again: only these tiles will be submitted."])

@@ -1,0 +1,102 @@
+"""Where a run stands: a pure function of the ledger, so that runs which share failures agree on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ckpt_provider._engine.arrays.ledger import Ceilings, Failure, Ledger, Resources, Run
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.states import End
+
+FREE_RETRIES = 20
+"""Past this many failures that are not its fault, a tile is charged anyway: it may be what kills the nodes."""
+
+GROWTH = 2
+DEFAULT_CEILING = 4
+"""Times what the tile first had."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    done: Ranges
+    in_flight: Ranges
+    untried: Ranges
+    """Waiting, with no failure charged to them."""
+    retries: dict[Resources, Ranges]
+    """Waiting for a retry that the budget has granted, by what they need."""
+    given_up: Ranges
+    denied: Ranges
+    """Failed, and refused a retry by the budget."""
+    resubmits: int
+    broken: str
+    """Why the script is taken to be broken, if it is."""
+    out_of_errors: str
+
+    @property
+    def halt(self) -> str:
+        return self.out_of_errors or self.broken
+
+
+def history(ledger: Ledger, run: Run, tile: int) -> list[Failure]:
+    return [failure for failure in ledger.failures.get(tile, ()) if failure.serial > run.since]
+
+
+def charged(failures: Sequence[Failure]) -> list[Failure]:
+    free = [failure.serial for failure in failures if not failure.charged][:FREE_RETRIES]
+    return [failure for failure in failures if failure.serial not in free]
+
+
+def standing(ledger: Ledger, run: Run) -> Standing:
+    policy = run.policy
+    in_flight = ledger.in_flight & run.tiles
+    done = (ledger.done_for(run) & run.tiles) - in_flight
+    idle = run.tiles - done - in_flight
+    counted = {tile: charged(history(ledger, run, tile)) for tile in ledger.failures if tile in run.tiles}
+    counted = {tile: failures for tile, failures in counted.items() if failures}
+    # Retries are granted in the order that they were needed, whether or not a slot is free for them yet.
+    needs = sorted((f.serial, tile) for tile, failures in counted.items() for f in failures[: policy.max_attempts - 1])
+    allowance = max(0, policy.max_resubmits - run.earlier_resubmits)
+    given_up = Ranges.of(tile for tile, failures in counted.items() if len(failures) >= policy.max_attempts) & idle
+    denied = (Ranges.of(tile for _, tile in needs[allowance:]) & idle) - given_up
+    retries: dict[Resources, list[int]] = {}
+    for tile in (Ranges.of(counted) & idle) - given_up - denied:
+        retries.setdefault(next_resources(counted[tile], policy.ceilings, run.unobtainable), []).append(tile)
+    broken = out_of_errors = ""
+    if denied:
+        broken = f"max_resubmits ({policy.max_resubmits}) is spent"
+    elif len(done) <= run.done_at_start and len(given_up) > max(policy.max_resubmits, policy.max_errors):
+        broken = f"{len(given_up)} tiles have failed and none has succeeded"
+    if run.errors and run.errors >= policy.max_errors:
+        out_of_errors = f"max_errors ({policy.max_errors}) is spent; the last: {run.last_error}"
+    return Standing(
+        done=done,
+        in_flight=in_flight,
+        untried=idle - Ranges.of(counted),
+        retries={resources: Ranges.of(tiles) for resources, tiles in retries.items()},
+        given_up=given_up,
+        denied=denied,
+        resubmits=run.earlier_resubmits + min(len(needs), allowance),
+        broken=broken,
+        out_of_errors=out_of_errors,
+    )
+
+
+def next_resources(failures: Sequence[Failure], ceilings: Ceilings, unobtainable: Sequence[Resources]) -> Resources:
+    """More of whatever ran out, to a ceiling. A request that Slurm would not grant falls back to the one before."""
+    best = Resources()
+    memory = [f.had for f in failures if f.cause == End.OUT_OF_MEMORY and f.had.megabytes]
+    time = [f.had for f in failures if f.cause == End.TIMEOUT and f.had.minutes]
+    for failure in failures:
+        had, change = failure.had, {}
+        if failure.cause == End.OUT_OF_MEMORY and had.megabytes:
+            amount = _grown(had.megabytes, memory[0].megabytes, ceilings.megabytes, ceilings.node_megabytes)
+            change = {"memory_option": had.memory_option, "megabytes": amount}
+        elif failure.cause == End.TIMEOUT and had.minutes:
+            change = {"minutes": _grown(had.minutes, time[0].minutes, ceilings.minutes, ceilings.partition_minutes)}
+        if (wish := best.model_copy(update=change)) not in unobtainable:
+            best = wish
+    return best
+
+
+def _grown(had: int, first: int | None, own_ceiling: int | None, site_ceiling: int | None) -> int:
+    ceilings = [own_ceiling or (first or had) * DEFAULT_CEILING, *([site_ceiling] if site_ceiling else [])]
+    return max(had, min(had * GROWTH, *ceilings))

@@ -1,0 +1,227 @@
+"""What a run publishes for the Tiles tab. Each value has a bounded size; docs/ui.md gives the bounds."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import ClassVar, Literal, Self
+
+from pydantic import BaseModel
+
+from ckpt_provider._engine.arrays import report
+from ckpt_provider._engine.arrays.attempt_history import Array, Sighting, Trace, newest_arrays
+from ckpt_provider._engine.arrays.ledger import Batch, Failure, Ledger, Run
+from ckpt_provider._engine.arrays.run_status import Standing, history
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import exit_status, states, units
+from ckpt_provider._engine.slurm.states import End
+
+MAP_SPANS = 100_000
+_MOST_FAILURES = 1000
+_FAILURES_PER_TILE = 10
+_MOST_RUNNING = 1000
+_MOST_REASONS = 5
+
+State = Literal["done", "checking", "running", "queued", "waiting", "failed", "done_elsewhere", "missing_elsewhere"]
+"""
+A tile is ``checking`` when it has had its turn, and its job's end, its output or its record has yet to show. The
+last two are the campaign's tiles that this run was not asked for.
+"""
+
+
+class Cause(BaseModel):
+    """The tiles whose latest failure in this run had one cause."""
+
+    cause: str
+    failed: Ranges
+    retrying: Ranges
+    recovered: Ranges
+    memory: str = ""
+    """The most that was too little."""
+    time: str = ""
+    last_line: str = ""
+
+
+class TileMap(BaseModel):
+    key: ClassVar[str] = "tile_map"
+
+    output: str
+    at: float
+    poll_interval: float
+    final: bool
+    states: dict[State, Ranges]
+    counts: dict[State, int]
+    """Of all tiles, even where ``states`` and ``causes`` are cut short."""
+    causes: list[Cause]
+    done_over_time: list[tuple[int, int]]
+    """Seconds since the run began, and the tiles done by then."""
+    eta_seconds: int | None
+    resubmits: int
+    halted: str
+    pending: list[str]
+    stuck: bool
+    """Whether a reason in ``pending`` needs a person."""
+
+
+class Attempt(Sighting):
+    state: Literal["done", "checking", "running", "queued", "failed"]
+    cause: str = ""
+    at: float | None = None
+    charged: bool = True
+    earlier_run: bool = False
+    last_line: str = ""
+
+    @classmethod
+    def of(cls, tile: int, failure: Failure, run: Run) -> Self:
+        had = _memory([failure]) or _time([failure])
+        return cls(
+            tile=tile,
+            state="failed",
+            cause=report.cause(failure) + (f" at {had}" if had else ""),
+            earlier_run=failure.serial <= run.since,
+            last_line=failure.last_line or failure.detail,
+            **failure.model_dump(include={"job", "node", "log", "at", "charged"}),
+        )
+
+
+class TileHistory(BaseModel):
+    """The attempts that have ended. It changes only when another does."""
+
+    key: ClassVar[str] = "tile_history"
+
+    failures: list[Attempt] = []
+    trace: Trace = Trace()
+
+
+class TileJobs(BaseModel):
+    """The attempts that have not ended."""
+
+    key: ClassVar[str] = "tile_jobs"
+
+    arrays: list[Array] = []
+    running: list[Sighting] = []
+
+
+def tile_map(
+    ledger: Ledger,
+    run: Run,
+    where: Standing,
+    running: Sequence[Sighting],
+    done_over_time: list[tuple[int, int]],
+    now: float,
+    *,
+    final: bool,
+) -> TileMap:
+    latest = {tile: past[-1] for tile in ledger.failures if tile in run.tiles and (past := history(ledger, run, tile))}
+    active = Ranges.of(each.tile for each in running) & where.in_flight
+    at_tile = {each.job: each.tile for each in running}
+    checking = (Ranges.union(_had_their_turn(batch, at_tile) for batch in ledger.batches) & where.in_flight) - active
+    # A run that halts leaves tiles that failed and had a retry still to come.
+    failed = Ranges.of(latest) - where.done - where.in_flight if final else where.given_up | where.denied
+    elsewhere = ledger.full - run.tiles
+    by_state: dict[State, Ranges] = {
+        "done": where.done,
+        "checking": checking,
+        "running": active,
+        "queued": where.in_flight - active - checking,
+        "waiting": run.tiles - where.done - where.in_flight - failed,
+        "failed": failed,
+        "done_elsewhere": elsewhere & ledger.done_for(run),
+        "missing_elsewhere": elsewhere - ledger.done_for(run),
+    }
+    shown = ledger.full | run.tiles
+    if sum(len(tiles.spans) for tiles in (*by_state.values(), Ranges.of(latest))) > MAP_SPANS:
+        shown = shown.first(MAP_SPANS)
+    reasons = report.pending_reasons(ledger)
+    return TileMap(
+        output=exit_status.readable(ledger.output),
+        at=now,
+        poll_interval=run.policy.poll_interval,
+        final=final,
+        states={state: tiles & shown for state, tiles in by_state.items()},
+        counts={state: len(tiles) for state, tiles in by_state.items()},
+        causes=_causes({tile: failure for tile, failure in latest.items() if tile in shown}, failed, where.done),
+        done_over_time=done_over_time,
+        eta_seconds=report.progress(ledger, run, where, now)["eta_seconds"],
+        resubmits=where.resubmits,
+        halted=where.halt,
+        pending=[states.explain(reason) for reason in reasons[:_MOST_REASONS]],
+        stuck=any(map(states.needs_a_person, reasons)),
+    )
+
+
+def tile_history(ledger: Ledger, run: Run) -> TileHistory:
+    """Where not all failures fit, tiles that are not done come first, and the causes take turns."""
+    groups: dict[bool, dict[str, list[int]]] = {False: {}, True: {}}
+    for tile, past in ledger.failures.items():
+        groups[tile in ledger.done].setdefault(report.cause(past[-1]), []).append(tile)
+    turns = (turn for by_cause in groups.values() for turn in zip_longest(*by_cause.values()))
+    failures: list[Attempt] = []
+    for tile in (tile for turn in turns for tile in turn if tile is not None):
+        past = ledger.failures[tile][-_FAILURES_PER_TILE:]
+        if len(failures) + len(past) > _MOST_FAILURES:
+            break
+        failures += [Attempt.of(tile, failure, run) for failure in past]
+    return TileHistory(failures=failures, trace=ledger.trace)
+
+
+def tile_jobs(ledger: Ledger, running: Sequence[Sighting]) -> TileJobs:
+    arrays = [batch.outline for batch in ledger.batches if batch.job_id]
+    return TileJobs(arrays=newest_arrays(arrays), running=list(running[:_MOST_RUNNING]))
+
+
+def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs) -> list[Attempt]:
+    """All that was published of one tile, oldest first."""
+    found = {each.job: each for each in ended.failures if each.tile == tile and each.job}
+    for array in ended.trace.arrays:
+        for node in (node for node, tiles in array.made.items() if tile in tiles):
+            found[array.job_of(tile)] = Attempt(tile=tile, job=array.job_of(tile), node=node, state="done")
+    if state in ("checking", "running", "queued") and (
+        holders := [array for array in jobs.arrays if tile in array.tiles]
+    ):
+        job = holders[-1].job_of(tile)
+        found.setdefault(job, Attempt(tile=tile, job=job, state=state))
+    for seen in (*ended.trace.ended, *jobs.running):
+        if seen.tile == tile and seen.job in found:
+            found[seen.job] = found[seen.job].model_copy(update=seen.model_dump(exclude_defaults=True))
+    return sorted(found.values(), key=lambda each: int(each.job.partition("_")[0]))
+
+
+def _had_their_turn(batch: Batch, at_tile: Mapping[str, int]) -> Ranges:
+    """The tiles of jobs that are gone but not settled, and those that a running job has left behind."""
+    packs = batch.tiles_by_task(task for task in batch.open if batch.label(task) in at_tile) if batch.pack > 1 else {}
+    passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[batch.label(task)])]
+    return batch.tiles_of(Ranges.of(batch.doubted)) | (batch.tiles & Ranges.merged(passed))
+
+
+def _causes(latest: Mapping[int, Failure], failed: Ranges, done: Ranges) -> list[Cause]:
+    groups: dict[str, list[int]] = {}
+    for tile, failure in latest.items():
+        groups.setdefault(report.cause(failure), []).append(tile)
+    causes = []
+    for text, members in groups.items():
+        tiles = Ranges.of(members)
+        examples = [latest[tile] for tile in (tiles & failed) or tiles]
+        causes.append(
+            Cause(
+                cause=text,
+                failed=tiles & failed,
+                retrying=tiles - failed - done,
+                recovered=tiles & done,
+                memory=_memory(examples),
+                time=_time(examples),
+                last_line=examples[0].last_line or examples[0].detail,
+            )
+        )
+    return sorted(causes, key=lambda each: (-len(each.failed), -len(each.retrying), -len(each.recovered), each.cause))
+
+
+def _memory(failures: Sequence[Failure]) -> str:
+    had = [(f.had.megabytes, f.had.memory_option) for f in failures if f.cause == End.OUT_OF_MEMORY and f.had.megabytes]
+    if not had:
+        return ""
+    megabytes, option = max(had, key=lambda each: each[0])
+    return units.size(megabytes) + {"mem-per-cpu": " per CPU", "mem-per-gpu": " per GPU"}.get(option or "", "")
+
+
+def _time(failures: Sequence[Failure]) -> str:
+    minutes = max((f.had.minutes or 0 for f in failures if f.cause == End.TIMEOUT), default=0)
+    return units.clock(minutes * 60) if minutes else ""

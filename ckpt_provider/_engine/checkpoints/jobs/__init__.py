@@ -1,0 +1,1 @@
+"""Run the eval, upload and download jobs of checkpoints, in Slurm or on the login node."""

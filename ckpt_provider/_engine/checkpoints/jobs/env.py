@@ -1,0 +1,27 @@
+"""What the jobs that work on a checkpoint are told about it."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.slurm.job_spec import Launch, Request
+from ckpt_provider._engine.transport.host import Host
+
+
+def checkpoint_env(tree: Tree, checkpoint: Checkpoint) -> dict[str, str]:
+    return {
+        "CKPT_ROOT": tree.root,
+        "CKPT_NAME": checkpoint.name,
+        "CKPT_PATH": tree.path_of(checkpoint),
+        "CKPT_STEP": "" if checkpoint.step is None else str(checkpoint.step),
+    }
+
+
+async def launch_with(
+    host: Host, request: Request, command: str | None, env: Mapping[str, str], name: str, log: str
+) -> Launch:
+    """The user's job, with our variables, and with a name and a log unless it has its own."""
+    launch = await Launch.prepare(host, request.model_copy(update={"env": request.env | dict(env)}), command)
+    defaults = {"job-name": name, "output": log.replace("%", "%%")}
+    await launch.prepare_folders(host)
+    return dataclasses.replace(launch, effective=defaults | launch.effective)

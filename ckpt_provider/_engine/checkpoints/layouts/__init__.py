@@ -1,0 +1,1 @@
+"""How each trainer names and writes its checkpoints."""

@@ -1,0 +1,177 @@
+"""
+The trainers that were added after the first release. docs/layouts.md says how each entry was checked.
+
+``auto`` tries these only where none of the first layouts fits, and deletes nothing in them. Where two of them fit the
+same names, the earlier one wins.
+"""
+
+from dataclasses import replace
+
+from ckpt_provider._engine.checkpoints.layouts.model import EITHER, FILE, Globs, Layout, Name, Pointer
+
+_STEP = r"(?P<step>[0-9]{1,18})"
+_DCP: dict[str, Globs] = {"*.distcp": ("*.metadata",)}
+_STEPS_AND_EPOCHS = (Name(rf"step_{_STEP}"), Name(rf"epoch_{_STEP}", unit="epoch"))
+
+# Each process ends save_state() with its random states, and the first one writes the model and the optimizer before.
+_ACCELERATE = Layout(
+    "accelerate",
+    (Name(rf"(?P<series>checkpoint)_{_STEP}"), *_STEPS_AND_EPOCHS),
+    signs=("random_states_*.pkl",),
+    needs=(("random_states_0.pkl",),),
+    needs_if=_DCP,
+    seal=("random_states_0.pkl",),
+    payload=("model*.safetensors", "pytorch_model*", "optimizer*"),
+    weights=("*.safetensors", "*pytorch_model*"),
+    optimizer=("optimizer*", "*optim_states.pt", "*_model_states.pt", "*/model_optim_rng.pt"),
+)
+
+
+def _lightning(counter: str) -> str:
+    """A name of the user's making. It ends in a number, so that a copy such as ``epoch_7_keep.ckpt`` is left alone."""
+    series = r"(?P<series>(?:(?!epoch|step)[^=:.])*)"
+    return rf"{series}.*?{counter}[=:_-]?{_STEP}(?:[^0-9].*(?:[0-9]|nan|inf))?\.ckpt"
+
+
+ADDED = (
+    replace(
+        _ACCELERATE,
+        name="open-instruct",
+        names=_STEPS_AND_EPOCHS,
+        signs=("COMPLETED",),
+        needs=(("COMPLETED",),),
+        seal=("COMPLETED",),
+    ),
+    _ACCELERATE,
+    replace(
+        _ACCELERATE,
+        name="diffusers",
+        names=(Name(rf"checkpoint-{_STEP}"),),
+        payload=(*_ACCELERATE.payload, "*/diffusion_pytorch_model*", "pytorch_lora_weights.*"),
+    ),
+    Layout(
+        "megatron-swift",
+        (Name(rf"checkpoint-{_STEP}", tracked=True),),
+        pointers=(Pointer("last-checkpoint"),),
+        signs=("latest_checkpointed_iteration.txt", "iter_*/*"),
+        needs=(("latest_checkpointed_iteration.txt",),),
+        needs_if={"iter_*/*.distcp": ("iter_*/.metadata",)},  # a background save writes the tracker first
+        payload=("iter_*/*", "model*.safetensors", "adapter_model.safetensors"),
+        weights=("*.safetensors",),
+        optimizer=("iter_*/*.distcp", "iter_*/*/model_optim_rng.pt"),
+    ),
+    Layout(
+        "litgpt",
+        (Name(rf"step-{_STEP}"),),
+        signs=("lit_model.pth*",),
+        needs=(("lit_model.pth*",),),
+        payload=("lit_model.pth", "lit_model.pth.lora", "lit_model.pth.adapter*"),
+        weights=("lit_model.pth.*",),
+        optimizer=("lit_model.pth",),
+        load_file="lit_model.pth",
+    ),
+    Layout(
+        "levanter",
+        (Name(rf"step-{_STEP}"),),
+        signs=("metadata.json", "manifest.ocdbt"),
+        needs=(("metadata.json",),),
+        seal=("metadata.json",),
+        payload=("*manifest.ocdbt", "d/*", "ocdbt.process_*/*"),
+        metrics=("metadata.json",),
+    ),
+    Layout(
+        "rlinf",
+        (Name(rf"global_step_{_STEP}", settles=True),),
+        signs=("actor/dcp_checkpoint/*", "actor/local_shard_checkpoint/*", "actor/iter_*/*", "data/data.pt"),
+        needs=(
+            (
+                "actor/dcp_checkpoint/.metadata",
+                "actor/local_shard_checkpoint/*",
+                "actor/latest_checkpointed_iteration.txt",
+            ),
+        ),
+        needs_if={"critic/dcp_checkpoint/*": ("critic/dcp_checkpoint/.metadata",)},
+        usual=("data/data.pt",),
+        payload=("*.distcp", "*/checkpoint_rank_*.pt", "*/iter_*/*", "data/data.pt"),
+    ),
+    Layout(
+        "prime-rl",
+        (Name(rf"step_{_STEP}"),),
+        signs=("trainer/*.distcp", "trainer/.metadata", "orchestrator/progress.pt"),
+        needs=(("trainer/.metadata",),),
+        usual=("orchestrator/progress.pt",),
+        seal=("trainer/.metadata",),
+        payload=("trainer/*.distcp",),
+    ),
+    Layout(
+        "nemo-automodel",
+        (Name(rf"epoch_[0-9]+_step_{_STEP}", tracked=True),),
+        pointers=(Pointer(r"LATEST(?:\.txt)?"), Pointer(r"LOWEST_VAL(?:\.txt)?", leads=False)),
+        signs=("model/*", "losses.json", ".incomplete"),
+        needs=(("model/*",),),
+        needs_if={"optim/*": ("optim/.metadata",)},
+        usual=("config.yaml",),
+        veto=(".incomplete",),
+        payload=("model/shard-*", "model/adapter_model.*", "*.distcp"),
+        weights=("model/*",),
+        optimizer=("optim/*",),
+        metrics=("losses.json",),
+    ),
+    Layout(
+        "nanotron",
+        (Name(_STEP, signs=("checkpoint_metadata.json", "model"), trusted=True, tracked=True),),
+        pointers=(Pointer(r"latest\.txt", holds_step=True),),
+        needs_pointer=True,
+        signs=("checkpoint_metadata.json",),
+        needs=(("model/*",),),
+        usual=("checkpoint_metadata.json",),
+        payload=("model/*", "optimizer/*.pt"),
+        weights=("model/*",),
+        optimizer=("optimizer/*",),
+        loads="root",
+    ),
+    Layout(
+        "torchtune",
+        (Name(rf"epoch_{_STEP}", unit="epoch", settles=True),),
+        signs=("*model-0*-of-*", "adapter_model.*", "original_repo_id.json"),
+        payload=("*model-0*-of-*", "adapter_model.*"),
+    ),
+    Layout(
+        "timm",
+        (
+            Name(rf"checkpoint-{_STEP}\.pth\.tar", FILE, unit="epoch", settles=True),
+            Name(r"(?P<keep>last)\.pth\.tar", FILE, settles=True, resumes=True),
+            Name(r"(?P<keep>model_best|milestone-[0-9]+|recovery-[0-9]+-[0-9]+)\.pth\.tar", FILE, settles=True),
+        ),
+    ),
+    Layout(
+        "mmengine",
+        (
+            Name(rf"iter_{_STEP}\.pth", FILE, settles=True),
+            Name(rf"epoch_{_STEP}\.pth", FILE, unit="epoch", settles=True),
+            Name(r"(?P<keep>best_.+_(?:epoch|iter)_[0-9]+)\.pth", FILE, settles=True),
+        ),
+        pointers=(Pointer("last_checkpoint"),),
+    ),
+    Layout(
+        "fairseq",
+        (
+            Name(rf"checkpoint_[0-9]+_{_STEP}\.pt", FILE, settles=True),
+            Name(rf"checkpoint{_STEP}\.pt", FILE, unit="epoch", settles=True),
+            Name(r"(?P<keep>checkpoint_last)\.pt", FILE, settles=True, resumes=True),
+            Name(r"(?P<keep>checkpoint_best|checkpoint\.best_.+)\.pt", FILE, settles=True),
+        ),
+    ),
+    Layout(
+        "lightning-custom",
+        (
+            Name(_lightning("step"), EITHER),
+            Name(_lightning("epoch"), EITHER, unit="epoch"),
+            Name(r"(?P<keep>last)(?:-v[0-9]+)?\.ckpt", EITHER, resumes=True),
+            Name(rf"(?P<series>hpc)_ckpt_{_STEP}\.ckpt", EITHER, unit="save", resumes=True),
+        ),
+        needs=(("meta.pt", "latest", ".metadata"),),
+        needs_if=_DCP,
+        payload=("meta.pt", "*_states.pt", "*.distcp"),
+    ),
+)

@@ -1,0 +1,203 @@
+"""The trainers that we know. docs/layouts.md says how each entry was checked."""
+
+from ckpt_provider._engine.checkpoints.layouts.added import ADDED
+from ckpt_provider._engine.checkpoints.layouts.model import EITHER, FILE, Globs, Layout, Name, Pointer
+
+_STEP = r"(?P<step>[0-9]{1,18})"
+_HOUR = 3600
+# Lightning and NeMo write values into names, as in epoch=3-val_loss=-1.2e-05.
+VALUE = r"-?(?:[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?|nan|inf)"
+_FIELD = rf"[A-Za-z_][\w.]*={VALUE}"
+_ORBAX_SIGNS = ("_CHECKPOINT_METADATA", "commit_success.txt", "default", "_METADATA")
+_ORBAX_NAME = rf"(?:(?P<series>.+)_)?{_STEP}"
+_DEEPSPEED_SIGNS = ("*_model_states.pt",)
+# PyTorch's distributed checkpoints end with the list of their files.
+_DCP: dict[str, Globs] = {"*.distcp": ("*.metadata",)}
+_SHARDS = {"weights": ("*model_world_size_*",), "optimizer": ("*optim_world_size_*",)}
+
+
+def _fields(counter: str) -> str:
+    return rf"(?:{_FIELD}-)*{counter}={_STEP}(?:-{_FIELD})*(?:-v[0-9]+)?"
+
+
+def _lightning(counter: str) -> str:
+    return rf"(?:(?P<series>[^=]*[^=-])-)?{_fields(counter)}\.ckpt"
+
+
+def _nemo(counter: str) -> str:
+    # NeMo 2's recipes put {model_name} first, which Lightning fills in as a metric that was never logged.
+    stem = rf"(?P<stem>(?P<series>[^=]+?|model_name=0)--{_fields(counter)}(?P<keep>-last|-end)?)"
+    return rf"{stem}(?:(?P<unfinished>-unfinished)|(?P<part>-EMA)?(?:\.ckpt)?)"
+
+
+_ALL = (
+    Layout(
+        "m4",
+        (Name(rf"opt_step-{_STEP}"),),
+        pointers=(Pointer("latest_opt_step_dir"),),
+        needs=(("finished-saving", "finished-upload-checkpoint"),),
+        seal=("finished-saving",),
+        payload=("accelerator_state/*", "resume_run_infos.json"),
+        metrics=("resume_run_infos.json",),
+        late=("started-*", "*/started-*", "start_*", "*_done", "finished-upload-checkpoint"),
+        leases={
+            "started-*": 2 * _HOUR,
+            "unwrapped_model/started-convert-checkpoint": 2 * _HOUR,
+            "unwrapped_model/started-cleanup-checkpoint": _HOUR,
+            "start_*": 9 * _HOUR,
+        },
+        eval_markers=(
+            "run_evals_0_shots_done",
+            "run_evals_4_shots_done",
+            "run_evals_perplexity_validation_done",
+            "run_evals_0_shots_a_la_flamingo_done",
+        ),
+        upload_marker="finished-upload-checkpoint",
+    ),
+    Layout(
+        "easyr1",
+        (Name(rf"global_step_{_STEP}", tracked=True),),
+        pointers=(
+            Pointer(r"checkpoint_tracker\.json", "last_global_step", holds_step=True),
+            Pointer(r"checkpoint_tracker\.json", "best_global_step", holds_step=True, leads=False),
+            Pointer(r"latest_global_step\.txt", holds_step=True),
+        ),
+        signs=("dataloader.pt",),
+        needs=(("dataloader.pt",),),
+        seal=("dataloader.pt",),
+        payload=("*_world_size_*.pt",),
+        weights=_SHARDS["weights"],
+        optimizer=_SHARDS["optimizer"],
+    ),
+    Layout(
+        "verl",
+        (Name(rf"global_step_{_STEP}", tracked=True),),
+        pointers=(Pointer(r"latest_checkpointed_iteration\.txt", holds_step=True),),
+        needs_pointer=True,
+        signs=("data.pt", "data_*.pt"),
+        needs=(("actor/*", "model_world_size_*"),),  # its own rotation leaves shells that hold only data.pt
+        needs_if=_DCP,
+        usual=("data.pt", "data_*.pt"),
+        payload=("*_world_size_*.pt", "*.distcp", "data.pt"),
+        weights=_SHARDS["weights"],
+        optimizer=_SHARDS["optimizer"],
+    ),
+    Layout(
+        "hulk",
+        (
+            Name(rf"ckpt_task(?P<part>[0-9]+)_iter_{_STEP}\.pth\.tar", FILE, settles=True),
+            Name(r"ckpt_task(?P<part>[0-9]+)_iter_(?P<keep>newest|final)\.pth\.tar", FILE, settles=True),
+        ),
+    ),
+    Layout(
+        "hf",
+        (Name(rf"checkpoint-{_STEP}"), Name(rf"tmp-checkpoint-{_STEP}", staging=True)),
+        pointers=(Pointer(r"trainer_state\.json", "best_model_checkpoint", leads=False),),
+        signs=("trainer_state.json",),
+        needs=(("trainer_state.json",),),
+        needs_if=_DCP,
+        seal=("trainer_state.json",),
+        veto=("checkpoint-is-incomplete.txt",),
+        payload=("model*.safetensors", "adapter_model.*", "optimizer*", "global_step*/*"),
+        weights=("*.safetensors", "pytorch_model*", "adapter_model.*"),
+        optimizer=("optimizer*", "*-optimizer.pt", "global_step*/*optim_states.pt", "global_step*/*_model_states.pt"),
+        metrics=("trainer_state.json",),
+        best_key="best_model_checkpoint",
+    ),
+    Layout(
+        "deepspeed",
+        (
+            Name(rf"global_step{_STEP}", tracked=True, settles=True),
+            Name(rf"(?P<series>.*?){_STEP}", signs=_DEEPSPEED_SIGNS, tracked=True, settles=True),
+            Name(r"(?P<keep>[^.].*)", signs=_DEEPSPEED_SIGNS, settles=True, resumes=True),
+        ),
+        pointers=(Pointer("latest"), Pointer("latest_universal", leads=False)),
+        needs=(_DEEPSPEED_SIGNS,),
+        payload=("*_states.pt",),
+        loads="root",
+    ),
+    Layout(
+        "megatron",
+        (Name(r"iter_(?P<step>[0-9]{7,18})", tracked=True), Name("(?P<keep>release)", resumes=True)),
+        pointers=(Pointer(r"latest_checkpointed_iteration\.txt", holds_step=True),),
+        needs_pointer=True,
+        needs_if=_DCP,
+        usual=(".metadata", "metadata.json", "*/model_optim_rng.pt"),
+        payload=("*/model_optim_rng.pt", "common.pt", "*.distcp"),
+        loads="root",
+    ),
+    Layout(
+        "torchtitan",
+        (Name(rf"step-{_STEP}"), Name(rf"tmp_step-{_STEP}", staging=True)),
+        needs=((".metadata", "metadata.pkl", "model.safetensors.index.json"),),
+        seal=(".metadata", "metadata.pkl", "model.safetensors.index.json"),
+        payload=("*.distcp", "model-*.safetensors"),
+        weights=("model.safetensors.index.json",),
+        optimizer=(".metadata", "metadata.pkl"),
+        shrinks=True,
+    ),
+    Layout(
+        "lightning",
+        (
+            Name(_lightning("step"), EITHER),
+            Name(_lightning("epoch"), EITHER, unit="epoch"),
+            Name(r"(?P<keep>last)(?:-v[0-9]+)?\.ckpt", EITHER, resumes=True),
+            Name(rf"(?P<series>hpc)_ckpt_{_STEP}\.ckpt", EITHER, unit="save", resumes=True),
+        ),
+        needs=(("meta.pt", "latest", ".metadata"),),  # FSDP's and DeepSpeed's folders
+        needs_if=_DCP,
+        payload=("meta.pt", "*_states.pt", "*.distcp"),
+    ),
+    Layout(
+        "nemo",
+        (Name(_nemo("step"), EITHER), Name(_nemo("epoch"), EITHER, unit="epoch")),
+        payload=("*common.pt", "*.distcp", "*model_weights.ckpt"),
+        shrinks=True,  # by default, NeMo 2 leaves the optimizer out at max_steps
+    ),
+    Layout(
+        "composer",
+        (
+            Name(
+                rf"ep[0-9]+-ba{_STEP}-rank(?P<part>[0-9]+)\.(?:pt|tar|tgz)(?:\.(?:gz|bz2|lzma|xz|lz4|zst))?",
+                FILE,
+                tracked=True,
+                settles=True,
+            ),
+            Name(rf"ep[0-9]+-ba{_STEP}"),
+        ),
+        pointers=(Pointer(r"latest-rank[0-9]+\.(?:pt|tar|tgz)(?:\.(?:gz|bz2|lzma|xz|lz4|zst))?"),),
+        needs=((".metadata",),),
+        seal=(".metadata",),
+        payload=("*.distcp",),
+        part_field="{rank}",
+    ),
+    Layout(
+        "orbax",
+        (
+            Name(_STEP, signs=_ORBAX_SIGNS, trusted=True),
+            Name(_ORBAX_NAME, signs=_ORBAX_SIGNS),
+            Name(rf"{_ORBAX_NAME}\.orbax-checkpoint-tmp(?:-[0-9]+)?", staging=True),
+        ),
+        signs=("_CHECKPOINT_METADATA", "commit_success.txt"),
+        commit=("_CHECKPOINT_METADATA", "init_timestamp_nsecs", "commit_timestamp_nsecs"),
+        payload=("_CHECKPOINT_METADATA", "*/_METADATA", "*.ocdbt"),
+        metrics=("metrics/metrics",),
+    ),
+    Layout(
+        "olmo",
+        (
+            Name(rf"step{_STEP}(?P<series>-unsharded)?"),
+            Name(rf"step{_STEP}(?P<series>-unsharded)?-tmp", staging=True),
+        ),
+        pointers=(Pointer("latest"), Pointer("latest-unsharded")),
+        # OLMo-core gives a save its name before it writes the weights. Only the first OLMo writes config.yaml.
+        needs_if={
+            "model_and_optim/*": (".metadata.json", "config.yaml"),
+            **_DCP,
+            ".metadata.json": ("train/rank0.pt",),
+        },
+        payload=("*rank[0-9]*.pt", "model.pt", "optim.pt", "train.pt", "*.distcp", "*.model"),
+    ),
+)
+
+LAYOUTS = {layout.name: layout for layout in (*_ALL, *ADDED)}

@@ -1,0 +1,188 @@
+"""Checkpoints as subjects of a proof, and what is kept of them for a restore."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from ckpt_provider._engine.checkpoints.catalog import Copy
+from ckpt_provider._engine.checkpoints.layouts.model import literal
+from ckpt_provider._engine.checkpoints.manifests import Manifest, is_same_save
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
+from ckpt_provider._engine.operation import digest
+from ckpt_provider._engine.state.store import DamagedError, Stored, decode, encode
+from ckpt_provider._engine.storage.verify import MOST_FILES, Proof, Subject
+from ckpt_provider._engine.transport.host import op
+from ckpt_provider._engine.transport.session import Operation
+
+
+class _Shelved(Stored):
+    name: str
+    record: Copy
+
+
+def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Subject:
+    assert folder.tree.layout
+    prefix = folder.catalog.prefix_of(checkpoint, s3_root)
+    uris = {member: f"{prefix}/{member}" for member in checkpoint.members}
+    return Subject(checkpoint.name, uris, (*folder.tree.layout.late, *map(literal, folder.markers)))
+
+
+def _manifest_path(folder: RunFolder, name: str, copy: Copy) -> str:
+    return f"{folder.state}/copies/{digest(name, copy.save, copy.prefix)}.json"
+
+
+async def manifests(
+    folder: RunFolder, copies: Sequence[tuple[str, Copy]], *, strict: bool = False
+) -> list[Manifest | None]:
+    """Those of these checkpoints' copies. One that is missing is None, and so is one that is damaged unless strict."""
+    paths = [_manifest_path(folder, name, copy) for name, copy in copies]
+    texts = await folder.host.call(*(op("read", path=path) for path in paths)) if paths else []
+
+    def read(text: str | None, path: str) -> Manifest | None:
+        try:
+            return None if text is None else decode(Manifest, text, path)
+        except DamagedError:
+            if strict:
+                raise
+            return None
+
+    return list(map(read, texts, paths))
+
+
+def write_manifest(folder: RunFolder, name: str, copy: Copy, manifest: Manifest) -> Operation:
+    copy.size, copy.saved = manifest.size, manifest.saved
+    copy.members = sorted({*copy.members, *(path.partition("/")[0] for path in manifest.files)})
+    return op("write", path=_manifest_path(folder, name, copy), text=encode(manifest))
+
+
+def _to_shelf(folder: RunFolder, name: str, copy: Copy) -> Operation:
+    path = f"{folder.state}/shelf/{digest(name)}.{digest(copy.save, copy.prefix)}.json"
+    return op("write", path=path, text=encode(_Shelved(name=name, record=copy)))
+
+
+async def store(folder: RunFolder, name: str, copy: Copy, *first: Operation) -> None:
+    """Store a change to a copy that :func:`on_record` gave, in the catalog or on the shelf."""
+    is_in_catalog = any(each is copy for each in folder.catalog.copies.get(name, []))
+    await folder.store.commit(*first, *([] if is_in_catalog else [_to_shelf(folder, name, copy)]))
+
+
+def shelve(folder: RunFolder) -> list[Operation]:
+    """
+    Take the copies of saves that are gone out of the catalog, and return what writes each to a file of its own.
+
+    Commit them with the catalog that was read at the last look, so that no copy of a newer save is among them.
+    """
+    catalog, here = folder.catalog, {(each.name, each.save) for each in folder.tree.checkpoints}
+    kept: dict[str, list[Copy]] = {}
+    writes = []
+    for name, known in catalog.copies.items():
+        for copy in known:
+            if (name, copy.save) in here or name in catalog.pins:  # a restore pins before the files come
+                kept.setdefault(name, []).append(copy)
+            else:
+                writes.append(_to_shelf(folder, name, copy))
+    catalog.copies, catalog.shelved = kept, catalog.shelved or bool(writes)
+    return writes
+
+
+async def on_record(folder: RunFolder, names: Collection[str] | None = None) -> dict[str, list[Copy]]:
+    """Every copy that these names, or any, have had, in the catalog or on the shelf. The last proven comes last."""
+    found: dict[str, dict[tuple[str, str], Copy]] = {}
+    if folder.catalog.shelved and (names is None or names):
+        stems = None if names is None else [digest(name) for name in names]
+        for path, text in (await folder.host.one("read_all", folder=f"{folder.state}/shelf", stems=stems)).items():
+            each = decode(_Shelved, text, path)
+            found.setdefault(each.name, {})[each.record.save, each.record.prefix] = each.record
+    for name in folder.catalog.copies if names is None else names:
+        found.setdefault(name, {}).update({(c.save, c.prefix): c for c in folder.catalog.copies.get(name, [])})
+    return {name: sorted(known.values(), key=lambda copy: copy.proven or 0) for name, known in found.items()}
+
+
+async def recall_copies(folder: RunFolder, saves: Collection[tuple[str, str]]) -> None:
+    """Put the proven copies of saves that have come back in the catalog again, in memory."""
+    catalog = folder.catalog
+    unknown = {name: save for name, save in saves if all(c.save != save for c in catalog.copies.get(name, []))}
+    for name, known in (await on_record(folder, unknown)).items():
+        if back := [copy for copy in known if copy.proven and copy.save == unknown[name]]:
+            catalog.copies.setdefault(name, []).extend(back)
+
+
+async def local_files(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> list[dict[str, list[int]]]:
+    """The files of each, as a manifest lists them."""
+    members = [member for each in checkpoints for member in each.members]
+    asked = (op("inventory", root=folder.root, member=member, limit=MOST_FILES) for member in members)
+    found = dict(zip(members, await folder.host.call(*asked), strict=True)) if members else {}
+    return [{k: v for member in each.members for k, v in found[member]["files"].items()} for each in checkpoints]
+
+
+async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
+    """
+    Find the copies of checkpoints that have none in the catalog, and enter them there, in memory.
+
+    A save that has lost files has another id, so the manifests decide. It then goes by the id of its copy.
+    """
+    catalog = folder.catalog
+    await recall_copies(folder, [(each.name, each.save) for each in checkpoints])
+    unmatched = [each for each in checkpoints if not catalog.copy_of(each)]
+    known = await on_record(folder, [each.name for each in unmatched])
+    pairs = [(each, copy) for each in unmatched for copy in reversed(known[each.name]) if copy.proven]
+    listed = await manifests(folder, [(each.name, copy) for each, copy in pairs])
+    present = await local_files(folder, [each for each, _ in pairs])
+    for (checkpoint, copy), manifest, files in zip(pairs, listed, present, strict=True):
+        if manifest and not catalog.copy_of(checkpoint) and is_same_save(files, manifest.files, folder.tree.layout):
+            for errand in catalog.errands_by_save().get((checkpoint.name, checkpoint.save), []):
+                errand.save = copy.save
+            checkpoint.save = copy.save
+            await recall_copies(folder, [(checkpoint.name, copy.save)])
+            for each in catalog.copies[checkpoint.name]:
+                each.signature = each.signature or (checkpoint.signature if each.save == copy.save else "")
+
+
+async def record(folder: RunFolder, proven: Sequence[tuple[Checkpoint, Proof]], s3_root: str) -> list[Operation]:
+    """Note proven copies in the catalog, and return what writes their manifests."""
+    if not proven:
+        return []
+    catalog, writes = folder.catalog, []
+    noted = [(each.name, catalog.note_copy(each, s3_root, catalog.prefix_of(each, s3_root))) for each, _ in proven]
+    earlier = await manifests(folder, noted)
+    empty = await folder.host.call(*(op("empty_folders", root=folder.root, members=list(e.members)) for e, _ in proven))
+    for (checkpoint, proof), (name, copy), old, folders in zip(proven, noted, earlier, empty, strict=True):
+        copy.partial = checkpoint.has_lost_files and (copy.partial or not copy.proven)
+        copy.proven, copy.tries, copy.failed, copy.gone = copy.proven or folder.host.now, 0, None, ""
+        manifest = _manifest(checkpoint, proof, old or Manifest(files={}, etags={}), folders)
+        manifest.adopt({path: proof.objects[path] for path in proof.strangers}, copy.proven)
+        writes.append(write_manifest(folder, name, copy, manifest))
+    catalog.s3_roots = sorted({*catalog.s3_roots, s3_root})
+    return writes
+
+
+def _manifest(checkpoint: Checkpoint, proof: Proof, old: Manifest, folders: list[str]) -> Manifest:
+    """What the disk has lost since an earlier proof stays in it, for as long as S3 has that."""
+
+    def is_still_there(name: str) -> bool:
+        listed = proof.objects.get(name)
+        return listed.etag == old.etags[name] if listed else name.partition("/")[0] not in checkpoint.members
+
+    lost = [name for name in old.etags if name not in proof.files and is_still_there(name)]
+    files = {name: facts for name, facts in proof.files.items() if name in proof.etags or not facts[0]}
+    return old.model_copy(
+        update={
+            "files": {name: old.files[name] for name in lost} | files,
+            "etags": {name: old.etags[name] for name in lost} | proof.etags,
+            "folders": folders,
+        }
+    )
+
+
+async def note_what_is_gone(folder: RunFolder, proofs: Mapping[str, Proof], s3_root: str) -> None:
+    """Mark, in memory, the proven copies that these proofs have found changed or incomplete in S3."""
+    doubted = [
+        (each, copy)
+        for each in folder.tree.checkpoints
+        if (proof := proofs.get(each.name)) and (copy := folder.catalog.copy_of(each, s3_root)) and copy.proven
+        if proof.having("missing", "differs") and not proof.having("unanswered", "refused")
+    ]
+    listed = await manifests(folder, [(each.name, copy) for each, copy in doubted])
+    for (checkpoint, copy), manifest in zip(doubted, listed, strict=True):
+        if manifest:  # only the members that are on disk were listed
+            manifest.etags = {k: v for k, v in manifest.etags.items() if k.partition("/")[0] in checkpoint.members}
+            copy.gone = manifest.fault(proofs[checkpoint.name].objects)

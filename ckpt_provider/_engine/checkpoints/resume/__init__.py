@@ -1,0 +1,1 @@
+"""Find the checkpoint to resume from, and keep a training job going."""

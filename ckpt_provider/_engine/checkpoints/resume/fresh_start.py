@@ -1,0 +1,85 @@
+"""Refuse to start from step 0 in a folder that shows any trace of a checkpoint, in it or below it."""
+
+import posixpath
+import re
+
+from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.snapshot import unknown_names
+from ckpt_provider._engine.checkpoints.snapshot.model import Tree
+from ckpt_provider._engine.checkpoints.snapshot.unknown_names import (
+    ARRAYS,
+    COUNTER,
+    MODEL_WORDS,
+    TEXT_AND_MEDIA,
+    WEIGHTS,
+)
+from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.operation import Log
+from ckpt_provider.errors import InputError
+
+_SHOWN = 3
+_LOOKS_LIKE_ONE = re.compile(
+    rf"{COUNTER}|(?:{WEIGHTS}|\.pt|\.tar|(?:{MODEL_WORDS}).*{ARRAYS})$|^(?:\d+|ckpts?|checkpoints?)$", re.I
+)
+_PART_OF_ONE = "|".join(
+    (
+        rf"{WEIGHTS}$",
+        r"^(?!.*(?:data|cache|feature|token|embed|latent)).*\.pt$",
+        r"/ep[0-9]+-ba[0-9]+",
+        rf"(?:{MODEL_WORDS})[^/]*{ARRAYS}$",
+        rf"(?:ckpt|checkpoint|snapshot|save)[^/]*/.*{ARRAYS}$",
+        rf"{COUNTER}(?!.*{TEXT_AND_MEDIA}$)(?!.*tfevents)",
+        r"(?:ckpt|checkpoint)[-_]?[0-9]+/",
+        r"/_CHECKPOINT_METADATA$",
+    )
+)
+"""Paths of files below the run's folder. Logs and samples that are filed by step do not match."""
+
+
+async def refuse_if_in_use(folder: RunFolder, fallback_path: str | None, log: Log) -> None:
+    """For a folder with no checkpoint that can be resumed from."""
+    tree = folder.tree
+    broken = [
+        f"{each.name} {each.flaw or ('bears no step; name it in path' if each.resumable else 'holds weights alone')}"
+        for each in tree.checkpoints
+    ]
+    if broken:
+        reasons = f"no checkpoint in {tree.root} can be resumed from: {'; '.join(broken[-5:])}"
+        raise InputError(". ".join([reasons, *unknown_names.advice(tree)]))
+    skip = [fallback_path] if fallback_path else []
+    below = await folder.host.one("find_files", root=tree.root, pattern=_PART_OF_ONE, skip=skip)
+    _refuse_names(tree, [path for path in below["found"] if "/" in path])
+    if below["unreadable"]:
+        raise InputError(f"cannot tell whether {tree.root} holds checkpoints: {below['unreadable'][0]} cannot be read")
+    if below["cut_short"]:
+        log.warning("%s holds too many files to search them all for checkpoints", tree.root)
+
+
+def _refuse_names(tree: Tree, below: list[str]) -> None:
+    pointers = "|".join(pointer.pattern for layout in LAYOUTS.values() for pointer in layout.pointers)
+    odd = [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]
+    if not (odd or below):
+        return
+    offered = {name for offer in unknown_names.offers(tree) for name in offer.steps}
+    homes = [home for home in dict.fromkeys(map(_run_folder, below)) if home and home not in offered]
+    found = [name for name in odd if not any(path.startswith(f"{name}/") for path in below)][:_SHOWN] + below[:_SHOWN]
+    sentences = [
+        f"{tree.root} holds {', '.join(found)}, but no checkpoint that we recognise lies directly in it; "
+        f"correct path, or set {argument('layout')}",
+        *unknown_names.advice(tree),
+    ]
+    if sentences[1:] and tree.layout and tree.layout.is_pattern:
+        sentences.append("If path ends in a pattern, correct that one")
+    if homes:
+        paths = " or ".join(posixpath.join(tree.root, home) for home in homes[:_SHOWN])
+        sentences.append(f"To resume from what lies below, set path to {paths}")
+        sentences.append("To start afresh, use a folder that holds no checkpoints")
+    raise InputError(". ".join(sentences))
+
+
+def _run_folder(path: str) -> str:
+    """The folder that holds the checkpoint which this file is, or is part of."""
+    parts = path.rstrip("/").split("/")
+    numbered = (index for index, part in enumerate(parts) if part.isdigit() or re.search(COUNTER, part, re.I))
+    return "/".join(parts[: next(numbered, -1)])

@@ -1,0 +1,47 @@
+"""What the jobs that train into one folder have done so far. It is kept on the cluster, and so outlives a try."""
+
+from ckpt_provider._engine.checkpoints.resume.latest import Named, Start
+from ckpt_provider._engine.jobs.tracked_job import Followed
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.state.store import Stored
+
+_TASKS_KEPT = 100
+
+
+class Progress(Stored):
+    tasks: dict[str, int] = {}
+    """The tasks that have submitted or followed one of these jobs, each with how often its run had been cleared."""
+    named: Named | None = None
+    """The checkpoint that ``path`` named for the first job."""
+    began_from: str | None = None
+    """The save that the last job resumed from; empty if it started afresh."""
+    furthest: dict[str, int] = {}
+    """The highest step, or epoch, that a job has resumed from."""
+    stalls: int = 0
+    """How many jobs have ended since one saved further than that."""
+    last_ended: str | None = None
+    """The submission folder of the last job that was counted."""
+
+    def join(self, caller: Caller) -> None:
+        if self.tasks.pop(caller.key, caller.clear_number) != caller.clear_number:
+            self.stalls = 0
+        self.tasks = dict([*self.tasks.items(), (caller.key, caller.clear_number)][-_TASKS_KEPT:])
+
+    def begin_anew(self) -> None:
+        self.named, self.began_from, self.furthest, self.stalls = None, None, {}, 0
+
+    def count_end(self, job: Followed) -> None:
+        if job.folder != self.last_ended:
+            self.stalls, self.last_ended = self.stalls + 1, job.folder
+
+    def note(self, start: Start) -> None:
+        """Take in where the next job would start."""
+        if start.step is None:
+            is_further = start.save != self.began_from
+        else:
+            is_further = bool(start.save) and start.step > self.furthest.get(start.unit, -1)
+        if is_further or (start.save and self.began_from == ""):
+            self.stalls = 0
+        if start.save and start.step is not None:
+            self.furthest[start.unit] = max(self.furthest.get(start.unit, 0), start.step)
+        self.began_from, self.named = start.save, self.named or start.named

@@ -1,0 +1,62 @@
+"""The ``path`` to resume from may be a run's folder, a pattern in it, or one of its checkpoints."""
+
+import contextlib
+import posixpath
+import re
+
+from ckpt_provider._engine.checkpoints.layouts.model import Layout, Name
+from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
+from ckpt_provider._engine.checkpoints.retention.config import Place
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.state.store import STATE_FOLDER
+from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider.errors import InputError
+
+_HULK_TEMPLATE = re.compile(r"ckpt_task\*?_iter_(N|\*|\{step\}|[0-9]+|newest|final)\.pth\.tar")
+
+
+async def open_run(host: Host, request: Place) -> tuple[RunFolder, str | None]:
+    """The run's folder, and the one checkpoint in it that ``path`` names, if it does."""
+    parent, name = posixpath.split(request.path.rstrip("/"))
+    choice, exact = request.layout, None
+    if template := _HULK_TEMPLATE.fullmatch(name):
+        choice = choice.model_copy(update={"name": "hulk", "pattern": None})
+        exact = None if template[1] in ("N", "*", "{step}") else name.replace("*", "")
+    elif "{step" in name or name.count("*") == 1:
+        pattern = name if "{step" in name else name.replace("*", "{step}")
+        choice = LayoutChoice.read(**choice.model_dump(exclude={"name"}) | {"pattern": pattern})
+    elif (located := await host.one("locate", path=request.path, base="~"))["kind"] == "file":
+        exact = name
+    elif await _is_one_checkpoint(host, located["path"], choice, exists=bool(located["kind"])):
+        parent, exact = posixpath.split(located["path"])
+    else:
+        parent = request.path
+    return await RunFolder.open(host, parent or ".", choice), exact
+
+
+def _numbering(layout: Layout, name: str) -> Name | None:
+    """The rule by which this is the name of a numbered checkpoint."""
+    matched = layout.match(name)
+    return matched[0] if matched and matched[1].groupdict().get("step") else None
+
+
+async def _is_one_checkpoint(host: Host, path: str, choice: LayoutChoice, *, exists: bool) -> bool:
+    """Whether it is a checkpoint, or was until it was emptied or collected, and not a run's folder with such a name."""
+    parent, name = posixpath.split(path)
+    rules = [rule for layout in choice.candidates() if (rule := _numbering(layout, name))]
+    if not rules:
+        return False
+    # Any name that ends in a digit fits some layout, and is not worth a look at all that lies beside it.
+    look_around = not exists or any(rule.trusted or not rule.signs for rule in rules)
+    # Runs are often numbered by their seed, so a bare number counts only with a trainer's files in it.
+    around = LayoutChoice() if name.isdigit() else choice
+    with contextlib.suppress(InputError):  # the parent may be missing or out of bounds, or fit several layouts
+        outer, inner = await RunFolder.open(host, parent, around), RunFolder(host, path, choice)
+        (state,) = await outer.look(op("locate", path=STATE_FOLDER, base=path), only=None if look_around else name)
+        tree = outer.tree
+        is_a_run = any(each.complete or each.in_doubt for each in tree.checkpoints)
+        if is_a_run and tree.layout and _numbering(tree.layout, name) and not state["kind"]:
+            if exists:
+                await inner.look()
+            return not inner.tree.checkpoints
+    return False

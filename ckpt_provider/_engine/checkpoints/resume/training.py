@@ -1,0 +1,205 @@
+"""Keep a training job going: whenever the cluster ends it, submit it again from the latest checkpoint."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest, Start, find_start
+from ckpt_provider._engine.checkpoints.resume.progress import Progress
+from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.config.parsing import Words
+from ckpt_provider._engine.jobs.job import Job, JobMemory
+from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider._engine.jobs.tracked_job import Followed
+from ckpt_provider._engine.operation import Log, Work
+from ckpt_provider._engine.slurm import states, units
+from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.slurm.poll import Survey
+from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.state.store import Store
+from ckpt_provider._engine.transport.host import Host
+from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
+
+_SIGNAL = re.compile(r"(B:)?(?:SIG)?(HUP|INT|QUIT|ALRM|URG|USR1|USR2|XCPU)(?:@([0-9]+))?")
+_SIGNAL_JITTER_SECONDS = 60
+"""Slurm may send the warning this much earlier than it was asked to."""
+
+
+class TrainingRequest(LatestRequest, JobRequest):
+    max_stalls: int = Field(3, ge=1)
+    resume_on: Words = (End.TIMEOUT, *sorted(states.NOT_THE_JOBS_FAULT))
+    warning_signal: Annotated[str, BeforeValidator(lambda value: str(value).upper().replace(" ", ""))] | None = None
+    final_step: int | None = Field(None, ge=0)
+
+    @field_validator("resume_on")
+    @classmethod
+    def _check_ends(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        known = [end.value for end in End if end is not End.COMPLETED]
+        if unknown := [word for word in words if word.upper() not in known]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return tuple(word.upper() for word in words)
+
+    @field_validator("warning_signal")
+    @classmethod
+    def _check_signal(cls, text: str | None) -> str | None:
+        if text and not _SIGNAL.fullmatch(text):
+            raise ValueError(f"cannot read {text!r}; write USR1@120 for the job's steps, or B:USR1@120 for its script")
+        return text
+
+
+class TrainingMemory(JobMemory):
+    waiting_since: float | None = None
+    jobs: int = 0
+    """How many this try has submitted."""
+    joined: bool = False
+    """The stored progress knows this try."""
+    # Only a try that was deferred before progress was stored on the cluster has these.
+    began_from: str | None = None
+    furthest: int = 0
+    stalls: int = 0
+
+
+class Training(Work[Host, TrainingMemory]):
+    memory_type = TrainingMemory
+    relays_output = True
+
+    def __init__(self, host: Host, memory: TrainingMemory, log: Log) -> None:
+        super().__init__(host, memory, log)
+        self._job = Job(host, memory, log)
+        self.published = self._job.published
+
+    async def advance(self, request: TrainingRequest) -> dict[str, Any] | None:
+        """Take the next step. Returns a summary once training has completed."""
+        if not self.memory.folder:
+            # Runs that train into one folder share one job, or they would overwrite each other's checkpoints.
+            folder, _ = await open_run(self.host, request)
+            await self._job.locate(request.model_copy(update={"job_key": "training", "state_dir": folder.root}))
+        while True:
+            await self._join()
+            survey = await self._job.catch_up(request)
+            if self._job.needs_a_job():
+                if not (start := await self._next_start(request)):
+                    return None
+                if _is_final(start, request):
+                    self.log.info("Step %s is the last, so training is complete", start.step)
+                    return {"jobs": self.memory.jobs, "job_id": None}
+                await self._submit(request, start, survey)
+            if not (job := await self._job.outcome(request)):
+                await self._join()
+                return None
+            if not await self._was_interrupted(request, job):
+                if job.failed:
+                    raise JobFailedError(job.failure())
+                return {"jobs": self.memory.jobs, "job_id": job.reference}
+            await self._make_way_for_the_next(job)
+
+    async def watch(self) -> bool:
+        return await self._job.watch()
+
+    async def cancel(self) -> None:
+        """Stopping a run that was started by mistake must not stop the training that it found."""
+        if self.memory.folder:
+            await self._job.store.refresh()
+            if (submitter := self._job.store.value.submitted_by) and not self._job.is_submitter:
+                self.log.warning("The job goes on, since %s submitted it", submitter.name)
+                return
+        await self._job.cancel()
+
+    async def _make_way_for_the_next(self, job: Followed) -> None:
+        warned = f"Job {job.reference} stopped at the warning before its time limit"
+        self.log.warning("%s", job.failure() if job.failed else warned)
+        progress = await self._progress()
+        progress.value.join(self.memory.caller)
+        progress.value.count_end(job)
+        await progress.commit()
+        self._job.forget()
+        self._job.replaced = None
+        await self._job.store.commit()
+
+    async def _progress(self) -> Store[Progress]:
+        progress = Store(self.host, f"{self.memory.folder}/progress", Progress())
+        await progress.refresh()
+        return progress
+
+    async def _join(self) -> None:
+        """A task that has had to do with a job, in this try or an earlier one, goes on from where that job got to."""
+        memory = self.memory
+        if memory.joined:
+            return
+        await self._job.store.refresh()
+        if memory.jobs or memory.attached or (self._job.store.value.job and self._job.is_submitter):
+            progress = await self._progress()
+            if memory.caller.key not in progress.value.tasks:
+                progress.value.join(memory.caller)
+            if not progress.revision:
+                progress.value.began_from, progress.value.stalls = memory.began_from, memory.stalls
+                progress.value.furthest = {"step": memory.furthest}
+            await progress.commit()
+            memory.joined = True
+
+    async def _was_interrupted(self, request: TrainingRequest, job: Followed) -> bool:
+        end = job.state
+        if end in request.resume_on:
+            return True
+        signal = _SIGNAL.fullmatch(request.warning_signal or "")
+        if not signal or end not in (End.COMPLETED, End.FAILED):
+            return False
+        if signal[1]:
+            return signal[2] in job.signals
+        # The steps got it, unseen by the batch shell, so only the time tells.
+        limit = _limit(await Launch.prepare(self.host, request, request.command))
+        return (job.elapsed_seconds or 0) >= limit - int(signal[3] or 60) - _SIGNAL_JITTER_SECONDS
+
+    async def _next_start(self, request: TrainingRequest) -> Start | None:
+        """Where the next job starts from, or None while that cannot be told yet. Raises if training has stalled."""
+        memory = self.memory
+        await self._check_signal(request)
+        stored = await self._progress()
+        progress = stored.value
+        if (replaced := self._job.replaced) and replaced.failed:
+            progress.count_end(replaced)
+        if not (moved_on := memory.caller.key in progress.tasks):
+            progress.begin_anew()
+        progress.join(memory.caller)
+        start = await find_start(self, self.host, request, moved_on=moved_on, named=progress.named)
+        if not start or _is_final(start, request):
+            return start
+        progress.note(start)
+        if (stalls := progress.stalls) >= request.max_stalls:
+            progress.stalls = 0  # Airflow does not retry this, so the next try is a person's
+            await stored.commit()
+            raise GaveUpError(f"{stalls} jobs in a row saved no checkpoint after step {start.step}; look at their logs")
+        await stored.commit()
+        return start
+
+    async def _submit(self, request: TrainingRequest, start: Start, survey: Survey) -> None:
+        if start.save:
+            folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
+            await folder.change(lambda catalog: setattr(catalog, "resumed", True))
+        env = start.env | {"CKPT_LOAD": start.path, "CKPT_RESUME": "1" if start.save else ""}
+        # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
+        options = {"no-requeue": True, "signal": request.warning_signal} | request.options
+        try:
+            await self._job.submit(request.model_copy(update={"env": request.env | env, "options": options}), survey)
+        finally:
+            if self._job.store.value.job:
+                self.memory.jobs, self.memory.joined = self.memory.jobs + 1, True
+
+    async def _check_signal(self, request: TrainingRequest) -> None:
+        signal = _SIGNAL.fullmatch(request.warning_signal or "")
+        if signal and not signal[1]:
+            least = int(signal[3] or 60) + 2 * _SIGNAL_JITTER_SECONDS
+            if _limit(await Launch.prepare(self.host, request, request.command)) < least:
+                raise InputError(
+                    f"warning_signal {request.warning_signal} needs a --time of {units.clock(least)} or more"
+                )
+
+
+def _is_final(start: Start, request: TrainingRequest) -> bool:
+    return request.final_step is not None and bool(start.save) and (start.step or 0) >= request.final_step
+
+
+def _limit(launch: Launch) -> float:
+    return 60 * (units.minutes(launch.effective.get("time") or "") or 0)

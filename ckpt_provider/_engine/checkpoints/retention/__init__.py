@@ -1,0 +1,1 @@
+"""Garbage collection: decide which checkpoints to keep, and delete the others safely."""

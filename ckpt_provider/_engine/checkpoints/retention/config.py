@@ -1,0 +1,66 @@
+"""What a user asks of retention."""
+
+import posixpath
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+
+from ckpt_provider._engine.checkpoints.layouts.spec import Choice, LayoutChoice
+from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.parsing import Percent, Span, Words, structure, whole_number
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.storage.request import ProofRequest, S3Uri
+
+
+class Best(Arguments):
+    metric: str = Field(min_length=1)
+    mode: Literal["min", "max"]
+    count: int = Field(1, ge=1)
+
+
+def _best(value: Any) -> Any:
+    value = structure(value)
+    if isinstance(value, str | int):
+        if not (match := re.fullmatch(r"(.+?)\s*:\s*(min|max)\s*(?::\s*([0-9]+))?", str(value), re.IGNORECASE)):
+            raise ValueError(f"cannot read {value!r}; write a metric, min or max, and a count, like eval_loss:min:3")
+        return {"metric": match[1], "mode": match[2], "count": match[3] or 1}
+    return value
+
+
+def _inside(markers: tuple[str, ...]) -> tuple[str, ...]:
+    for marker in markers:
+        if marker.startswith(("/", "~/")) or ".." in marker.split("/"):
+            raise ValueError(f"{marker!r} must be a path inside a checkpoint")
+    return tuple(posixpath.normpath(marker) for marker in markers)
+
+
+class Place(Arguments):
+    """The arguments that name a run's checkpoints."""
+
+    path: str
+    layout: Choice = LayoutChoice()
+
+
+class Policy(ProofRequest):
+    keep_last: int = Field(2, ge=0)
+    keep_steps: Ranges = Ranges()
+    keep_every: int | None = Field(None, ge=1)
+    keep_best: Annotated[Best, BeforeValidator(_best)] | None = None
+    keep_within: Span | None = None
+    require_markers: Annotated[Words, AfterValidator(_inside)] = ()
+    require_evals: dict[str, Annotated[PositiveInt, BeforeValidator(whole_number)]] = {}
+    """Each eval that must have run on the steps that are a multiple of its number."""
+    skip_evals: bool = False
+    s3_root: S3Uri | None = None
+    trust_upload_marker: bool = False
+    remove_incomplete_after: Span | None = None
+    max_deletions: int | None = Field(None, ge=0)
+
+
+class RetentionRequest(Place, Policy):
+    delete: bool = False
+    undo_window: Span = 0
+    warn_free_percent: Percent = Field(5, ge=0, le=100)
+    warn_blocked_after: Span = 86400
+    warn_every: Span = 6 * 3600

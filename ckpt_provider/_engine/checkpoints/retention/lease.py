@@ -1,0 +1,110 @@
+"""
+The lease under which one collector deletes.
+
+It is taken in the catalog and kept alive by touching a file. Whoever finds it silent closes it, which bars its holder
+from moving anything more, so taking over too early costs time and never data.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Collection
+
+from ckpt_provider._engine.checkpoints.catalog import Catalog, Sweep
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.state.store import OvertakenError
+from ckpt_provider._engine.transport.host import op
+from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider.errors import CkptError, OutageError
+
+SILENT_SECONDS = 20
+_HEARTBEAT_SECONDS = 3
+_PATIENCE_SECONDS = 45
+_RESERVE_BYTES = 8 << 20
+
+
+async def wait_out(folder: RunFolder, names: Collection[str] | None = None, errors: list[str] | None = None) -> None:
+    """If a sweep has a claim on one of ``names``, or there is one at all, see it end, then raise for a new look."""
+    sweep = folder.catalog.sweep
+    if not sweep or (names is not None and set(names).isdisjoint(sweep.names)):
+        return
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        ages = await folder.host.one("ages", folder=f"{folder.state}/alive", own="clock")
+        if ages.get(sweep.id, float("inf")) > SILENT_SECONDS:
+            break
+        if time.monotonic() > deadline:
+            raise OutageError(f"{sweep.holder} is deleting in {folder.root}")
+        await asyncio.sleep(0.25)
+    faults = await _close(folder, sweep.id)
+    if errors is not None:
+        errors += faults
+    raise OvertakenError(f"{sweep.holder} has been deleting in {folder.root}")
+
+
+@contextlib.asynccontextmanager
+async def holding(folder: RunFolder, holder: str, names: list[str], errors: list[str]) -> AsyncIterator[str]:
+    """Hold the lease on ``names``. Nobody pins them or gives them an errand meanwhile. Adds to ``errors``."""
+    sweep = Sweep(id=secrets.token_hex(6), holder=holder, names=names)
+    await _take(folder, sweep)
+    heartbeat = asyncio.create_task(_beat(folder, sweep.id))
+    try:
+        yield sweep.id
+    except Exception:
+        heartbeat.cancel()
+        with contextlib.suppress(CkptError):  # the next collector closes it
+            await _close(folder, sweep.id)
+        raise
+    finally:
+        heartbeat.cancel()
+    errors += await _close(folder, sweep.id)
+
+
+def keep_reserve(folder: RunFolder) -> Operation:
+    return op("keep_reserve", state=folder.state, size=_RESERVE_BYTES)
+
+
+def spend_reserve(folder: RunFolder) -> Operation:
+    return op("keep_reserve", state=folder.state, size=0)
+
+
+async def _take(folder: RunFolder, sweep: Sweep) -> None:
+    opening = (
+        op("make_folder", path=f"{folder.state}/trash/{sweep.id}"),
+        op("write", path=f"{folder.state}/alive/{sweep.id}", text=""),
+    )
+
+    def claim(catalog: Catalog) -> None:
+        if catalog.sweep and catalog.sweep.id != sweep.id:
+            raise _TakenError
+        catalog.sweep = sweep
+        for name in sweep.names:  # under another collector's rules
+            catalog.wanted.pop(name, None)
+
+    try:
+        await folder.change(claim, *opening)
+    except _TakenError:
+        await folder.host.one("close", root=folder.root, state=folder.state, sweep=sweep.id)
+        raise OvertakenError(f"another collector is deleting in {folder.root}") from None
+
+
+class _TakenError(Exception):
+    pass
+
+
+async def _beat(folder: RunFolder, sweep_id: str) -> None:
+    while True:
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
+        with contextlib.suppress(CkptError):
+            await folder.host.one("touch", path=f"{folder.state}/alive/{sweep_id}")
+
+
+async def _close(folder: RunFolder, sweep_id: str) -> list[str]:
+    def release(catalog: Catalog) -> None:
+        if catalog.sweep and catalog.sweep.id == sweep_id:
+            catalog.sweep = None
+
+    errors: list[str] = await folder.host.one("close", root=folder.root, state=folder.state, sweep=sweep_id)
+    await folder.change(release)
+    return errors

@@ -1,0 +1,114 @@
+"""One run's folder on a host: look at it, and keep its catalog."""
+
+import asyncio
+import contextlib
+import posixpath
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Self, TypeVar
+
+from ckpt_provider._engine.checkpoints.catalog import Catalog
+from ckpt_provider._engine.checkpoints.layouts.added import ADDED
+from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
+from ckpt_provider._engine.checkpoints.save_matching import match_records
+from ckpt_provider._engine.checkpoints.snapshot.build import recognise
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.state.store import STATE_FOLDER, OvertakenError, Store
+from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider.errors import InputError
+
+_T = TypeVar("_T")
+_RACES = 12
+
+
+async def despite_races(attempt: Callable[[], Awaitable[_T]]) -> _T:
+    """Begin again whenever another writer came first. That one has made progress, so this ends."""
+    for _ in range(_RACES):
+        with contextlib.suppress(OvertakenError):
+            return await attempt()
+    return await attempt()
+
+
+def state_folder(root: str) -> str:
+    return posixpath.join(root, STATE_FOLDER, "checkpoints")
+
+
+class RunFolder:
+    """:param markers: Files to look for in each checkpoint, beside those that its layout knows."""
+
+    def __init__(self, host: Host, root: str, choice: LayoutChoice, markers: tuple[str, ...] = ()) -> None:
+        self.host, self.root, self._choice, self.markers = host, root, choice, markers
+        self.state = state_folder(root)
+        self.store = Store(host, self.state, Catalog())
+        self.tree = Tree(root, 0)
+        self.trash: list[dict[str, Any]] = []
+        """What is deleted and can still be brought back, oldest first."""
+        self.unreadable: list[str] = []
+        """Items of the trash whose entry is damaged or of a newer format."""
+        self.paused = self.purging = self.catalog_lost = False
+        self.stale: list[str] = []
+        """Files of ours that a purge may take, since they cannot be touched."""
+
+    @classmethod
+    async def open(cls, host: Host, path: str, choice: LayoutChoice, markers: tuple[str, ...] = ()) -> Self:
+        return cls(host, await host.resolve("the checkpoint folder", path, "folder"), choice, markers)
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.store.value
+
+    async def look(self, *extras: Operation, only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
+        """
+        Read the catalog and then the folder, in one round trip with ``extras``.
+
+        In that order, a change to the catalog that is based on this look fails if a sweep has come between.
+
+        :param afresh: Entries whose files are read again, unless they were within the last minutes.
+        """
+        candidates = [layout for layout in self._choice.candidates() if only is None or layout.match(only)]
+        searches = {layout.name: layout.search(self.markers, named=self._choice.named) for layout in candidates}
+        for layout in (each for each in ADDED if each.name in searches):
+            searches[layout.name]["is_fallback"] = True
+        pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
+        upkeep, loaded, scan, trashed, *results = await self.host.call(
+            op("upkeep", state=self.state),
+            self.store.check(),
+            op(
+                "scan", root=self.root, searches=searches, pointers=pointers, only=only, state=self.state, afresh=afresh
+            ),
+            op("trashed", state=self.state),
+            *extras,
+        )
+        await self.store.accept(loaded)
+        # Thousands of checkpoints take long enough to stall a triggerer.
+        self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self._choice)
+        match_records(self.tree, self.catalog)
+        self.trash, self.paused, self.purging = trashed["items"], trashed["paused"], trashed["purging"]
+        self.unreadable, self.catalog_lost, self.stale = trashed["unreadable"], upkeep["lost"], upkeep["stale"]
+        return results
+
+    async def change(self, edit: Callable[[Catalog], object], *first: Operation) -> None:
+        """Store a change that is right whatever others have stored meanwhile."""
+
+        async def attempt() -> None:
+            await self.store.refresh()
+            edit(self.catalog)
+            await self.store.commit(*first)
+
+        await despite_races(attempt)
+
+    def require(self, name: str, *, complete: bool = False) -> Checkpoint:
+        if checkpoint := self.tree.named(name):
+            if complete and checkpoint.flaw:
+                raise InputError(f"{checkpoint.name} in {self.root} is not complete: {checkpoint.flaw}")
+            return checkpoint
+        newest = ", ".join(each.name for each in self.tree.checkpoints[-5:])
+        known = f"the newest are {newest}" if newest else "it holds none"
+        raise InputError(f"{name!r} does not name one checkpoint in {self.root}; {known}")
+
+    def keep_inspections(self) -> Operation:
+        """Spares later processes the reading of files that the last look has read."""
+        return op("keep_inspections", root=self.root, state=self.state)
+
+    def audit(self, event: str, name: str, **details: Any) -> Operation:
+        return op("audit", state=self.state, event={"event": event, "name": name, **details})

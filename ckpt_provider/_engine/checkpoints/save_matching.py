@@ -1,0 +1,40 @@
+"""
+Know a save again after its id has changed. No I/O.
+
+A save's id is made of its files' sizes and times, so it changes when tar rounds the times, or a file is lost. Each
+record of a save holds its signature, by which the checkpoint gets the id of those records back.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ckpt_provider._engine.checkpoints.catalog import Catalog, Copy, Errand
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
+
+
+def match_records(tree: Tree, catalog: Catalog) -> None:
+    """Also signs, in memory, the records that were made without a signature."""
+    records: dict[str, list[Errand | Copy]] = defaultdict(list)
+    for errand in catalog.errands.values():
+        records[errand.checkpoint].append(errand)
+    for name, copies in catalog.copies.items():
+        records[name] += copies
+    for checkpoint in tree.checkpoints:
+        if checkpoint.name in records and (now := Signature.read(checkpoint.signature)):
+            _match(checkpoint, now, records[checkpoint.name])
+
+
+def _match(checkpoint: Checkpoint, now: Signature, records: Sequence[Errand | Copy]) -> None:
+    signed = [(each.save, then) for each in records if (then := Signature.read(each.signature))]
+    if all(each.save != checkpoint.save for each in records):
+        found = [save for save, then in signed if now.is_copy_of(then) or now.is_part_of(then)]
+        if not signed and now.has_whole_seconds:
+            # All that such a record tells is when it was made: if since these files were written, it is of them.
+            made = [(each.started if isinstance(each, Errand) else each.proven or 0, each.save) for each in records]
+            found = [save for when, save in sorted(made) if when >= now.last]
+        checkpoint.save = found[-1] if found else checkpoint.save
+    checkpoint.has_lost_files = any(save == checkpoint.save and now.is_part_of(then) for save, then in signed)
+    for each in records:
+        if each.save == checkpoint.save and not each.signature and checkpoint.complete:
+            each.signature = checkpoint.signature

@@ -1,0 +1,194 @@
+"""Which checkpoints are complete, and why the others are not. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from ckpt_provider._engine.checkpoints.layouts.model import Layout
+from ckpt_provider._engine.checkpoints.snapshot import compare_saves
+from ckpt_provider._engine.checkpoints.snapshot.file_families import Families, Role, having, role
+from ckpt_provider._engine.checkpoints.snapshot.members import Member, assemble, families_of, faults_of, series_of
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
+from ckpt_provider._engine.checkpoints.snapshot.pointers import Said
+from ckpt_provider._engine.config.parsing import duration_text
+
+_TRAILING_SECONDS = 2
+"""How long after the last file of a save another rank's may come without meaning anything."""
+
+
+def judge(layout: Layout, groups: Mapping[str, Sequence[Member]], said: Sequence[Said], now: float) -> list[Checkpoint]:
+    """The checkpoints in the order of their steps, each with its flaw if it has one."""
+    checkpoints = []
+    reached = _reached(layout, said)
+    parts, last_written = _survey_parts(layout, groups)
+    assembled = sorted(((assemble(layout, group), group) for group in groups.values()), key=lambda p: p[0].by_time)
+    families = {checkpoint.name: families_of(layout, group) for checkpoint, group in assembled}
+    fullest = {series_of(group[0]): group for group in sorted(groups.values(), key=len)}
+    usual: list[str] = []
+    for checkpoint, group in assembled:
+        checkpoint.flaw = _flaw(layout, group)
+        checkpoint.damaged = bool(checkpoint.flaw) and checkpoint.flaw == checkpoint.fault
+        own = [glob for glob in layout.usual if glob in checkpoint.markers]
+        if checkpoint.complete and usual and not own and checkpoint.counts:
+            checkpoint.flaw, checkpoint.in_doubt = f"has no {usual[0]}", True
+        usual = usual or own
+        flaw = _missing_parts(group, parts[checkpoint.series])
+        if checkpoint.complete and flaw and (layout.parts or not _is_resharded(group, fullest[checkpoint.series])):
+            # Unless we were told the number, the run may just have been resumed on more or fewer ranks.
+            checkpoint.flaw, checkpoint.in_doubt = flaw, not layout.parts
+        if checkpoint.complete:
+            _check_timing(layout, checkpoint, group, reached, last_written, now)
+            checkpoint.in_doubt = checkpoint.settling
+        if checkpoint.complete:
+            _check_files(layout, checkpoint, group, families[checkpoint.name])
+        checkpoint.protected += _leases(layout, checkpoint, now)
+        checkpoints.append(checkpoint)
+    checkpoints.sort(key=lambda each: each.by_step)
+    if layout.shrinks:
+        _mark_shrunken(checkpoints)
+    compare_saves.compare(layout, checkpoints, families)
+    return checkpoints
+
+
+def _survey_parts(
+    layout: Layout, groups: Mapping[str, Sequence[Member]]
+) -> tuple[dict[str, int], dict[tuple[str, str | None], float]]:
+    """How many parts each series has, and when each part last began a numbered save."""
+    parts: dict[str, int] = defaultdict(int)
+    last_written: dict[tuple[str, str | None], float] = defaultdict(float)
+    for member in (member for group in groups.values() for member in group):
+        part, series = member.groups.get("part"), series_of(member)
+        if part and part.isdigit():
+            parts[series] = layout.parts or max(parts[series], int(part) + 1)
+        if member.groups.get("step"):
+            last_written[series, part] = max(last_written[series, part], member.view.get("saved") or 0)
+    return parts, last_written
+
+
+def _missing_parts(group: Sequence[Member], parts: int) -> str:
+    numbers = {int(part) for member in group if (part := member.groups.get("part")) and part.isdigit()}
+    have = sum(number < parts for number in numbers)
+    return f"has {have} of {parts} files" if numbers and have < parts else ""
+
+
+def _is_resharded(group: Sequence[Member], fullest: Sequence[Member]) -> bool:
+    numbers = sorted(int(part) for member in group if (part := member.groups.get("part")) and part.isdigit())
+    sizes, before = ([member.entry.get("size", 0) for member in each] for each in (group, fullest))
+    is_a_set = numbers == list(range(len(group))) and len(group) < len(fullest)
+    return is_a_set and compare_saves.is_resharded(len(sizes), sum(sizes), len(before), sum(before), min(before))
+
+
+def _check_files(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member], families: Families) -> None:
+    """For a save that seems to have ended. While any of its weights may be whole, it is in doubt."""
+
+    def is_of_the_save(family: str) -> bool:
+        return family not in families or families[family].of_the_save
+
+    faults = [each for each in faults_of(group) if is_of_the_save(each.family)]
+    weights = set(having(families, Role.WEIGHTS))
+    found = checkpoint.markers
+    unmet = [given for given, globs in layout.needs_if.items() if given in found and not found.keys() & globs]
+    if unmet:
+        checkpoint.flaw = f"has no {layout.needs_if[unmet[0]][0].lstrip('*')}"
+        weights = {name for name in weights if not any(fnmatchcase(families[name].example, each) for each in unmet)}
+    elif faults:
+        checkpoint.flaw = min(faults, key=lambda each: role(each.family) is not Role.WEIGHTS).text
+    elif not (weights or layout.is_pattern):
+        checkpoint.flaw = checkpoint.fault or "has no weights"
+    else:
+        return
+    checkpoint.damaged = True
+    checkpoint.in_doubt = bool(weights - {each.family for each in faults if each.is_certain})
+
+
+def _flaw(layout: Layout, group: Sequence[Member]) -> str:
+    if any(member.groups.get("unfinished") or member.rule.staging for member in group):
+        return "is marked as unfinished"
+    if all((part := member.groups.get("part")) and not part.isdigit() for member in group):
+        return "lacks its main file"
+    for member in group:
+        entry = member.entry
+        if "error" in entry:
+            return "cannot be read"
+        if entry["kind"] == "folder":
+            if flaw := _folder_flaw(layout, member):
+                return flaw
+        elif entry["faults"]:
+            return next((each.text for each in faults_of(group)), entry["faults"][0][1])
+    return ""
+
+
+def _folder_flaw(layout: Layout, member: Member) -> str:
+    found, facts = member.view["found"], member.view["facts"]
+    if not member.entry["files"]:
+        return "is empty"
+    for globs in layout.needs:
+        if not any(glob in found for glob in globs):
+            return f"has no {globs[0]}"
+    for glob in layout.veto:
+        if glob in found:
+            return f"holds {glob}"
+    for name in layout.seal:
+        if name in facts and facts[name] is None:
+            return f"has its {name} cut short"
+    if layout.commit:
+        name, begun, ended = layout.commit
+        if begun in (fields := facts.get(name) or {}) and ended not in fields:
+            return "was never committed"
+    return ""
+
+
+def _reached(layout: Layout, said: Sequence[Said]) -> dict[str | None, int]:
+    """The step that the trainer's pointers have come to, by series. None stands for any."""
+    reached: dict[str | None, int] = {}
+    for each in said:
+        series, step = None, each.step
+        if each.name and (matched := layout.match(each.name)) and (groups := matched[1].groupdict()).get("step"):
+            series, step = groups.get("series") or "", int(groups["step"])
+        if each.leads and step is not None:
+            reached[series] = max(reached.get(series, 0), step)
+    return reached
+
+
+def _check_timing(
+    layout: Layout,
+    checkpoint: Checkpoint,
+    group: Sequence[Member],
+    reached: Mapping[str | None, int],
+    last_written: Mapping[tuple[str, str | None], float],
+    now: float,
+) -> None:
+    rule, limit = group[0].rule, reached.get(checkpoint.series, reached.get(None))
+
+    def is_fresh(when: float | None, after: float) -> bool:
+        return when is not None and when > after and now - when < layout.settle_seconds
+
+    def has_settled(member: Member) -> bool:
+        when = member.view["saved"] or 0
+        moved_on = checkpoint.counts and last_written[checkpoint.series, member.groups.get("part")] > when
+        return bool(member.entry.get("whole")) or moved_on or not is_fresh(when, 0)
+
+    if rule.tracked and (limit is not None or layout.needs_pointer):
+        if limit is None or (checkpoint.step or 0) > limit:
+            checkpoint.flaw = "has not been reached by the trainer's pointer"
+    elif rule.settles and not all(map(has_settled, group)):
+        checkpoint.flaw, checkpoint.settling = "is too fresh to tell whether its save has ended", True
+    ended = checkpoint.saved + _TRAILING_SECONDS
+    if checkpoint.complete and any(is_fresh(member.view["saved"], ended) for member in group):
+        checkpoint.flaw, checkpoint.settling = "is being saved again", True
+    elif any(is_fresh(member.view["touched"], ended) for member in group):
+        checkpoint.protected.append("still being written")
+
+
+def _leases(layout: Layout, checkpoint: Checkpoint, now: float) -> list[str]:
+    ages = {glob: now - checkpoint.markers[glob] for glob in layout.leases if glob in checkpoint.markers}
+    return [f"leased: {glob} is {duration_text(age)} old" for glob, age in ages.items() if age < layout.leases[glob]]
+
+
+def _mark_shrunken(checkpoints: Sequence[Checkpoint]) -> None:
+    """Adam's state is twice the weights, so a save of weights alone is well under half of a full one."""
+    full: dict[str, int] = defaultdict(int)
+    for each in checkpoints:
+        if each.complete and each.resumable:
+            each.resumable = 2 * each.size >= full[each.series]
+            full[each.series] = each.size if each.resumable else full[each.series]

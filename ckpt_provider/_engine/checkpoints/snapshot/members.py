@@ -1,0 +1,123 @@
+"""Which entries of a run's folder make up each checkpoint, and what the scan says of them. No I/O."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ckpt_provider._engine.checkpoints.layouts.builtin import VALUE
+from ckpt_provider._engine.checkpoints.layouts.model import Layout, Name, with_part
+from ckpt_provider._engine.checkpoints.snapshot.file_families import Families, Family, Role, role
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
+from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
+from ckpt_provider._engine.operation import digest
+
+Scan = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Member:
+    entry: Mapping[str, Any]
+    view: Mapping[str, Any]
+    rule: Name
+    groups: Mapping[str, str | None]
+    shared: str
+    load_name: str
+
+
+class Fault(NamedTuple):
+    family: str
+    text: str
+    is_certain: bool
+
+
+def grouped(layout: Layout, scan: Scan) -> dict[str, list[Member]]:
+    """The members of each checkpoint, by its name."""
+    groups: dict[str, list[Member]] = defaultdict(list)
+    for entry in scan["entries"]:
+        if layout.name in entry.get("views", ()) and (member := _member(layout, entry)):
+            groups[member.shared].append(member)
+    # A marker alone may stand for files that we do not recognise.
+    return {key: group for key, group in groups.items() if not all(m.groups.get("unfinished") for m in group)}
+
+
+def _member(layout: Layout, entry: Mapping[str, Any]) -> Member | None:
+    if not (matched := layout.match(entry["name"], entry["kind"])):
+        return None
+    rule, match = matched
+    groups = match.groupdict()
+    shared = groups.get("stem") or with_part(match, "")
+    return Member(entry, entry["views"][layout.name], rule, groups, shared, with_part(match, layout.part_field))
+
+
+def series_of(member: Member) -> str:
+    return (member.groups.get("series") or "") + (" by epoch" if member.rule.unit == "epoch" else "")
+
+
+def _prefix(member: Member) -> str:
+    """Numbered parts are shards of one thing, and a named part, such as the averaged weights, is another."""
+    part = member.groups.get("part") or ""
+    return "" if part.isdigit() else part
+
+
+def families_of(layout: Layout, group: Sequence[Member]) -> Families:
+    found: Families = {}
+    for member in group:
+        for name, row in member.view.get("families", {}).items():
+            key, family = _prefix(member) + name, Family(*row)
+            if len(group) > 1 or member.groups.get("part"):
+                example = f"{member.entry['name']}/{family.example}".rstrip("/")
+                family = family._replace(example=example, stated=family.stated or bool(layout.parts))
+            found[key] = found[key].joined(family) if key in found else family
+    return found
+
+
+def faults_of(group: Sequence[Member]) -> list[Fault]:
+    found = []
+    for member in group:
+        for family, text, is_certain in member.entry.get("faults", ()):
+            is_one_of_several = len(group) > 1 and member.entry["kind"] == "file"
+            told = f"has {member.entry['name']} {text.removeprefix('is ')}" if is_one_of_several else text
+            found += [] if role(family) is Role.INCIDENTAL else [Fault(_prefix(member) + family, told, is_certain)]
+    return found
+
+
+def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
+    bare = next((m for m in group if not (m.groups.get("part") or m.groups.get("unfinished"))), None)
+    first = bare or group[0]
+    step, keep = first.groups.get("step"), first.groups.get("keep")
+    found = {glob: when for member in group for glob, when in member.view.get("found", {}).items()}
+    changed = max(member.entry.get("changed", 0) for member in group)
+    seals = [found[glob] for glob in layout.seal if glob in found]
+    checkpoint = Checkpoint(
+        name=bare.entry["name"] if bare else first.shared,
+        step=None if step is None else int(step),
+        members={member.entry["name"]: member.entry.get("condition", "") for member in group},
+        series=series_of(first),
+        unit=first.rule.unit,
+        load_name=first.load_name,
+        size=sum(member.entry.get("size", 0) for member in group),
+        allocated=sum(member.entry.get("allocated", 0) for member in group),
+        sound_bytes=sum(member.entry.get("sound_bytes", 0) for member in group),
+        fault=next((each.text for each in faults_of(group) if role(each.family) is not Role.DESCRIPTION), ""),
+        signature=str(Signature.of([m.view["signature"] for m in group])) if all(m.view for m in group) else "",
+        saved=max(seals or [member.view.get("saved") or changed for member in group]),
+        changed=changed,
+        save=digest(*(member.view.get("save") for member in group)),
+        resumable=any(glob in found for glob in layout.optimizer) or not any(glob in found for glob in layout.weights),
+        resumes_unnumbered=first.rule.resumes,
+        counts=not keep,
+        unreadable=any("error" in member.entry for member in group),
+        read_only=any(member.entry.get("read_only") for member in group),
+        markers=found,
+        reaches={target for member in group for target in member.entry.get("reaches", ())},
+    )
+    checkpoint.protected += ["the trainer may resume from this name"] if keep else []
+    checkpoint.protected += [f"cannot be read: {m.entry['error']}" for m in group if "error" in m.entry]
+    for key, value in re.findall(rf"(?:^|[-_])([A-Za-z_][\w.]*)[=:]({VALUE})", checkpoint.name):
+        checkpoint.metrics[key] = float(value)
+    for name in layout.metrics:
+        facts = first.view.get("facts", {}).get(name) or {}
+        checkpoint.metrics |= {key: float(value) for key, value in facts.items() if type(value) in (int, float)}
+    return checkpoint

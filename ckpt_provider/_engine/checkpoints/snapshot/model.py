@@ -1,0 +1,127 @@
+"""A run's folder at one moment, as its layout understands it."""
+
+from dataclasses import dataclass, field
+
+from ckpt_provider._engine.checkpoints.layouts.model import Layout
+
+_FLAWS_SHOWN = 3
+
+
+@dataclass
+class Checkpoint:
+    name: str
+    """For a group of files, their name without the part in which they differ."""
+    step: int | None
+    members: dict[str, str] = field(default_factory=dict)
+    """Its entries in the run's folder, each with a fingerprint of all that is in it."""
+    series: str = ""
+    unit: str = "step"
+    load_name: str = ""
+    """What stands for it in the path that a loader is given."""
+    size: int = 0
+    allocated: int = 0
+    """Its size without the holes of sparse files."""
+    sound_bytes: int = 0
+    """The size of those of its files in which nothing was found wrong."""
+    fault: str = ""
+    """What its files show to be wrong with it, whatever its layout says."""
+    saved: float = 0
+    """When its save ended."""
+    changed: float = 0
+    save: str = ""
+    """Tells this save from another under the same name."""
+    signature: str = ""
+    """Goes into each record of the save, so that ``saves`` knows it again after a copy or a loss of files."""
+    has_lost_files: bool = False
+    """It holds fewer files than when a record of this same save was made."""
+    flaw: str = ""
+    """Why it is not complete."""
+    settling: bool = False
+    """Its only flaw is that it is too fresh to tell."""
+    in_doubt: bool = False
+    """It may be whole after all, so it is never removed as incomplete."""
+    damaged: bool = False
+    """Its flaw lies in its files, and not in a marker or a pointer."""
+    caveat: str = ""
+    """What to warn of when resuming from it, although it counts as complete."""
+    unreadable: bool = False
+    read_only: bool = False
+    resumable: bool = True
+    resumes_unnumbered: bool = False
+    protected: list[str] = field(default_factory=list)
+    """What on disk says that it must stay."""
+    counts: bool = True
+    """Whether it is one of a series, and not a fixed name such as ``last``."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    markers: dict[str, float] = field(default_factory=dict)
+    """When each file that was looked for was written, by its glob."""
+    reaches: set[str] = field(default_factory=set)
+    """The entries of the run's folder that links in it lead to."""
+
+    @property
+    def complete(self) -> bool:
+        return not self.flaw
+
+    @property
+    def by_step(self) -> tuple[int, float, str]:
+        return -1 if self.step is None else self.step, self.saved, self.name
+
+    @property
+    def by_time(self) -> tuple[float, int, str]:
+        return self.saved, -1 if self.step is None else self.step, self.name
+
+
+@dataclass
+class Tree:
+    root: str
+    now: float
+    layout: Layout | None = None
+    """None if nothing in the folder is a checkpoint."""
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    """In the order of their steps."""
+    unrecognised: list[str] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
+    """Why nothing here may be deleted until a person has allowed it."""
+    pointer_texts: dict[str, str | None] = field(default_factory=dict)
+    pointed: dict[str, list[str]] = field(default_factory=dict)
+    """The checkpoints that each pointer or link names."""
+    leaders: list[str] = field(default_factory=list)
+    """The checkpoints that the trainer itself would resume from."""
+    led_at: float = 0
+    """When the pointer to those was written."""
+    doubts: list[str] = field(default_factory=list)
+    """Why it cannot be told now what must be protected."""
+    disk: dict[str, int] = field(default_factory=dict)
+
+    def warnings(self) -> dict[str, str]:
+        """By topic, what a person should hear about saves that are in doubt or damaged."""
+        settle = self.layout.settle_seconds if self.layout else 0
+        still = [each for each in self.checkpoints if not each.settling and self.now - each.changed >= settle]
+        newest = {each.series: each.by_step for each in self.checkpoints if each.complete and each.resumable}
+        doubted = [each for each in still if each.in_doubt]
+        # Once a later save is whole, a damaged one costs no training.
+        damaged = [e for e in still if e.damaged and not e.in_doubt and e.by_step >= newest.get(e.series, e.by_step)]
+        found = {}
+        if doubted:
+            found["doubt"] = (
+                f"Checkpoints in {self.root} are in doubt, so they stay and do not count: {_flaws(doubted)}. "
+                "Restore what is missing, or remove them"
+            )
+        if damaged:
+            found["damaged"] = f"The newest checkpoints in {self.root} are damaged: {_flaws(damaged)}"
+        return found
+
+    def named(self, name: str) -> Checkpoint | None:
+        """The checkpoint of this name, member or step."""
+        name = name.strip().rstrip("/").rpartition("/")[2]
+        found = [each for each in self.checkpoints if name == each.name or name in each.members]
+        found = found or [each for each in self.checkpoints if name == str(each.step)]
+        return found[0] if len(found) == 1 else None
+
+    def path_of(self, checkpoint: Checkpoint) -> str:
+        return f"{self.root.rstrip('/')}/{checkpoint.load_name}"
+
+
+def _flaws(checkpoints: list[Checkpoint]) -> str:
+    more = f"; and {len(checkpoints) - _FLAWS_SHOWN:,} older" if len(checkpoints) > _FLAWS_SHOWN else ""
+    return "; ".join(f"{each.name} {each.flaw}" for each in reversed(checkpoints[-_FLAWS_SHOWN:])) + more

@@ -1,0 +1,59 @@
+"""Read what a trainer's pointer files and links say. No I/O."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from ckpt_provider._engine.checkpoints.layouts.model import Layout, Pointer
+from ckpt_provider._engine.config.encodings import as_saved
+
+
+@dataclass(frozen=True)
+class Said:
+    source: str
+    leads: bool
+    step: int | None = None
+    name: str | None = None
+    """Neither a step nor a name means that it cannot be read."""
+    fault: str = ""
+
+
+def base_name(path: str) -> str:
+    """Pointers hold paths as the trainer was given them, so only the last part can be trusted."""
+    return PurePosixPath(path.replace("\\", "/")).name
+
+
+def read(layout: Layout, texts: Mapping[str, Mapping[str, Any]]) -> Iterator[Said]:
+    for pointer in layout.pointers:
+        for source, found in texts.items():
+            if re.fullmatch(pointer.pattern, source) and (said := _read_one(pointer, source, found)):
+                yield said
+
+
+def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> Said | None:
+    def faulty(fault: str) -> Said:
+        return Said(source, pointer.leads, fault=f"{source} {fault}")
+
+    if found["text"] is None:
+        return faulty(f"cannot be read: {found['error'] or 'it has just been removed'}")
+    if pointer.key:
+        if found.get("facts") is None:
+            return faulty("is not whole JSON; the trainer may be rewriting it")
+        if pointer.key not in found["facts"]:
+            return faulty(f"has no {pointer.key}") if pointer.leads else None
+        value = found["facts"][pointer.key]
+    else:
+        try:
+            value = as_saved(found["text"])
+        except UnicodeDecodeError:
+            return faulty("does not hold one line of text")
+    text = str(value).strip().strip("\"'").strip()
+    if not text:
+        return faulty("is empty; the trainer may be rewriting it")
+    if pointer.holds_step and re.fullmatch(r"[0-9]{1,18}(\.0)?", text):
+        return Said(source, pointer.leads, step=int(text.removesuffix(".0")))
+    if not text.isprintable():
+        return faulty("does not hold one line of text")
+    return Said(source, pointer.leads, name=base_name(text))

@@ -1,0 +1,1 @@
+"""What happens to a checkpoint besides garbage collection: upload, evals, pinning and restoring."""

@@ -1,0 +1,219 @@
+"""Choose which copy in S3 a restore brings back, and list its files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from ckpt_provider._engine.checkpoints import replicas
+from ckpt_provider._engine.checkpoints.catalog import Copy
+from ckpt_provider._engine.checkpoints.layouts.model import Layout, with_part
+from ckpt_provider._engine.checkpoints.manifests import Files, Manifest, is_same_save, payload
+from ckpt_provider._engine.checkpoints.retention.config import Place
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
+from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
+from ckpt_provider._engine.config.parsing import size_text
+from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.storage.request import S3Uri
+from ckpt_provider._engine.storage.s3_client import Buckets, Listed
+from ckpt_provider.errors import InputError
+
+_NAMES_SHOWN = 3
+_Candidate = tuple[Copy, Manifest | None]
+
+
+class RestoreRequest(Place, TransferRequest):
+    checkpoint: str
+    s3_root: S3Uri | None = None
+    save: str | None = None
+    as_is: bool = False
+    note: str = ""
+    by: str = ""
+
+
+class CopyGoneError(InputError):
+    """S3 has answered, and no longer holds what was proven."""
+
+
+@dataclass
+class Source:
+    name: str
+    prefix: str
+    files: dict[str, list[int]]
+    """Size, mtime, ctime and mode of each file to make."""
+    in_s3: list[str]
+    save: str = ""
+    folders: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What the person should know of the choice."""
+    onto: str = ""
+    """The save on disk that has lost these files, if they are not a whole checkpoint."""
+
+    @property
+    def members(self) -> list[str]:
+        return sorted({name.partition("/")[0] for name in self.files})
+
+    def without(self, present: Files, save: str) -> Self:
+        missing = [name for name in self.in_s3 if name not in present]
+        notes = [*self.notes, f"{self.name} had lost {_some(missing)}, which {self.prefix} still held"]
+        files = {name: self.files[name] for name in missing}
+        return replace(self, files=files, in_s3=missing, notes=notes, onto=save)
+
+
+class Sources:
+    def __init__(self, folder: RunFolder, buckets: Buckets, request: RestoreRequest, name: str) -> None:
+        self._folder, self._buckets, self._request, self._name = folder, buckets, request, name
+        buckets.try_again()
+
+    async def whole(self) -> Source:
+        """The fullest copy of the last save, unless the request names another."""
+        request, name = self._request, self._name
+        known = (await replicas.on_record(self._folder, [name]))[name]
+        proven = [each for each in known if each.proven and request.s3_root in (None, each.s3_root)]
+        if meant := [each for each in proven if _is_meant(each, request.save)]:
+            ranked = await self._ranked(meant[-1], proven)
+            source = await self._first_intact([each for each in ranked if not request.save or each[0] is meant[-1]])
+            source.notes += _comparison(source, ranked)
+            return source
+        if request.save or not request.s3_root:
+            saves = ", ".join(each.label for each in known if each.proven)
+            advice = f"its proven saves are {saves}" if saves else f"give {argument('s3_root')}"
+            raise InputError(f"{name} is not in the trash, and no such copy of it is on record; {advice}")
+        if known and not request.as_is:
+            raise InputError(f"the upload of {name} was never proven whole; {_as_is()}")
+        members = await self._members_in(request.s3_root)
+        return self._as_found(request.s3_root, await self._objects(request.s3_root, members))
+
+    async def lost_from(self, here: Checkpoint) -> Source | None:
+        """The files of this very save that a copy holds and the disk does not. Without any, S3 is not asked."""
+        proven = [each for each in (await replicas.on_record(self._folder, [here.name]))[here.name] if each.proven]
+        if not (own := [each for each in proven if each.save == here.save]):
+            return None
+        (present,) = await replicas.local_files(self._folder, [here])
+        fuller = [
+            (copy, manifest)
+            for copy, manifest in await self._ranked(own[-1], proven)
+            if manifest and manifest.etags.keys() - present.keys()
+            if is_same_save(present, manifest.files, self._folder.tree.layout)
+        ]
+        if not fuller:
+            return None
+        source = (await self._first_intact(fuller)).without(present, here.save)
+        return source if source.files else None
+
+    async def _ranked(self, copy: Copy, proven: list[Copy]) -> list[_Candidate]:
+        """The copies of the same save as ``copy``, the fullest first, and among equals the latest."""
+        listed = await replicas.manifests(
+            self._folder, [(self._name, c) for c in proven], strict=not self._request.as_is
+        )
+        pairs = list(zip(proven, listed, strict=True))
+        own = next(manifest.files if manifest else {} for each, manifest in pairs if each is copy)
+        layout = self._layout(own)
+
+        def is_related(files: Files) -> bool:
+            return is_same_save(own, files, layout) or is_same_save(files, own, layout)
+
+        family = [(c, m) for c, m in pairs if c.save == copy.save or (m and is_related(m.files))]
+        # One size for each name, so that a log which has shrunk does not make the later copy the poorer.
+        sizes = {name: facts[0] for _, manifest in family if manifest for name, facts in manifest.files.items()}
+
+        def fullness(candidate: _Candidate) -> tuple[int, int, float]:
+            files = candidate[1].files if candidate[1] else {}
+            trainers = sum(sizes[name] for name in payload(files, layout))
+            return trainers, sum(sizes[name] for name in files), candidate[0].proven or 0
+
+        return sorted(family, key=fullness, reverse=True)
+
+    def _layout(self, files: Files) -> Layout | None:
+        """The folder may be empty by now, and so have none."""
+        fitting = (each for each in self._request.layout.candidates() if each.match(self._name))
+        return self._folder.tree.layout or max(fitting, key=lambda each: len(payload(files, each)), default=None)
+
+    async def _first_intact(self, candidates: Sequence[_Candidate]) -> Source:
+        faults = []
+        for copy, manifest in candidates:
+            objects = await self._objects(copy.prefix, copy.members)
+            copy.gone = manifest.fault(objects) if manifest else "" if objects else f"{self._name} does not exist"
+            is_usable = bool(objects) and (self._request.as_is or not copy.gone)
+            writes = []
+            if manifest and not copy.gone and copy.size is None:  # an older release listed only what the disk had
+                manifest.adopt(objects, copy.proven or 0)
+                writes.append(replicas.write_manifest(self._folder, self._name, copy, manifest))
+            await replicas.store(self._folder, self._name, copy, *writes)
+            if not is_usable:
+                faults.append(f"{copy.prefix}/{copy.gone}" + (f"; {_as_is()}" if objects else ""))
+                continue
+            if manifest and not self._request.as_is:
+                source = Source(self._name, copy.prefix, manifest.files, list(manifest.etags), copy.save)
+                _require_file_names(copy.prefix, source.in_s3)
+            else:
+                source = self._as_found(copy.prefix, objects)
+            source.folders = manifest.folders if manifest else []
+            source.notes = [f"A copy was passed over: {fault}" for fault in faults]
+            source.notes += [f"{self._name} had lost files before it was copied"] if copy.partial else []
+            return source
+        raise CopyGoneError(faults[0])
+
+    async def _objects(self, prefix: str, members: list[str]) -> dict[str, Listed]:
+        return {
+            f"{member}/{inner}".rstrip("/"): listed
+            for member in members
+            for inner, listed in (await self._buckets.listing(f"{prefix}/{member}")).items()
+        }
+
+    def _as_found(self, prefix: str, objects: dict[str, Listed]) -> Source:
+        if not objects:
+            raise InputError(f"{prefix}/{self._name} does not exist")
+        _require_file_names(prefix, list(objects))
+        # It must not look newer than the checkpoints that came after it.
+        ceiling = min((each.saved for each in self._folder.tree.checkpoints if each.complete), default=float("inf")) - 1
+        when = round(min(ceiling, *(each.modified for each in objects.values())) * 1e9)
+        files = {key: [each.size, when, 0, 0] for key, each in objects.items()}
+        return Source(self._name, prefix, files, list(objects))
+
+    async def _members_in(self, prefix: str) -> list[str]:
+        """The files in S3 that make up a group of this name, or else the name itself."""
+        found = {self._name}
+        for key in await self._buckets.list_prefix(f"{prefix}/", shallow=True):
+            for matched in filter(None, (layout.match(key, "file") for layout in self._request.layout.candidates())):
+                if with_part(matched[1], "") == self._name:
+                    found.add(key)
+        return sorted(found)
+
+
+def _comparison(source: Source, family: list[_Candidate]) -> list[str]:
+    """How the chosen copy stands to the other copies of its save that S3 still has."""
+    others = [(c, m) for c, m in family if m and c.prefix != source.prefix and not c.gone]
+    notes = [
+        f"{copy.prefix} also has {_some(more)}; give {argument('save')} {copy.label} for that copy"
+        for copy, manifest in others
+        if (more := sorted(manifest.etags.keys() - source.files.keys()))
+    ]
+    poorer = [
+        f"{copy.prefix} lacks {_some(less)}"
+        for copy, manifest in others
+        if (less := [name for name in source.in_s3 if name not in manifest.files])
+    ]
+    if poorer and family[0][0].prefix == source.prefix:
+        size = size_text(sum(facts[0] for facts in source.files.values()))
+        notes.insert(0, f"{source.prefix} has the fullest copy of {source.name}, of {size}: {'; '.join(poorer)}")
+    return notes
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def _as_is() -> str:
+    return f"set {argument('as_is')} to restore what is there"
+
+
+def _is_meant(copy: Copy, save: str | None) -> bool:
+    return not save or (copy.label.startswith(save) and ("-" in save) == ("-" in copy.label))
+
+
+def _require_file_names(prefix: str, names: list[str]) -> None:
+    for name in names:
+        if {"", ".", ".."} & set(name.split("/")) or "\n" in name:
+            raise InputError(f"the key {prefix}/{name} cannot be the name of a file in the checkpoint")

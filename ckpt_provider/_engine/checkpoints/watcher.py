@@ -1,0 +1,62 @@
+"""Notice that a new complete checkpoint has appeared. It polls, since inotify does not cross NFS or Lustre."""
+
+from typing import Any
+
+from ckpt_provider._engine.checkpoints.retention.config import Place
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.snapshot.build import AmbiguousLayoutError
+from ckpt_provider._engine.operation import Memory, Work
+from ckpt_provider._engine.transport.host import Host
+
+
+class ArrivalRequest(Place):
+    after_step: int | None = None
+
+
+class ArrivalMemory(Memory):
+    request: ArrivalRequest
+    since: tuple[float, int] | None = None
+    """When the newest checkpoint that is no news was saved, and its step."""
+
+
+class Arrivals(Work[Host, ArrivalMemory]):
+    memory_type = ArrivalMemory
+
+    async def look(self) -> list[dict[str, Any]]:
+        """
+        The checkpoints that are news, oldest first. Without ``after_step``, those of the first look are not.
+
+        They go by the time of their save, so a step that is saved again is news, and one that is restored is not.
+        """
+        request = self.memory.request
+        folder = RunFolder(
+            self.host, await self.host.resolve("the checkpoint folder", request.path, None), request.layout
+        )
+        self.memory.under_way = True
+        if (await self.host.one("locate", path=folder.root, base="/"))["kind"]:  # the trainer may not have made it yet
+            try:
+                await folder.look()
+            except AmbiguousLayoutError as error:
+                if not error.too_early:
+                    raise
+        tree = folder.tree
+        complete = [each for each in tree.checkpoints if each.complete and each.step is not None]
+        complete.sort(key=lambda each: each.by_time)
+        if request.after_step is not None:
+            news = [each for each in complete if each.by_step[0] > request.after_step]
+        elif tree.doubts:  # with a pointer half written, what is complete may look as if it were not
+            news = []
+        else:
+            self.memory.since = self.memory.since or (complete[-1].by_time[:2] if complete else (0.0, -1))
+            news = [each for each in complete if each.by_time[:2] > self.memory.since]
+        self.say("status", "" if news else f"Waiting for a new checkpoint in {folder.root}")
+        return [{"step": e.step, "path": tree.path_of(e), "name": e.name, "saved": e.saved} for e in news]
+
+    async def advance(self) -> dict[str, Any] | None:
+        return next(reversed(await self.look()), None)
+
+    async def watch(self) -> bool:
+        return bool(await self.look())
+
+    async def cancel(self) -> None:
+        """It only looks."""

@@ -1,0 +1,1 @@
+"""Read what users write: arguments, numbers, durations, sizes and YAML files."""

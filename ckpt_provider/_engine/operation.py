@@ -1,0 +1,140 @@
+"""What a job, a campaign and a wait have in common, whoever drives them."""
+
+import contextlib
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from ckpt_provider._engine.state.stored_part import StoredPart
+from ckpt_provider.errors import OutageError, SetupError
+
+TAIL_LINES = 20
+RESULT_MARK = "::ckpt-result::"
+"""A line of a job's output that starts with this, and goes on in JSON, is the job's result."""
+
+
+class Log(Protocol):
+    def info(self, message: str, /, *arguments: Any) -> Any: ...
+
+    def warning(self, message: str, /, *arguments: Any) -> Any: ...
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def last_lines(output: str) -> list[str]:
+    """The end of a job's output, for an error message."""
+    return [line for line in output.splitlines() if not line.startswith(RESULT_MARK)][-TAIL_LINES:]
+
+
+class Caller(StoredPart):
+    """One try of one task of one run."""
+
+    name: str
+    """The same for every try."""
+    try_number: int = 1
+    clear_number: int = 0
+
+    @property
+    def key(self) -> str:
+        return digest(self.name)
+
+    def retries(self, earlier: "Caller") -> bool:
+        """Whether this is an automatic retry of ``earlier``, and not a person asking for the work again."""
+        same_request = (self.name, self.clear_number) == (earlier.name, earlier.clear_number)
+        return same_request and self.try_number >= earlier.try_number
+
+
+class Rank(BaseModel):
+    """A run's place among those that supersede each other."""
+
+    key: str
+    order: float
+    run: str
+
+
+class Reading(BaseModel):
+    """How far the output has been copied into the task's log."""
+
+    offsets: dict[str, int] = {}
+    rest: str = ""
+    """The start of a line whose end has not come, where the source cannot be asked for it again."""
+    result: Any = None
+    has_gaps: bool = False
+    """Some of the output was left out, and a result may have been in it."""
+
+
+class Memory(BaseModel):
+    """
+    What passes between worker and trigger. Airflow logs it, so it holds nothing secret.
+
+    Losing it costs at most a repeated wait or log line: what matters is in the ledger.
+    """
+
+    poll_interval: float
+    under_way: bool = False
+    """The cluster has answered, and the input has been checked against it."""
+    said: dict[str, str] = {}
+    reading: Reading = Reading()
+    rank: Rank | None = None
+
+    @property
+    def shareable_age(self) -> float:
+        """A watcher pauses before each look, so another's squeue that is younger than this is news to it."""
+        return self.poll_interval * 0.9
+
+
+_H = TypeVar("_H")
+_M = TypeVar("_M", bound=Memory)
+
+
+class Work(ABC, Generic[_H, _M]):
+    """Something to see through on a ``host``: a login node, or a platform's API."""
+
+    memory_type: ClassVar[type[Memory]]
+    relays_output: ClassVar[bool] = False
+
+    def __init__(self, host: _H, memory: _M, log: Log) -> None:
+        self.host, self.memory, self.log = host, memory, log
+        self.published: dict[str, Any] = {}
+        """Values for the driver to show, by name."""
+
+    @abstractmethod
+    async def watch(self) -> bool:
+        """Look once, change nothing, and say whether a worker has something to do."""
+
+    @abstractmethod
+    async def cancel(self) -> None:
+        """End whatever this work has running."""
+
+    def relay(self, label: str, line: str) -> None:
+        """Copy one line of a job's output to the log."""
+        if line.startswith(RESULT_MARK):
+            with contextlib.suppress(ValueError):
+                self.memory.reading.result = json.loads(line.removeprefix(RESULT_MARK))
+                return
+        # A progress bar redraws its line; only the last drawing is worth keeping.
+        self.log.info("[%s] %s", label, line.rstrip("\r\n").rpartition("\r")[2])
+
+    def say(self, topic: str, message: str, *, warn: bool = False) -> None:
+        """Log a message unless it is still the latest on its topic."""
+        if message and self.memory.said.get(topic) != digest(message):
+            (self.log.warning if warn else self.log.info)("%s", message)
+        self.memory.said[topic] = digest(message)
+
+    @contextlib.contextmanager
+    def riding_out_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except (OutageError, SetupError) as error:
+            if isinstance(error, SetupError) and not self.memory.under_way:
+                raise
+            self.say("outage", f"Waiting, and changing nothing: {error}", warn=True)
+        else:
+            if self.memory.said.pop("outage", None):
+                self.log.info("The outage is over")

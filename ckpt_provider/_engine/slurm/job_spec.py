@@ -1,0 +1,159 @@
+"""What to hand to sbatch: the user's script and options, checked against the cluster, inside our wrapper."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any, Self
+
+from pydantic import field_validator
+
+from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.slurm import exit_status, options, parent_job, script_checks
+from ckpt_provider._engine.slurm.options import Options
+from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
+from ckpt_provider._engine.transport.host import Host, op
+
+_LOG_OPTIONS = ("output", "error")
+_SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
+
+
+class Request(Arguments):
+    """The arguments that jobs and campaigns share."""
+
+    script_path: str | None = None
+    script_args: list[str] = []
+    workdir: str | None = None
+    options: dict[str, Any] = {}
+    env: dict[str, str] = {}
+
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
+        for name, value in env.items():
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise ValueError(f"{name!r} is not the name of a variable")
+            if "\0" in value:
+                raise ValueError(f"the value of {name} holds a NUL")
+        return env
+
+    @property
+    def may_resubmit_itself(self) -> bool:
+        """Only a job that nobody waits for may: its successor is not ours to follow."""
+        return False
+
+
+@dataclass(frozen=True)
+class Launch:
+    script: Script
+    given: Options
+    """What goes on sbatch's command line."""
+    effective: Options
+    """What Slurm will go by, whichever way it gets there."""
+    overruled: list[str]
+    """Variables to unset: those of a job around us, and SBATCH_ ones that would beat the script's own lines."""
+    workdir: str
+    request: Request
+    path: str | None = None
+    """Where the script is, as sbatch would give it. None for a command."""
+
+    @classmethod
+    async def prepare(cls, host: Host, request: Request, command: str | None = None) -> Self:
+        given = options.from_mapping(request.options)
+        workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
+        variables, sbatch = await host.call(
+            op("environment", patterns=["SBATCH_*", *parent_job.PATTERNS]), op("which", program="sbatch")
+        )
+        if not sbatch:
+            raise exit_status.not_on_path("sbatch", host.where)
+        workdir = workdir or await host.resolve("workdir", "~", None)
+        if path := request.script_path:
+            real = await host.resolve("the script", path, "file", workdir)
+            script = Script.parse(await host.one("read", path=real, limit=MAX_BYTES) or "", real)
+            path = real if path.startswith("~") or ".." in path else posixpath.normpath(posixpath.join(workdir, path))
+        else:
+            script = Script.of_command(command or "")
+        of_the_parent = parent_job.variables(variables)
+        defaults = options.from_environment({n: value for n, value in variables.items() if n not in of_the_parent})
+        inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
+        effective = options.overlaid(inherited, script.options, given)
+        overruled = [variable for variable, (name, value) in defaults.items() if effective.get(name) != value]
+        homed = await _with_homes(host, effective)
+        given, effective = given | homed, effective | homed
+        if effective.get("clusters"):
+            given["clusters"] = effective["clusters"]
+        launch = cls(script, given, effective, [*overruled, *of_the_parent], workdir, request, path)
+        if not request.may_resubmit_itself:
+            script_checks.refuse_resubmission(script, path, launch.cwd)
+        script_checks.refuse_commands_by_path(script, is_array=False)
+        return launch
+
+    @property
+    def cwd(self) -> str:
+        """Where the job runs: as when a person calls sbatch in ``workdir``, ``--chdir`` has the last word."""
+        return posixpath.join(self.workdir, self.effective.get("chdir") or "").rstrip("/") or "/"
+
+    async def prepare_folders(self, host: Host, placeholder: str | None = None) -> None:
+        """Check where the job runs and logs, and make the logs' folder: without it Slurm fails the job in silence."""
+        varies = bool(placeholder and placeholder in (self.effective.get("chdir") or ""))
+        await host.resolve("--chdir", self.cwd, None if varies else "folder")
+        for name in _LOG_OPTIONS:
+            if (pattern := self.effective.get(name)) and pattern != "/dev/null":
+                await host.resolve(f"--{name}", posixpath.join(self.cwd, pattern), None)
+                fixed = posixpath.dirname(pattern.partition("%")[0].partition(placeholder or "%")[0])
+                if fixed and not varies:
+                    await host.one("make_folder", path=posixpath.join(self.cwd, fixed))
+
+    def batch_script(self, folder: str, main: str, variables: Mapping[str, str] | None = None) -> str:
+        """The user's own header, for sbatch to read; then our wrapper, and ``main`` to end it."""
+        settings = {
+            "folder": shlex.quote(folder),
+            "script_bytes": str(len(self.script.text.encode(errors="surrogateescape"))),
+            "interpreter": bash_array(self.script.interpreter),
+            "arguments": bash_array(self.request.script_args),
+            "env": bash_array(f"{name}={value}" for name, value in self.request.env.items()),
+            **(variables or {}),
+        }
+        return f"#!/bin/bash\n{self.script.header}\n{_assignments(settings)}{shell_source('slurm/wrapper.sh')}{main}"
+
+    @property
+    def shimmed(self) -> list[str]:
+        """The commands that the job reaches through :meth:`shim`. srun needs it only if it is given ``--export``."""
+        exports = any("--export" in line for _, line in self.script.code_lines())
+        return [*_SHIMMED, *(["srun"] if exports else [])]
+
+    def shim(self, folder: str) -> str:
+        refusal = f"ckpt: the script was not submitted again, since {script_checks.RESUBMIT_ADVICE}"
+        settings = {
+            "folder": folder,
+            "source": self.path or f"{folder}/script",
+            "resubmit_error": "" if self.request.may_resubmit_itself else refusal,
+        }
+        quoted = {name: shlex.quote(value) for name, value in settings.items()}
+        # -p skips BASH_ENV. With the braces, a file that was cut short is an error, and not half a program.
+        return f"#!/bin/bash -p\n{{\n{_assignments(quoted)}{shell_source('slurm/shim.sh')}}}\n"
+
+
+def shell_source(path: str) -> str:
+    return resources.files("ckpt_provider._engine").joinpath(path).read_text("utf-8")
+
+
+def _assignments(settings: Mapping[str, str]) -> str:
+    return "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
+
+
+async def _with_homes(host: Host, effective: Options) -> Options:
+    """The paths that begin with ``~``, written out. Slurm would look for a folder of that name."""
+    written: Options = {}
+    for name in options.PATHS:
+        first, slash, rest = (effective.get(name) or "").partition("/")
+        if first.startswith("~"):
+            home = (await host.one("locate", path=first, base="~"))["path"]
+            written[name] = f"{home if name == 'chdir' else home.replace('%', '%%')}{slash}{rest}"
+    return written
+
+
+def bash_array(words: Iterable[str]) -> str:
+    return f"({shlex.join(words)})"

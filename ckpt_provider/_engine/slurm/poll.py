@@ -1,0 +1,183 @@
+"""One look at the cluster: one round trip and a fixed number of commands, however many jobs are followed."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from ckpt_provider._engine.agent.poll import TAIL_BYTES
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import commands, errors, exit_status, parse
+from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.submission import Ending, Evidence, Judgement, Submission, judge, needs_accounting
+from ckpt_provider._engine.state.store import require_known_heading
+from ckpt_provider._engine.threads import off_the_loop
+from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider._engine.transport.session import Operation
+
+_VAGUE = (End.FAILED, End.CANCELLED, End.LOST)
+
+
+def slurm_log(folder: str, task: int | str) -> str:
+    """Where Slurm's own messages go for a task whose script's output the wrapper sends elsewhere."""
+    return f"{folder}/{task}.log"
+
+
+def _parse_records(folder: str | None, texts: dict[str, str]) -> dict[int, Record]:
+    for task, text in texts.items():
+        require_known_heading(f"{folder}/{task}.rec", text)
+    return {int(task): Record.parse(exit_status.readable(text)) for task, text in texts.items()}
+
+
+class Survey:
+    def __init__(self, host: Host, extras: list[Any]) -> None:
+        self.host, self.now, self.extras = host, host.now, extras
+        self.queues: dict[str | None, list[Row]] = {}
+        """The user's jobs, live and lately ended, by cluster; and those submissions that are other users'."""
+        self.user: str | None = None
+        """Who we are on the cluster."""
+        self.tails: dict[str, str] = {}
+        """The ends of logs, by path."""
+        self.sought = self.present = Ranges()
+        """The tiles whose output was looked for, and those that had one."""
+        self._records: dict[str | None, dict[int, Record]] = {}
+        self._accounts: dict[str | None, tuple[set[str], list[Row] | None]] = {}
+
+    @classmethod
+    async def take(
+        cls,
+        host: Host,
+        submissions: Sequence[Submission],
+        clusters: Iterable[str | None] = (),
+        extras: Sequence[Operation] = (),
+        max_age: float = 0,
+        *,
+        output: str = "",
+        logs: int = 0,
+    ) -> Self:
+        """
+        Read the queue, then what the submissions have written, then run ``extras``.
+
+        :param max_age: How old another watcher's squeue may be, to be used in place of a new one.
+        :param output: A template of the tiles' outputs, to look for those of the tiles that have just ended.
+        :param logs: Of how many running tiles, and how many ended ones, to read the logs' ends.
+        """
+        by_cluster: dict[str | None, list[Submission]] = {name: [] for name in clusters}
+        for each in submissions:
+            by_cluster.setdefault(each.cluster, []).append(each)
+        looks = [
+            op(
+                "survey",
+                squeue=commands.squeue(name, max_age)[1],
+                sacct=commands.sacct(name, [])[1],
+                ends=list(End),
+                jobs=[
+                    {"id": each.job_id, "spans": each.open.spans}
+                    | each.model_dump(include={"folder", "is_array", "user"})
+                    for each in jobs
+                ],
+                output=output,
+                logs=logs,
+            )
+            for name, jobs in by_cluster.items()
+        ]
+        # The submissions of one job or campaign share a folder, which thus names its poll.
+        poll = next((posixpath.dirname(each.folder or "") or each.reference for each in submissions), "the queue")
+        results = await host.call(*looks, *extras, poll=poll)
+        survey = cls(host, results[len(looks) :])
+        await off_the_loop(lambda: survey._read(by_cluster, results))
+        return survey
+
+    def _read(self, by_cluster: dict[str | None, list[Submission]], results: list[Any]) -> None:
+        for (name, jobs), found in zip(by_cluster.items(), results, strict=False):
+            self.queues[name] = parse.squeue(exit_status.stdout("squeue", found["queue"]))
+            self._add_other_users(name, jobs, found)
+            self._records |= {
+                job.folder: _parse_records(job.folder, r) for job, r in zip(jobs, found["records"], strict=True)
+            }
+            if found["forgotten"]:
+                self._accounts[name] = (set(found["forgotten"]), exit_status.accounting(found["accounts"]))
+            self.tails |= {
+                exit_status.readable(path): exit_status.readable(text) for path, text in found["tails"].items()
+            }
+            self.sought |= Ranges.merged(found["sought"])
+            self.present |= Ranges.merged(found["present"])
+
+    def _add_other_users(self, cluster: str | None, jobs: list[Submission], found: dict[str, Any]) -> None:
+        self.user, queue = found["me"], self.queues[cluster]
+        for user, result in found["queues_of_others"].items():
+            rows, mine = parse.squeue(exit_status.stdout("squeue", result)), {row.job_id for row in queue}
+            for job, owner in zip(jobs, found["users"], strict=True):
+                if owner == user and (job.user or job.job_id not in mine):
+                    job.user = user
+                    queue += (row for row in rows if job.owns(row) or (not job.job_id and row.name == job.name))
+
+    async def add_records(self, submission: Submission) -> None:
+        """Take in a submission that the queue has only just revealed."""
+        if submission.folder:
+            texts = await self.host.one("records", folder=submission.folder, spans=submission.open.spans)
+            self._records[submission.folder] = _parse_records(submission.folder, texts)
+
+    def records(self, submission: Submission) -> dict[int, Record]:
+        return self._records.get(submission.folder, {})
+
+    async def judge(self, submissions: Sequence[Submission], patience: float) -> list[Judgement]:
+        """Judge each submission, consulting accounting only about what the queue has forgotten."""
+        rows: dict[tuple[str | None, str | None], list[Row]] = {(s.cluster, s.job_id): [] for s in submissions}
+        for cluster, queue in self.queues.items():
+            for row in queue:
+                rows.get((cluster, row.job_id), []).append(row)
+        forgotten = await off_the_loop(
+            lambda: [
+                each for each in submissions if each.job_id and needs_accounting(each, rows[each.cluster, each.job_id])
+            ]
+        )
+        accounts = await self._account_for(forgotten)
+        private = await self._private_clusters({each.cluster for each in forgotten if each.is_anothers(self.user)})
+
+        def judged(each: Submission) -> Judgement:
+            is_hidden = each.cluster in private and each.is_anothers(self.user)
+            accounted = None if is_hidden else accounts.get(each.cluster, ())
+            evidence = Evidence(rows[each.cluster, each.job_id], self.records(each), accounted)
+            return judge(each, evidence, self.now, patience) if each.job_id else Judgement()
+
+        judgements = await off_the_loop(lambda: list(map(judged, submissions)))
+        await self._read_last_words(submissions, judgements)
+        return judgements
+
+    async def _private_clusters(self, clusters: set[str | None]) -> set[str | None]:
+        """Those on which another user's job may be live, though no command shows it to us."""
+        results = await self.host.call(*map(commands.config, clusters)) if clusters else []
+        configs = (exit_status.stdout("scontrol", result) for result in results)
+        return {cluster for cluster, config in zip(clusters, configs, strict=True) if parse.hides_jobs(config)}
+
+    async def _account_for(self, submissions: Sequence[Submission]) -> dict[str | None, list[Row] | None]:
+        wanted: dict[str | None, set[str]] = defaultdict(set)
+        for each in submissions:
+            wanted[each.cluster].add(str(each.job_id))
+        for cluster, ids in wanted.items():
+            if cluster not in self._accounts or ids - self._accounts[cluster][0]:
+                (result,) = await self.host.call(commands.sacct(cluster, ids))
+                self._accounts[cluster] = (ids, exit_status.accounting(result))
+        return {cluster: self._accounts[cluster][1] for cluster in wanted}
+
+    async def _read_last_words(self, submissions: Sequence[Submission], judgements: Sequence[Judgement]) -> None:
+        """Take in the log tails of doubtful ends. Slurm names there the causes that its states leave out."""
+        doubtful: list[tuple[Ending, list[str]]] = []
+        for submission, judgement in zip(submissions, judgements, strict=True):
+            for task, ending in judgement.ended.items():
+                if submission.folder and ending.node and (ending.state is not End.COMPLETED or not ending.row):
+                    unit = ending.record.last if ending.record else None
+                    logs = [unit.stdout, unit.stderr] if unit else []
+                    doubtful.append((ending, list(dict.fromkeys([slurm_log(submission.folder, task), *logs]))))
+        if unread := {path for _, paths in doubtful for path in paths} - self.tails.keys():
+            texts = await self.host.call(*(op("tail", path=path, limit=TAIL_BYTES) for path in unread))
+            self.tails |= zip(unread, map(exit_status.readable, texts), strict=True)
+        for ending, paths in doubtful:
+            slurms, *scripts = (self.tails[path].strip() for path in paths)
+            ending.log_tail = "\n".join(filter(None, scripts)) or slurms
+            said = ending.record and errors.end_in_log(f"{slurms}\n{ending.log_tail}", ending.record.job_id)
+            if said and (ending.state in _VAGUE or not ending.row):
+                ending.state = said

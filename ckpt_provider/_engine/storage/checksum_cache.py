@@ -1,0 +1,80 @@
+"""
+What is known about one entry of a folder, so that nothing is asked or hashed twice.
+
+The hasher appends digests of local files, and we store what S3 said of each object. Both name what they were taken
+from, so either is void once its side changes. They are caches: whatever cannot be read is found out again.
+"""
+
+import contextlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from ckpt_provider._engine.operation import digest
+from ckpt_provider._engine.state.store import Stored, encode
+from ckpt_provider._engine.state.stored_part import StoredPart
+from ckpt_provider._engine.transport.host import op
+from ckpt_provider._engine.transport.session import Operation
+
+
+class Seen(StoredPart):
+    """What an object's headers said."""
+
+    signature: tuple[int, str, float]
+    expected: dict[str, str] = {}
+    """The digest that each recipe must give, the cheapest first."""
+    guessed: bool = False
+    """Only the size of its first part was asked for."""
+    fault: str = ""
+    expires: str = ""
+
+
+class _Objects(Stored):
+    objects: dict[str, Seen] = {}
+
+
+@dataclass
+class Receipts:
+    base: str
+    objects: dict[str, Seen] = field(default_factory=dict)
+    """By URI."""
+    digests: dict[tuple[str, tuple[int, ...], str], str] = field(default_factory=dict)
+    """By file, its size, mtime and ctime, and the recipe."""
+    changed: bool = False
+
+    @classmethod
+    def of(cls, state: str, member: str) -> Self:
+        return cls(f"{state}/receipts/{digest(member)}")
+
+    @property
+    def digests_path(self) -> str:
+        return f"{self.base}.digests.jsonl"
+
+    @property
+    def _objects_path(self) -> str:
+        return f"{self.base}.objects.json"
+
+    def read_digests(self) -> Operation:
+        return op("read", path=self.digests_path)
+
+    def read_objects(self) -> Operation:
+        return op("read", path=self._objects_path)
+
+    def take_digests(self, text: str | None) -> None:
+        for line in filter(None, (text or "").split("\n")):
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                receipt: dict[str, Any] = json.loads(line)
+                if receipt["format"] == 1:
+                    self.digests[receipt["file"], tuple(receipt["signature"]), receipt["recipe"]] = receipt["digest"]
+
+    def take_objects(self, text: str | None) -> None:
+        with contextlib.suppress(ValueError, ValidationError):
+            self.objects = _Objects.model_validate(json.loads(text or "{}")).objects
+
+    def write(self) -> Operation:
+        return op("write", path=self._objects_path, text=encode(_Objects(objects=self.objects)))
+
+    def remove(self) -> list[Operation]:
+        return [op("remove", path=path) for path in (self.digests_path, self._objects_path)]

@@ -1,0 +1,114 @@
+"""
+Find out what digests an entry's objects have, with as few requests as will do.
+
+Asking about an object costs as much as hashing a few megabytes. But one uploader has usually made them all, so the
+biggest is asked about first, and the others are guessed to be like it. A guess proves nothing by itself: the file
+must still give the digest that S3 holds, and if it does not, the object is asked about in full.
+"""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from ckpt_provider._engine.storage import checksums
+from ckpt_provider._engine.storage.checksum_cache import Receipts, Seen
+from ckpt_provider._engine.storage.s3_client import Buckets, Listed, S3Error
+
+_SMALL_BYTES = 2 << 20
+_AT_ONCE = 8
+
+
+class Inquiry:
+    """:param objects: By URI, as they were listed."""
+
+    def __init__(self, buckets: Buckets, receipts: Receipts, objects: Mapping[str, Listed]) -> None:
+        self._buckets, self._receipts, self._objects = buckets, receipts, objects
+        self._presumed: dict[str, Seen] = {}
+        self._usual_part = 0
+        self.failures: dict[str, S3Error] = {}
+
+    def seen(self, uri: str) -> Seen:
+        return self._presumed.get(uri) or self._receipts.objects[uri]
+
+    async def learn(self, fast: Collection[str], *, afresh: bool, expiry: bool) -> None:
+        """
+        :param fast: The algorithms that run at full speed on the cluster.
+        :param expiry: Whether each object's expiry must be known, which no listing shows.
+        """
+
+        def is_stale(uri: str) -> bool:
+            seen = self._receipts.objects.get(uri)
+            return afresh or not seen or seen.signature != self._objects[uri].signature or bool(expiry and seen.expires)
+
+        if not (stale := [uri for uri in self._objects if is_stale(uri)]):
+            return
+        biggest = max(self._objects, key=lambda uri: self._objects[uri].size)
+        if is_stale(biggest):
+            await self._describe(biggest, exactly=False)
+        recipes = [] if biggest in self.failures else list(self.seen(biggest).expected)
+        self._usual_part = max(map(checksums.first_part, recipes), default=0)
+        usable = [algorithm for recipe in recipes if (algorithm := checksums.algorithm_of(recipe)) in fast]
+        others = [uri for uri in stale if uri != biggest]
+        if "md5" in usable and not (afresh or expiry):
+            for uri in others:
+                if usable[0] == "md5" or self._objects[uri].size <= _SMALL_BYTES:
+                    self._presume(uri)
+        await self.describe([uri for uri in others if uri not in self._presumed], exactly=False)
+
+    async def describe(self, uris: Sequence[str], *, exactly: bool) -> None:
+        waiting = iter(uris)
+
+        async def work() -> None:
+            for uri in waiting:
+                await self._describe(uri, exactly=exactly)
+
+        await asyncio.gather(*(work() for _ in uris[:_AT_ONCE]))
+
+    def _presume(self, uri: str) -> None:
+        """Take the listed ETag for an MD5. That is not stored, since it says nothing of the object's expiry."""
+        listed = self._objects[uri]
+        for claim in checksums.claims({"ETag": listed.etag}):
+            if sizes := checksums.even_parts(listed.size, self._usual_part, claim.parts or 1):
+                expected = {checksums.recipe(claim, sizes): claim.digest}
+                self._presumed[uri] = Seen(signature=listed.signature, expected=expected, guessed=True)
+
+    async def _describe(self, uri: str, *, exactly: bool) -> None:
+        listed, earlier = self._objects[uri], self._receipts.objects.get(uri)
+        try:
+            head = await self._buckets.head(uri)
+            if (head["ContentLength"], head.get("ETag", "").strip('"')) != (listed.size, listed.etag):
+                raise S3Error(f"{uri} changed just now", general=False, passing=True)
+            if earlier and earlier.signature == listed.signature and not exactly:
+                seen = earlier.model_copy()
+            else:
+                seen = await self._expectations(uri, head, exactly=exactly)
+        except S3Error as error:
+            self.failures[uri] = error.with_traceback(None)
+            return
+        seen.expires = head.get("Expiration", "")
+        self._receipts.changed |= seen != earlier
+        self._receipts.objects[uri] = seen
+        self._presumed.pop(uri, None)
+
+    async def _expectations(self, uri: str, head: Mapping[str, Any], *, exactly: bool) -> Seen:
+        listed, claims = self._objects[uri], checksums.claims(head)
+        seen = Seen(signature=listed.signature)
+        sizes: list[int] = []
+        if count := max((claim.parts for claim in claims), default=0):
+            sizes, seen.guessed = await self._part_sizes(uri, count, exactly=exactly)
+        whole = sum(sizes) == listed.size
+        seen.expected = {checksums.recipe(each, sizes): each.digest for each in claims if whole or not each.parts}
+        if not seen.expected:
+            why = checksums.why_etag_is_opaque(head) or "its ETag is no MD5"
+            seen.fault = "the sizes of its parts are not known" if claims else f"it has no checksum, and {why}"
+        return seen
+
+    async def _part_sizes(self, uri: str, count: int, *, exactly: bool) -> tuple[list[int], bool]:
+        """Also returns whether they are a guess."""
+        size = self._objects[uri].size
+        if not exactly:
+            if sizes := checksums.even_parts(size, self._usual_part, count):
+                return sizes, count > 1
+            if sizes := checksums.even_parts(size, await self._buckets.part_size(uri, 1), count):
+                return sizes, count > 2
+        return await asyncio.gather(*(self._buckets.part_size(uri, n + 1) for n in range(count))), False

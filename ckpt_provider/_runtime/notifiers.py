@@ -1,0 +1,37 @@
+"""Send a warning to a user's notifiers."""
+
+import copy
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
+
+from airflow.sdk import Context, Variable
+
+from ckpt_provider._engine.operation import digest
+
+
+def notify(notifiers: Sequence[Callable[[Context], object]], context: Context, warnings: Sequence[str]) -> list[str]:
+    """Returns an error for each notifier that failed."""
+    errors = []
+    for notifier in notifiers if warnings else ():
+        try:  # a notifier renders its templates in place
+            copy.copy(notifier)(cast(Context, {**context, "ckpt_warning": "\n".join(warnings)}))
+        except Exception as error:
+            errors.append(f"a notifier failed ({error}), so it did not say: {' '.join(warnings)}")
+    return errors
+
+
+def unsent(subject: str, warnings: Mapping[str, str], every: float) -> list[str]:
+    """
+    Those of the warnings, by topic, that have not been sent lately. They count as sent from now on.
+
+    A run's catalog keeps track of that. This is for where there is no run yet, and uses an Airflow Variable.
+    """
+    if not warnings:
+        return []
+    name, now = f"ckpt_warned_{digest(subject)}", time.time()
+    sent = Variable.get(name, {}, deserialize_json=True)
+    if topics := [topic for topic in warnings if now - sent.get(topic, 0) >= every]:
+        about = f"When the notifiers last heard about {subject}"
+        Variable.set(name, sent | dict.fromkeys(topics, now), about, serialize_json=True)
+    return [warnings[topic] for topic in topics]

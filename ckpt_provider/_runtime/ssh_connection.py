@@ -1,0 +1,105 @@
+"""From an Airflow SSH connection, or none, to a cluster."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from typing import Any
+
+from airflow.providers.ssh.hooks.ssh import SSHHookAsync
+from airflow.sdk import BaseHook, Connection
+from airflow.sdk.execution_time import context
+from asyncssh import SSHClientConnection
+from pydantic import ConfigDict
+
+from ckpt_provider._engine.config.arguments import Arguments, is_blank
+from ckpt_provider._engine.config.parsing import Words
+from ckpt_provider._engine.transport.channel import Login
+from ckpt_provider._engine.transport.host import Host
+from ckpt_provider._engine.transport.local import local_login
+from ckpt_provider._engine.transport.openssh import OpenSsh
+from ckpt_provider._engine.transport.ssh import SshChannel
+from ckpt_provider._runtime.connections import find_connection
+from ckpt_provider.errors import SetupError
+
+_Key = tuple[asyncio.AbstractEventLoop, str | None]
+_hosts: dict[_Key, Host] = {}
+_users = Counter[_Key]()
+
+
+class _Extras(Arguments):
+    model_config = ConfigDict(extra="ignore")  # the rest are the ssh provider's
+
+    setup: str = ""
+    python: str = ""
+    use_openssh: bool = False
+    allowed_paths: Words = ()
+    ssh_config_file: str | None = None
+    key_file: str | None = None
+    host_key: str | None = None
+    known_hosts: str | None = None
+    no_host_key_check: bool = False
+
+
+async def _dial(connection: Connection) -> SSHClientConnection:
+    """Hand the ssh provider the connection that we fetched. Under `airflow dags test`, it would not find it."""
+    presets: ContextVar[Any] = getattr(context, "_preset_connections", ContextVar("unheeded"))
+    token = presets.set({connection.conn_id: connection})
+    try:
+        client: SSHClientConnection = await SSHHookAsync(connection.conn_id).get_conn()
+        return client
+    finally:
+        presets.reset(token)
+
+
+class ClusterHook(BaseHook):
+    """
+    Reach a cluster's login node.
+
+    :param ssh_conn_id: An Airflow SSH connection. None or empty means this machine.
+    """
+
+    def __init__(self, ssh_conn_id: str | None = None) -> None:
+        super().__init__()
+        self.ssh_conn_id = None if is_blank(ssh_conn_id) else str(ssh_conn_id).strip()
+
+    @contextlib.asynccontextmanager
+    async def host(self) -> AsyncIterator[Host]:
+        """The host, which all users of this connection in one event loop share until the last has left."""
+        key = (asyncio.get_running_loop(), self.ssh_conn_id)
+        host = _hosts.setdefault(key, Host(self._login))
+        _users[key] += 1
+        try:
+            yield host
+        finally:
+            _users[key] -= 1
+            if not _users[key]:
+                del _users[key], _hosts[key]
+                await host.close()
+
+    async def _login(self) -> Login:
+        conn_id = self.ssh_conn_id
+        if conn_id is None:
+            return local_login()
+        connection, extras = await find_connection(conn_id, "an SSH", _Extras)
+        if not connection.host:
+            raise SetupError(f"connection {conn_id!r} has no host; leave ssh_conn_id empty for this machine")
+        where = f"{connection.host} (connection {conn_id})"
+        system_ssh = OpenSsh(
+            host=connection.host,
+            port=connection.port,
+            user=connection.login,
+            key_file=extras.key_file,
+            host_key=extras.host_key,
+            known_hosts=extras.known_hosts,
+            config_file=extras.ssh_config_file,
+            check_host_key=not extras.no_host_key_check,
+        )
+        return Login(
+            system_ssh.open if extras.use_openssh else lambda: SshChannel.start(lambda: _dial(connection), where),
+            where,
+            setup=extras.setup,
+            python=extras.python,
+            allowed_paths=extras.allowed_paths,
+        )

@@ -1,0 +1,78 @@
+"""Drive work from a worker's synchronous code."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+from airflow.sdk.exceptions import AirflowFailException
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+from pydantic import Field
+
+from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.operation import Work
+from ckpt_provider._runtime.task_instance import Task
+from ckpt_provider.errors import GaveUpError, InputError
+
+_W = TypeVar("_W", bound=Work[Any, Any])
+_T = TypeVar("_T")
+
+
+class _Pace(Arguments):
+    poll_interval: float = Field(gt=0)
+
+
+def interval(value: float | str | timedelta) -> float:
+    return _Pace.read(poll_interval=value).poll_interval
+
+
+@contextlib.contextmanager
+def without_useless_retries() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, GaveUpError) as error:
+        raise AirflowFailException(str(error)) from None
+
+
+class Driver(Generic[_W]):
+    """
+    Runs the work in an event loop on another thread.
+
+    Airflow stops a task by raising from a signal handler. That lands in the main thread, which only
+    waits here, so the loop and its connection stay whole for cancelling.
+    """
+
+    def __init__(self, portal: BlockingPortal, work: _W, task: Task) -> None:
+        self._portal, self.work, self.task = portal, work, task
+
+    def call(self, function: Callable[[], Awaitable[_T]]) -> _T:
+        future = self._portal.start_task_soon(function)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def step(self, advance: Callable[[_W], Awaitable[_T]]) -> _T | None:
+        """One step of the work; None if an outage kept it from being taken."""
+
+        async def guarded() -> _T | None:
+            try:
+                with self.work.riding_out_outages():
+                    return await advance(self.work)
+                return None
+            finally:
+                await self.task.publish(self.work)
+
+        return self.call(guarded)
+
+
+@contextlib.contextmanager
+def driving(
+    connection: AbstractAsyncContextManager[Any], make_work: Callable[[Any], _W], ti: Any
+) -> Iterator[Driver[_W]]:
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(connection) as host,
+    ):
+        yield Driver(portal, make_work(host), Task.of(ti))

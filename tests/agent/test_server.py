@@ -1,0 +1,133 @@
+"""The helper, under Python 3.6 in an ASCII locale and under the Python of the tests."""
+
+import json
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from ckpt_provider._engine.agent import outputs, server, state
+from ckpt_provider._engine.arrays.ledger import Ledger
+from ckpt_provider._engine.state.store import OvertakenError, Store
+from ckpt_provider._engine.transport.host import op
+from ckpt_provider.errors import InputError
+from tests.support import trees
+from tests.support.site import OLD_PYTHON
+from tests.support.training_run import TrainingRun
+
+
+@pytest.fixture(params=[OLD_PYTHON, sys.executable], ids=["3.6", "current"])
+def host(request, site):
+    site.connect(python=str(request.param), setup=f"{site.setup} LC_ALL=C")
+    return site.host()
+
+
+def test_the_old_python_is_3_6(site):
+    site.connect(python=str(OLD_PYTHON))
+    argv = ["sh", "-c", "/proc/$PPID/exe -V"]
+    assert site.run(site.host().one("run", argv=argv, seconds=60, unset=[], env={}))["stdout"].startswith("Python 3.6.")
+
+
+def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monkeypatch):
+    used, call = set(), host.call
+    monkeypatch.setattr(host, "call", lambda *ops, **how: used.update(name for name, _ in ops) or call(*ops, **how))
+    site.work = site.work / "données"
+    (site.work / "out").mkdir(parents=True)
+    body = (
+        "(( BOX == 2 )) && gate; (( BOX == 3 )) && once fail && { touch out/tileBOX.h5; echo échec; kill -9 $PPID $$; }"
+    )
+    site.tile_script(body, "#SBATCH -o logs/BOX")
+    site.fault("sbatch", "exit 1", once=True)
+    first = site.campaign(tiles="1-3", max_attempts=1)
+    first.until_logged("it ends: échec")
+    first.step()
+    site.open_gate()
+    first.finish()
+    site.campaign("held", tiles="4", options={"hold": True}).step()
+    site.slurm.cancel_all()
+    (site.work / "out").rename(site.work / "sortie é")
+    (site.work / "out").symlink_to("sortie é")
+    assert site.campaign("second", tiles="1-4", validate='grep -q tile "$TILE_OUTPUT"').finish()["complete"]
+    held = site.job("held", command="true", options={"hold": True})
+    held.step()
+    held.cancel()
+    job = site.job(command='echo $GREETING; echo ::ckpt-result::\\"é\\"', array="1", env={"GREETING": "grüß"})
+    site.wait(job_ids=job.finish().reference).finish()
+    assert "grüß" in job.log
+    assert job.published["results"] == {"1": "é"}
+    run = TrainingRun(site)
+    run.save("hf", 1, 2, 3, 4)
+    run.write(
+        {"checkpoint-1/é": "ü", "checkpoint-4/trainer_state.json": trees.hf_state(4, "é/checkpoint-4")}, trees.when(1)
+    )
+    before = run.contents()
+    run.uploads(s3_root=bucket.uri, run_on="login").finish()
+    run.evals(evals={"é": {"command": "echo '{\"é\": 1}' > $CKPT_METRICS"}}, every="latest").finish()
+    run.collect(s3_root=bucket.uri, keep_last=3)
+    assert run.collect(undo_window="1h")["deleted"] == ["checkpoint-2"]
+    for step in (1, 2):
+        run.admin("restore", step, run_on="login").finish()
+    assert run.contents() == before
+    assert site.run(host.one("find_folders", pattern=f"{site.work}/r*")) == [str(run.root)]
+    assert site.run(host.one("find_files", root=str(run.root), pattern="safetensors", skip=[]))["found"]
+    assert used == set(server._BY_NAME)
+
+
+def test_a_program_is_stopped_at_its_deadline_or_its_cue(site, host):
+    def run(line, **how):
+        return site.run(host.one("run", argv=["sh", "-c", line], unset=[], env={}, **how))
+
+    assert run("sleep 600", seconds=0.1)["status"] == "stopped"
+    assert run("echo retrying >&2; sleep 600", seconds=600, stop_at="retrying")["status"] == "stopped"
+    assert run("echo 12; sleep 5 & exit 3", seconds=600) == {"status": 3, "stdout": "12\n", "stderr": ""}
+
+
+def test_following_a_log_starts_again_when_it_shrinks(site, host):
+    path = site.write("log", "new\n")
+    (chunk,) = site.run(host.call(op("follow", path=path, offset=100, limit=1000, final=False)))
+    assert chunk == {"text": "new\n", "offset": 4, "skipped": 0}
+
+
+def test_a_file_that_stat_misses_is_found_by_listing(tmp_path, monkeypatch):
+    (tmp_path / "t2").touch()
+    monkeypatch.setattr(os.path, "lexists", lambda path: False)
+    assert outputs.present(f"{tmp_path}/t{{tile}}", [[1, 3]]) == [[2, 2]]
+
+
+def add_up(folder):
+    added = 0
+    while added < 50:
+        loaded = state.load(folder, -1)
+        added += state.commit(folder, loaded["revision"] + 1, str(int(loaded["text"] or 0) + 1))
+
+
+def test_racing_writers_lose_no_update(tmp_path):
+    with ProcessPoolExecutor(4) as pool:
+        list(pool.map(add_up, [str(tmp_path)] * 4))
+    loaded = state.load(str(tmp_path), -1)
+    assert int(loaded["text"]) == loaded["revision"] >= 200
+    assert len(os.listdir(tmp_path)) <= 8
+
+
+@pytest.mark.parametrize("ahead", [1, 10])
+def test_a_stale_writer_loses_even_after_its_revision_was_pruned(site, ahead):
+    stale, busy = (Store(site.host(), str(site.work / "l"), Ledger()) for _ in range(2))
+    for busy.value.serial in range(1, ahead + 1):
+        site.run(busy.commit())
+    stale.value.serial = 99
+    with pytest.raises(OvertakenError):
+        site.run(stale.commit())
+    site.run(stale.refresh())
+    assert stale.value.serial == ahead
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"format": 1, "do', "is damaged"), ("", "is damaged"), (json.dumps({"format": 99}), "upgrade")],
+)
+def test_a_ledger_that_cannot_be_read_is_left_alone(site, text, cause):
+    site.write("l/ledger.3.json", text)
+    with pytest.raises(InputError, match=cause):
+        site.run(Store(site.host(), str(site.work / "l"), Ledger()).refresh())
+    assert site.read("l/ledger.3.json") == text

@@ -1,0 +1,280 @@
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ckpt_provider._engine.arrays import join_run, planner, reconcile
+from ckpt_provider._engine.arrays.cluster_limits import most_queued
+from ckpt_provider._engine.arrays.ledger import Failure, Ledger, Policy, Resources
+from ckpt_provider._engine.arrays.run_status import FREE_RETRIES, standing
+from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.job_record import Record, Unit
+from ckpt_provider._engine.slurm.parse import Row
+from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.submission import Ending, Evidence, judge
+
+CALLER = Caller(name="run")
+KEY = CALLER.key
+
+
+def joined(tiles, max_running=48, done=Ranges(), **policy):
+    ledger = Ledger(done=done)
+    policy = Policy(
+        **{"max_attempts": 3, "max_resubmits": 10, "max_errors": 10, "poll_interval": 1, **policy},
+        max_running=max_running,
+    )
+    join_run.join(ledger, CALLER, policy, tiles, Ranges(), [], 0)
+    return ledger
+
+
+def fail(ledger, tile, cause=End.FAILED, charged=True, **had):
+    ledger.serial += 1
+    failure = Failure(serial=ledger.serial, cause=cause, charged=charged, at=0, job="1", had=Resources(**had))
+    ledger.failures.setdefault(tile, []).append(failure)
+
+
+def test_a_large_campaign_is_queued_at_once_in_arrays_that_drain_together():
+    arrays = planner.plan(joined(Ranges.parse("1-4096")), KEY, 0).submit
+    assert [(array.tasks, array.throttle) for array in arrays] == [(854, 10), (854, 10), (853, 10), (768, 9), (767, 9)]
+
+
+def test_scattered_tiles_make_no_array_whose_script_slurm_would_refuse():
+    tiles = Ranges.of(range(0, 100_000, 2))
+    arrays = planner.plan(joined(tiles, pack=100), KEY, 0).submit
+    assert arrays
+    assert all(len(array.tiles.spans) <= 20_000 for array in arrays)
+    assert sum(array.throttle for array in arrays) == 48
+
+
+@pytest.mark.parametrize(
+    ("max_running", "pack", "job_count", "jobs"),
+    [
+        (48, 1, 100_000, 5000),
+        (48, 1, 1000, 500),
+        (48, 500, 10_000, 500),
+        (48, 10_000, 10_000, 96),
+        (4000, 1, 10**6, 8000),
+    ],
+)
+def test_how_much_is_queued_at_once(max_running, pack, job_count, jobs):
+    assert most_queued(max_running, pack, job_count) == jobs
+
+
+@given(
+    tiles=st.lists(st.tuples(st.integers(0, 20000), st.integers(0, 3000)), min_size=1, max_size=5),
+    cap=st.integers(1, 300),
+    array_size=st.sampled_from([1, 7, 1001, 40000]),
+    pack=st.sampled_from([1, 1, 3, 64]),
+    max_queued=st.sampled_from([1, 50, 5000]),
+)
+def test_a_first_plan_respects_every_limit_and_fills_the_slots(tiles, cap, array_size, pack, max_queued):
+    tiles = Ranges.merged((low, low + length) for low, length in tiles)
+    done = Ranges.parse("100-199")
+    arrays = planner.plan(
+        joined(tiles, cap, done, array_size=array_size, pack=pack, max_queued=max_queued), KEY, 0
+    ).submit
+    taken = Ranges.union(array.tiles for array in arrays)
+    assert not taken - (tiles - done)
+    assert len(taken) == sum(len(array.tiles) for array in arrays)
+    assert all(1 <= array.throttle <= array.tasks <= array_size for array in arrays)
+    assert sum(array.tasks for array in arrays) <= max_queued
+    assert sum(array.throttle for array in arrays) == min(cap, max_queued, -(-len(tiles - done) // pack))
+
+
+class Schedule:
+    """Plays random but legal schedules against the ledger's pure parts. Real Slurm is in test_campaign.py."""
+
+    def __init__(self, ledger, rng, submit_limit, trouble):
+        self.ledger, self.rng, self.submit_limit, self.trouble = ledger, rng, submit_limit, trouble
+        self.jobs = {}  # id -> throttle, tiles by task, state by task, record by task
+        self.made, self.charged = set(), Counter()
+
+    def count(self, *states):
+        return sum(state in states for job in self.jobs.values() for state in job["states"].values())
+
+    def tick(self):
+        for job in self.jobs.values():
+            for task, state in job["states"].items():
+                running = list(job["states"].values()).count("RUNNING")
+                if state == "PENDING" and running < job["throttle"] and self.rng.random() < 0.8:
+                    job["states"][task] = "RUNNING"
+                    assert self.count("RUNNING") <= self.ledger.max_running
+                    busy = [
+                        t
+                        for j in self.jobs.values()
+                        for k, s in j["states"].items()
+                        if s == "RUNNING"
+                        for t in j["tiles"][k]
+                    ]
+                    assert len(busy) == len(set(busy)), "a tile runs twice at once"
+                elif state == "RUNNING" and self.rng.random() < 0.5:
+                    job["states"][task] = self.play(
+                        job["tiles"][task], job["records"].setdefault(task, Record(node="n"))
+                    )
+
+    def play(self, tiles, record):
+        state = "COMPLETED"
+        for tile in tiles:
+            assert tile not in self.made, "a tile runs again after success"
+            fate = self.rng.choice(["FAILED", "TIMEOUT", "PREEMPTED"]) if self.rng.random() < self.trouble else ""
+            record.units[tile] = Unit(0, exit_code={"": 0, "FAILED": 1}.get(fate))
+            self.charged[tile] += fate in ("FAILED", "TIMEOUT")
+            if fate in ("TIMEOUT", "PREEMPTED"):
+                return fate
+            if fate:
+                state = fate
+            else:
+                self.made.add(tile)
+        return state
+
+    def observe(self, now):
+        for batch in self.ledger.batches:
+            job = self.jobs[batch.job_id]
+            rows = [
+                Row(batch.job_id, Ranges.of([task]), state, "", 10, "n" if task in job["records"] else "", "Priority")
+                for task, state in job["states"].items()
+            ]
+            judgement = judge(batch, Evidence(rows, job["records"]), now, 0)
+            reconcile.settle(self.ledger, batch, judgement, reconcile.Moment(now, Ranges.of(self.made), 0, 0))
+        self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
+
+    def act(self, plan, now):
+        for batch in plan.withdraw:
+            batch.withdrawn, batch.pending, states = True, {}, self.jobs[batch.job_id]["states"]
+            states |= {task: "CANCELLED" for task, state in states.items() if state == "PENDING"}
+        for batch, limit in plan.throttles:
+            assert limit >= batch.throttle
+            batch.throttle = batch.told_throttle = self.jobs[batch.job_id]["throttle"] = limit
+        for array in plan.submit:
+            batch = array.as_batch(KEY)
+            if self.count("PENDING", "RUNNING") + array.tasks > self.submit_limit:
+                planner.note_refusal(self.ledger, self.ledger.runs[KEY], batch, Refusal.NO_ROOM, "", now)
+                return
+            batch.job_id, batch.folder = str(len(self.jobs)), "/"
+            self.ledger.batches.append(batch)
+            self.jobs[batch.job_id] = {
+                "throttle": array.throttle,
+                "tiles": {task: list(batch.tiles_of(Ranges.of([task]))) for task in batch.open},
+                "states": dict.fromkeys(batch.open, "PENDING"),
+                "records": {},
+            }
+
+
+@settings(max_examples=300)
+@given(
+    tiles=st.sets(st.integers(0, 60), min_size=1).map(Ranges.of) | st.just(Ranges.parse("1-60")),
+    cap=st.integers(1, 12),
+    array_size=st.sampled_from([2, 9, 1001]),
+    pack=st.sampled_from([1, 1, 4]),
+    max_attempts=st.integers(1, 3),
+    max_resubmits=st.sampled_from([0, 5, 1000]),
+    submit_limit=st.sampled_from([3, 1000, 1000]),
+    trouble=st.sampled_from([0, 0.2, 0.7]),
+    seed=st.integers(0, 2**32),
+)
+def test_no_schedule_breaks_a_promise(
+    tiles, cap, array_size, pack, max_attempts, max_resubmits, submit_limit, trouble, seed
+):
+    ledger = joined(
+        tiles, cap, array_size=array_size, pack=pack, max_attempts=max_attempts, max_resubmits=max_resubmits
+    )
+    schedule = Schedule(ledger, random.Random(seed), submit_limit, trouble)
+    for now in range(3000):
+        schedule.observe(now)
+        if (plan := planner.plan(ledger, KEY, now)).finished:
+            break
+        schedule.tick()  # the cluster does not wait for us
+        schedule.act(plan, now)
+        where = standing(ledger, ledger.runs[KEY])
+        if (
+            submit_limit == 1000
+            and not where.halt
+            and (where.untried or any(b.live > b.throttle for b in ledger.batches))
+        ):
+            assert sum(batch.slots for batch in ledger.batches) == cap, "a slot is idle while work remains"
+        schedule.tick()
+    where = standing(ledger, ledger.runs[KEY])
+    assert plan.finished
+    assert not schedule.count("PENDING", "RUNNING")
+    assert set(where.done) == schedule.made
+    assert max(schedule.charged.values()) <= max_attempts
+    assert sum(max(0, count - (tile not in schedule.made)) for tile, count in schedule.charged.items()) <= max_resubmits
+    if not where.halt:
+        assert all(schedule.charged[tile] == max_attempts for tile in tiles - where.done)
+
+
+@pytest.mark.parametrize(
+    ("policy", "sizes"),
+    [({}, [2000, 4000, 4000]), ({"max_megabytes": 7000}, [2000, 4000, 7000]), ({"node_megabytes": 1500}, [1500] * 3)],
+)
+def test_memory_doubles_to_its_ceiling(policy, sizes):
+    ledger, had = joined(Ranges.of([1]), max_attempts=9, **policy), 1000
+    for size in sizes:
+        fail(ledger, 1, End.OUT_OF_MEMORY, memory_option="mem-per-cpu", megabytes=had, minutes=30)
+        (array,) = planner.plan(ledger, KEY, 0).submit
+        assert array.raised == Resources(memory_option="mem-per-cpu", megabytes=size)
+        had = size
+
+
+def test_raised_resources_add_up_survive_other_failures_and_fall_back_when_refused():
+    ledger = joined(Ranges.of([1]), max_attempts=9, partition_minutes=50)
+    fail(ledger, 1, End.TIMEOUT, minutes=30)
+    fail(ledger, 1)
+    fail(ledger, 1, End.OUT_OF_MEMORY, memory_option="mem", megabytes=10, minutes=50)
+    (array,) = planner.plan(ledger, KEY, 0).submit
+    assert array.raised == Resources(memory_option="mem", megabytes=20, minutes=50)
+    planner.note_refusal(ledger, ledger.runs[KEY], array.as_batch(KEY), Refusal.BAD_INPUT, "", 0)
+    assert planner.plan(ledger, KEY, 0).submit[0].raised == Resources(minutes=50)
+    assert ledger.runs[KEY].errors == 0
+
+
+def test_a_tile_that_keeps_killing_nodes_is_given_up_in_the_end():
+    ledger = joined(Ranges.of([1]), max_attempts=1)
+    for _ in range(FREE_RETRIES + 1):
+        assert planner.plan(ledger, KEY, 0).submit
+        fail(ledger, 1, End.NODE_FAIL, charged=False)
+    assert planner.plan(ledger, KEY, 0).finished
+
+
+def test_a_script_that_never_succeeds_is_stopped_even_with_one_attempt():
+    ledger = joined(Ranges.parse("1-100"), max_attempts=1)
+    for tile in range(1, 12):
+        assert planner.plan(ledger, KEY, 0).submit
+        fail(ledger, tile)
+    assert planner.plan(ledger, KEY, 0).finished
+
+
+@pytest.mark.parametrize(
+    ("later", "resubmits"),
+    [({"try_number": 2}, 1), ({"try_number": 2, "clear_number": 1}, 0), ({"name": "another run"}, 0)],
+)
+def test_attempts_come_back_with_any_try_and_budgets_with_a_new_request(later, resubmits):
+    ledger = joined(Ranges.of([1]), max_attempts=2)
+    fail(ledger, 1)
+    fail(ledger, 1)
+    first = ledger.runs[KEY]
+    first.finished = True
+    run = join_run.join(ledger, CALLER.model_copy(update=later), first.policy, first.tiles, Ranges(), [], 1)
+    assert (standing(ledger, run).untried, standing(ledger, run).resubmits) == (first.tiles, resubmits)
+
+
+@pytest.mark.parametrize(
+    ("state", "exits", "expected"),
+    [
+        (End.COMPLETED, [], "COMPLETED COMPLETED COMPLETED"),
+        (End.COMPLETED, [1, 0, 0], "FAILED COMPLETED COMPLETED"),  # requeued after the first had failed
+        (End.FAILED, [0, 2, 0], "COMPLETED FAILED COMPLETED"),
+        (End.TIMEOUT, [0, 0], "COMPLETED TIMEOUT"),
+        (End.NODE_FAIL, [None], "NODE_FAIL"),
+        (End.OUT_OF_MEMORY, [0, 137, 0], "COMPLETED OUT_OF_MEMORY COMPLETED"),
+        (End.OUT_OF_MEMORY, [0, 0, 0], "OUT_OF_MEMORY OUT_OF_MEMORY OUT_OF_MEMORY"),
+        (End.CANCELLED, [], ""),
+    ],
+)
+def test_who_in_a_pack_is_to_blame(state, exits, expected):
+    record = Record(units={tile: Unit(0, exit_code=code) for tile, code in enumerate(exits)})
+    assert " ".join(reconcile.outcomes([0, 1, 2], Ending(state, record=record)).values()) == expected
