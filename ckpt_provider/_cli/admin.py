@@ -77,12 +77,12 @@ async def _act(
 ) -> None:
     from ckpt_provider._cli import checkpoint_request, loop
     from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
-    from ckpt_provider._engine.checkpoints.stages.base import ChoreMemory
+    from ckpt_provider._engine.checkpoints.stages.base import StageState
 
     request = checkpoint_request.read(AdminRequest, cluster, *groups, action=action, by=loop.user(), **more)
-    memory = ChoreMemory(caller=loop.caller(), poll_interval=loop.interval(pause))
+    memory = StageState(caller=loop.caller(), poll_interval=loop.interval(pause))
     async with (aws or Aws()).reach(cluster) as reach:
         work = Admin(reach, memory, output if action == "restore" else Terse())
         with loop.if_stopped(work, "The download goes on. Run this again to finish the restore."):
-            result = await loop.drive(work, lambda: work.advance(request))
+            result = await loop.drive(work, lambda: work.step(request))
     output.result(result, lambda *_: output.line(_outcome(action, result)))

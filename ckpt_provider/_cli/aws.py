@@ -12,7 +12,7 @@ from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider.errors import InputError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.storage.s3_client import Reach
+    from ckpt_provider._engine.storage.s3_client import Clients
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Aws:
         return boto3.Session(profile_name=self.profile).client("s3", endpoint_url=self.endpoint_url, config=config)
 
     @contextlib.asynccontextmanager
-    async def reach(self, cluster: Cluster) -> AsyncIterator["Reach"]:
-        from ckpt_provider._engine.storage.s3_client import Reach
+    async def reach(self, cluster: Cluster) -> AsyncIterator["Clients"]:
+        from ckpt_provider._engine.storage.s3_client import Clients
 
         client = self._checked_client() if self.endpoint_url or self.profile else None
         async with cluster.host() as host:
-            yield Reach(host, lambda _: client or self.client())
+            yield Clients(host, lambda _: client or self.client())
 
     def _checked_client(self) -> Any:
         """To an engine, a mistyped option would be just one more reason why nothing is proven."""

@@ -36,7 +36,7 @@ class Keeping:
 
 
 @dataclass(frozen=True)
-class Gates:
+class DeleteConditions:
     require_markers: Annotated[
         list[str] | None, Option(metavar="FILE", help="What a checkpoint must hold before it goes. May be repeated.")
     ] = None

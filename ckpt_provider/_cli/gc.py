@@ -3,7 +3,7 @@
 from typing import Any
 
 from ckpt_provider._cli.aws import Aws
-from ckpt_provider._cli.checkpoint_options import Deleting, Gates, Keeping, Proving, Run
+from ckpt_provider._cli.checkpoint_options import DeleteConditions, Deleting, Keeping, Proving, Run
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.exit_codes import Exit, reworded
 from ckpt_provider._cli.output import Cell, Output, Terse
@@ -14,7 +14,7 @@ _STYLES = {"keep": "green", "blocked": "yellow", "delete": "red", "deleted": "bo
 async def gc(
     run: Run,
     keeping: Keeping,
-    gates: Gates,
+    gates: DeleteConditions,
     deleting: Deleting,
     proving: Proving,
     *,
@@ -29,12 +29,12 @@ async def gc(
     """
     from ckpt_provider._cli import checkpoint_request, loop
     from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
-    from ckpt_provider._engine.checkpoints.retention.executor import Collection, CollectionMemory
+    from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun, RetentionState
 
     request = checkpoint_request.read(RetentionRequest, cluster, run, keeping, gates, deleting, proving)
     async with aws.reach(cluster) as reach:
-        collection = Collection(reach, CollectionMemory(caller=loop.caller(), poll_interval=0), Terse())
-        report = await collection.advance(request)
+        collection = RetentionRun(reach, RetentionState(caller=loop.caller(), poll_interval=0), Terse())
+        report = await collection.step(request)
     output.result(report, _show)
     for error in report["errors"]:
         output.complain(error)

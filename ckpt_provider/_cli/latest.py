@@ -26,14 +26,14 @@ async def latest(
     PATH may also be a file pattern, such as run/model_{step}.pt.
     """
     from ckpt_provider._cli import checkpoint_request, loop
-    from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestMemory, LatestRequest
+    from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest, LatestState
 
     if path_only and output.as_json:
         raise InputError("give --path-only or --json, not both")
     request = checkpoint_request.read(LatestRequest, cluster, run, resuming)
     async with cluster.host() as host:
-        work = Latest(host, LatestMemory(poll_interval=_POLL_SECONDS), output)
-        start = await loop.drive(work, lambda: work.advance(request))
+        work = Latest(host, LatestState(poll_interval=_POLL_SECONDS), output)
+        start = await loop.drive(work, lambda: work.step(request))
     if path_only:
         output.verbatim(start.path)
     else:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ckpt_provider.errors import InputError, OutageError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.operation import Caller, Work
+    from ckpt_provider._engine.operation import Operation, TaskAttempt
 
 _T = TypeVar("_T")
 _FIRST_PAUSE_SECONDS = 1.0
@@ -49,11 +49,11 @@ def user() -> str:
     return f"{name}@{socket.gethostname()}"
 
 
-def caller() -> "Caller":
+def caller() -> "TaskAttempt":
     """Each call of the command is a run of its own, with its own budgets."""
-    from ckpt_provider._engine.operation import Caller
+    from ckpt_provider._engine.operation import TaskAttempt
 
-    return Caller(name=f"ckpt/{user()}/{secrets.token_hex(4)}")
+    return TaskAttempt(name=f"ckpt/{user()}/{secrets.token_hex(4)}")
 
 
 def interval(seconds: float) -> float:
@@ -63,7 +63,7 @@ def interval(seconds: float) -> float:
 
 
 @contextlib.contextmanager
-def if_stopped(work: "Work[Any, Any]", advice: str) -> Iterator[None]:
+def if_stopped(work: "Operation[Any, Any]", advice: str) -> Iterator[None]:
     """Say what goes on without us, if a signal stops work that is under way."""
     try:
         yield
@@ -74,7 +74,7 @@ def if_stopped(work: "Work[Any, Any]", advice: str) -> Iterator[None]:
 
 
 async def drive(
-    work: "Work[Any, Any]", step: Callable[[], Awaitable[_T | None]], show: Callable[[], None] = lambda: None
+    work: "Operation[Any, Any]", step: Callable[[], Awaitable[_T | None]], show: Callable[[], None] = lambda: None
 ) -> _T:
     """
     Take steps until one returns a result, and ``show`` the progress after each.
@@ -99,9 +99,9 @@ def _heed_a_lost_signal() -> None:
         raise asyncio.CancelledError
 
 
-async def _attempt(work: "Work[Any, Any]", step: Callable[[], Awaitable[_T | None]]) -> _T | None:
+async def _attempt(work: "Operation[Any, Any]", step: Callable[[], Awaitable[_T | None]]) -> _T | None:
     early = None
-    with work.riding_out_outages():
+    with work.suppress_transient_errors():
         try:
             return await step()
         except OutageError as error:

@@ -17,17 +17,17 @@ async def ls(run: Run, cluster: Cluster, output: Output) -> None:
     """List a run's checkpoints, and those that can be restored."""
     from ckpt_provider._cli import checkpoint_request
     from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-    from ckpt_provider._engine.checkpoints.retention.config import Place
     from ckpt_provider._engine.checkpoints.retention.warnings import about_state
+    from ckpt_provider._engine.checkpoints.run_location import RunLocation
     from ckpt_provider._engine.checkpoints.snapshot import unknown_names
 
-    place = checkpoint_request.read(Place, cluster, run)
+    place = checkpoint_request.read(RunLocation, cluster, run)
     async with cluster.host() as host:
         folder = await ManagedFolder.open(host, place.path, place.layout)
         await folder.look()
         elsewhere = await _elsewhere(folder)
     tree = folder.tree
-    for text in (*tree.doubts, *about_state(folder).values(), *unknown_names.advice(tree)):
+    for text in (*tree.pointer_errors, *about_state(folder).values(), *unknown_names.advice(tree)):
         output.warning(text)
     result = {
         "path": tree.root,
@@ -51,7 +51,7 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
     return [
         {key: value for key, value in row.items() if key not in _OF_A_POLICY}
         | {
-            "flaw": each.flaw or None,
+            "flaw": each.incomplete_reason or None,
             "resumable": each.resumable,
             "pin": pins[each.name].model_dump() if each.name in pins else None,
             "pointers": [source for source, names in tree.pointed.items() if each.name in names],

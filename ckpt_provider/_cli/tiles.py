@@ -14,7 +14,7 @@ from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
 from ckpt_provider.errors import CkptError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.arrays.control import Visit
+    from ckpt_provider._engine.arrays.control import CampaignControl
 
 _LEAVE_SECONDS = 10
 _JOBS_GO_ON = "Queued jobs go on. Run this again{} to carry on, or `ckpt tiles cancel` to end them."
@@ -43,9 +43,9 @@ async def run(
     from ckpt_provider._cli import loop, tile_tables
     from ckpt_provider._cli.tile_request import Reader
     from ckpt_provider._engine.arrays import report
-    from ckpt_provider._engine.arrays.campaign import Campaign, CampaignMemory
+    from ckpt_provider._engine.arrays.campaign import Campaign, CampaignState
 
-    memory = CampaignMemory(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
+    memory = CampaignState(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
     async with cluster.host() as host:
         request = await Reader(cluster, host, place).request(script, selection, tuning)
         campaign = Campaign(host, memory, output)
@@ -57,7 +57,7 @@ async def run(
                     if counts := campaign.published.get("progress"):
                         set_bar(counts["done"], counts["total"], report.progress_line(counts))
 
-                summary = await loop.drive(campaign, lambda: campaign.advance(request), show)
+                summary = await loop.drive(campaign, lambda: campaign.step(request), show)
         except BaseException:
             # If this fails, the run merely counts as alive for some minutes more.
             with contextlib.suppress(CkptError, TimeoutError):
@@ -72,7 +72,7 @@ async def status(place: Place, cluster: Cluster, output: Output) -> None:
     """Show how a campaign stands, whoever started it."""
     from ckpt_provider._cli import tile_tables
 
-    async with _visit(place, cluster, output) as visit:
+    async with _control(place, cluster, output) as visit:
         output.result(await visit.status(), tile_tables.status)
 
 
@@ -81,15 +81,15 @@ async def cancel(place: Place, cluster: Cluster, output: Output) -> None:
     """Cancel a campaign's jobs, and end the runs that follow it."""
     from ckpt_provider._cli import tile_tables
 
-    async with _visit(place, cluster, output) as visit:
+    async with _control(place, cluster, output) as visit:
         output.result(await visit.stop(), tile_tables.cancellation)
 
 
 @contextlib.asynccontextmanager
-async def _visit(place: Place, cluster: Cluster, output: Output) -> AsyncIterator["Visit"]:
+async def _control(place: Place, cluster: Cluster, output: Output) -> AsyncIterator["CampaignControl"]:
     from ckpt_provider._cli.tile_request import Reader
-    from ckpt_provider._engine.arrays.control import Visit
+    from ckpt_provider._engine.arrays.control import CampaignControl
 
     async with cluster.host() as host:
         reader = Reader(cluster, host, place)
-        yield await Visit.find(host, await reader.tile_output(), reader.workdir, output)
+        yield await CampaignControl.find(host, await reader.tile_output(), reader.workdir, output)

@@ -12,7 +12,7 @@ from ckpt_provider._cli.output import Cell, Output, Terse
 from ckpt_provider.errors import InputError, SetupError
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncRequest
+    from ckpt_provider._engine.checkpoints.sync_check import SyncCheck, SyncRequest
     from ckpt_provider._engine.transport.host import Host
 
 
@@ -42,13 +42,13 @@ async def verify(
     Nothing is downloaded. It waits for hashing, and exits 1 if anything is unproven.
     """
     from ckpt_provider._cli import checkpoint_request, loop
-    from ckpt_provider._engine.checkpoints.retention.config import Policy
-    from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncMemory, SyncRequest
+    from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
+    from ckpt_provider._engine.checkpoints.sync_check import SyncCheck, SyncRequest, SyncState
 
     if (s3_uri is None) == (s3_root is None):
         raise InputError("give either --s3-uri, for one folder or file, or --s3-root, for each checkpoint of a run")
     if s3_root is not None:
-        s3_uri, each_checkpoint = checkpoint_request.read(Policy, cluster, s3_root=s3_root).s3_root, True
+        s3_uri, each_checkpoint = checkpoint_request.read(RetentionPolicy, cluster, s3_root=s3_root).s3_root, True
     request = checkpoint_request.read(
         SyncRequest,
         cluster,
@@ -61,10 +61,10 @@ async def verify(
         state_dir=state_dir,
         exclude=exclude,
     )
-    memory = SyncMemory(request=request, poll_interval=loop.interval(poll_interval))
+    memory = SyncState(request=request, poll_interval=loop.interval(poll_interval))
     async with aws.reach(cluster) as reach:
         real = await _find(reach.cluster, request)
-        work = Synced(reach, memory, Terse())
+        work = SyncCheck(reach, memory, Terse())
         with loop.if_stopped(work, "Hashing that has begun goes on. Run this again for its result."):
             proof = await loop.drive(work, lambda: _once_hashed(work, output))
     ok = not proof["unproven"]
@@ -83,8 +83,8 @@ async def _find(host: "Host", request: "SyncRequest") -> str:
     return path
 
 
-async def _once_hashed(work: "Synced", output: Output) -> dict[str, Any] | None:
-    await work.advance()
+async def _once_hashed(work: "SyncCheck", output: Output) -> dict[str, Any] | None:
+    await work.step()
     proof: dict[str, Any] = work.published["proof"]
     # The sensor waits for an upload too; a person wants an answer.
     waiting = [f"{name}: {proof['unproven'][name]}" for name in proof["hashing"]]

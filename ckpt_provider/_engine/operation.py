@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider.errors import OutageError, SetupError
@@ -32,7 +32,7 @@ def last_lines(output: str) -> list[str]:
     return [line for line in output.splitlines() if not line.startswith(RESULT_MARK)][-TAIL_LINES:]
 
 
-class Caller(StoredPart):
+class TaskAttempt(StoredPart):
     """One try of one task of one run."""
 
     name: str
@@ -44,13 +44,13 @@ class Caller(StoredPart):
     def key(self) -> str:
         return digest(self.name)
 
-    def retries(self, earlier: "Caller") -> bool:
+    def retries(self, earlier: "TaskAttempt") -> bool:
         """Whether this is an automatic retry of ``earlier``, and not a person asking for the work again."""
         same_request = (self.name, self.clear_number) == (earlier.name, earlier.clear_number)
         return same_request and self.try_number >= earlier.try_number
 
 
-class Rank(BaseModel):
+class SupersedeOrder(BaseModel):
     """A run's place among those that supersede each other."""
 
     key: str
@@ -58,7 +58,7 @@ class Rank(BaseModel):
     run: str
 
 
-class Reading(BaseModel):
+class LogCursor(BaseModel):
     """How far the output has been copied into the task's log."""
 
     offsets: dict[str, int] = {}
@@ -69,19 +69,21 @@ class Reading(BaseModel):
     """Some of the output was left out, and a result may have been in it."""
 
 
-class Memory(BaseModel):
+class ResumeState(BaseModel):
     """
     What passes between worker and trigger. Airflow logs it, so it holds nothing secret.
 
     Losing it costs at most a repeated wait or log line: what matters is in the ledger.
     """
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)  # an alias is the key that Airflow stored
+
     poll_interval: float
     under_way: bool = False
     """The cluster has answered, and the input has been checked against it."""
-    said: dict[str, str] = {}
-    reading: Reading = Reading()
-    rank: Rank | None = None
+    last_logged: dict[str, str] = Field({}, alias="said")
+    reading: LogCursor = LogCursor()
+    rank: SupersedeOrder | None = None
 
     @property
     def shareable_age(self) -> float:
@@ -90,13 +92,13 @@ class Memory(BaseModel):
 
 
 _H = TypeVar("_H")
-_M = TypeVar("_M", bound=Memory)
+_M = TypeVar("_M", bound=ResumeState)
 
 
-class Work(ABC, Generic[_H, _M]):
+class Operation(ABC, Generic[_H, _M]):
     """Something to see through on a ``host``: a login node, or a platform's API."""
 
-    memory_type: ClassVar[type[Memory]]
+    state_type: ClassVar[type[ResumeState]]
     relays_output: ClassVar[bool] = False
 
     def __init__(self, host: _H, memory: _M, log: Log) -> None:
@@ -121,20 +123,20 @@ class Work(ABC, Generic[_H, _M]):
         # A progress bar redraws its line; only the last drawing is worth keeping.
         self.log.info("[%s] %s", label, line.rstrip("\r\n").rpartition("\r")[2])
 
-    def say(self, topic: str, message: str, *, warn: bool = False) -> None:
+    def log_once(self, topic: str, message: str, *, warn: bool = False) -> None:
         """Log a message unless it is still the latest on its topic."""
-        if message and self.memory.said.get(topic) != digest(message):
+        if message and self.memory.last_logged.get(topic) != digest(message):
             (self.log.warning if warn else self.log.info)("%s", message)
-        self.memory.said[topic] = digest(message)
+        self.memory.last_logged[topic] = digest(message)
 
     @contextlib.contextmanager
-    def riding_out_outages(self) -> Iterator[None]:
+    def suppress_transient_errors(self) -> Iterator[None]:
         try:
             yield
         except (OutageError, SetupError) as error:
             if isinstance(error, SetupError) and not self.memory.under_way:
                 raise
-            self.say("outage", f"Waiting, and changing nothing: {error}", warn=True)
+            self.log_once("outage", f"Waiting, and changing nothing: {error}", warn=True)
         else:
-            if self.memory.said.pop("outage", None):
+            if self.memory.last_logged.pop("outage", None):
                 self.log.info("The outage is over")

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 
 
@@ -15,6 +15,6 @@ def _client(aws_conn_id: str | None) -> Any:
 
 
 @contextlib.asynccontextmanager
-async def reach(ssh_conn_id: str | None) -> AsyncIterator[Reach]:
+async def reach(ssh_conn_id: str | None) -> AsyncIterator[Clients]:
     async with ClusterHook(ssh_conn_id).host() as host:
-        yield Reach(host, _client)
+        yield Clients(host, _client)

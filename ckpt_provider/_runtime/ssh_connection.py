@@ -14,7 +14,7 @@ from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 
 from ckpt_provider._engine.config.arguments import Arguments, is_blank
-from ckpt_provider._engine.config.parsing import Words
+from ckpt_provider._engine.config.parsing import StringList
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import local_login
@@ -34,7 +34,7 @@ class _Extras(Arguments):
     setup: str = ""
     python: str = ""
     use_openssh: bool = False
-    allowed_paths: Words = ()
+    allowed_paths: StringList = ()
     ssh_config_file: str | None = None
     key_file: str | None = None
     host_key: str | None = None

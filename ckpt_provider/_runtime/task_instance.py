@@ -10,7 +10,7 @@ from airflow.sdk import Variable
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.execution_time.xcom import XCom
 
-from ckpt_provider._engine.operation import Rank, Reading, Work, digest
+from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, digest
 from ckpt_provider.errors import CkptError
 
 _READING = "log_position"
@@ -35,39 +35,39 @@ class Task:
     def _ids(self) -> dict[str, Any]:
         return {"dag_id": self.dag_id, "run_id": self.run_id, "task_id": self.task_id, "map_index": self.map_index}
 
-    async def publish(self, work: Work[Any, Any]) -> None:
+    async def publish(self, work: Operation[Any, Any]) -> None:
         """Put the work's changed values in XCom. Failing to is no reason to stop the work."""
         reading = work.memory.reading
         values = work.published | ({_READING: reading.model_dump(mode="json")} if work.relays_output else {})
         await self.put(work, values | ({} if reading.result is None else {"result": reading.result}))
 
-    async def put(self, work: Work[Any, Any], values: dict[str, Any]) -> None:
+    async def put(self, work: Operation[Any, Any], values: dict[str, Any]) -> None:
         for key, value in values.items():
             if self._shown.get(key) != value:
                 try:
                     await asyncio.to_thread(XCom.set, key, value, **self._ids)
                 except Exception as error:
-                    work.say("xcom", f"Could not put {key} in XCom: {error}", warn=True)
+                    work.log_once("xcom", f"Could not put {key} in XCom: {error}", warn=True)
                 else:
                     self._shown[key] = copy.deepcopy(value)
 
     async def pull(self, key: str) -> Any:
         return await asyncio.to_thread(XCom.get_one, key=key, **self._ids)
 
-    async def withdraw(self, work: Work[Any, Any], key: str) -> None:
+    async def withdraw(self, work: Operation[Any, Any], key: str) -> None:
         """Take a value out of XCom. Failing to is no reason to fail the task."""
         try:
             await asyncio.to_thread(XCom.delete, key, **self._ids)
         except Exception as error:
-            work.say("xcom", f"Could not take {key} out of XCom: {error}", warn=True)
+            work.log_once("xcom", f"Could not take {key} out of XCom: {error}", warn=True)
 
-    async def resume_reading(self, work: Work[Any, Any]) -> None:
+    async def resume_reading(self, work: Operation[Any, Any]) -> None:
         """A trigger that is started again has old arguments, but XCom knows how far the log was copied."""
         try:
             if found := await self.pull(_READING):
-                work.memory.reading = Reading.model_validate(found)
+                work.memory.reading = LogCursor.model_validate(found)
         except Exception as error:
-            work.say("xcom", f"Could not read {_READING} from XCom, so some lines may repeat: {error}", warn=True)
+            work.log_once("xcom", f"Could not read {_READING} from XCom, so some lines may repeat: {error}", warn=True)
 
     async def was_given_up(self) -> bool:
         """Whether a person marked the task failed, or its DAG run timed out."""
@@ -78,7 +78,7 @@ class Task:
         return states.get(self.run_id, {}).get(name) in _GIVEN_UP
 
 
-async def newer_run(work: Work[Any, Any]) -> str | None:
+async def newer_run(work: Operation[Any, Any]) -> str | None:
     """
     The run that supersedes this work, if any.
 
@@ -89,16 +89,16 @@ async def newer_run(work: Work[Any, Any]) -> str | None:
     name = f"ckpt_newest_{digest(rank.key)}"
     try:
         stored = await asyncio.to_thread(Variable.get, name, None)
-        newest = Rank.model_validate_json(stored) if stored else None
+        newest = SupersedeOrder.model_validate_json(stored) if stored else None
         if newest and (newest.order, newest.run) >= (rank.order, rank.run):
             return None if newest.run == rank.run else newest.run
         await asyncio.to_thread(Variable.set, name, rank.model_dump_json(), "The newest run for its key")
     except Exception as error:
-        work.say("rank", f"Could not tell whether a newer run exists: {error}", warn=True)
+        work.log_once("rank", f"Could not tell whether a newer run exists: {error}", warn=True)
     return None
 
 
-async def cancel(work: Work[Any, Any], still_wanted: Callable[[], Awaitable[bool]] | None = None) -> bool:
+async def cancel(work: Operation[Any, Any], still_wanted: Callable[[], Awaitable[bool]] | None = None) -> bool:
     """Cancel the work's jobs, riding out a short outage. Says whether it did."""
     for pause in _CANCEL_PAUSES:
         await asyncio.sleep(pause)
@@ -107,7 +107,7 @@ async def cancel(work: Work[Any, Any], still_wanted: Callable[[], Awaitable[bool
         try:
             await work.cancel()
         except CkptError as error:
-            work.say("cancel", f"Could not cancel yet: {error}", warn=True)
+            work.log_once("cancel", f"Could not cancel yet: {error}", warn=True)
         else:
             return True
     work.log.warning("Gave up cancelling. The jobs may still be running; cancel them by hand")

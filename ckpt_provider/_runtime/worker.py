@@ -11,11 +11,11 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from pydantic import Field
 
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.operation import Work
+from ckpt_provider._engine.operation import Operation
 from ckpt_provider._runtime.task_instance import Task
 from ckpt_provider.errors import GaveUpError, InputError
 
-_W = TypeVar("_W", bound=Work[Any, Any])
+_W = TypeVar("_W", bound=Operation[Any, Any])
 _T = TypeVar("_T")
 
 
@@ -28,7 +28,7 @@ def interval(value: float | str | timedelta) -> float:
 
 
 @contextlib.contextmanager
-def without_useless_retries() -> Iterator[None]:
+def fail_without_retry() -> Iterator[None]:
     try:
         yield
     except (InputError, GaveUpError) as error:
@@ -53,13 +53,13 @@ class Driver(Generic[_W]):
         finally:
             future.cancel()
 
-    def step(self, advance: Callable[[_W], Awaitable[_T]]) -> _T | None:
+    def step(self, step: Callable[[_W], Awaitable[_T]]) -> _T | None:
         """One step of the work; None if an outage kept it from being taken."""
 
         async def guarded() -> _T | None:
             try:
-                with self.work.riding_out_outages():
-                    return await advance(self.work)
+                with self.work.suppress_transient_errors():
+                    return await step(self.work)
                 return None
             finally:
                 await self.task.publish(self.work)

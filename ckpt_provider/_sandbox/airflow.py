@@ -13,7 +13,7 @@ import httpx
 
 from ckpt_provider import _shipped_files
 from ckpt_provider._sandbox.daemons import LOOPBACK, SandboxError, Service, free_port, listening, wait_until
-from ckpt_provider._sandbox.forkserver import ForkedDaemon, Nursery
+from ckpt_provider._sandbox.forkserver import ForkedDaemon, ForkServer
 
 USER = "admin"
 VIEWER = "viewer"
@@ -92,7 +92,7 @@ class AirflowSandbox(Service):
         return DagRun(self, dag_id, created["dag_run_id"])
 
     def _start(self) -> None:
-        self.commands = Nursery("ckpt_provider._sandbox.airflow_command", self.folder / "commands.log", self.env)
+        self.commands = ForkServer("ckpt_provider._sandbox.airflow_command", self.folder / "commands.log", self.env)
         self._stack.callback(self.commands.close)
         passwords = self.folder / "passwords.json"
         passwords.touch(0o600)

@@ -17,7 +17,7 @@ from ckpt_provider._sandbox.daemons import Daemon, SandboxError, tail, wait_unti
 FLAG = "--nursery"
 
 
-class Nursery:
+class ForkServer:
     """Starts ``python -m <module> --nursery <descriptor>``, which must call :func:`serve` after its imports."""
 
     def __init__(self, module: str, log: Path, env: Mapping[str, str]) -> None:
@@ -56,15 +56,15 @@ class Nursery:
 class Child:
     """A forked process, with what a daemon needs of ``Popen``."""
 
-    def __init__(self, nursery: Nursery, arguments: Sequence[str | Path], log: Path) -> None:
-        self._nursery = nursery
+    def __init__(self, fork_server: ForkServer, arguments: Sequence[str | Path], log: Path) -> None:
+        self._fork_server = fork_server
         self._code: int | None = None
-        self.pid: int = nursery.ask("fork", list(map(str, arguments)), str(log))
+        self.pid: int = fork_server.ask("fork", list(map(str, arguments)), str(log))
         self._process = psutil.Process(self.pid)
 
     def poll(self) -> int | None:
         if self._code is None:
-            self._code = self._nursery.ask("reap", self.pid)
+            self._code = self._fork_server.ask("reap", self.pid)
         return self._code
 
     def wait(self, timeout: float | None = None) -> int:
@@ -85,13 +85,13 @@ class Child:
 
 
 class ForkedDaemon(Daemon):
-    def __init__(self, nursery: Nursery, arguments: Sequence[str], log: Path) -> None:
+    def __init__(self, fork_server: ForkServer, arguments: Sequence[str], log: Path) -> None:
         super().__init__(arguments, log, lambda: True, {})
-        self._nursery = nursery
+        self._fork_server = fork_server
 
     def _spawn(self) -> Child:
         self.log.touch()
-        return Child(self._nursery, self.argv, self.log)
+        return Child(self._fork_server, self.argv, self.log)
 
 
 def serve(descriptor: int) -> list[str]:

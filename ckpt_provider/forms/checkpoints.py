@@ -18,7 +18,7 @@ from ckpt_provider._engine.checkpoints.config_file import Config, Role, RunConfi
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._runtime import notifiers
 from ckpt_provider._runtime.ssh_connection import ClusterHook
-from ckpt_provider._runtime.worker import without_useless_retries
+from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import CkptError, InputError
 from ckpt_provider.forms._fields import section
 
@@ -99,7 +99,7 @@ class Runs:
         """A task: find the folders of the runs that the form chose. One that cannot be found fails by itself."""
         context = get_current_context()
         params = context["params"]
-        with without_useless_retries():
+        with fail_without_retry():
             names = params.get("runs") or list(self._config.runs)
             targets = self._targets(names, params.get("match"))
             if "plan_only" in params:  # one of the two DAGs is enough
@@ -116,7 +116,7 @@ class Runs:
 
         def apply(context: Context) -> None:
             ti, params = context["ti"], context["params"]
-            with without_useless_retries():
+            with fail_without_retry():
                 if role == "admin":
                     target = self._one_target(params["run"], params["match"])
                     if not target.error and params["expected_path"] not in (None, "", target.path):

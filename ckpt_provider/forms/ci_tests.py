@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from ckpt_provider._engine.ci import backends, site_defaults
 from ckpt_provider._engine.ci import verdict as verdicts
 from ckpt_provider._engine.ci.description import CiRun
-from ckpt_provider._runtime.worker import without_useless_retries
+from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.forms._fields import section
 
 __all__ = ["configure", "form", "plan", "verdict"]
@@ -109,5 +109,5 @@ def verdict() -> None:
 
 
 def _cells(params: Mapping[str, Any]) -> list[CiRun]:
-    with without_useless_retries():
+    with fail_without_retry():
         return CiRun.read(**{name: params[name] for name in CiRun.model_fields}).matrix()

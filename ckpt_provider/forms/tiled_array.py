@@ -13,7 +13,7 @@ from ckpt_provider._engine.arrays import preflight
 from ckpt_provider._engine.arrays.scola import TILES_PER_DIM, CampaignRequest, Cube, missing_text
 from ckpt_provider._engine.slurm import array_option
 from ckpt_provider._runtime.ssh_connection import ClusterHook
-from ckpt_provider._runtime.worker import without_useless_retries
+from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError, OutageError
 from ckpt_provider.forms._fields import section
 
@@ -138,7 +138,7 @@ def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str, params:
             raise InputError(f"write {indices} in all_tiles, as the script's --array line does; or {_UPDATE}")
 
     # The tasks that follow wait an outage out, and check again.
-    with without_useless_retries(), contextlib.suppress(OutageError):
+    with fail_without_retry(), contextlib.suppress(OutageError):
         for name in ("reset_all_tiles", "min_size", "validate"):
             if form.get(name) and name not in campaign:
                 raise InputError(f"this copy of the DAG would ignore {name}. Leave it empty, or {_UPDATE}")

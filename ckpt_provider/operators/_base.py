@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
-from ckpt_provider._engine.operation import Caller, Rank
+from ckpt_provider._engine.operation import SupersedeOrder, TaskAttempt
 from ckpt_provider._runtime import task_instance, worker
 from ckpt_provider._runtime.xcom_keys import LIVE_WORK
 from ckpt_provider.errors import CkptError, GaveUpError, JobFailedError
-from ckpt_provider.triggers._base import WatchTrigger
+from ckpt_provider.triggers._base import EngineTrigger
 
 _Result = TypeVar("_Result")
 
@@ -22,14 +22,14 @@ class _Stopped(BaseException):
     """The worker got SIGTERM."""
 
 
-class WorkOperator(BaseOperator, Generic[_Result]):
+class EngineOperator(BaseOperator, Generic[_Result]):
     """
     :param deferrable: Whether to wait in the triggerer, and hold a worker only to act.
     :param poll_interval: Seconds between looks at the queue.
     :param supersede_key: When a newer DAG run starts a task with the same key, this one cancels its work and fails.
     """
 
-    _trigger_type: ClassVar[type[WatchTrigger]]
+    _trigger_type: ClassVar[type[EngineTrigger]]
 
     def __init__(
         self,
@@ -50,44 +50,44 @@ class WorkOperator(BaseOperator, Generic[_Result]):
     def _conn_id(self) -> str | None: ...
 
     @abstractmethod
-    def _stepper(self, context: Context) -> Callable[[Any], Awaitable[_Result | None]]:
+    def _make_step(self, context: Context) -> Callable[[Any], Awaitable[_Result | None]]:
         """Check the arguments, and return what takes one step of the work."""
 
     @abstractmethod
-    def _deliver(self, result: _Result, context: Context) -> Any:
+    def _to_return_value(self, result: _Result, context: Context) -> Any:
         """Turn the work's result into the task's."""
 
     def execute(self, context: Context) -> Any:
         ti = context["ti"]
-        caller = Caller(
+        caller = TaskAttempt(
             name=f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{task_instance.Task.of(ti).map_index}",
             try_number=ti.try_number,
             clear_number=context["dag_run"].clear_number or 0,
         )
         # Airflow does not enforce execution_timeout while a task is deferred, so we carry the deadline.
         deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
-        with worker.without_useless_retries():
+        with worker.fail_without_retry():
             memory = {"caller": caller, "poll_interval": worker.interval(self.poll_interval)}
         if self.supersede_key:
             order = context["dag_run"].run_after.timestamp()
-            memory["rank"] = Rank(key=self.supersede_key, order=order, run=f"{ti.dag_id}/{ti.run_id}")
+            memory["rank"] = SupersedeOrder(key=self.supersede_key, order=order, run=f"{ti.dag_id}/{ti.run_id}")
         return self.execute_complete(context, {"memory": memory, "deadline": deadline})
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         work_type = self._trigger_type._work_type
-        memory = work_type.memory_type.model_validate(event["memory"])
-        with worker.without_useless_retries():
-            stepper = self._stepper(context)
+        memory = work_type.state_type.model_validate(event["memory"])
+        with worker.fail_without_retry():
+            make_step = self._make_step(context)
             with worker.driving(
                 self._trigger_type._connect(self._conn_id),
                 lambda host: work_type(host, memory, self.log),
                 context["ti"],
             ) as driver:
-                result = self._drive_or_cancel(driver, stepper, event["deadline"])
+                result = self._drive_or_cancel(driver, make_step, event["deadline"])
             if result is None:
                 trigger = self._trigger_type(self._conn_id, memory.model_dump(mode="json"), event["deadline"])
                 self.defer(trigger=trigger, method_name="execute_complete")
-            return self._deliver(result, context)
+            return self._to_return_value(result, context)
 
     def on_kill(self) -> None:
         if self._stoppable:
@@ -97,15 +97,15 @@ class WorkOperator(BaseOperator, Generic[_Result]):
     def _drive_or_cancel(
         self,
         driver: worker.Driver[Any],
-        stepper: Callable[[Any], Awaitable[_Result | None]],
+        make_step: Callable[[Any], Awaitable[_Result | None]],
         deadline: float | None,
     ) -> _Result | None:
         try:
             self._stoppable = True
             while not (newer := driver.call(lambda: task_instance.newer_run(driver.work))):
-                if (result := driver.step(stepper)) is not None:
+                if (result := driver.step(make_step)) is not None:
                     self._hand_over(driver)
-                    _let_go(driver)
+                    _clear_cancel_info(driver)
                     return result
                 self._note_live_work(driver, LIVE_WORK, self._trigger_type)
                 if deadline is not None and time.time() >= deadline:
@@ -115,7 +115,7 @@ class WorkOperator(BaseOperator, Generic[_Result]):
                 time.sleep(driver.work.memory.poll_interval)
             raise GaveUpError(f"superseded by {newer}")
         except JobFailedError:
-            _let_go(driver)
+            _clear_cancel_info(driver)
             raise
         except (AirflowTaskTimeout, GaveUpError):
             _cancel(driver)
@@ -131,25 +131,25 @@ class WorkOperator(BaseOperator, Generic[_Result]):
     def _hand_over(self, driver: worker.Driver[Any]) -> None:
         """The task is about to succeed. Provide for any job that outlives it."""
 
-    def _note_live_work(self, driver: worker.Driver[Any], key: str, trigger_type: type[WatchTrigger]) -> None:
+    def _note_live_work(self, driver: worker.Driver[Any], key: str, trigger_type: type[EngineTrigger]) -> None:
         """Leave what it takes to cancel, should the task be given up while it waits for a worker or a retry."""
-        memory = driver.work.memory.model_dump(mode="json", exclude={"said", "reading"})
+        memory = driver.work.memory.model_dump(mode="json", exclude={"last_logged", "reading"})
         trigger, arguments = trigger_type(self._conn_id, memory).serialize()
         driver.call(lambda: driver.task.put(driver.work, {key: {"trigger": trigger, "arguments": arguments}}))
 
 
 def _cancel(driver: worker.Driver[Any]) -> bool:
     if cancelled := driver.call(lambda: task_instance.cancel(driver.work)):
-        _let_go(driver)
+        _clear_cancel_info(driver)
     return cancelled
 
 
-def _let_go(driver: worker.Driver[Any]) -> None:
+def _clear_cancel_info(driver: worker.Driver[Any]) -> None:
     """From now on, a job in this task's ledger may be another's."""
     driver.call(lambda: driver.task.withdraw(driver.work, LIVE_WORK))
 
 
-class ClusterOperator(WorkOperator[_Result]):
+class ClusterOperator(EngineOperator[_Result]):
     """:param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine."""
 
     def __init__(self, *, ssh_conn_id: str | None = None, **kwargs: Any) -> None:

@@ -9,13 +9,13 @@ from airflow.sdk import Context
 from ckpt_provider._engine.mcli.model import RunRequest
 from ckpt_provider._engine.mcli.run import PlatformRun
 from ckpt_provider._runtime.mcli_connection import DEFAULT_CONN_ID, StoredTickets
-from ckpt_provider.operators._base import WorkOperator
+from ckpt_provider.operators._base import EngineOperator
 from ckpt_provider.triggers.mcli import McliRunTrigger
 
 __all__ = ["McliRunOperator"]
 
 
-class McliRunOperator(WorkOperator[str]):
+class McliRunOperator(EngineOperator[str]):
     """
     Create a run on the MosaicML platform, stream its log, and succeed only if it ends COMPLETED.
 
@@ -85,10 +85,10 @@ class McliRunOperator(WorkOperator[str]):
     def _conn_id(self) -> str:
         return self.mcli_conn_id
 
-    def _stepper(self, context: Context) -> Callable[[PlatformRun], Awaitable[str | None]]:
+    def _make_step(self, context: Context) -> Callable[[PlatformRun], Awaitable[str | None]]:
         request = RunRequest.read_from(self)
         tickets = StoredTickets(context["task_state_store"])
-        return lambda run: run.advance(request, tickets)
+        return lambda run: run.step(request, tickets)
 
-    def _deliver(self, result: str, context: Context) -> str:
+    def _to_return_value(self, result: str, context: Context) -> str:
         return result

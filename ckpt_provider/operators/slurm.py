@@ -71,11 +71,11 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
         self.once = once
         self.state_dir = state_dir
 
-    def _stepper(self, context: Context) -> Callable[[Job], Awaitable[JobResult | None]]:
+    def _make_step(self, context: Context) -> Callable[[Job], Awaitable[JobResult | None]]:
         request = JobRequest.read_from(self, default_name=self.task_id)
         if self.cancel_with and not self.dag.has_task(self.cancel_with):
             raise InputError(f"cancel_with names {self.cancel_with!r}, but {self.dag_id} has no task of that id")
-        return lambda job: job.advance(request)
+        return lambda job: job.step(request)
 
     def _hand_over(self, driver: worker.Driver[Job]) -> None:
         job = driver.work
@@ -84,7 +84,7 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
             if driver.call(driver.task.was_given_up):  # too early for Airflow's listener to have seen that note
                 driver.call(lambda: task_instance.cancel(OwnJob(job.host, job.memory, job.log)))
 
-    def _deliver(self, result: JobResult, context: Context) -> str:
+    def _to_return_value(self, result: JobResult, context: Context) -> str:
         if result.done_before:
             raise AirflowSkipException(f"Job {result.reference} has already done this")
         return result.reference

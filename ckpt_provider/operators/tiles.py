@@ -129,11 +129,11 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         show_now(TilesLink(), self, context)
         return super().execute(context)
 
-    def _stepper(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
+    def _make_step(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
         request = CampaignRequest.read_from(self)
-        return lambda campaign: campaign.advance(request)
+        return lambda campaign: campaign.step(request)
 
-    def _deliver(self, result: dict[str, Any], context: Context) -> dict[str, Any]:
+    def _to_return_value(self, result: dict[str, Any], context: Context) -> dict[str, Any]:
         if result["unfinished_tiles"]:
             raise (GaveUpError if result["halted"] else JobFailedError)(report.failure_text(result))
         if not result["complete"]:

@@ -11,19 +11,19 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, A
 
 from ckpt_provider._runtime import worker
 from ckpt_provider.errors import JobFailedError
-from ckpt_provider.triggers._base import WatchTrigger
+from ckpt_provider.triggers._base import EngineTrigger
 
 _STATE_KEY = "ckpt_wait"
 
 
-class WorkSensor(BaseSensorOperator):
+class EngineSensor(BaseSensorOperator):
     """
     :param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine.
     :param poll_interval: Takes the place of ``poke_interval``, which Airflow does not template.
     :param deferrable: Whether to wait in the triggerer.
     """
 
-    _trigger_type: ClassVar[type[WatchTrigger]]
+    _trigger_type: ClassVar[type[EngineTrigger]]
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class WorkSensor(BaseSensorOperator):
         self._driver: worker.Driver[Any] | None = None
 
     @abstractmethod
-    def _first_memory(self) -> dict[str, Any]:
+    def _initial_state(self) -> dict[str, Any]:
         """Check the arguments, and return what the work must know of them."""
 
     def execute(self, context: Context) -> Any:
@@ -80,11 +80,11 @@ class WorkSensor(BaseSensorOperator):
         if self._driver:
             yield self._driver
             return
-        with worker.without_useless_retries():
-            first = self._first_memory()
+        with worker.fail_without_retry():
+            first = self._initial_state()
             self.poke_interval = worker.interval(self.poll_interval or self.poke_interval)
         work_type = self._trigger_type._work_type
-        memory = work_type.memory_type.model_validate(saved or first | {"poll_interval": self.poke_interval})
+        memory = work_type.state_type.model_validate(saved or first | {"poll_interval": self.poke_interval})
         with worker.driving(
             self._trigger_type._connect(self.ssh_conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
         ) as driver:
@@ -95,8 +95,8 @@ class WorkSensor(BaseSensorOperator):
                 self._driver = None
 
     def _step(self, driver: worker.Driver[Any]) -> Any:
-        with worker.without_useless_retries():
+        with worker.fail_without_retry():
             try:
-                return driver.step(lambda work: work.advance())
+                return driver.step(lambda work: work.step())
             except JobFailedError as error:  # asking again cannot change how a job ended
                 raise AirflowFailException(str(error)) from None

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ckpt_provider._engine.checkpoints.watcher import ArrivalRequest
-from ckpt_provider.sensors._base import WorkSensor
+from ckpt_provider._engine.checkpoints.watcher import WatcherRequest
+from ckpt_provider.sensors._base import EngineSensor
 from ckpt_provider.triggers.checkpoints import ArrivalTrigger
 
 __all__ = ["NewCheckpointSensor"]
 
 
-class NewCheckpointSensor(WorkSensor):
+class NewCheckpointSensor(EngineSensor):
     """
     Wait for a new complete checkpoint.
 
@@ -21,7 +21,7 @@ class NewCheckpointSensor(WorkSensor):
     """
 
     _trigger_type = ArrivalTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *ArrivalRequest.model_fields)
+    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *WatcherRequest.model_fields)
     ui_color = "#e3f3e0"
 
     def __init__(
@@ -32,5 +32,5 @@ class NewCheckpointSensor(WorkSensor):
         self.layout = layout
         self.after_step = after_step
 
-    def _first_memory(self) -> dict[str, Any]:
-        return {"request": ArrivalRequest.read_from(self)}
+    def _initial_state(self) -> dict[str, Any]:
+        return {"request": WatcherRequest.read_from(self)}

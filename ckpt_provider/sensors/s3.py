@@ -5,13 +5,13 @@ from typing import Any
 
 from ckpt_provider._arguments import ProofArguments
 from ckpt_provider._engine.checkpoints.sync_check import SyncRequest
-from ckpt_provider.sensors._base import WorkSensor
+from ckpt_provider.sensors._base import EngineSensor
 from ckpt_provider.triggers.s3 import S3SyncedTrigger
 
 __all__ = ["S3SyncedSensor"]
 
 
-class S3SyncedSensor(ProofArguments, WorkSensor):
+class S3SyncedSensor(ProofArguments, EngineSensor):
     """
     Succeed once every local file is in S3 with the same content, whoever uploaded it. Nothing is downloaded.
 
@@ -48,5 +48,5 @@ class S3SyncedSensor(ProofArguments, WorkSensor):
         self.each_checkpoint = each_checkpoint
         self.state_dir = state_dir
 
-    def _first_memory(self) -> dict[str, Any]:
+    def _initial_state(self) -> dict[str, Any]:
         return {"request": SyncRequest.read_from(self)}

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckpt_provider._engine.jobs.wait import WaitRequest
-from ckpt_provider.sensors._base import WorkSensor
+from ckpt_provider.sensors._base import EngineSensor
 from ckpt_provider.triggers.slurm import SqueueTrigger
 
 __all__ = ["SqueueSensor"]
 
 
-class SqueueSensor(WorkSensor):
+class SqueueSensor(EngineSensor):
     """
     Wait for jobs to end, and fail if they failed; or wait for room in the user's queue.
 
@@ -48,5 +48,5 @@ class SqueueSensor(WorkSensor):
         self.state_dir = state_dir
         self.missing_ok = missing_ok
 
-    def _first_memory(self) -> dict[str, Any]:
+    def _initial_state(self) -> dict[str, Any]:
         return {"goal": WaitRequest.read_from(self).goal()}

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from airflow.sdk import conf
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from ckpt_provider._engine.operation import Work
+from ckpt_provider._engine.operation import Operation
 from ckpt_provider._runtime import task_instance
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._runtime.xcom_keys import CANCEL_WITH, LIVE_WORK
@@ -26,7 +26,7 @@ _UNWATCHED_PAUSES = (conf.getint("workers", "min_heartbeat_interval") + 15, *[30
 _cancellations: dict[asyncio.Task[bool], task_instance.Task] = {}
 
 
-class WatchTrigger(BaseTrigger):
+class EngineTrigger(BaseTrigger):
     """
     Watch until a worker is needed. A trigger can run twice, so it submits nothing and writes no ledger.
 
@@ -37,7 +37,7 @@ class WatchTrigger(BaseTrigger):
     :param deadline: When to wake the worker in any case, in seconds since the epoch.
     """
 
-    _work_type: ClassVar[type[Work[Any, Any]]]
+    _work_type: ClassVar[type[Operation[Any, Any]]]
 
     def __init__(self, conn_id: str | None, memory: dict[str, Any], deadline: float | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -82,16 +82,16 @@ class WatchTrigger(BaseTrigger):
         cancellation.add_done_callback(_cancellations.pop)
         await asyncio.shield(cancellation)
 
-    def _work(self, host: Any) -> Work[Any, Any]:
-        return self._work_type(host, self._work_type.memory_type.model_validate(self.memory), self.log)
+    def _work(self, host: Any) -> Operation[Any, Any]:
+        return self._work_type(host, self._work_type.state_type.model_validate(self.memory), self.log)
 
-    async def _pause_then_look(self, work: Work[Any, Any]) -> bool:
+    async def _pause_then_look(self, work: Operation[Any, Any]) -> bool:
         try:
             async with asyncio.timeout(None if self.deadline is None else self.deadline - time.time()):
                 await asyncio.sleep(work.memory.poll_interval)
                 if await task_instance.newer_run(work):
                     return True
-                with work.riding_out_outages():
+                with work.suppress_transient_errors():
                     return await work.watch()
         except (TimeoutError, InputError):
             return True  # the worker meets the same, and fails the task in the right way
@@ -122,7 +122,7 @@ class WatchTrigger(BaseTrigger):
             module, _, name = saved["trigger"].rpartition(".")
             if not module.startswith(f"{__package__}."):  # people can edit an XCom
                 raise InputError(f"the XCom {key} names {saved['trigger']}, which is not one of our triggers")
-            trigger: WatchTrigger = getattr(importlib.import_module(module), name)(**saved["arguments"])
+            trigger: EngineTrigger = getattr(importlib.import_module(module), name)(**saved["arguments"])
             if await trigger._cancel_if_given_up(task, submitter):
                 return
 

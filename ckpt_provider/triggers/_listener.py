@@ -47,9 +47,9 @@ async def cancel_unwatched(submitter: dict[str, Any] | None = None, **ids: Any) 
     :param submitter: The task whose job it is, if that is not the task that was given up.
     """
     from ckpt_provider._runtime.task_instance import Task
-    from ckpt_provider.triggers._base import WatchTrigger
+    from ckpt_provider.triggers._base import EngineTrigger
 
-    await WatchTrigger._cancel_unwatched(Task(**ids), Task(**ids | submitter) if submitter else None)
+    await EngineTrigger._cancel_unwatched(Task(**ids), Task(**ids | submitter) if submitter else None)
 
 
 def _queue_cancellations(row: Any, **which: Any) -> None:

@@ -8,17 +8,17 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from ckpt_provider._engine.checkpoints.resume.latest import Latest
 from ckpt_provider._engine.checkpoints.resume.training import Training
-from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun
 from ckpt_provider._engine.checkpoints.stages.admin import Admin
 from ckpt_provider._engine.checkpoints.stages.evals import Evals
 from ckpt_provider._engine.checkpoints.stages.uploads import Uploads
-from ckpt_provider._engine.checkpoints.watcher import ArrivalMemory, ArrivalRequest, Arrivals
+from ckpt_provider._engine.checkpoints.watcher import CheckpointWatcher, WatcherRequest, WatcherState
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._runtime import worker
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider.errors import InputError
-from ckpt_provider.triggers._base import WatchTrigger
-from ckpt_provider.triggers.s3 import ReachTrigger
+from ckpt_provider.triggers._base import EngineTrigger
+from ckpt_provider.triggers.s3 import ClusterAndS3Trigger
 
 __all__ = [
     "AdminTrigger",
@@ -32,46 +32,46 @@ __all__ = [
 ]
 
 
-class RetentionTrigger(ReachTrigger):
+class RetentionTrigger(ClusterAndS3Trigger):
     """Fire when the cluster answers again."""
 
-    _work_type = Collection
+    _work_type = RetentionRun
 
 
-class UploadTrigger(ReachTrigger):
+class UploadTrigger(ClusterAndS3Trigger):
     """Fire when an upload has ended."""
 
     _work_type = Uploads
 
 
-class EvalTrigger(ReachTrigger):
+class EvalTrigger(ClusterAndS3Trigger):
     """Fire when an eval has ended."""
 
     _work_type = Evals
 
 
-class AdminTrigger(ReachTrigger):
+class AdminTrigger(ClusterAndS3Trigger):
     """Fire when a download has ended."""
 
     _work_type = Admin
 
 
-class LatestTrigger(WatchTrigger):
+class LatestTrigger(EngineTrigger):
     """Fire when it is time to look again."""
 
     _work_type = Latest
 
 
-class TrainingTrigger(WatchTrigger):
+class TrainingTrigger(EngineTrigger):
     """Stream the training job's log, and fire when it has ended."""
 
     _work_type = Training
 
 
-class ArrivalTrigger(WatchTrigger):
+class ArrivalTrigger(EngineTrigger):
     """Fire when there is a new complete checkpoint."""
 
-    _work_type = Arrivals
+    _work_type = CheckpointWatcher
 
 
 class NewCheckpointTrigger(BaseEventTrigger):
@@ -99,7 +99,7 @@ class NewCheckpointTrigger(BaseEventTrigger):
         self.ssh_conn_id = ssh_conn_id
         self.layout = layout
         self.poll_interval = poll_interval
-        self._request = ArrivalRequest.read(path=path, layout=layout)  # a mistake shows when the DAG is parsed
+        self._request = WatcherRequest.read(path=path, layout=layout)  # a mistake shows when the DAG is parsed
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         names = ("path", "ssh_conn_id", "layout", "poll_interval")
@@ -108,17 +108,17 @@ class NewCheckpointTrigger(BaseEventTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         key, store = f"ckpt_since_{digest(self.ssh_conn_id, self.path)}", self.asset_state_store
         fields = {"request": self._request, "poll_interval": worker.interval(self.poll_interval), "under_way": True}
-        memory = ArrivalMemory.model_validate(fields | {"since": await store.aget(key) if store else None})
+        memory = WatcherState.model_validate(fields | {"since": await store.aget(key) if store else None})
         stored = memory.since
         async with ClusterHook(self.ssh_conn_id).host() as host:
-            work = Arrivals(host, memory, self.log)
+            work = CheckpointWatcher(host, memory, self.log)
             while True:
                 news = []
                 try:
-                    with work.riding_out_outages():
+                    with work.suppress_transient_errors():
                         news = await work.look()
                 except InputError as error:  # Airflow would start a trigger that raises again at once
-                    work.say("input", str(error), warn=True)
+                    work.log_once("input", str(error), warn=True)
                 for each in news:
                     yield TriggerEvent(each)
                     memory.since = (each["saved"], each["step"])

@@ -5,12 +5,12 @@ from contextlib import AbstractAsyncContextManager
 from ckpt_provider._engine.mcli.model import Platform
 from ckpt_provider._engine.mcli.run import PlatformRun
 from ckpt_provider._runtime import mcli_connection
-from ckpt_provider.triggers._base import WatchTrigger
+from ckpt_provider.triggers._base import EngineTrigger
 
 __all__ = ["McliRunTrigger"]
 
 
-class McliRunTrigger(WatchTrigger):
+class McliRunTrigger(EngineTrigger):
     """Stream a run's log, and fire when it has ended, is overdue, or has a duplicate."""
 
     _work_type = PlatformRun

@@ -3,24 +3,24 @@
 from ckpt_provider._engine.jobs.cancel_with import OwnJob
 from ckpt_provider._engine.jobs.job import Job
 from ckpt_provider._engine.jobs.wait import Wait
-from ckpt_provider.triggers._base import WatchTrigger
+from ckpt_provider.triggers._base import EngineTrigger
 
 __all__ = ["OwnJobTrigger", "SlurmJobTrigger", "SqueueTrigger"]
 
 
-class SlurmJobTrigger(WatchTrigger):
+class SlurmJobTrigger(EngineTrigger):
     """Stream a job's log, and fire when it has ended or must be submitted."""
 
     _work_type = Job
 
 
-class OwnJobTrigger(WatchTrigger):
+class OwnJobTrigger(EngineTrigger):
     """No task defers to it. It cancels a job that was submitted with ``cancel_with``."""
 
     _work_type = OwnJob
 
 
-class SqueueTrigger(WatchTrigger):
+class SqueueTrigger(EngineTrigger):
     """Fire when the jobs have ended, or the queue has room."""
 
     _work_type = Wait

@@ -113,8 +113,8 @@ def test_a_purge_counts_only_what_it_freed(tmp_path, monkeypatch, shared, stuck)
         os.link(tmp_path / "c/shared", tmp_path / "other")
     os.makedirs(f"{state}/trash/sweep")
     entry = {"name": "c", "step": 1, "size": 111, "undo_seconds": 0}
-    item = {"members": {"c": walk.condition(walk.walk(f"{root}/c"))}, "reaches": [], "entry": entry}
-    assert trash.condemn(root, state, "sweep", [item], {}) == {"spared": {}, "errors": [], "no_room": ""}
+    item = {"members": {"c": walk.condition(walk.walk(f"{root}/c"))}, "link_targets": [], "entry": entry}
+    assert trash.move_to_trash(root, state, "sweep", [item], {}) == {"spared": {}, "errors": [], "no_room": ""}
     trash.close(root, state, "sweep")
     unlink = os.unlink
     with monkeypatch.context() as patch:

@@ -9,7 +9,7 @@ import pytest
 
 from ckpt_provider._engine.agent import outputs, server, state
 from ckpt_provider._engine.arrays.ledger import Ledger
-from ckpt_provider._engine.state.store import OvertakenError, Store
+from ckpt_provider._engine.state.store import ConflictError, Store
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError
 from tests.support import trees
@@ -116,7 +116,7 @@ def test_a_stale_writer_loses_even_after_its_revision_was_pruned(site, ahead):
     for busy.value.serial in range(1, ahead + 1):
         site.run(busy.commit())
     stale.value.serial = 99
-    with pytest.raises(OvertakenError):
+    with pytest.raises(ConflictError):
         site.run(stale.commit())
     site.run(stale.refresh())
     assert stale.value.serial == ahead

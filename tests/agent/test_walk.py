@@ -44,7 +44,7 @@ def test_a_folder_that_many_link_to_is_listed_once(tmp_path, monkeypatch):
     walked, real = [], walk.walk
     monkeypatch.setattr(walk, "walk", lambda path: walked.append(os.path.basename(path)) or real(path))
     entries = scan(tmp_path)
-    assert entries["checkpoint-30"]["reaches"] == entries["link-2"]["reaches"] == ["base", "checkpoint-1"]
+    assert entries["checkpoint-30"]["link_targets"] == entries["link-2"]["link_targets"] == ["base", "checkpoint-1"]
     assert walk.linked_from(str(tmp_path)) == {"base", "checkpoint-1"}
     assert walked.count("base") == 2
 
@@ -54,4 +54,4 @@ def test_links_may_go_round_in_a_circle(tmp_path):
     for step, other in ((1, 2), (2, 3), (3, 1)):
         (tmp_path / f"checkpoint-{step}/next").symlink_to(f"../checkpoint-{other}")
     circle = ["checkpoint-1", "checkpoint-2", "checkpoint-3"]
-    assert [entry["reaches"] for entry in scan(tmp_path).values()] == [circle] * 3 + [[]]
+    assert [entry["link_targets"] for entry in scan(tmp_path).values()] == [circle] * 3 + [[]]

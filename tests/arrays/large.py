@@ -3,33 +3,33 @@
 import random
 from collections import defaultdict
 
-from ckpt_provider._engine.arrays.attempt_history import Sighting
-from ckpt_provider._engine.arrays.ledger import Batch, Failure, Ledger, Policy, Resources, Run
-from ckpt_provider._engine.arrays.progress import Narrator
-from ckpt_provider._engine.operation import Caller, Memory, Work
+from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
+from ckpt_provider._engine.arrays.ledger import Batch, Failure, Ledger, Limits, Resources, Run
+from ckpt_provider._engine.arrays.progress import ProgressReporter
+from ckpt_provider._engine.operation import Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 
 CAUSES = ("FAILED", "OUT_OF_MEMORY", "TIMEOUT")
 
 
-class Listener(Work):
+class Listener(Operation):
     async def watch(self): ...
 
     async def cancel(self): ...
 
-    def say(self, *arguments, **options): ...
+    def log_once(self, *arguments, **options): ...
 
 
 def ledger_of(total, done, failed):
     """Tiles from 1, run in arrays of 1,000 on 200 nodes, each with a long log."""
-    policy = Policy(max_running=48, max_attempts=1, max_resubmits=total, max_errors=10)
-    run = Run(caller=Caller(name="run"), policy=policy, tiles=Ranges.parse(f"1-{total}"), since=0, started=0)
+    policy = Limits(max_running=48, max_attempts=1, max_resubmits=total, max_errors=10)
+    run = Run(caller=TaskAttempt(name="run"), policy=policy, tiles=Ranges.parse(f"1-{total}"), since=0, started=0)
     ledger = Ledger(output="/scratch/out/tile{tile}.h5", full=run.tiles, done=done - failed, runs={"run": run})
-    had, chance = Resources(memory_option="mem", megabytes=8192, minutes=90), random.Random(0)
+    resources, chance = Resources(memory_option="mem", megabytes=8192, minutes=90), random.Random(0)
     for start in range(1, total + 1, 1000):
         batch = Batch(name="", job_id=str(start), is_array=True, run="run", tiles=Ranges.merged([(start, start + 999)]))
         ended = [
-            Sighting(tile=tile, job=batch.label(tile - start), node=f"node{chance.randrange(200)}", tail="x" * 2000)
+            AttemptInfo(tile=tile, job=batch.label(tile - start), node=f"node{chance.randrange(200)}", tail="x" * 2000)
             for tile in batch.tiles & (done | failed)
         ]
         made = defaultdict(list)
@@ -40,12 +40,12 @@ def ledger_of(total, done, failed):
         for each in (each for each in ended if each.tile in failed):
             ledger.serial += 1
             where = {"job": each.job, "node": each.node, "log": f"/scratch/logs/{each.tile}.out", "exit_code": 1}
-            how = {"cause": CAUSES[each.tile % 3], "charged": True, "last_line": "y" * 200, "had": had}
+            how = {"cause": CAUSES[each.tile % 3], "charged": True, "last_line": "y" * 200, "had": resources}
             ledger.failures[each.tile] = [Failure(serial=ledger.serial, at=0, **where, **how)]
     return ledger
 
 
 def published(ledger):
-    work = Listener(None, Memory(poll_interval=60), None)
-    Narrator().progress(work, ledger, ledger.runs["run"], 7200, final=False)
+    work = Listener(None, ResumeState(poll_interval=60), None)
+    ProgressReporter().progress(work, ledger, ledger.runs["run"], 7200, final=False)
     return work.published

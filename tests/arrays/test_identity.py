@@ -6,13 +6,13 @@ import shutil
 
 import pytest
 
-from ckpt_provider._engine.arrays.control import Visit
+from ckpt_provider._engine.arrays.control import CampaignControl
 from ckpt_provider.errors import InputError, JobFailedError
 from tests.support.site import GATE
 
 
 def visit(site):
-    return site.run(Visit.find(site.host(), "out/tile{tile}.h5", str(site.work), logging.getLogger()))
+    return site.run(CampaignControl.find(site.host(), "out/tile{tile}.h5", str(site.work), logging.getLogger()))
 
 
 def move(site, *, link):

@@ -7,23 +7,23 @@ from hypothesis import strategies as st
 
 from ckpt_provider._engine.arrays import join_run, planner, reconcile
 from ckpt_provider._engine.arrays.cluster_limits import most_queued
-from ckpt_provider._engine.arrays.ledger import Failure, Ledger, Policy, Resources
+from ckpt_provider._engine.arrays.ledger import Failure, Ledger, Limits, Resources
 from ckpt_provider._engine.arrays.run_status import FREE_RETRIES, standing
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm.errors import Refusal
-from ckpt_provider._engine.slurm.job_record import Record, Unit
+from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.job_record import Record, ScriptRun
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.states import End
-from ckpt_provider._engine.slurm.submission import Ending, Evidence, judge
+from ckpt_provider._engine.slurm.states import TerminalState
+from ckpt_provider._engine.slurm.submission import StatusSources, TaskResult, judge
 
-CALLER = Caller(name="run")
+CALLER = TaskAttempt(name="run")
 KEY = CALLER.key
 
 
 def joined(tiles, max_running=48, done=Ranges(), **policy):
     ledger = Ledger(done=done)
-    policy = Policy(
+    policy = Limits(
         **{"max_attempts": 3, "max_resubmits": 10, "max_errors": 10, "poll_interval": 1, **policy},
         max_running=max_running,
     )
@@ -31,9 +31,11 @@ def joined(tiles, max_running=48, done=Ranges(), **policy):
     return ledger
 
 
-def fail(ledger, tile, cause=End.FAILED, charged=True, **had):
+def fail(ledger, tile, cause=TerminalState.FAILED, charged=True, **resources):
     ledger.serial += 1
-    failure = Failure(serial=ledger.serial, cause=cause, charged=charged, at=0, job="1", had=Resources(**had))
+    failure = Failure(
+        serial=ledger.serial, cause=cause, charged=charged, at=0, job="1", resources=Resources(**resources)
+    )
     ledger.failures.setdefault(tile, []).append(failure)
 
 
@@ -121,7 +123,7 @@ class Schedule:
         for tile in tiles:
             assert tile not in self.made, "a tile runs again after success"
             fate = self.rng.choice(["FAILED", "TIMEOUT", "PREEMPTED"]) if self.rng.random() < self.trouble else ""
-            record.units[tile] = Unit(0, exit_code={"": 0, "FAILED": 1}.get(fate))
+            record.units[tile] = ScriptRun(0, exit_code={"": 0, "FAILED": 1}.get(fate))
             self.charged[tile] += fate in ("FAILED", "TIMEOUT")
             if fate in ("TIMEOUT", "PREEMPTED"):
                 return fate
@@ -138,8 +140,8 @@ class Schedule:
                 Row(batch.job_id, Ranges.of([task]), state, "", 10, "n" if task in job["records"] else "", "Priority")
                 for task, state in job["states"].items()
             ]
-            judgement = judge(batch, Evidence(rows, job["records"]), now, 0)
-            reconcile.settle(self.ledger, batch, judgement, reconcile.Moment(now, Ranges.of(self.made), 0, 0))
+            judgement = judge(batch, StatusSources(rows, job["records"]), now, 0)
+            reconcile.settle(self.ledger, batch, judgement, reconcile.ReconcileContext(now, Ranges.of(self.made), 0, 0))
         self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
 
     def act(self, plan, now):
@@ -152,7 +154,7 @@ class Schedule:
         for array in plan.submit:
             batch = array.as_batch(KEY)
             if self.count("PENDING", "RUNNING") + array.tasks > self.submit_limit:
-                planner.note_refusal(self.ledger, self.ledger.runs[KEY], batch, Refusal.NO_ROOM, "", now)
+                planner.note_refusal(self.ledger, self.ledger.runs[KEY], batch, SubmitError.SUBMIT_LIMIT, "", now)
                 return
             batch.job_id, batch.folder = str(len(self.jobs)), "/"
             self.ledger.batches.append(batch)
@@ -212,23 +214,23 @@ def test_no_schedule_breaks_a_promise(
     [({}, [2000, 4000, 4000]), ({"max_megabytes": 7000}, [2000, 4000, 7000]), ({"node_megabytes": 1500}, [1500] * 3)],
 )
 def test_memory_doubles_to_its_ceiling(policy, sizes):
-    ledger, had = joined(Ranges.of([1]), max_attempts=9, **policy), 1000
+    ledger, resources = joined(Ranges.of([1]), max_attempts=9, **policy), 1000
     for size in sizes:
-        fail(ledger, 1, End.OUT_OF_MEMORY, memory_option="mem-per-cpu", megabytes=had, minutes=30)
+        fail(ledger, 1, TerminalState.OUT_OF_MEMORY, memory_option="mem-per-cpu", megabytes=resources, minutes=30)
         (array,) = planner.plan(ledger, KEY, 0).submit
-        assert array.raised == Resources(memory_option="mem-per-cpu", megabytes=size)
-        had = size
+        assert array.escalated == Resources(memory_option="mem-per-cpu", megabytes=size)
+        resources = size
 
 
 def test_raised_resources_add_up_survive_other_failures_and_fall_back_when_refused():
     ledger = joined(Ranges.of([1]), max_attempts=9, partition_minutes=50)
-    fail(ledger, 1, End.TIMEOUT, minutes=30)
+    fail(ledger, 1, TerminalState.TIMEOUT, minutes=30)
     fail(ledger, 1)
-    fail(ledger, 1, End.OUT_OF_MEMORY, memory_option="mem", megabytes=10, minutes=50)
+    fail(ledger, 1, TerminalState.OUT_OF_MEMORY, memory_option="mem", megabytes=10, minutes=50)
     (array,) = planner.plan(ledger, KEY, 0).submit
-    assert array.raised == Resources(memory_option="mem", megabytes=20, minutes=50)
-    planner.note_refusal(ledger, ledger.runs[KEY], array.as_batch(KEY), Refusal.BAD_INPUT, "", 0)
-    assert planner.plan(ledger, KEY, 0).submit[0].raised == Resources(minutes=50)
+    assert array.escalated == Resources(memory_option="mem", megabytes=20, minutes=50)
+    planner.note_refusal(ledger, ledger.runs[KEY], array.as_batch(KEY), SubmitError.BAD_INPUT, "", 0)
+    assert planner.plan(ledger, KEY, 0).submit[0].escalated == Resources(minutes=50)
     assert ledger.runs[KEY].errors == 0
 
 
@@ -236,7 +238,7 @@ def test_a_tile_that_keeps_killing_nodes_is_given_up_in_the_end():
     ledger = joined(Ranges.of([1]), max_attempts=1)
     for _ in range(FREE_RETRIES + 1):
         assert planner.plan(ledger, KEY, 0).submit
-        fail(ledger, 1, End.NODE_FAIL, charged=False)
+        fail(ledger, 1, TerminalState.NODE_FAIL, charged=False)
     assert planner.plan(ledger, KEY, 0).finished
 
 
@@ -265,16 +267,16 @@ def test_attempts_come_back_with_any_try_and_budgets_with_a_new_request(later, r
 @pytest.mark.parametrize(
     ("state", "exits", "expected"),
     [
-        (End.COMPLETED, [], "COMPLETED COMPLETED COMPLETED"),
-        (End.COMPLETED, [1, 0, 0], "FAILED COMPLETED COMPLETED"),  # requeued after the first had failed
-        (End.FAILED, [0, 2, 0], "COMPLETED FAILED COMPLETED"),
-        (End.TIMEOUT, [0, 0], "COMPLETED TIMEOUT"),
-        (End.NODE_FAIL, [None], "NODE_FAIL"),
-        (End.OUT_OF_MEMORY, [0, 137, 0], "COMPLETED OUT_OF_MEMORY COMPLETED"),
-        (End.OUT_OF_MEMORY, [0, 0, 0], "OUT_OF_MEMORY OUT_OF_MEMORY OUT_OF_MEMORY"),
-        (End.CANCELLED, [], ""),
+        (TerminalState.COMPLETED, [], "COMPLETED COMPLETED COMPLETED"),
+        (TerminalState.COMPLETED, [1, 0, 0], "FAILED COMPLETED COMPLETED"),  # requeued after the first had failed
+        (TerminalState.FAILED, [0, 2, 0], "COMPLETED FAILED COMPLETED"),
+        (TerminalState.TIMEOUT, [0, 0], "COMPLETED TIMEOUT"),
+        (TerminalState.NODE_FAIL, [None], "NODE_FAIL"),
+        (TerminalState.OUT_OF_MEMORY, [0, 137, 0], "COMPLETED OUT_OF_MEMORY COMPLETED"),
+        (TerminalState.OUT_OF_MEMORY, [0, 0, 0], "OUT_OF_MEMORY OUT_OF_MEMORY OUT_OF_MEMORY"),
+        (TerminalState.CANCELLED, [], ""),
     ],
 )
 def test_who_in_a_pack_is_to_blame(state, exits, expected):
-    record = Record(units={tile: Unit(0, exit_code=code) for tile, code in enumerate(exits)})
-    assert " ".join(reconcile.outcomes([0, 1, 2], Ending(state, record=record)).values()) == expected
+    record = Record(units={tile: ScriptRun(0, exit_code=code) for tile, code in enumerate(exits)})
+    assert " ".join(reconcile.outcomes([0, 1, 2], TaskResult(state, record=record)).values()) == expected

@@ -75,11 +75,11 @@ def test_a_worker_that_waits_polls_as_cheaply_as_a_trigger(site):
     site.tile_script("(( BOX == 1 )) || gate")
     run = site.campaign(tiles="1-2", options={"hold": True})
     work = run.work_type(run.host, run.memory, run)
-    site.run(work.advance(*run.arguments))
+    site.run(work.step(*run.arguments))
     site.slurm.run("scontrol", "release", site.queue(fields="%F")[0])
     wait_until(lambda: site.outputs() and len(site.queue()) == 1, "tile 1 to end")
     with Meter(site, run.host) as poll:
-        assert site.run(work.advance(*run.arguments)) is None
+        assert site.run(work.step(*run.arguments)) is None
     assert (poll.round_trips, poll.commands, work.published["progress"]["done"]) == (1, ["squeue"], 1)
 
 

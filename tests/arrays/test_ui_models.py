@@ -8,7 +8,7 @@ import pytest
 from ckpt_provider._engine.arrays import ui_models
 from ckpt_provider._engine.arrays.attempt_history import tail_of
 from ckpt_provider._engine.arrays.ledger import Ledger
-from ckpt_provider._engine.arrays.progress import Narrator
+from ckpt_provider._engine.arrays.progress import ProgressReporter
 from ckpt_provider._engine.arrays.ui_models import TileHistory, TileJobs, TileMap
 from ckpt_provider._engine.ranges import Ranges
 from tests.arrays import large
@@ -112,10 +112,10 @@ def test_states_too_scattered_are_cut_but_counted(monkeypatch):
 
 
 def test_throughput_samples_stay_few_and_evenly_spread():
-    narrator = Narrator()
+    reporter = ProgressReporter()
     for minute in range(2000):
-        narrator.sample(minute * 60, 5 + minute, done_at_start=5)
-    samples = narrator.done_over_time
+        reporter.sample(minute * 60, 5 + minute, done_at_start=5)
+    samples = reporter.done_over_time
     assert (len(samples), samples[0], samples[-1]) == (60, (0, 5), (1999 * 60, 2004))
     assert max(later[0] - earlier[0] for earlier, later in pairwise(samples)) < 3 * samples[-1][0] / 60
 

@@ -15,7 +15,7 @@ import time
 import tracemalloc
 from collections import defaultdict
 
-from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncRequest
+from ckpt_provider._engine.checkpoints.sync_check import SyncCheck, SyncRequest
 from tests.support import trees
 from tests.support.bucket import TOOLS
 from tests.support.driver import Run
@@ -38,13 +38,13 @@ def note():
 """
 
 
-def prove(run, name, uri, **arguments):
+def verify(run, name, uri, **arguments):
     """Seconds for a sensor that finds no receipts, and the bytes that it had hashed."""
     shutil.rmtree(run.root / ".ckpt", ignore_errors=True)
     run.site.run(run.reach.cluster.call())
     run.site.run(run.reach.buckets("aws_default").endpoint())
     request = SyncRequest.read(path=run.root / name, s3_uri=uri, aws_conn_id="aws_default", hash_wait=300, **arguments)
-    sensor = Run(run.site.portal, run.reach, Synced, request=request)
+    sensor = Run(run.site.portal, run.reach, SyncCheck, request=request)
     began = time.perf_counter()
     assert sensor.step(), sensor.log
     return time.perf_counter() - began, sensor.published["proof"]["bytes_hashed"]
@@ -76,7 +76,7 @@ def test_proving_2_gib(run, site, bucket, tmp_path, report):
 
     def ours(checksum, is_bare):
         site.connect(python=str(OLD_PYTHON) if is_bare else sys.executable, setup=setup)
-        seconds, hashed = prove(run, "data", f"s3://{bucket.name}/{checksum}/data")
+        seconds, hashed = verify(run, "data", f"s3://{bucket.name}/{checksum}/data")
         assert hashed == FILES * FILE_BYTES
         site.run(run.reach.cluster.close())
         return seconds
@@ -122,7 +122,7 @@ def test_ten_times_as_much_to_prove(run, bucket, report):
         name = f"{what}-{count}"
         shutil.rmtree(run.root / name / ".ckpt", ignore_errors=True)
         size = sum(map(len, trees.contents(run.root / name).values()))
-        taken, hashed = prove(run, name, f"s3://{bucket.name}/many/run/{name}", each_checkpoint=what == "checkpoints")
+        taken, hashed = verify(run, name, f"s3://{bucket.name}/many/run/{name}", each_checkpoint=what == "checkpoints")
         assert hashed == size
         return taken
 

@@ -179,7 +179,9 @@ def test_a_catalog_that_cannot_be_read_stops_everything(run, text, cause):
     assert len(run.names()) == 3
 
 
-@pytest.mark.parametrize(("operation", "skip"), [("scan", 1), ("condemn", 0)], ids=["after the plan", "at the end"])
+@pytest.mark.parametrize(
+    ("operation", "skip"), [("scan", 1), ("move_to_trash", 0)], ids=["after the plan", "at the end"]
+)
 @pytest.mark.parametrize(
     "change",
     [
@@ -199,14 +201,14 @@ def test_it_checks_again(run, before, change, operation, skip):
 
 def test_a_collector_whose_lease_was_taken_over_moves_nothing(run, before):
     run.save("hf", 1, 2, 3)
-    before("condemn", lambda: trash.close(str(run.root), str(run.state), os.listdir(run.state / "trash")[0]))
+    before("move_to_trash", lambda: trash.close(str(run.root), str(run.state), os.listdir(run.state / "trash")[0]))
     assert run.collect().why(1) == "another collector took over"
     assert len(run.names()) == 3
 
 
 def test_an_error_is_reported_and_stops_no_other_deletion(run, before):
     run.save("hf", 1, 2, 3, 4)
-    before("condemn", lambda: (next(run.state.glob("trash/*")) / "0").write_text(""))
+    before("move_to_trash", lambda: (next(run.state.glob("trash/*")) / "0").write_text(""))
     with pytest.raises(InputError, match="Not a directory"):
         run.collect()
     assert run.names() == {"checkpoint-1", "checkpoint-3", "checkpoint-4"}

@@ -168,12 +168,12 @@ def test_weights_alone_are_collected_and_the_last_full_save_stays(lay, trainer, 
         ("olmo", shapes.olmo_core, without(shapes.olmo_core, "metadata", "optim"), "has no weights"),
     ],
 )
-def test_a_save_without_whole_weights_is_incomplete_even_if_alone(lay, trainer, save, damaged, flaw):
+def test_a_save_without_whole_weights_is_incomplete_even_if_alone(lay, trainer, save, damaged, incomplete_reason):
     alone = lay(damaged, trainer=trainer)
-    assert (alone[1].flaw, alone.resumed) == (flaw, None)
-    assert flaw in alone.tree.warnings()["damaged"]
+    assert (alone[1].incomplete_reason, alone.resumed) == (incomplete_reason, None)
+    assert incomplete_reason in alone.tree.warnings()["damaged"]
     later = lay(damaged, save, trainer=trainer)
-    assert (later.doomed, later.why(1), later.tree.warnings()) == ([], f"incomplete: {flaw}", {})
+    assert (later.doomed, later.why(1), later.tree.warnings()) == ([], f"incomplete: {incomplete_reason}", {})
     assert lay(remove_incomplete_after="1d").doomed == [1]
 
 
@@ -192,12 +192,12 @@ def test_a_save_without_whole_weights_is_incomplete_even_if_alone(lay, trainer, 
         ("lightning", lightning(30 * SIZE), lightning(SIZE), "where epoch=0-step=2.ckpt has"),
     ],
 )
-def test_a_save_in_doubt_stays_does_not_count_and_is_warned_of(lay, trainer, save, odd, flaw):
+def test_a_save_in_doubt_stays_does_not_count_and_is_warned_of(lay, trainer, save, odd, incomplete_reason):
     look = lay(save, save, odd, trainer=trainer, remove_incomplete_after=0)
     assert (look.doomed, look.resumed) == ([1], 2)
-    assert flaw in look[3].flaw
+    assert incomplete_reason in look[3].incomplete_reason
     assert look.why(3).startswith("in doubt: ")
-    assert look[3].flaw in look.tree.warnings()["doubt"]
+    assert look[3].incomplete_reason in look.tree.warnings()["doubt"]
     look = lay(save, save, odd, save, trainer=trainer, keep_last=2, remove_incomplete_after=0)
     assert (look.doomed, look.resumed) == ([1], 4)
 
@@ -239,7 +239,7 @@ def test_weights_behind_a_link_count_while_it_leads_somewhere(lay, tmp_path):
     os.utime(tmp_path / "checkpoint-2/model.safetensors", (when(2),) * 2, follow_symlinks=False)
     assert Look(tmp_path).doomed == [1]
     (tmp_path / "blobs/a.safetensors").unlink()
-    assert Look(tmp_path)[2].flaw == "has model.safetensors linked to nothing"
+    assert Look(tmp_path)[2].incomplete_reason == "has model.safetensors linked to nothing"
 
 
 def test_weights_that_this_account_may_not_read_are_in_doubt(lay, monkeypatch):

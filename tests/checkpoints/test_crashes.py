@@ -10,10 +10,10 @@ import sys
 import pytest
 
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
-from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun
 from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
-from ckpt_provider._engine.operation import Caller
-from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._engine.operation import TaskAttempt
+from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import ProcessChannel
@@ -40,15 +40,15 @@ async def drive(work_type, request, setup=""):
         return Login(lambda: ProcessChannel.start(["bash", "-s"]), "here", python=sys.executable, setup=setup)
 
     host = Host(login)
-    memory = work_type.memory_type(caller=Caller(name=os.urandom(4).hex()), poll_interval=1)
+    memory = work_type.state_type(caller=TaskAttempt(name=os.urandom(4).hex()), poll_interval=1)
     try:
-        return await work_type(Reach(host, None), memory, logging.getLogger()).advance(request)
+        return await work_type(Clients(host, None), memory, logging.getLogger()).step(request)
     finally:
         await host.close()
 
 
 def collect(root, setup=""):
-    return drive(Collection, RetentionRequest.read(path=root, delete=True), setup)
+    return drive(RetentionRun, RetentionRequest.read(path=root, delete=True), setup)
 
 
 def files_of(layout, *steps):

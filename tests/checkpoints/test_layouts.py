@@ -28,11 +28,11 @@ def test_the_designs_thirteen_are_there():
 def test_it_is_detected_and_crashed_saves_do_not_count(run, layout, tmp_path):
     gates = {"trust_upload_marker": True} if layout == "m4" else {}
     markers = M4_READY if gates else ()
-    strangers = {"logs/events": "x", "config.yaml": "x", "2024/notes": "x", "version_0/hparams.yaml": "x"}
+    extra_objects = {"logs/events": "x", "config.yaml": "x", "2024/notes": "x", "version_0/hparams.yaml": "x"}
     for root, steps in ((run.root, (9, 10, 20, 100)), (tmp_path / "expected", (20, 100))):
         trees.save(root, layout, *steps, markers=markers)
         trees.crash(root, layout, 110, 120)
-        trees.write(root, strangers, when(0))
+        trees.write(root, extra_objects, when(0))
     plan = run.collect(layout="any", **gates)
     assert plan["layout"] == layout
     assert plan.steps("delete") == [9, 10]

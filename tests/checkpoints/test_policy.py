@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, Errand, Pin
+from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob, Pin
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
-from ckpt_provider._engine.checkpoints.retention.config import Policy, RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy, RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.rules import Verdict, decide, deletion_order
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider.errors import InputError
 
 NOW = 10**6
@@ -23,8 +23,8 @@ def checkpoint(step, **fields):
 
 
 def decisions(checkpoints, catalog=None, unproven=None, **policy):
-    tree = Tree("/run", NOW, LAYOUTS["hf"], checkpoints)
-    return decide(tree, catalog or Catalog(), Policy.read(**policy), unproven or {})
+    tree = Snapshot("/run", NOW, LAYOUTS["hf"], checkpoints)
+    return decide(tree, catalog or Catalog(), RetentionPolicy.read(**policy), unproven or {})
 
 
 def kept(checkpoints, *more, **policy):
@@ -65,8 +65,8 @@ def test_nan_is_worst_and_unknown_is_kept(mode):
 def test_an_evals_metric_is_not_awaited_where_the_eval_never_runs():
     catalog = Catalog()
     for step in (20, 40):
-        catalog.enlist(
-            Errand(kind="eval", name="qa", checkpoint=f"c{step}", save="", state="done", metrics={"f1": -step})
+        catalog.add_job(
+            CheckpointJob(kind="eval", name="qa", checkpoint=f"c{step}", save="", state="done", metrics={"f1": -step})
         )
     assert kept(TEN[:7], catalog, keep_last=1, keep_best="qa.f1:max", require_evals={"qa": 20}) == [20, 60, 70]
 
@@ -80,10 +80,10 @@ def test_order_goes_by_number_and_a_rollback_protects_both_newest():
 
 def test_an_incomplete_one_goes_only_when_asked_old_and_superseded():
     some = [
-        checkpoint(10, flaw="x"),
-        checkpoint(20, flaw="x", changed=NOW - 5),
+        checkpoint(10, incomplete_reason="x"),
+        checkpoint(20, incomplete_reason="x", changed=NOW - 5),
         checkpoint(30),
-        checkpoint(40, flaw="x"),
+        checkpoint(40, incomplete_reason="x"),
     ]
     assert kept(some) == [10, 20, 30, 40]
     assert kept(some, remove_incomplete_after="1h") == [20, 30, 40]
@@ -118,11 +118,11 @@ def test_bad_arguments_are_named(arguments, cause):
 
 @pytest.mark.parametrize("text", ["2 weeks", "14d", "336 h", "14-00:00:00", "14 days, 0:00:00", 1209600, "1209600"])
 def test_durations_as_people_and_templates_write_them(text):
-    assert Policy.read(keep_within=text).keep_within == 14 * 86400
+    assert RetentionPolicy.read(keep_within=text).keep_within == 14 * 86400
 
 
 def test_a_short_timedelta_has_its_unit():
-    assert Policy.read(keep_within=timedelta(seconds=5)).keep_within == 5
+    assert RetentionPolicy.read(keep_within=timedelta(seconds=5)).keep_within == 5
 
 
 def test_what_cannot_be_moved_does_not_use_up_the_cap():
@@ -143,20 +143,20 @@ def worlds(draw):
             series=draw(st.sampled_from(["", "", "", "other"])),
             saved=(saved := draw(st.integers(0, 12))),
             changed=draw(st.sampled_from([saved, saved, NOW])),
-            flaw=draw(st.sampled_from(["", "", "is cut short"])),
+            incomplete_reason=draw(st.sampled_from(["", "", "is cut short"])),
             resumable=draw(st.sampled_from([True, True, False])),
             protected=draw(st.sampled_from([[], [], [], [], ["leased"]])),
             metrics=draw(st.dictionaries(st.just("m"), st.floats())),
             markers=draw(st.sampled_from([{}, {"ok": 20}, {"ok": 20}])),
-            reaches=draw(st.one_of(st.just(set()), st.just(set()), some_names)),
+            link_targets=draw(st.one_of(st.just(set()), st.just(set()), some_names)),
         )
         for name in NAMES[: draw(st.integers(1, len(NAMES)))]
     ]
-    tree = Tree("/run", NOW, LAYOUTS["hf"], sorted(checkpoints, key=lambda each: each.by_step))
+    tree = Snapshot("/run", NOW, LAYOUTS["hf"], sorted(checkpoints, key=lambda each: each.by_step))
     tree.pointed = {"latest": sorted(draw(some_names))}
     catalog = Catalog(pins=dict.fromkeys(draw(some_names), Pin()))
     for name in sorted(draw(some_names)):
-        catalog.enlist(Errand(kind="eval", name="e", checkpoint=name, save=""))
+        catalog.add_job(CheckpointJob(kind="eval", name="e", checkpoint=name, save=""))
     options = {
         "keep_steps": st.lists(st.integers(0, 12), max_size=2),
         "keep_every": st.integers(2, 9),
@@ -168,7 +168,7 @@ def worlds(draw):
         "remove_incomplete_after": st.sampled_from([0, "1h"]),
         "max_deletions": st.integers(0, 4),
     }
-    policy = Policy.read(**draw(st.fixed_dictionaries({"keep_last": st.integers(0, 2)}, optional=options)))
+    policy = RetentionPolicy.read(**draw(st.fixed_dictionaries({"keep_last": st.integers(0, 2)}, optional=options)))
     return tree, catalog, policy, dict.fromkeys(NAMES, "") | dict.fromkeys(draw(some_names), "differs")
 
 
@@ -188,8 +188,8 @@ def test_no_policy_and_no_tree_breaks_the_floor(world):
             assert max((c.saved for c in before), default=None) == max((c.saved for c in after), default=None)
         complete = [c for c in tree.checkpoints if c.series == series and c.complete]
         assert sum(c.name not in gone for c in complete) >= min(policy.keep_last, len(complete))
-    assert not gone & {*tree.pointed["latest"], *catalog.pins, *(each.checkpoint for each in catalog.errands.values())}
-    assert not gone & {name for each in staying for name in each.reaches}
+    assert not gone & {*tree.pointed["latest"], *catalog.pins, *(each.checkpoint for each in catalog.jobs.values())}
+    assert not gone & {name for each in staying for name in each.link_targets}
     assert all(each.reasons for each in found)
     assert policy.max_deletions is None or len(gone) <= policy.max_deletions
     assert sorted(each.checkpoint.name for each in deletion_order(found)) == sorted(gone)
@@ -207,5 +207,5 @@ def test_no_policy_and_no_tree_breaks_the_floor(world):
 @given(worlds())
 def test_a_doubt_or_a_pause_keeps_everything(world):
     assert Verdict.DELETE not in {each.verdict for each in decide(*world, paused=True)}
-    world[0].doubts.append("latest is empty")
+    world[0].pointer_errors.append("latest is empty")
     assert Verdict.DELETE not in {each.verdict for each in decide(*world)}

@@ -125,7 +125,7 @@ def test_nor_where_no_file_without_a_name_can_be_made(tmp_path, monkeypatch, has
     monkeypatch.setattr(time, "time", lambda: now() + 120)
     assert (clock.read(str(tmp_path), f"{tmp_path}/.ckpt/checkpoints") is not None) == has_our_folder
     look = Look(tmp_path, layout="net_{step}.dat")
-    assert (look[1].complete, look[2].settling, tmp_path.stat().st_mtime_ns) == (True, True, dated)
+    assert (look[1].complete, look[2].too_recent, tmp_path.stat().st_mtime_ns) == (True, True, dated)
     if not has_our_folder:
         monkeypatch.setattr(time, "monotonic", lambda: running() + 61)
         assert Look(tmp_path, layout="net_{step}.dat").resumed == 2, "it has been watched for long enough"
@@ -169,8 +169,8 @@ def unsign(run):
     """Leaves the catalog as versions without signatures wrote it."""
     ledger = max(run.state.glob("ledger.*.json"), key=lambda path: int(path.name.split(".")[1]))
     catalog = json.loads(ledger.read_text())
-    for errand in catalog["errands"].values():
-        assert errand.pop("signature")
+    for job in catalog["errands"].values():
+        assert job.pop("signature")
     ledger.write_text(json.dumps(catalog))
 
 

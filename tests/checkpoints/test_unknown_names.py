@@ -6,14 +6,14 @@ import pytest
 
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.snapshot import unknown_names
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.config.spelling import in_options
 from tests.support.trees import torch_file, when
 
 
 def offered(names, layout=None):
     checkpoints = [Checkpoint("any", 1)] if layout else []
-    tree = Tree("/run", 0, LAYOUTS.get(layout), checkpoints, unrecognised=names.split())
+    tree = Snapshot("/run", 0, LAYOUTS.get(layout), checkpoints, unrecognised=names.split())
     return {each.layout: sorted(each.steps.values()) for each in unknown_names.offers(tree)}
 
 
@@ -64,6 +64,6 @@ def test_the_offer_can_be_pasted_into_a_shell(run):
     for step in (1, 2, 3):
         run.write({f"bob's net_{step}.pt": torch_file("x")}, when(step))
     with in_options():
-        (line,) = unknown_names.advice(Tree("/run", 0, unrecognised=sorted(run.names())))
+        (line,) = unknown_names.advice(Snapshot("/run", 0, unrecognised=sorted(run.names())))
     option, pattern = shlex.split(line.rpartition(", set ")[2])
     assert (option, run.latest(layout=pattern)["step"]) == ("--layout", 3)

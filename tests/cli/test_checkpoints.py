@@ -168,7 +168,7 @@ def test_the_options_have_the_defaults_of_the_engines():
     def read(kind, *kinds, **needed):
         return checkpoint_request.read(kind, Cluster(), groups.Run("/run"), *(each() for each in kinds), **needed)
 
-    retention = read(RetentionRequest, groups.Keeping, groups.Gates, groups.Deleting, groups.Proving)
+    retention = read(RetentionRequest, groups.Keeping, groups.DeleteConditions, groups.Deleting, groups.Proving)
     assert retention == RetentionRequest.read(path="/run")
     assert read(LatestRequest, groups.Resuming) == LatestRequest.read(path="/run")
     needed = {"action": "restore", "checkpoint": "1"}

@@ -4,10 +4,10 @@ import signal
 
 from ckpt_provider._cli import loop
 from ckpt_provider._cli.output import Output
-from ckpt_provider._engine.operation import Memory, Work
+from ckpt_provider._engine.operation import Operation, ResumeState
 
 
-class Idle(Work):
+class Idle(Operation):
     async def watch(self):
         return False
 
@@ -27,5 +27,5 @@ def test_a_signal_that_comes_together_with_a_reply_is_not_lost():
             await asyncio.Event().wait()
         return None
 
-    assert loop.run(loop.drive(Idle(None, Memory(poll_interval=0), Output()), step)) == 143
+    assert loop.run(loop.drive(Idle(None, ResumeState(poll_interval=0), Output()), step)) == 143
     assert len(steps) == 1

@@ -154,23 +154,23 @@ def test_retention_plans_by_default_and_takes_text(inline, run):
     "how", [{}, {"deferrable": True}, {"mode": "reschedule"}], ids=["poke", "deferred", "reschedule"]
 )
 def test_the_s3_sensor(inline, run, bucket, monkeypatch, how):
-    from ckpt_provider._engine.storage.verify import Prover
+    from ckpt_provider._engine.storage.verify import Verifier
 
     run.save("hf", 1)
     conf = {"path": str(run.root / "checkpoint-1"), "s3_uri": f"{bucket.uri}/checkpoint-1", **how}
     outcome = inline.run("synced", timeout=0, soft_fail=True, **conf)
     assert outcome.state == "skipped"
     assert "is not in" in outcome.xcoms["task", "proof"]["unproven"]["checkpoint-1"]
-    prove, looked = Prover.prove, threading.Event()
+    verify, looked = Verifier.verify, threading.Event()
 
     async def upload_after_the_first_look(*arguments, **more):
-        proofs = await prove(*arguments, **more)
+        proofs = await verify(*arguments, **more)
         if not looked.is_set():
             looked.set()
             bucket.upload(run.root / "checkpoint-1")
         return proofs
 
-    monkeypatch.setattr(Prover, "prove", upload_after_the_first_look)
+    monkeypatch.setattr(Verifier, "prove", upload_after_the_first_look)
     assert inline.run("synced", **conf).state == "success"
 
 

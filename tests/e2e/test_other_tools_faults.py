@@ -70,12 +70,12 @@ class TestALostAnswerRunsNoTwin:
 @pytest.mark.parametrize("noise", ["Welcome! 2026 is our year", "4096", "no newline"])
 def test_banners_and_warnings_are_taken_neither_for_the_id_nor_for_failure(site, one_tile, noise):
     """maestrowf 441, batchspawner 148, sisyphus 156"""
-    say = f"printf '{noise}'" if noise == "no newline" else f"echo '{noise}'"
+    log_once = f"printf '{noise}'" if noise == "no newline" else f"echo '{noise}'"
     profile = site.sshd.home / ".bash_profile"
-    profile.write_text(f"{say}; echo 'error: quota at 99%' >&2\n")
+    profile.write_text(f"{log_once}; echo 'error: quota at 99%' >&2\n")
     site.callback(profile.unlink)
     for command in ("sbatch", "squeue", "sacct", "scontrol", "sinfo"):
-        site.fault(command, f"{say}; echo '{command}: warning: your 7 projects expire' >&2")
+        site.fault(command, f"{log_once}; echo '{command}: warning: your 7 projects expire' >&2")
     finish_once(site, one_tile())
     assert len(site.calls("sbatch")) == 1
 

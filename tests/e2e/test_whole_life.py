@@ -89,11 +89,11 @@ def succeed(*runs):
 def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, site, bucket):
     airflow, hf, hulk = world
 
-    def tend():
+    def reconcile_jobs():
         succeed(airflow.trigger("checkpoint_lifecycle", {}), airflow.trigger("checkpoint_gc", {}))
 
     def tend_until(condition, what):
-        wait_until(lambda: tend() or condition(), what, seconds=900)
+        wait_until(lambda: reconcile_jobs() or condition(), what, seconds=900)
 
     def saves_announced():
         found = airflow.api("GET", "assets/events", params={"order_by": "timestamp"})["asset_events"]
@@ -114,7 +114,7 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
         ),
     ]
     wait_until(lambda: hf.hung("mid-save") and hulk.hung("mid-save"), "saves to be half done", 300)
-    tend()
+    reconcile_jobs()
     for chain in (hf, hulk):
         os.kill(chain.hung("mid-save"), signal.SIGKILL)
     tend_until(lambda: hf.hung("between-saves") and hulk.hung("between-saves"), "the second jobs to reach step 5")
@@ -134,10 +134,10 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
             chain.root.glob(".ckpt/checkpoints/ledger.*"), key=lambda path: -int(path.suffixes[0][1:])
         )
         catalog = json.loads(ledger.read_text())
-        shelved = [json.loads(path.read_text())["record"] for path in ledger.parent.glob("shelf/*.json")]
-        copies = [*shelved, *(each[-1] for each in catalog["copies"].values())]
+        has_archive = [json.loads(path.read_text())["record"] for path in ledger.parent.glob("shelf/*.json")]
+        copies = [*has_archive, *(each[-1] for each in catalog["copies"].values())]
         proven = {copy["step"] for copy in copies if copy["proven"]}
-        unfinished = [errand for errand in catalog["errands"].values() if errand["state"] != "done"]
+        unfinished = [job for job in catalog["errands"].values() if job["state"] != "done"]
         return (proven, unfinished, set(os.listdir(chain.root)) - {".ckpt"}) == (set(STEPS), [], kept[chain])
 
     tend_until(lambda: is_settled(hf) and is_settled(hulk), "every checkpoint to be looked after")

@@ -14,10 +14,10 @@ def test_each_broken_promise_is_noticed(stage):
         scene.check_checkpoints()
     scene.finish()
 
-    def noticed(path, text, complaint):
+    def noticed(path, text, error_text):
         before = path.read_bytes()
         path.write_text(text)
-        with pytest.raises(AssertionError, match=complaint):
+        with pytest.raises(AssertionError, match=error_text):
             scene.finish()
         path.write_bytes(before)
 

@@ -198,9 +198,9 @@ def fits(slurm, *options):
         *options,
     ]
     with subprocess.Popen(argv, env=slurm.env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as sbatch:
-        complaint = sbatch.stderr.readline()
+        error_text = sbatch.stderr.readline()
         sbatch.kill()
-    return not complaint
+    return not error_text
 
 
 @contextlib.contextmanager

@@ -50,8 +50,8 @@ def last_writer_wins(create):
     ],
     ids=["over the cap", "idle slots", "lost sbatch", "no compare and swap", "no cancel", "a pack fails as one"],
 )
-def test_a_flaw_in_the_engine_is_found(tmp_path, monkeypatch, owner, name, spoil, complaint):
+def test_a_flaw_in_the_engine_is_found(tmp_path, monkeypatch, owner, name, spoil, error_text):
     monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
     with pytest.raises(ExceptionGroup) as caught:
         play_all(range(1000), tmp_path, monkeypatch)
-    assert caught.group_contains(AssertionError, match=complaint)
+    assert caught.group_contains(AssertionError, match=error_text)

@@ -10,7 +10,7 @@ from anyio.from_thread import start_blocking_portal
 
 from ckpt_provider._engine.mcli.model import RunRequest
 from ckpt_provider._engine.mcli.run import PlatformRun
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._runtime import mcli_connection
 from ckpt_provider._sandbox.daemons import free_port, wait_until
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError
@@ -48,7 +48,7 @@ def start(platform):
         def begin(task="task", conn_id="mcli_default", try_number=1, clear_number=0, amnesia=False, **arguments):
             api = stack.enter_context(portal.wrap_async_context_manager(mcli_connection.platform(conn_id)))
             usual = {} if "config_file" in arguments else {"name": "probe", "image": "python", "command": "true"}
-            caller = Caller(name=task, try_number=try_number, clear_number=clear_number)
+            caller = TaskAttempt(name=task, try_number=try_number, clear_number=clear_number)
             own = Tickets() if amnesia else tickets.setdefault(task, Tickets())
             return Run(portal, api, PlatformRun, RunRequest.read(**usual | arguments), own, caller=caller)
 

@@ -58,9 +58,9 @@ class Relocated:
         self.site, self.work = site, site.work
         self._stats = listed("stats.json")
         self._changes = {WORK: str(self.work)}
-        (errands,) = (FROZEN / "work/run/.ckpt/checkpoints/errands").iterdir()
+        (jobs,) = (FROZEN / "work/run/.ckpt/checkpoints/errands").iterdir()
         named_by_digest = ["plain/tile{tile}.txt", "packed/tile{tile}.txt"]
-        named_by_digest += [f"{errands.relative_to(FROZEN / 'work')}/evals"]
+        named_by_digest += [f"{jobs.relative_to(FROZEN / 'work')}/evals"]
         named_by_digest += [path for path in self._stats if re.search(r"\.ckpt/jobs/[0-9a-f]{12}$", path)]
         for path in named_by_digest:
             old, new = digest(f"{WORK}/{path}"), digest(f"{self.work}/{path}")

@@ -16,19 +16,19 @@ from pathlib import Path
 
 import pytest
 from airflow.dag_processing.dagbag import DagBag
+from ckpt_provider._engine.checkpoints.choice import LayoutChoice
+from ckpt_provider._engine.checkpoints.folder import RunFolder
+from ckpt_provider._engine.lifecycle.arrivals import ArrivalRequest, Arrivals
+from ckpt_provider._engine.lifecycle.latest import Latest, LatestRequest
+from ckpt_provider._engine.lifecycle.training import Training, TrainingRequest
+from ckpt_provider._engine.mosaic.model import RunRequest
+from ckpt_provider._engine.mosaic.run import PlatformRun
+from ckpt_provider._engine.work import Caller, Rank
 
-from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
-from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest
-from ckpt_provider._engine.checkpoints.resume.training import Training, TrainingRequest
-from ckpt_provider._engine.checkpoints.run_folder import RunFolder
-from ckpt_provider._engine.checkpoints.watcher import ArrivalRequest, Arrivals
-from ckpt_provider._engine.mcli.model import RunRequest
-from ckpt_provider._engine.mcli.run import PlatformRun
-from ckpt_provider._engine.operation import Caller, Rank
-from ckpt_provider._runtime import mcli_connection
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider._sandbox.slurm import SlurmSandbox
 from ckpt_provider.errors import JobFailedError
+from ckpt_provider.hooks import _mosaic
 from ckpt_provider.triggers import checkpoints, mcli, s3, slurm, tiles
 from tests.support import trees
 from tests.support.bucket import Bucket
@@ -221,9 +221,7 @@ class Recorder:
             async def save(self, ticket):
                 pass
 
-        api = self.site.enter_context(
-            self.site.portal.wrap_async_context_manager(mcli_connection.platform("mcli_default"))
-        )
+        api = self.site.enter_context(self.site.portal.wrap_async_context_manager(_mosaic.platform("mcli_default")))
         request = RunRequest.read(name="probe", image="python", command=f"echo begun; {GATE}", run_timeout=10**9)
         live = Run(self.site.portal, api, PlatformRun, request, Tickets(), caller=Caller(name="ci/first/mcli/0"))
         live.until_logged("begun")

@@ -8,10 +8,10 @@ from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.eval_archive import _Records
 from ckpt_provider._engine.checkpoints.manifests import Manifest
-from ckpt_provider._engine.checkpoints.replicas import _Shelved
+from ckpt_provider._engine.checkpoints.replicas import _Archived
 from ckpt_provider._engine.jobs.job import JobLedger
 from ckpt_provider._engine.jobs.tracked_job import Pointer
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.state.store import decode
 from ckpt_provider._engine.storage.checksum_cache import _Objects
 from tests.released.frozen import FROZEN, WORK, assert_read_whole, newest_ledger
@@ -23,7 +23,7 @@ KINDS = {
     "**/jobs/by-*/*.json": Pointer,
     "**/checkpoints/ledger.*.json": Catalog,
     "**/copies/*.json": Manifest,
-    "**/shelf/*.json": _Shelved,
+    "**/shelf/*.json": _Archived,
     "**/records/*.json": _Records,
     "**/receipts/*.objects.json": _Objects,
 }
@@ -49,7 +49,7 @@ def test_every_field_arrives_with_its_value(pattern, kind):
 def test_a_field_that_is_no_longer_declared_is_noticed():
     written = {"name": "a", "attempt": 2}
     with pytest.raises(AssertionError, match="Caller has no field attempt"):
-        assert_read_whole(Caller.model_validate(written), written)
+        assert_read_whole(TaskAttempt.model_validate(written), written)
 
 
 def test_a_campaign_with_failures_and_a_live_array():
@@ -67,7 +67,7 @@ def test_a_campaign_with_failures_and_a_live_array():
     assert batch.tiles_by_task(batch.open) == {1: [7], 2: [9], 3: [10], 4: [11], 5: [12]}
     assert [batch.outline.job_of(tile) for tile in (5, 9)] == ["7700007_0", "7700007_2"]
     assert [array.job_of(4) for array in ledger.trace.arrays if 4 in array.tiles] == ["7700001_3"]
-    first, second = (ledger.runs[Caller(name=f"cube/{name}/tiles/-1").key] for name in ("first", "second"))
+    first, second = (ledger.runs[TaskAttempt(name=f"cube/{name}/tiles/-1").key] for name in ("first", "second"))
     assert (first.finished, first.policy.max_attempts, first.policy.max_megabytes) == (True, 2, 1024)
     assert (second.finished, second.since, ledger.max_running) == (False, 4, 2)
 
@@ -81,10 +81,10 @@ def test_a_packed_campaign():
 
 
 def test_jobs():
-    array = newest(JobLedger, f".ckpt/jobs/{Caller(name='jobs/first/array/-1').key}")
+    array = newest(JobLedger, f".ckpt/jobs/{TaskAttempt(name='jobs/first/array/-1').key}")
     assert {end: str(tasks) for end, tasks in array.job.failed.items()} == {"FAILED": "2"}
     assert (array.job.is_array, array.job.exit_code, bool(array.job.open)) == (True, 5, False)
-    live = newest(JobLedger, f".ckpt/jobs/{Caller(name='jobs/first/live/-1').key}")
+    live = newest(JobLedger, f".ckpt/jobs/{TaskAttempt(name='jobs/first/live/-1').key}")
     assert (live.submitted_by.try_number, live.submitted_by.clear_number, live.delivered_to) == (2, 1, None)
     assert str(live.job.open) == "0"
 
@@ -93,12 +93,12 @@ def test_a_catalog():
     catalog = newest(Catalog, "run/.ckpt/checkpoints")
     pins = {name: (pin.by, pin.note) for name, pin in catalog.pins.items()}
     assert pins == {"checkpoint-20": ("tester", "in the paper"), "checkpoint-40": ("tester", "restored")}
-    assert sorted((each.name, each.step, each.state, each.metrics) for each in catalog.errands.values()) == [
+    assert sorted((each.name, each.step, each.state, each.metrics) for each in catalog.jobs.values()) == [
         ("broken", 50, "failed", {}),
         *(("qa", step, "done", {"f1": step / 100, "odd": None}) for step in (20, 40, 50, 60)),
         ("slow", 60, "due", {}),
     ]
     copies = sorted((copy.step, copy.prefix, bool(copy.proven)) for (copy,) in catalog.copies.values())
     assert copies == [(step, "s3://ckpt-released/run", True) for step in (20, 40, 50, 60)]
-    assert (catalog.shelved, catalog.resumed) == (True, False)
+    assert (catalog.has_archive, catalog.resumed) == (True, False)
     assert newest(Catalog, "training/.ckpt/checkpoints").resumed

@@ -4,7 +4,7 @@ import pytest
 
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from tests.released.frozen import FROZEN, listed
 from tests.support import trees
@@ -50,7 +50,7 @@ def test_a_retry_submits_only_the_failed_task_of_an_array(released, site):
 
 
 def test_a_retry_reattaches_to_the_live_job(released, site):
-    job_id = released.requeue(f".ckpt/jobs/{Caller(name='jobs/first/live/-1').key}")
+    job_id = released.requeue(f".ckpt/jobs/{TaskAttempt(name='jobs/first/live/-1').key}")
     retry = site.job("jobs/first/live/-1", try_number=3, clear_number=1, command="exit 1")
     retry.until_logged("Reattached")
     site.open_gate()
@@ -66,10 +66,12 @@ def test_a_save_has_the_same_name_in_the_catalog(released, run, layout, saves):
 
 def test_the_copies_and_evals_are_those_of_the_saves_on_disk(released, run):
     folder = look(run, run.root)
-    assert [(each.step, each.flaw) for each in folder.tree.checkpoints] == [(step, "") for step in (20, 40, 50, 60)]
+    assert [(each.step, each.incomplete_reason) for each in folder.tree.checkpoints] == [
+        (step, "") for step in (20, 40, 50, 60)
+    ]
     for each in folder.tree.checkpoints:
         assert folder.catalog.copy_of(each).proven
-        assert folder.catalog.errands_by_save()[each.name, each.save][0].metrics["f1"] == each.step / 100
+        assert folder.catalog.jobs_by_save()[each.name, each.save][0].metrics["f1"] == each.step / 100
     assert [(item["name"], item["undo_seconds"]) for item in folder.trash] == [("checkpoint-30", 36500 * 86400)]
 
 
@@ -92,7 +94,7 @@ def test_a_deleted_checkpoint_comes_back_with_its_evals_and_its_copy(released, r
     folder = look(run, run.root)
     back = folder.require(name)
     assert folder.catalog.copy_of(back).proven
-    assert [each.metrics["f1"] for each in folder.catalog.errands_by_save()[name, back.save]] == [step / 100]
+    assert [each.metrics["f1"] for each in folder.catalog.jobs_by_save()[name, back.save]] == [step / 100]
 
 
 def test_the_live_eval_is_not_started_again(released, run, site):

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from ckpt_provider import _engine
 from ckpt_provider._engine.arrays.ledger import Resources
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.state.store import DamagedError, Stored, decode, encode
 from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider.errors import InputError
@@ -37,7 +37,7 @@ def test_every_model_inside_a_stored_file_keeps_unknown_fields():
         if not module.name.endswith(".reporter"):
             importlib.import_module(module.name)
     models = {model for kind in descendants(Stored) for model in models_in(kind)}
-    assert Caller in models
+    assert TaskAttempt in models
     assert [model for model in models if not issubclass(model, StoredPart)] == [], "make each a StoredPart"
 
 
@@ -62,7 +62,7 @@ def add_news(folder, *places):
 
 def test_a_campaign_keeps_them(released, site):
     released.requeue("plain/.ckpt/tiles/*")
-    second = Caller(name="cube/second/tiles/-1").key
+    second = TaskAttempt(name="cube/second/tiles/-1").key
     kept = add_news(
         *site.work.glob("plain/.ckpt/tiles/*"),
         lambda ledger: ledger["batches"][0],
@@ -88,7 +88,7 @@ def test_a_catalog_keeps_them(released, run):
 
 
 def test_a_jobs_ledger_keeps_them_for_the_next_job(released, site):
-    kept = add_news(site.work / ".ckpt/jobs" / Caller(name="jobs/first/array/-1").key)
+    kept = add_news(site.work / ".ckpt/jobs" / TaskAttempt(name="jobs/first/array/-1").key)
     site.job("jobs/first/array/-1", try_number=2, command="true", array="0-3").step()
     assert all(kept())
 

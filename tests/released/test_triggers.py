@@ -9,13 +9,13 @@ import pytest
 from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.checkpoints.resume.training import TrainingRequest
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from tests.released.frozen import FROZEN, assert_read_whole, digest, listed
 from tests.support import trees
 from tests.support.driver import Run
 
 TRIGGERS = listed("triggers.json")
-LIVE_JOB = f".ckpt/jobs/{Caller(name='jobs/first/live/-1').key}"
+LIVE_JOB = f".ckpt/jobs/{TaskAttempt(name='jobs/first/live/-1').key}"
 
 
 def revived(stored):
@@ -46,7 +46,7 @@ def test_it_is_read_whole_and_can_be_stored_again(label):
     assert classpath == stored["classpath"]
     assert json.loads(json.dumps(arguments)).items() >= stored["kwargs"].items()
     if memory := stored["kwargs"].get("memory"):
-        assert_read_whole(trigger._work_type.memory_type.model_validate(memory), memory)
+        assert_read_whole(trigger._work_type.state_type.model_validate(memory), memory)
 
 
 @pytest.mark.parametrize(

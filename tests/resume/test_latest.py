@@ -5,7 +5,7 @@ import time
 import pytest
 
 from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest
-from ckpt_provider._engine.checkpoints.watcher import ArrivalRequest, Arrivals
+from ckpt_provider._engine.checkpoints.watcher import CheckpointWatcher, WatcherRequest
 from ckpt_provider.errors import InputError, SetupError
 from tests.support import trees
 from tests.support.driver import Run
@@ -253,7 +253,10 @@ def test_a_save_in_doubt_is_passed_over_aloud_unless_path_names_it(run):
 
 def arrivals(run, **arguments):
     return Run(
-        run.site.portal, run.reach.cluster, Arrivals, request=ArrivalRequest.read(**{"path": run.root, **arguments})
+        run.site.portal,
+        run.reach.cluster,
+        CheckpointWatcher,
+        request=WatcherRequest.read(**{"path": run.root, **arguments}),
     )
 
 

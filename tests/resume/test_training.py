@@ -3,7 +3,7 @@
 import pytest
 
 from ckpt_provider._engine.checkpoints.resume.training import Training, TrainingRequest
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 from tests.support.driver import Run
 
@@ -19,7 +19,7 @@ def train(run, site):
     def start(body, name="train", caller=None, **arguments):
         usual = {"path": run.root, "workdir": site.work, "command": TRAINER + body, "start_fresh": True}
         request = TrainingRequest.read(**usual | arguments)
-        return Run(site.portal, run.reach.cluster, Training, request, caller=Caller(name=name, **caller or {}))
+        return Run(site.portal, run.reach.cluster, Training, request, caller=TaskAttempt(name=name, **caller or {}))
 
     return start
 

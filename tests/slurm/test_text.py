@@ -4,10 +4,10 @@ import pytest
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import errors, options, parse, states, units
-from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.errors import SubmitError
 from ckpt_provider._engine.slurm.job_record import Record
 from ckpt_provider._engine.slurm.script import Script
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider.errors import InputError, OutageError
 
 
@@ -63,7 +63,7 @@ def test_sacct_rows():
         "2_[4,6-9%4]|CANCELLED by 0|Partition_Limit|None assigned|0:0|w\n"
         "2_1|FAILED|00:10:00|n1|0:9|w\n2_1.batch|FAILED|||0:9|b"
     )
-    assert (pending.end, str(pending.tasks), pending.node) == (End.CANCELLED, "4,6-9", "")
+    assert (pending.end, str(pending.tasks), pending.node) == (TerminalState.CANCELLED, "4,6-9", "")
     assert (killed.exit_code, killed.minutes) == (137, 10)
 
 
@@ -83,14 +83,26 @@ def test_max_array_tasks_also_limits_an_array():
 @pytest.mark.parametrize(
     ("status", "stderr", "kind"),
     [
-        (1, "Batch job submission failed: Unable to contact slurm controller (connect failure)", Refusal.UNANSWERED),
-        ("stopped", "", Refusal.UNANSWERED),
-        (-9, "", Refusal.UNANSWERED),
-        ("stopped", "Slurm temporarily unable to accept job, sleeping and retrying", Refusal.NO_ROOM),
-        (1, "QOSMaxSubmitJobPerUserLimit\nBatch job submission failed: Job violates accounting/QOS", Refusal.NO_ROOM),
-        (1, "QOSMaxWallDurationPerJobLimit\nBatch job submission failed: Job violates accounting", Refusal.BAD_INPUT),
-        (255, "sbatch: error: Invalid --time specification", Refusal.BAD_INPUT),
-        (1, "Segmentation fault", Refusal.UNEXPLAINED),
+        (
+            1,
+            "Batch job submission failed: Unable to contact slurm controller (connect failure)",
+            SubmitError.UNANSWERED,
+        ),
+        ("stopped", "", SubmitError.UNANSWERED),
+        (-9, "", SubmitError.UNANSWERED),
+        ("stopped", "Slurm temporarily unable to accept job, sleeping and retrying", SubmitError.SUBMIT_LIMIT),
+        (
+            1,
+            "QOSMaxSubmitJobPerUserLimit\nBatch job submission failed: Job violates accounting/QOS",
+            SubmitError.SUBMIT_LIMIT,
+        ),
+        (
+            1,
+            "QOSMaxWallDurationPerJobLimit\nBatch job submission failed: Job violates accounting",
+            SubmitError.BAD_INPUT,
+        ),
+        (255, "sbatch: error: Invalid --time specification", SubmitError.BAD_INPUT),
+        (1, "Segmentation fault", SubmitError.UNEXPLAINED),
     ],
 )
 def test_refusals(status, stderr, kind):
@@ -100,11 +112,14 @@ def test_refusals(status, stderr, kind):
 @pytest.mark.parametrize(
     ("line", "end"),
     [
-        ("error: *** JOB 12 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***", End.TIMEOUT),
+        ("error: *** JOB 12 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***", TerminalState.TIMEOUT),
         ("error: *** JOB 112 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***", None),
-        ("error: StepId=12.batch exceeded memory limit (215203840 > 20971520), being killed", End.OUT_OF_MEMORY),
-        ("error: Detected 1 oom-kill event(s) in StepId=12.0. Some of your processes", End.OUT_OF_MEMORY),
-        ("error: Detected 2 oom_kill events in StepId=12.batch. Some of the step tasks", End.OUT_OF_MEMORY),
+        (
+            "error: StepId=12.batch exceeded memory limit (215203840 > 20971520), being killed",
+            TerminalState.OUT_OF_MEMORY,
+        ),
+        ("error: Detected 1 oom-kill event(s) in StepId=12.0. Some of your processes", TerminalState.OUT_OF_MEMORY),
+        ("error: Detected 2 oom_kill events in StepId=12.batch. Some of the step tasks", TerminalState.OUT_OF_MEMORY),
     ],
 )
 def test_last_words_count_only_for_their_own_job(line, end):
@@ -127,7 +142,7 @@ def test_reasons(reason, stuck):
 
 def test_a_cut_off_record_never_says_success():
     text = "format 1\njob 5 n1\nstart 7 100\nstdout /a b\nexit 7 10 101\nend 10 USR1\n"
-    assert Record.parse(text).end is End.FAILED
+    assert Record.parse(text).end is TerminalState.FAILED
     assert Record.parse(text).units[7].stdout == "/a b"
     assert {Record.parse(text[:length]).end for length in range(len(text))} == {None}
     assert Record.parse(text + "job 5 n2\n").end is None

@@ -145,9 +145,7 @@ def test_overlapping_tasks_and_a_lost_answer_run_nothing_twice(site, evaluate):
     async def at_once():
 
         works = [task._anew() for task in tasks]
-        await asyncio.gather(
-            *(w.advance(*t.arguments) for w, t in zip(works, tasks, strict=True)), return_exceptions=True
-        )
+        await asyncio.gather(*(w.step(*t.arguments) for w, t in zip(works, tasks, strict=True)), return_exceptions=True)
 
     site.run(at_once())
     results = [
@@ -248,7 +246,7 @@ def test_an_eval_that_is_released_just_before_its_submission_is_not_submitted_un
     async def release_first(*arguments):
         if not released:
             release = run.admin("release", 10)
-            released.append(await release._anew().advance(*release.arguments))
+            released.append(await release._anew().step(*release.arguments))
         return await prepare(*arguments)
 
     monkeypatch.setattr(Evals, "_prepare", release_first)

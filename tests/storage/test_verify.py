@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from ckpt_provider._engine.storage.verify import Prover
+from ckpt_provider._engine.storage.verify import Verifier
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError
 from tests.support import trees
@@ -369,8 +369,8 @@ def test_in_a_plain_folder_only_empty_markers_are_ignored(run, bucket, poke):
 
 def test_a_file_that_comes_during_hashing_is_not_missed(run, bucket, saved, poke, monkeypatch):
     bucket.upload(saved)
-    hash_them = Prover._hash
-    monkeypatch.setattr(Prover, "_hash", lambda *each: run.write({"checkpoint-1/late": "x"}) or hash_them(*each))
+    hash_them = Verifier._hash
+    monkeypatch.setattr(Verifier, "_hash", lambda *each: run.write({"checkpoint-1/late": "x"}) or hash_them(*each))
     assert "late is not in" in poke()
 
 

@@ -17,7 +17,7 @@ class Run:
 
     def __init__(self, portal, host, work_type, *arguments, **memory):
         self.portal, self.host, self.work_type, self.arguments = portal, host, work_type, arguments
-        self.memory = work_type.memory_type(poll_interval=POLL, **memory)
+        self.memory = work_type.state_type(poll_interval=POLL, **memory)
         self.lines, self.published = [], {}
         self.looks = 0
         self._trigger = None
@@ -32,13 +32,13 @@ class Run:
         return "\n".join(self.lines)
 
     def _anew(self):
-        self.memory = self.work_type.memory_type.model_validate_json(self.memory.model_dump_json())
+        self.memory = self.work_type.state_type.model_validate_json(self.memory.model_dump_json())
         return self.work_type(self.host, self.memory, self)
 
     def _guarded(self, work, coroutine):
         self.looks += 1
         try:
-            with work.riding_out_outages():
+            with work.suppress_transient_errors():
                 return complete(self.portal, coroutine)
             return None
         finally:
@@ -46,7 +46,7 @@ class Run:
 
     def step(self):
         work, self._trigger = self._anew(), None
-        return self._guarded(work, work.advance(*self.arguments))
+        return self._guarded(work, work.step(*self.arguments))
 
     def watch(self):
         self._trigger = self._trigger or self._anew()

@@ -7,7 +7,7 @@ import json
 from anyio.from_thread import start_blocking_portal
 
 from ckpt_provider._engine.agent import server
-from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import local_login
 from tests.support.driver import complete
@@ -45,7 +45,7 @@ class LocalSite(contextlib.ExitStack):
         self.portal = self.enter_context(start_blocking_portal())
 
     def reach(self):
-        return Reach(InProcessHost(), _no_s3)
+        return Clients(InProcessHost(), _no_s3)
 
     def run(self, coroutine):
         return complete(self.portal, coroutine)

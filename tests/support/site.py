@@ -14,7 +14,7 @@ from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.jobs.job import Job
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.jobs.wait import Wait, WaitRequest
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._runtime import s3_connection
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._sandbox.daemons import program, wait_until
@@ -149,11 +149,13 @@ class Site(contextlib.ExitStack):
 
     def job(self, name="job", try_number=1, clear_number=0, **arguments):
         request = JobRequest.read(**{"workdir": self.work, **arguments})
-        return self._drive(Job, request, caller=Caller(name=name, try_number=try_number, clear_number=clear_number))
+        return self._drive(
+            Job, request, caller=TaskAttempt(name=name, try_number=try_number, clear_number=clear_number)
+        )
 
     def campaign(self, name="run", try_number=1, clear_number=0, **arguments):
         usual = {"workdir": self.work, "script_path": "scripts/tile.sh", "tile_output": "out/tile{tile}.h5"}
-        caller = Caller(name=name, try_number=try_number, clear_number=clear_number)
+        caller = TaskAttempt(name=name, try_number=try_number, clear_number=clear_number)
         return self._drive(Campaign, TileRequest.read(**usual | arguments), caller=caller)
 
     def wait(self, **arguments):

@@ -6,12 +6,12 @@ import os
 from ckpt_provider._engine.agent import state
 from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
-from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun
 from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
 from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest, Evals
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest, Uploads
-from ckpt_provider._engine.checkpoints.sync_check import Synced, SyncRequest
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.checkpoints.sync_check import SyncCheck, SyncRequest
+from ckpt_provider._engine.operation import TaskAttempt
 from tests.support import trees
 from tests.support.driver import Run
 
@@ -59,10 +59,10 @@ class TrainingRun:
         self._callers += 1
         self.reach._buckets.clear()  # a task makes its client anew
         request = request_type.read(**{"path": self.root, "aws_conn_id": "aws_default", **arguments})
-        return Run(self.site.portal, self.reach, work_type, request, caller=Caller(name=f"task {self._callers}"))
+        return Run(self.site.portal, self.reach, work_type, request, caller=TaskAttempt(name=f"task {self._callers}"))
 
     def collection(self, **arguments):
-        return self._drive(Collection, RetentionRequest, arguments)
+        return self._drive(RetentionRun, RetentionRequest, arguments)
 
     def plan(self, **arguments):
         return Plan(self.collection(**arguments).finish())
@@ -73,7 +73,7 @@ class TrainingRun:
     def sensor(self, name, uri, **arguments):
         self.reach._buckets.clear()
         request = SyncRequest.read(path=self.root / name, s3_uri=uri, aws_conn_id="aws_default", **arguments)
-        return Run(self.site.portal, self.reach, Synced, request=request)
+        return Run(self.site.portal, self.reach, SyncCheck, request=request)
 
     def uploads(self, **arguments):
         return self._drive(Uploads, UploadRequest, arguments)

@@ -30,10 +30,10 @@ async def check(host: Host, path: str) -> Finding:
         return failed("Path", error, "Name a folder that exists on the cluster, within --allowed-paths if you set it.")
     if result["status"] == _NO_LINKS:
         fix = "Use a file system that has them, such as Lustre, GPFS or NFS. They keep two runs from one job."
-        return failed("Path", f"{folder} has no hard links: {exit_status.complaint(result)}", fix)
+        return failed("Path", f"{folder} has no hard links: {exit_status.error_text(result)}", fix)
     if result["status"] != 0:
         fix = "Check its owner and mode, your quota, and that it is not mounted read-only."
-        return failed("Path", f"{folder} is not writable: {exit_status.complaint(result)}", fix)
+        return failed("Path", f"{folder} is not writable: {exit_status.error_text(result)}", fix)
     found = f"{folder} is writable and has hard links"
     if not (match := re.search(r"(\d+)\s+\d+%\s", result["stdout"])):
         return Finding("Path", State.WARNING, f"{found}; its free space is unknown", "Look with the site's quota tool.")

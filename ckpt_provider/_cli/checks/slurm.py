@@ -63,7 +63,7 @@ async def _submission(host: Host) -> Finding:
         return Finding("Submitting", State.OK, "sbatch would accept a job with no options")
     fix = "Give what the site demands, such as --account or --partition, in your script's #SBATCH lines."
     return Finding(
-        "Submitting", State.WARNING, f"a job with no options is refused: {exit_status.complaint(result)}", fix
+        "Submitting", State.WARNING, f"a job with no options is refused: {exit_status.error_text(result)}", fix
     )
 
 
@@ -71,7 +71,7 @@ async def _accounting(host: Host, min_job_age: str) -> Finding:
     (result,) = await host.call(commands.sacct(None, ["1"]))
     if exit_status.accounting(result) is None:
         fix = "Ask the admins about slurmdbd. Until it answers, a job that left the queue unseen may be waited for."
-        return failed("Accounting", f"sacct does not answer: {exit_status.complaint(result)}", fix)
+        return failed("Accounting", f"sacct does not answer: {exit_status.error_text(result)}", fix)
     if result["status"] == "missing" or errors.lacks_accounting(result["stderr"] + result["stdout"]):
         fix = f"Keep the poll interval below MinJobAge ({min_job_age}), so that Slurm still knows why a job ended."
         return Finding("Accounting", State.WARNING, "sacct cannot be used here; the jobs' own records serve", fix)

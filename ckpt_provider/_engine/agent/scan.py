@@ -137,7 +137,7 @@ def _views(
     for layout, search in searches.items():
         if not search.get("is_fallback"):
             views[layout] = _view(path, listing, held, reader, search)
-            is_signed = is_signed or any(sign in views[layout]["found"] for sign in search["signs"])
+            is_signed = is_signed or any(sign in views[layout]["found"] for sign in search["detect_files"])
         elif not is_signed:
             views[layout] = _view(path, listing, held, reader, search)
     return views
@@ -161,7 +161,7 @@ def _describe(
         kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
         entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")
         if entry["kind"] == "link":
-            entry["reaches"] = links.needed_by(path, [("", top)])
+            entry["link_targets"] = links.needed_by(path, [("", top)])
             return entry
         matching = [
             layout
@@ -187,7 +187,7 @@ def _describe(
             sound_bytes=held.sound_bytes(),
             whole=held.states.get("") == file_formats.WHOLE,
             condition=walk.condition(listing),
-            reaches=links.needed_by(path, listing),
+            link_targets=links.needed_by(path, listing),
             read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
         )
         reader.close()
@@ -229,7 +229,8 @@ def scan(
     """
     for search in searches.values():
         search["names"] = [
-            (re.compile(pattern), kinds, signs and matcher(signs)) for pattern, kinds, signs in search["names"]
+            (re.compile(pattern), kinds, detect_files and matcher(detect_files))
+            for pattern, kinds, detect_files in search["names"]
         ]
         for name in ("late", "payload", "seal", "sought"):
             search["is_" + name] = matcher(search[name])

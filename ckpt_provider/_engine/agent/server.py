@@ -69,7 +69,7 @@ _OPERATIONS: List[Callable[..., Any]] = [
     state.touch,
     trash.audit,
     trash.close,
-    trash.condemn,
+    trash.move_to_trash,
     trash.keep_reserve,
     trash.move_in,
     trash.purge,

@@ -112,10 +112,10 @@ def records(folder: str, spans: List[List[int]]) -> Dict[str, str]:
 
 def discard(folder: str) -> None:
     """Remove a folder of ours, at one stroke as others see it."""
-    doomed = "{}.discard-{}".format(folder, uuid.uuid4().hex)
+    to_delete = "{}.discard-{}".format(folder, uuid.uuid4().hex)
     with contextlib.suppress(FileNotFoundError):
-        os.rename(folder, doomed)
-        shutil.rmtree(doomed, ignore_errors=True)
+        os.rename(folder, to_delete)
+        shutil.rmtree(to_delete, ignore_errors=True)
 
 
 def archive(folder: str, patterns: List[str]) -> None:

@@ -66,14 +66,16 @@ def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
         os.rename(os.path.join(root, member), os.path.join(folder, "files", member))
 
 
-def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], pointers: Dict[str, Any]) -> Dict[str, Any]:
+def move_to_trash(
+    root: str, state: str, lease_id: str, items: List[Dict[str, Any]], pointers: Dict[str, Any]
+) -> Dict[str, Any]:
     """
     Move each item's members to the trash, if they and the pointers are still as they were judged.
 
     An item comes before those that it links to, which stay if it does.
     """
     outcome: Dict[str, Any] = {"spared": {}, "errors": [], "no_room": ""}
-    opened = os.path.join(state, "trash", sweep)
+    opened = os.path.join(state, "trash", lease_id)
     needed: Set[str] = set()
     links_read = float("-inf")
     for number, item in enumerate(items):
@@ -101,7 +103,7 @@ def condemn(root: str, state: str, sweep: str, items: List[Dict[str, Any]], poin
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 outcome["no_room"] = reason
         outcome["spared"][name] = reason
-        needed.update(item["reaches"])
+        needed.update(item["link_targets"])
     return outcome
 
 
@@ -141,13 +143,13 @@ def _forget(folder: str) -> None:
     _remove_empty(folder, os.path.dirname(folder))
 
 
-def close(root: str, state: str, sweep: str) -> List[str]:
+def close(root: str, state: str, lease_id: str) -> List[str]:
     """End a sweep, and put back any checkpoint that it moved only a part of. Returns what went wrong."""
-    folder = os.path.join(state, "trash", sweep)
+    folder = os.path.join(state, "trash", lease_id)
     with contextlib.suppress(FileNotFoundError):
         os.rename(folder, folder + _CLOSED)
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(os.path.join(state, "alive", sweep))
+        os.unlink(os.path.join(state, "alive", lease_id))
     errors = []
     for number in state_upkeep.names_in(folder + _CLOSED):
         item = os.path.join(folder + _CLOSED, number)
@@ -174,9 +176,11 @@ def _held(item: str) -> List[str]:
 def trashed(state: str) -> Dict[str, Any]:
     """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
     items, unreadable = [], []
-    for sweep in state_upkeep.names_in(os.path.join(state, "trash")):
-        for number in state_upkeep.names_in(os.path.join(state, "trash", sweep)) if sweep.endswith(_CLOSED) else []:
-            folder = os.path.join(state, "trash", sweep, number)
+    for lease_id in state_upkeep.names_in(os.path.join(state, "trash")):
+        for number in (
+            state_upkeep.names_in(os.path.join(state, "trash", lease_id)) if lease_id.endswith(_CLOSED) else []
+        ):
+            folder = os.path.join(state, "trash", lease_id, number)
             entry = _entry(folder)
             if entry and _held(folder) == entry["members"]:
                 items.append(dict(entry, folder=folder))
@@ -209,8 +213,8 @@ def _take_what_is_due(state: str, purging: str) -> Set[str]:
     for item in trashed(state)["items"]:
         if time.time() >= item["deleted"] + item["undo_seconds"]:
             files.make_folder(purging)
-            sweep, number = item["folder"].split("/")[-2:]
-            name = sweep.replace(_CLOSED, ".") + number
+            lease_id, number = item["folder"].split("/")[-2:]
+            name = lease_id.replace(_CLOSED, ".") + number
             with contextlib.suppress(FileNotFoundError):
                 os.rename(item["folder"], os.path.join(purging, name))
                 taken.add(name)

@@ -93,7 +93,7 @@ def own_bytes(listing: Listing) -> int:
     return sum(allocated(s) for _, s in listing if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
 
 
-def _reaches(root: str, link: str) -> List[str]:
+def _link_targets(root: str, link: str) -> List[str]:
     """The entries of ``root`` that a link needs: where it points, and where that leads."""
     try:
         target = os.path.join(os.path.dirname(link), os.readlink(link))
@@ -129,7 +129,7 @@ class Links:
     def _step(self, top: str, listing: Listing) -> _Step:
         entries, folders = set(), set()
         for link in (os.path.join(top, name).rstrip("/") for name, facts in listing if stat.S_ISLNK(facts.st_mode)):
-            entries.update(_reaches(self._root, link))
+            entries.update(_link_targets(self._root, link))
             real = os.path.realpath(link)
             if real.startswith(self._root.rstrip("/") + "/") and os.path.isdir(real):
                 folders.add(real)

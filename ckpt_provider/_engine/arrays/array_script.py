@@ -11,7 +11,7 @@ from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import array_option, units
-from ckpt_provider._engine.slurm.job_spec import Launch, bash_array, shell_source
+from ckpt_provider._engine.slurm.job_spec import JobSpec, bash_array, shell_source
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.poll import slurm_log
 from ckpt_provider.errors import InputError
@@ -29,7 +29,7 @@ Piece = tuple[str, str | None]
 
 @dataclass(frozen=True)
 class ArrayScript:
-    launch: Launch
+    launch: JobSpec
     output: TilePattern
     placeholder: str = ""
     whole: Ranges = Ranges()
@@ -38,7 +38,7 @@ class ArrayScript:
     validate: str = ""
 
     @classmethod
-    def of(cls, launch: Launch, output: str) -> Self:
+    def of(cls, launch: JobSpec, output: str) -> Self:
         """
         For a script that runs as one job.
 
@@ -70,13 +70,13 @@ class ArrayScript:
         added: Options = {"array": f"{batch.open}%{batch.throttle}", "output": log, "error": log}
         added["chdir"] = self.launch.workdir if self._varies("chdir") else self.launch.cwd
         added |= {"input": "/dev/null"} if "input" in self.launch.effective else {}  # each tile opens its own
-        raised, own = batch.raised, self.launch.effective
+        escalated, own = batch.escalated, self.launch.effective
         # Never less than the script asks for, which its owner may have raised meanwhile.
-        if raised.memory_option and (raised.megabytes or 0) > (
-            units.megabytes(own.get(raised.memory_option) or "") or 0
+        if escalated.memory_option and (escalated.megabytes or 0) > (
+            units.megabytes(own.get(escalated.memory_option) or "") or 0
         ):
-            added[raised.memory_option] = units.size(raised.megabytes or 0)
-        minutes = pack_minutes if batch.pack > 1 and not batch.validates_only else raised.minutes
+            added[escalated.memory_option] = units.size(escalated.megabytes or 0)
+        minutes = pack_minutes if batch.pack > 1 and not batch.validates_only else escalated.minutes
         if minutes and minutes > (units.minutes(own.get("time") or "") or 0):
             added["time"] = units.clock(minutes * 60)
         return added
@@ -137,7 +137,7 @@ def validator_of(validate: str) -> str:
     return digest(validate) if validate else ""
 
 
-def check_options(launch: Launch, placeholder: str) -> None:
+def check_options(launch: JobSpec, placeholder: str) -> None:
     """Refuse the sbatch options that an array of ours cannot have."""
     own = launch.effective
     for name, value in own.items():

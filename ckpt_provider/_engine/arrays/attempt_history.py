@@ -33,7 +33,7 @@ class Array(StoredPart):
         return f"{self.job_id}_{task}" if self.is_array else self.job_id
 
 
-class Sighting(StoredPart):
+class AttemptInfo(StoredPart):
     """One attempt of one tile, as last seen."""
 
     tile: int
@@ -45,9 +45,9 @@ class Sighting(StoredPart):
     """None if the log was not read."""
 
 
-class Trace(StoredPart):
+class AttemptHistory(StoredPart):
     arrays: list[Array] = []
-    ended: list[Sighting] = []
+    ended: list[AttemptInfo] = []
     """Both oldest first."""
 
     def add_successes(self, array: Array, by_node: Mapping[str, Ranges]) -> None:
@@ -59,7 +59,7 @@ class Trace(StoredPart):
                 array.made[node] = array.made.get(node, Ranges()) | tiles
         self.arrays = newest_arrays([*(each for each in self.arrays if each is not array), array])
 
-    def add_tails(self, sightings: Iterable[Sighting], done: Ranges) -> None:
+    def add_tails(self, sightings: Iterable[AttemptInfo], done: Ranges) -> None:
         """The logs of tiles that are not done are the last to be forgotten."""
         known = [*self.ended, *(each for each in sightings if each.tail is not None)]
         by_worth = sorted(range(len(known)), key=lambda index: (known[index].tile in done, -index))

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ckpt_provider._engine.arrays import reconcile
-from ckpt_provider._engine.arrays.attempt_history import Sighting, tail_of
+from ckpt_provider._engine.arrays.attempt_history import AttemptInfo, tail_of
 from ckpt_provider._engine.arrays.ledger import Batch, Ledger
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.job_record import Record, Unit
+from ckpt_provider._engine.slurm.job_record import Record, ScriptRun
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.submission import WHOLE_JOB, Ending
+from ckpt_provider._engine.slurm.submission import WHOLE_JOB, TaskResult
 
 Tails = Mapping[str, str]
 """The ends of those logs that were read, by path."""
@@ -18,7 +18,7 @@ Tails = Mapping[str, str]
 
 def running(
     batch: Batch, queue: Sequence[Row], records: Mapping[int, Record], tails: Tails, now: float
-) -> Iterator[Sighting]:
+) -> Iterator[AttemptInfo]:
     """The tile that each running task is at."""
     nodes = {
         task: row.node
@@ -32,7 +32,7 @@ def running(
         yield _sighting(tile, batch.label(task), nodes[task], units.get(tile), _tail(units.get(tile), tails), now)
 
 
-def remember(ledger: Ledger, batch: Batch, closed: Mapping[int, Ending], tails: Tails) -> None:
+def remember(ledger: Ledger, batch: Batch, closed: Mapping[int, TaskResult], tails: Tails) -> None:
     """Enter in the trace the tasks that have just been settled."""
     made: dict[str, list[int]] = defaultdict(list)
     read = []
@@ -52,14 +52,16 @@ def remember(ledger: Ledger, batch: Batch, closed: Mapping[int, Ending], tails: 
         ledger.trace.add_tails(read, ledger.done)
 
 
-def _tail(unit: Unit | None, tails: Tails) -> str | None:
+def _tail(unit: ScriptRun | None, tails: Tails) -> str | None:
     if not (unit and unit.stdout in tails and unit.stderr in tails):
         return None
     return "\n".join(filter(None, (tails[path].strip("\n") for path in dict.fromkeys([unit.stdout, unit.stderr]))))
 
 
-def _sighting(tile: int, job: str, node: str, unit: Unit | None, tail: str | None, now: float | None) -> Sighting:
-    sighting = Sighting(tile=tile, job=job, node=node, tail=None if tail is None else tail_of(tail))
+def _sighting(
+    tile: int, job: str, node: str, unit: ScriptRun | None, tail: str | None, now: float | None
+) -> AttemptInfo:
+    sighting = AttemptInfo(tile=tile, job=job, node=node, tail=None if tail is None else tail_of(tail))
     if unit:
         until = unit.ended or now
         sighting.log, sighting.seconds = unit.stderr, max(0, round(until - unit.started)) if until else None

@@ -3,23 +3,25 @@
 import asyncio
 from typing import Any
 
+from pydantic import Field
+
 from ckpt_provider._engine.arrays import campaign_paths, join_run, output_checks, planner, progress, reconcile, report
 from ckpt_provider._engine.arrays.array_script import ArrayScript
-from ckpt_provider._engine.arrays.campaign_spec import Template
+from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.cluster_limits import policy_for
-from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Policy, Resources, Run
-from ckpt_provider._engine.arrays.poller import Observer
-from ckpt_provider._engine.arrays.progress import Narrator
+from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Limits, Resources, Run
+from ckpt_provider._engine.arrays.poller import Poller
+from ckpt_provider._engine.arrays.progress import ProgressReporter
 from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.arrays.run_status import standing
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.operation import Caller, Log, Memory, Work
+from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, exit_status
-from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.errors import SubmitError
 from ckpt_provider._engine.state.store import DamagedError, retry_on_conflict
-from ckpt_provider._engine.threads import off_the_loop
+from ckpt_provider._engine.threads import run_in_thread
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
 
@@ -27,32 +29,32 @@ _STORE_SECONDS = 600
 """How long a worker that waits may leave successes unstored. As with a trigger, the jobs' records still hold them."""
 
 
-class CampaignMemory(Memory):
-    caller: Caller
+class CampaignState(ResumeState):
+    caller: TaskAttempt
     folder: str = ""
     token_prefix: str = ""
-    policy: Policy | None = None
+    policy: Limits | None = None
     """Set once this try is in the ledger."""
-    doubted: dict[str, dict[int, float]] = {}
-    narrator: Narrator = Narrator()
+    unconfirmed_since: dict[str, dict[int, float]] = Field({}, alias="doubted")
+    reporter: ProgressReporter = Field(ProgressReporter(), alias="narrator")
 
 
-class Campaign(Work[Host, CampaignMemory]):
-    memory_type = CampaignMemory
+class Campaign(Operation[Host, CampaignState]):
+    state_type = CampaignState
 
-    def __init__(self, host: Host, memory: CampaignMemory, log: Log) -> None:
+    def __init__(self, host: Host, memory: CampaignState, log: Log) -> None:
         super().__init__(host, memory, log)
         self._key = memory.caller.key
         self._store_by = 0.0
-        self._observer = Observer(host, memory.folder, self._key, memory.doubted)
+        self._poller = Poller(host, memory.folder, self._key, memory.unconfirmed_since)
 
     @property
     def _arrays(self) -> ArraySubmitter:
-        return ArraySubmitter(self._observer, self.log)
+        return ArraySubmitter(self._poller, self.log)
 
     @property
     def _ledger(self) -> Ledger:
-        return self._observer.ledger
+        return self._poller.ledger
 
     @property
     def _run(self) -> Run:
@@ -60,7 +62,7 @@ class Campaign(Work[Host, CampaignMemory]):
             raise InputError(f"this run is no longer in the ledger in {self.memory.folder}; run it again")
         return self._ledger.runs[self._key]
 
-    async def advance(self, request: TileRequest) -> dict[str, Any] | None:
+    async def step(self, request: TileRequest) -> dict[str, Any] | None:
         """Take the next step. Returns the summary once nothing is left to do."""
         return await retry_on_conflict(lambda: self._step(request))
 
@@ -69,14 +71,14 @@ class Campaign(Work[Host, CampaignMemory]):
             await self.host.call(commands.squeue(None, self.memory.shareable_age))
             return True
         await self._look(self.memory.shareable_age)
-        return await off_the_loop(self._has_news)
+        return await run_in_thread(self._has_news)
 
     def _has_news(self) -> bool:
         adopted = self._adopt(self._ledger.full - self._ledger.done)
         self._report()
         # Failures are handed over at once, to be stored before Slurm forgets their cause.
-        failed = self._ledger.serial > self.memory.narrator.logged_serial
-        news = failed or adopted or self._arrays.unanswered(self._key) or self._observer.strays()
+        failed = self._ledger.serial > self.memory.reporter.logged_serial
+        news = failed or adopted or self._arrays.unanswered(self._key) or self._poller.orphans()
         return bool(news or planner.plan(self._ledger, self._key, self.host.now))
 
     async def cancel(self) -> None:
@@ -87,7 +89,7 @@ class Campaign(Work[Host, CampaignMemory]):
             await self._cancel_ours()
         except DamagedError as error:  # no run can go on, so none is waiting
             self.log.warning("Cancelling all of the campaign's jobs: %s", error)
-            prefix = self.memory.token_prefix or self._observer.token_prefix
+            prefix = self.memory.token_prefix or self._poller.token_prefix
             await self._arrays.tracker.cancel_without_ledger(self.memory.policy.cluster, prefix)
 
     async def _cancel_ours(self) -> None:
@@ -95,8 +97,8 @@ class Campaign(Work[Host, CampaignMemory]):
         if self._run.caller != self.memory.caller:
             return  # a later try has taken over
         await self._arrays.recover_to_cancel(self._key)
-        others = Ranges.union(self._ledger.runs[key].tiles for key in await self._observer.alive_runs())
-        for user, jobs in self._observer.jobs_of_others().items():
+        others = Ranges.union(self._ledger.runs[key].tiles for key in await self._poller.alive_runs())
+        for user, jobs in self._poller.jobs_of_others().items():
             self.log.warning("Jobs %s go on, since only their user %s can cancel them", jobs, user)
         self._run.finished = True
         unwanted = [batch for batch in self._ledger.batches if (batch.tiles_of(batch.open) & self._run.tiles) - others]
@@ -108,12 +110,12 @@ class Campaign(Work[Host, CampaignMemory]):
             await self._look()
             await self._arrays.recover(self._key)
             self._run.finished = True
-            await self._observer.commit()
+            await self._poller.commit()
 
     async def _step(self, request: TileRequest) -> dict[str, Any] | None:
         if self.memory.policy:
             await self._look()
-            if self.host.now < self._store_by and not (self._run.abandoned or await off_the_loop(self._has_news)):
+            if self.host.now < self._store_by and not (self._run.abandoned or await run_in_thread(self._has_news)):
                 return None
             self._run.abandoned = False
             self._adopt(self._ledger.full - self._ledger.done)
@@ -121,11 +123,11 @@ class Campaign(Work[Host, CampaignMemory]):
             await self._join(request)
         if await self._arrays.recover(self._key):
             await self._look()
-        self.memory.narrator.failures(self, self._ledger, self._run)
-        await self._arrays.cancel_strays()
+        self.memory.reporter.failures(self, self._ledger, self._run)
+        await self._arrays.cancel_orphans()
         while not (plan := await self._plan()).finished:
             if await self._carry_out(plan, request):
-                await self._observer.commit()
+                await self._poller.commit()
                 self._store_by = self.host.now + _STORE_SECONDS
                 self._report()
                 return None
@@ -135,68 +137,70 @@ class Campaign(Work[Host, CampaignMemory]):
         """Before a run ends, its outputs are looked at as they are now, which may give it more to do."""
         if not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
             return plan
-        await self._observer.store_validated()
-        found = await self._observer.take_stock(self._run.policy, self._ledger.full | self._run.tiles)
+        await self._poller.store_validated()
+        found = await self._poller.check_outputs(self._run.policy, self._ledger.full | self._run.tiles)
         output_checks.enter_at_the_end(self._ledger, self._run, found, self.host.now)
-        self.memory.narrator.failures(self, self._ledger, self._run)
+        self.memory.reporter.failures(self, self._ledger, self._run)
         return planner.plan(self._ledger, self._key, self.host.now)
 
     async def _look(self, max_age: float = 0) -> None:
         assert self.memory.policy
-        await self._observer.look(self.memory.policy.cluster, self.memory.policy.output_wait, max_age)
-        if not self._observer.store.revision:
-            await self._observer.store.report_loss()
+        await self._poller.look(self.memory.policy.cluster, self.memory.policy.output_wait, max_age)
+        if not self._poller.store.revision:
+            await self._poller.store.report_loss()
         self._name_other_users()
 
     def _name_other_users(self) -> None:
-        waits = [f"the user {user} has jobs {jobs}" for user, jobs in self._observer.jobs_of_others().items()]
-        self.say("users", "; ".join(waits) and f"In this campaign, {'; '.join(waits)}. We wait for them", warn=True)
+        waits = [f"the user {user} has jobs {jobs}" for user, jobs in self._poller.jobs_of_others().items()]
+        self.log_once(
+            "users", "; ".join(waits) and f"In this campaign, {'; '.join(waits)}. We wait for them", warn=True
+        )
 
     async def _join(self, request: TileRequest) -> None:
-        template = await Template.prepare(self.host, request)
+        template = await CampaignSpec.prepare(self.host, request)
         request = template.request
         output, self.memory.folder = await campaign_paths.locate(
             self.host, request.tile_output, template.launch.workdir
         )
-        observer = self._observer = Observer(self.host, self.memory.folder, self._key, self.memory.doubted)
+        poller = self._poller = Poller(self.host, self.memory.folder, self._key, self.memory.unconfirmed_since)
         policy = await policy_for(self.host, template, self.memory.poll_interval)
-        await observer.look(policy.cluster, policy.output_wait)
+        await poller.look(policy.cluster, policy.output_wait)
         self._name_other_users()
-        ledger = observer.ledger
-        observer.require_ledger_of_live_jobs()
+        ledger = poller.ledger
+        poller.require_ledger_of_live_jobs()
         ledger.output, before = output, ledger.full
-        self.memory.token_prefix = observer.token_prefix
+        self.memory.token_prefix = poller.token_prefix
         ledger.full = join_run.full_set(ledger, request.tiles, request.all_tiles, reset=request.reset_all_tiles)
-        await observer.store_validated()
-        alive = await observer.alive_runs()
+        await poller.store_validated()
+        alive = await poller.alive_runs()
         wanted = Ranges.union([ledger.full, *(ledger.runs[key].tiles for key in alive)])
-        found = await observer.take_stock(policy, wanted)
+        found = await poller.check_outputs(policy, wanted)
         output_checks.enter(ledger, found)
         run = join_run.join(ledger, self.memory.caller, policy, request.tiles, request.redo, alive, self.host.now)
-        run.user, run.unvalidated = observer.user, found.unvalidated
+        run.user, run.unvalidated = poller.user, found.unvalidated
         run.added_to_full |= ledger.full - before
         run.removed_from_full |= before - ledger.full
         if adopted := self._adopt(ledger.full):
             run.done_at_start = min(run.done_at_start, len(ledger.done & run.tiles))
             self.log.info("Adopted the jobs of tiles %s", Ranges.union(batch.tiles for batch in adopted).brief())
-        await observer.commit()
+        await poller.commit()
         self.memory.policy, self.memory.under_way = policy, True
-        self.memory.narrator = Narrator(report_every=request.report_every, logged_serial=ledger.serial)
+        self.memory.reporter = ProgressReporter(report_every=request.report_every, logged_serial=ledger.serial)
         progress.opening(self.log, ledger, run, template, found)
 
     def _adopt(self, wanted: Ranges) -> list[Batch]:
-        return reconcile.adopt(self._ledger, self._key, self._observer.queues[self._run.policy.cluster], wanted)
+        return reconcile.adopt(self._ledger, self._key, self._poller.queues[self._run.policy.cluster], wanted)
 
     async def _carry_out(self, plan: planner.Plan, request: TileRequest) -> bool:
         """Each order is stored before it is given. Returns False if a refusal calls for a new plan."""
         for batch in plan.withdraw:
-            if planner.cannot_start(batch) and batch.raised not in self._run.unobtainable:
-                self._run.unobtainable.append(batch.raised)
+            if planner.cannot_start(batch) and batch.escalated not in self._run.unobtainable:
+                self._run.unobtainable.append(batch.escalated)
             batch.withdrawn = True
         for batch, limit in plan.throttles:
             batch.throttle = limit
         if plan.withdraw or plan.throttles:
-            await self._observer.commit()
+            await self._poller.commit()
         for batch in plan.withdraw:
             await self._arrays.tracker.cancel(batch, pending_only=True)
             batch.pending = {}
@@ -204,12 +208,12 @@ class Campaign(Work[Host, CampaignMemory]):
             (result,) = await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
             if exit_status.is_denied(result):
                 batch.throttle, batch.throttle_is_fixed = batch.told_throttle, True
-                self.say("throttle", "This cluster does not let us raise a throttle, so slots may idle", warn=True)
+                self.log_once("throttle", "This cluster does not let us raise a throttle, so slots may idle", warn=True)
                 return False
             exit_status.delivered("scontrol", result)
             batch.told_throttle = limit
         if plan.submit:
-            template = await Template.prepare(self.host, request)  # again, so that a mended script is used
+            template = await CampaignSpec.prepare(self.host, request)  # again, so that a mended script is used
             for number, array in enumerate(plan.submit):
                 await asyncio.sleep(request.submit_interval if number else 0)
                 if not await self._submit(array, template.array_script(self._ledger)):
@@ -225,12 +229,16 @@ class Campaign(Work[Host, CampaignMemory]):
             what = f"{'the validation of ' if batch.validates_only else ''}tiles {batch.tiles.brief()}"
             self.log.info("Submitted %s as job %s, %d at a time", what, batch.reference, batch.throttle)
             return True
-        if refused.kind is Refusal.BAD_INPUT and not run.accepted and batch.raised == Resources():  # the user's mistake
+        if (
+            refused.kind is SubmitError.BAD_INPUT and not run.accepted and batch.escalated == Resources()
+        ):  # the user's mistake
             join_run.retract(self._ledger, run)
-            await self._observer.commit()
+            await self._poller.commit()
             raise refused.as_error()
         planner.note_refusal(self._ledger, run, batch, refused.kind, refused.message, self.host.now)
-        self.say("refusal", f"Slurm refused an array: {refused.message}", warn=refused.kind is not Refusal.NO_ROOM)
+        self.log_once(
+            "refusal", f"Slurm refused an array: {refused.message}", warn=refused.kind is not SubmitError.SUBMIT_LIMIT
+        )
         return False
 
     async def _finish(self) -> dict[str, Any]:
@@ -243,11 +251,11 @@ class Campaign(Work[Host, CampaignMemory]):
                 argument("min_size"),
             )
         self._run.finished = True
-        await self._observer.commit()
+        await self._poller.commit()
         summary = report.summary(self._ledger, self._run, where, self.host.now) | {"empty_tiles": str(empty)}
         self.published["report"] = summary
         return summary
 
     def _report(self, *, final: bool = False) -> None:
-        running = self._observer.running
-        self.memory.narrator.progress(self, self._ledger, self._run, self.host.now, final=final, running=running)
+        running = self._poller.running
+        self.memory.reporter.progress(self, self._ledger, self._run, self.host.now, final=final, running=running)

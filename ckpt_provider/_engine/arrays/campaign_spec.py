@@ -12,14 +12,14 @@ from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import exit_status, script_checks
-from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import InputError
 
 
 @dataclass(frozen=True)
-class Template:
-    launch: Launch
+class CampaignSpec:
+    launch: JobSpec
     request: TileRequest
     """With its tiles and its cap filled in."""
     placeholder: Placeholder
@@ -28,7 +28,7 @@ class Template:
 
     @classmethod
     async def prepare(cls, host: Host, request: TileRequest) -> Self:
-        launch = await Launch.prepare(host, request)
+        launch = await JobSpec.prepare(host, request)
         whole = request.completed_by(launch.effective.get("array"))
         found = placeholder.find(launch.script, request.placeholder, [*filter(None, launch.effective.values())])
         script_checks.refuse_commands_by_path(launch.script, is_array=True)
@@ -38,7 +38,7 @@ class Template:
             argv = ["bash", "-nc", request.validate_command, "validate"]
             (result,) = await host.call(op("run", argv=argv, seconds=60, unset=[], env={}))
             if result["status"] in (1, 2):
-                raise InputError(f"{argument('validate')} is not valid bash: {exit_status.complaint(result)}")
+                raise InputError(f"{argument('validate')} is not valid bash: {exit_status.error_text(result)}")
         return cls(launch, whole, found, Ranges() if request.tiles or request.all_tiles else whole.tiles)
 
     def check_indices(self, index_limit: int) -> None:

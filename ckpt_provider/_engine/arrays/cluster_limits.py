@@ -3,11 +3,11 @@
 import math
 
 from ckpt_provider._engine.arrays.array_script import validator_of
-from ckpt_provider._engine.arrays.campaign_spec import Template
-from ckpt_provider._engine.arrays.ledger import Policy
+from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
+from ckpt_provider._engine.arrays.ledger import Limits
 from ckpt_provider._engine.arrays.request import MAX_RUNNING
 from ckpt_provider._engine.slurm import commands, exit_status, parse, units
-from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.parse import Partition
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
@@ -23,7 +23,7 @@ def most_queued(max_running: int, pack: int, job_count: int) -> int:
     return max(1, min(job_count // 2, wanted))
 
 
-async def policy_for(host: Host, template: Template, poll_interval: float) -> Policy:
+async def policy_for(host: Host, template: CampaignSpec, poll_interval: float) -> Limits:
     request, launch = template.request, template.launch
     cluster, max_running = launch.effective.get("clusters"), request.max_running or MAX_RUNNING
     config, sinfo = await host.call(commands.config(cluster), commands.sinfo(cluster))
@@ -32,7 +32,7 @@ async def policy_for(host: Host, template: Template, poll_interval: float) -> Po
         raise InputError("this cluster has job arrays turned off (MaxArraySize=0), and campaigns need them")
     template.check_indices(limits.index_limit)
     partition = _roomiest(launch, sinfo)
-    return Policy(
+    return Limits(
         max_running=max_running,
         max_attempts=request.max_attempts,
         max_resubmits=request.resubmit_budget,
@@ -55,12 +55,12 @@ async def policy_for(host: Host, template: Template, poll_interval: float) -> Po
     )
 
 
-async def partition_of(host: Host, launch: Launch) -> Partition | None:
+async def partition_of(host: Host, launch: JobSpec) -> Partition | None:
     (sinfo,) = await host.call(commands.sinfo(launch.effective.get("clusters")))
     return _roomiest(launch, sinfo)
 
 
-def _roomiest(launch: Launch, sinfo: exit_status.Result) -> Partition | None:
+def _roomiest(launch: JobSpec, sinfo: exit_status.Result) -> Partition | None:
     """The largest of the partitions that the job may run in."""
     names = (launch.effective.get("partition") or "").split(",")
     partitions = parse.partitions(exit_status.stdout("sinfo", sinfo))
@@ -68,7 +68,7 @@ def _roomiest(launch: Launch, sinfo: exit_status.Result) -> Partition | None:
     return max(usable, key=lambda each: (each.max_minutes or math.inf, each.node_megabytes), default=None)
 
 
-def _pack_minutes(launch: Launch, pack: int, partition: Partition | None) -> int | None:
+def _pack_minutes(launch: JobSpec, pack: int, partition: Partition | None) -> int | None:
     """The time limit of a job that runs ``pack`` tiles, or None to leave it as it is."""
     if pack == 1:
         return None

@@ -4,42 +4,42 @@ from typing import Any, Self
 
 from ckpt_provider._engine.arrays import campaign_paths, output_checks, report
 from ckpt_provider._engine.arrays.ledger import Run
-from ckpt_provider._engine.arrays.poller import Observer
+from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.run_status import standing
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
-from ckpt_provider._engine.operation import Caller, Log
+from ckpt_provider._engine.operation import Log, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.state.store import retry_on_conflict
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
 
-_CALLER = Caller(name="ckpt/status")
+_CALLER = TaskAttempt(name="ckpt/status")
 
 
-class Visit:
+class CampaignControl:
     """It submits nothing, and judges outputs as the campaign's latest run did."""
 
-    def __init__(self, observer: Observer, log: Log) -> None:
-        self._observer, self._arrays = observer, ArraySubmitter(observer, log)
-        self._policy = list(observer.ledger.runs.values())[-1].policy
+    def __init__(self, poller: Poller, log: Log) -> None:
+        self._poller, self._arrays = poller, ArraySubmitter(poller, log)
+        self._policy = list(poller.ledger.runs.values())[-1].policy
 
     @classmethod
     async def find(cls, host: Host, tile_output: str, workdir: str, log: Log) -> Self:
         output, folder = await campaign_paths.locate(host, tile_output, workdir)
-        observer = Observer(host, folder, _CALLER.key, {})
-        await observer.store.refresh()
-        if not observer.ledger.runs:
+        poller = Poller(host, folder, _CALLER.key, {})
+        await poller.store.refresh()
+        if not poller.ledger.runs:
             raise InputError(f"no campaign has been started for {output}; name it as you did to run it")
-        return cls(observer, log)
+        return cls(poller, log)
 
     async def status(self) -> dict[str, Any]:
         """How the full set stands, by the queue and the disk as they are now. Nothing is stored."""
-        await self._observer.look(self._policy.cluster, self._policy.output_wait)
-        ledger, now = self._observer.ledger, self._observer.host.now
-        found = await self._observer.take_stock(self._policy, ledger.full)
+        await self._poller.look(self._policy.cluster, self._policy.output_wait)
+        ledger, now = self._poller.ledger, self._poller.host.now
+        found = await self._poller.check_outputs(self._policy, ledger.full)
         output_checks.enter(ledger, found)
-        ledger.done -= found.unvalidated - self._observer.just_validated(self._policy.validator)
+        ledger.done -= found.unvalidated - self._poller.just_validated(self._policy.validator)
         failed = (ledger.suspect & ledger.full) - ledger.done - ledger.in_flight
         whole, part = self._since_the_start(ledger.full), self._since_the_start(failed)
         counts = report.progress(ledger, whole, standing(ledger, whole), now)
@@ -63,7 +63,7 @@ class Visit:
         stopped = await self._live_runs()
         cancelled: list[Ranges] = []
         await retry_on_conflict(lambda: self._stop(cancelled))
-        ledger = self._observer.ledger
+        ledger = self._poller.ledger
         return {
             "tile_output": ledger.output,
             "cancelled_tiles": str(Ranges.union(cancelled)),
@@ -72,19 +72,19 @@ class Visit:
         }
 
     async def _stop(self, cancelled: list[Ranges]) -> None:
-        observer = self._observer
-        await observer.look(self._policy.cluster, self._policy.output_wait)
-        for user, jobs in observer.jobs_of_others().items():
+        poller = self._poller
+        await poller.look(self._policy.cluster, self._policy.output_wait)
+        for user, jobs in poller.jobs_of_others().items():
             raise InputError(f"nothing was cancelled: jobs {jobs} belong to the user {user}, who must cancel them")
         await self._arrays.recover_to_cancel(None)
-        for run in observer.ledger.runs.values():
+        for run in poller.ledger.runs.values():
             run.finished = True
-        cancelled += (batch.tiles_of(batch.open) for batch in observer.ledger.batches if not batch.adopted)
-        await self._arrays.cancel(observer.ledger.batches)
-        await self._arrays.cancel_strays()
+        cancelled += (batch.tiles_of(batch.open) for batch in poller.ledger.batches if not batch.adopted)
+        await self._arrays.cancel(poller.ledger.batches)
+        await self._arrays.cancel_orphans()
 
     def _since_the_start(self, tiles: Ranges) -> Run:
-        return Run(caller=_CALLER, policy=self._policy, tiles=tiles, since=0, started=self._observer.host.now)
+        return Run(caller=_CALLER, policy=self._policy, tiles=tiles, since=0, started=self._poller.host.now)
 
     async def _live_runs(self) -> list[str]:
-        return sorted(self._observer.ledger.runs[key].caller.name for key in await self._observer.alive_runs())
+        return sorted(self._poller.ledger.runs[key].caller.name for key in await self._poller.alive_runs())

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from ckpt_provider._engine.arrays.ledger import Ledger, Policy, Run
+from ckpt_provider._engine.arrays.ledger import Ledger, Limits, Run
 from ckpt_provider._engine.arrays.run_status import standing
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider.errors import InputError
 
@@ -34,8 +34,8 @@ def retract(ledger: Ledger, run: Run) -> None:
 
 def join(
     ledger: Ledger,
-    caller: Caller,
-    policy: Policy,
+    caller: TaskAttempt,
+    policy: Limits,
     tiles: Ranges,
     redo: Ranges,
     alive: Collection[str],

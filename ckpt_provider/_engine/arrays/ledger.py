@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import ClassVar, NamedTuple, Self
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
-from ckpt_provider._engine.arrays.attempt_history import Array, Trace
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.arrays.attempt_history import Array, AttemptHistory
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.parse import Partition
 from ckpt_provider._engine.slurm.submission import Submission
@@ -46,7 +46,7 @@ class Failure(StoredPart):
     last_line: str = ""
     detail: str = ""
     """Which output was looked at, and what is wrong with it."""
-    had: Resources = Resources()
+    resources: Resources = Field(Resources(), alias="had")
 
 
 class Batch(Submission):
@@ -66,7 +66,7 @@ class Batch(Submission):
     told_throttle: int = 1
     throttle_is_fixed: bool = False
     """The site does not let us change it."""
-    raised: Resources = Resources()
+    escalated: Resources = Field(Resources(), alias="raised")
     is_retry: bool = False
     withdrawn: bool = False
     """We cancel whatever of it is pending, and hold no tile to blame for that."""
@@ -121,7 +121,7 @@ class Ceilings(NamedTuple):
         return cls(None, None, partition.node_megabytes, partition.max_minutes) if partition else cls()
 
 
-class Policy(StoredPart):
+class Limits(StoredPart):
     max_running: int
     max_attempts: int
     max_resubmits: int
@@ -154,8 +154,8 @@ class Policy(StoredPart):
 class Run(StoredPart):
     """One DAG run's part in the campaign."""
 
-    caller: Caller
-    policy: Policy
+    caller: TaskAttempt
+    policy: Limits
     tiles: Ranges
     since: int
     """Only failures with a higher serial count against this run."""
@@ -200,7 +200,7 @@ class Ledger(Stored):
     batches: list[Batch] = []
     failures: dict[int, list[Failure]] = {}
     runs: dict[str, Run] = {}
-    trace: Trace = Trace()
+    trace: AttemptHistory = AttemptHistory()
 
     def done_for(self, run: Run) -> Ranges:
         return self.done - run.unvalidated

@@ -4,18 +4,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ckpt_provider._engine.arrays.ledger import INVALID, VANISHED, Failure, Ledger, Policy, Run
+from ckpt_provider._engine.arrays.ledger import INVALID, VANISHED, Failure, Ledger, Limits, Run
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.transport.host import Host, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 
 _CLOCK_SKEW_SECONDS = 30
 _MOST_TRIED_FOR_EMPTY = 100_000
 
 
 @dataclass(frozen=True)
-class Stock:
+class OutputStatus:
     present: Ranges
     modified: dict[int, float] = field(default_factory=dict)
     """When the outputs of tiles that last failed were written."""
@@ -25,7 +25,7 @@ class Stock:
     """``validate`` has not passed these as they now are."""
 
 
-async def take(host: Host, campaign: str, ledger: Ledger, policy: Policy, tiles: Ranges) -> Stock:
+async def take(host: Host, campaign: str, ledger: Ledger, policy: Limits, tiles: Ranges) -> OutputStatus:
     template = TilePattern.parse(ledger.output).template
     present = Ranges.merged(await host.one("present", template=template, spans=tiles.spans) if tiles else ())
     failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
@@ -35,15 +35,15 @@ async def take(host: Host, campaign: str, ledger: Ledger, policy: Policy, tiles:
     modified = {tile: times[str(tile)] for tile in failed if str(tile) in times}
     present |= Ranges.of(tile for tile in unlisted if str(tile) in times)
     if not (present and (policy.min_bytes or policy.validator)):
-        return Stock(present, modified)
+        return OutputStatus(present, modified)
     receipts = _receipts(campaign, policy.validator) if policy.validator else None
     found = await host.one(
         "review", template=template, spans=present.spans, min_bytes=policy.min_bytes, receipts=receipts
     )
-    return Stock(present, modified, Ranges.merged(found["small"]), Ranges.merged(found["unvalidated"]))
+    return OutputStatus(present, modified, Ranges.merged(found["small"]), Ranges.merged(found["unvalidated"]))
 
 
-def enter(ledger: Ledger, stock: Stock) -> None:
+def enter(ledger: Ledger, stock: OutputStatus) -> None:
     """Count as done what is on disk, unless it is too small, or a failed or running attempt may have left it."""
     # A file written well after its tile last failed is someone's repair.
     ledger.suspect -= Ranges.of(
@@ -57,7 +57,7 @@ def enter(ledger: Ledger, stock: Stock) -> None:
     ledger.done = done
 
 
-def enter_at_the_end(ledger: Ledger, run: Run, stock: Stock, now: float) -> None:
+def enter_at_the_end(ledger: Ledger, run: Run, stock: OutputStatus, now: float) -> None:
     """
     Take back those of the run's outputs that are no longer good.
 
@@ -90,7 +90,7 @@ async def empty_among_full(host: Host, ledger: Ledger) -> Ranges:
     return empty if tried - empty else Ranges()
 
 
-def note_validated(campaign: str, validator: str, signatures: Mapping[int, str]) -> Operation:
+def note_validated(campaign: str, validator: str, signatures: Mapping[int, str]) -> AgentCall:
     """The line begins with a line end, in case the one before it was cut short."""
     line = json.dumps({"format": 1, "outputs": signatures}, separators=(",", ":"))
     return op("append", path=_receipts(campaign, validator), text=f"\n{line}\n")

@@ -11,10 +11,10 @@ import math
 from dataclasses import dataclass, field, replace
 
 from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Resources, Run
-from ckpt_provider._engine.arrays.run_status import Standing, standing
+from ckpt_provider._engine.arrays.run_status import RunStatus, standing
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.errors import SubmitError
 
 _POLLS_BETWEEN_PROBES = 5
 _MOST_SPANS = 20_000
@@ -29,7 +29,7 @@ class NewArray:
     tiles: Ranges
     pack: int
     throttle: int
-    raised: Resources
+    escalated: Resources
     is_retry: bool
     validates_only: bool = False
 
@@ -52,7 +52,7 @@ class NewArray:
             pack=self.pack,
             throttle=self.throttle,
             told_throttle=self.throttle,
-            raised=self.raised,
+            escalated=self.escalated,
             is_retry=self.is_retry,
         )
 
@@ -105,22 +105,22 @@ def plan(ledger: Ledger, key: str, now: float) -> Plan:
 
 def cannot_start(batch: Batch) -> bool:
     """Whether what we raised is more than the site will ever run."""
-    return batch.raised != Resources() and any(map(states.asks_too_much, batch.pending))
+    return batch.escalated != Resources() and any(map(states.asks_too_much, batch.pending))
 
 
-def note_refusal(ledger: Ledger, run: Run, batch: Batch, kind: Refusal, message: str, now: float) -> None:
+def note_refusal(ledger: Ledger, run: Run, batch: Batch, kind: SubmitError, message: str, now: float) -> None:
     """Make sure that the next plan does not ask for the same again."""
-    if kind is Refusal.NO_ROOM:
+    if kind is SubmitError.SUBMIT_LIMIT:
         queued = sum(other.live for other in ledger.batches if other is not batch)
         run.room = (now, queued + batch.live // 2)
-    elif kind is Refusal.BAD_INPUT and batch.raised != Resources():
-        run.unobtainable.append(batch.raised)
+    elif kind is SubmitError.BAD_INPUT and batch.escalated != Resources():
+        run.unobtainable.append(batch.escalated)
     else:
         run.errors, run.last_error = run.errors + 1, f"sbatch said: {message}"
         run.not_before = now + run.policy.poll_interval * 0.9
 
 
-def _waiting(ledger: Ledger, run: Run, where: Standing) -> list[NewArray]:
+def _waiting(ledger: Ledger, run: Run, where: RunStatus) -> list[NewArray]:
     if where.out_of_errors:
         return []
     # A retry has its job to itself, so that a second failure is surely its own.

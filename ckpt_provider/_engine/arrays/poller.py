@@ -3,26 +3,26 @@
 from collections.abc import Iterable
 
 from ckpt_provider._engine.arrays import attempts, campaign_paths, output_checks, reconcile
-from ckpt_provider._engine.arrays.attempt_history import Sighting
-from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Policy
+from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
+from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Limits
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import moved_folders
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.poll import Survey
-from ckpt_provider._engine.slurm.submission import Judgement, live_with_prefix
+from ckpt_provider._engine.slurm.poll import Poll
+from ckpt_provider._engine.slurm.submission import StatusSummary, live_with_prefix
 from ckpt_provider._engine.state.store import Store
-from ckpt_provider._engine.threads import off_the_loop
+from ckpt_provider._engine.threads import run_in_thread
 from ckpt_provider._engine.transport.host import Host, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 
-_LEAST_PATIENCE_SECONDS = 10
+_LEAST_GRACE_SECONDS = 10
 _LOGS_PER_LOOK = 64
 """Of tiles that run, and as many again of tiles that have ended."""
 
 
-class Observer:
+class Poller:
     """
     :param key: The run that looks. Each look leaves a sign that it is alive.
     :param checks_outputs: Whether a tile needs an output to count as done.
@@ -33,17 +33,17 @@ class Observer:
         host: Host,
         folder: str,
         key: str,
-        doubted: dict[str, dict[int, float]],
+        unconfirmed_since: dict[str, dict[int, float]],
         *,
         token_prefix: str = "",
         checks_outputs: bool = True,
     ) -> None:
-        self.host, self.folder, self.key, self.doubted = host, folder, key, doubted
+        self.host, self.folder, self.key, self.unconfirmed_since = host, folder, key, unconfirmed_since
         self._token_prefix, self.checks_outputs = token_prefix, checks_outputs
         self.store = Store(host, folder, Ledger())
         self.queues: dict[str | None, list[Row]] = {}
         self.user: str | None = None
-        self.running: list[Sighting] = []
+        self.running: list[AttemptInfo] = []
         self._validated: dict[str, dict[int, str]] = {}
         """By validator: the signatures of the outputs that it has passed since the ledger was stored."""
         self._closed: dict[str, Ranges] = {}
@@ -76,7 +76,7 @@ class Observer:
             await self.follow_move()
             # The ledger is checked last: if it is unchanged, it describes all that the survey saw.
             extras = [self._sign_of_life(), self.store.check()]
-            survey = await Survey.take(
+            survey = await Poll.take(
                 self.host, self.ledger.batches, [cluster], extras, max_age, output=self._output, logs=_LOGS_PER_LOOK
             )
             if not await self.store.accept(survey.extras[-1]):
@@ -84,20 +84,20 @@ class Observer:
         self.queues, self.user = survey.queues, survey.user
         batches = [batch for batch in self.ledger.batches if batch.job_id]
         for batch in batches:
-            batch.doubted |= self.doubted.get(batch.reference, {})
-        patience = max(output_wait, _LEAST_PATIENCE_SECONDS)
-        judgements = await survey.judge(batches, patience)
-        claimed = await off_the_loop(lambda: reconcile.claimed_successes(batches, judgements))
+            batch.unconfirmed_since |= self.unconfirmed_since.get(batch.reference, {})
+        grace_seconds = max(output_wait, _LEAST_GRACE_SECONDS)
+        judgements = await survey.judge(batches, grace_seconds)
+        claimed = await run_in_thread(lambda: reconcile.claimed_successes(batches, judgements))
         present = survey.present | await self.present(claimed - survey.sought) if self.checks_outputs else claimed
-        moment = reconcile.Moment(survey.now, present, output_wait, patience)
-        await off_the_loop(lambda: self._enter(survey, batches, judgements, moment))
+        moment = reconcile.ReconcileContext(survey.now, present, output_wait, grace_seconds)
+        await run_in_thread(lambda: self._enter(survey, batches, judgements, moment))
 
     def _enter(
-        self, survey: Survey, batches: list[Batch], judgements: list[Judgement], moment: reconcile.Moment
+        self, survey: Poll, batches: list[Batch], judgements: list[StatusSummary], moment: reconcile.ReconcileContext
     ) -> None:
         if self._closed_at != self.store.epoch:
             self._closed, self._validated, self._closed_at = {}, {}, self.store.epoch
-        running: list[Sighting] = []
+        running: list[AttemptInfo] = []
         for batch, judgement in zip(batches, judgements, strict=True):
             queue, records = survey.queues[batch.cluster], survey.records(batch)
             running += attempts.running(batch, queue, records, survey.tails, survey.now)
@@ -109,13 +109,15 @@ class Observer:
                 self._closed[batch.folder] = self._closed.get(batch.folder, Ranges()) | closed
         self.running = running
         self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
-        self.doubted |= {batch.reference: batch.timers(self.doubted.get(batch.reference, {})) for batch in batches}
+        self.unconfirmed_since |= {
+            batch.reference: batch.timers(self.unconfirmed_since.get(batch.reference, {})) for batch in batches
+        }
 
     @property
     def _output(self) -> str:
         return TilePattern.parse(self.ledger.output).template if self.checks_outputs and self.ledger.output else ""
 
-    def _sign_of_life(self) -> Operation:
+    def _sign_of_life(self) -> AgentCall:
         return op("touch", path=f"{self.folder}/alive/{self.key}")
 
     async def present(self, tiles: Ranges) -> Ranges:
@@ -138,7 +140,7 @@ class Observer:
                 jobs.setdefault(str(batch.user), []).append(batch.reference)
         return {user: ", ".join(ids) for user, ids in jobs.items()}
 
-    def strays(self) -> dict[str | None, list[Row]]:
+    def orphans(self) -> dict[str | None, list[Row]]:
         """By cluster, our live jobs that no batch waits for: late twins, and those requeued after their end."""
         owners = {batch.name: batch.job_id for batch in self.ledger.batches}
         live = {cluster: live_with_prefix(queue, self.token_prefix) for cluster, queue in self.queues.items()}
@@ -149,10 +151,10 @@ class Observer:
         return {cluster: rows for cluster, rows in unowned.items() if rows}
 
     def require_ledger_of_live_jobs(self) -> None:
-        if not self.store.revision and (strays := self.strays()):
-            raise self.store.lost_while_live([row.job_id for rows in strays.values() for row in rows])
+        if not self.store.revision and (orphans := self.orphans()):
+            raise self.store.lost_while_live([row.job_id for rows in orphans.values() for row in rows])
 
-    async def take_stock(self, policy: Policy, tiles: Ranges) -> output_checks.Stock:
+    async def check_outputs(self, policy: Limits, tiles: Ranges) -> output_checks.OutputStatus:
         return await output_checks.take(self.host, self.folder, self.ledger, policy, tiles)
 
     def just_validated(self, validator: str) -> Ranges:
@@ -166,18 +168,18 @@ class Observer:
             )
             self._validated = {}
 
-    async def commit(self, *first: Operation) -> None:
+    async def commit(self, *first: AgentCall) -> None:
         """Store the ledger, then bar the closed tasks from running again and put finished batches away."""
         closed = self._closed if self._closed_at == self.store.epoch else {}
         is_new = not self.store.revision
         await self.store_validated()
         await self.store.commit(*first)
         self._closed = {}
-        self.doubted.clear()  # the ledger has them now
+        self.unconfirmed_since.clear()  # the ledger has them now
         if closed or is_new:  # a new campaign had no folder for the first sign
             await self.host.call(self._sign_of_life(), *self._tidy(closed))
 
-    def _tidy(self, closed: dict[str, Ranges]) -> Iterable[Operation]:
+    def _tidy(self, closed: dict[str, Ranges]) -> Iterable[AgentCall]:
         unfinished = {batch.folder for batch in self.ledger.batches}
         for folder, tasks in closed.items():
             if folder in unfinished:

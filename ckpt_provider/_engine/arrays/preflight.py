@@ -4,20 +4,22 @@ import posixpath
 import re
 
 from ckpt_provider._engine.arrays import campaign_paths, join_run
-from ckpt_provider._engine.arrays.campaign_spec import Template
+from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.cluster_limits import policy_for
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.jobs.request import JobRequest, array_of
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.slurm import options, test_only
-from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.state.store import Store
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError, SetupError
 
 
-async def check(host: Host, request: TileRequest, prepare_script: str, merge_script: str, log: Log) -> Template | None:
+async def check(
+    host: Host, request: TileRequest, prepare_script: str, merge_script: str, log: Log
+) -> CampaignSpec | None:
     """
     Raise for the first mistake. Returns the tiles' template, unless the prepare job has yet to write their script.
 
@@ -28,7 +30,7 @@ async def check(host: Host, request: TileRequest, prepare_script: str, merge_scr
     prepare = await _job(host, prepare_script, workdir) if prepare_script else None
     template = merge = None
     if await _is_there(host, request.script_path, workdir, prepare, log):
-        template = await Template.prepare(host, request)
+        template = await CampaignSpec.prepare(host, request)
         request = template.request
         await policy_for(host, template, poll_interval=0)
     elif request.tiles or request.all_tiles:
@@ -43,14 +45,14 @@ async def check(host: Host, request: TileRequest, prepare_script: str, merge_scr
     return template
 
 
-async def _job(host: Host, script: str, workdir: str) -> Launch:
+async def _job(host: Host, script: str, workdir: str) -> JobSpec:
     request = JobRequest(script_path=script, workdir=workdir, wait_for_completion=False)
-    launch = await Launch.prepare(host, request)
+    launch = await JobSpec.prepare(host, request)
     array_of(request, launch)
     return launch
 
 
-async def _is_there(host: Host, script: str, workdir: str, prepare: Launch | None, log: Log) -> bool:
+async def _is_there(host: Host, script: str, workdir: str, prepare: JobSpec | None, log: Log) -> bool:
     if not prepare or (await host.one("locate", path=script, base=workdir))["kind"]:
         return True
     path = await host.resolve("the script", script, None, workdir)

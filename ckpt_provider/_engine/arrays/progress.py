@@ -6,13 +6,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from ckpt_provider._engine.arrays import report, ui_models
-from ckpt_provider._engine.arrays.attempt_history import Sighting
-from ckpt_provider._engine.arrays.campaign_spec import Template
+from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
+from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.ledger import Ledger, Run
-from ckpt_provider._engine.arrays.output_checks import Stock
+from ckpt_provider._engine.arrays.output_checks import OutputStatus
 from ckpt_provider._engine.arrays.run_status import history, standing
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.operation import Log, Work
+from ckpt_provider._engine.operation import Log, Operation
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
 
@@ -21,7 +21,7 @@ _FAILURES_LOGGED = 20
 _SAMPLES = 60
 
 
-def opening(log: Log, ledger: Ledger, run: Run, template: Template, found: Stock) -> None:
+def opening(log: Log, ledger: Ledger, run: Run, template: CampaignSpec, found: OutputStatus) -> None:
     """What a run has found as it joins its campaign."""
     done, queued = len(ledger.done_for(run) & run.tiles), len(ledger.in_flight & run.tiles)
     log.info("%s: %d tiles, of which %d are done and %d already queued", ledger.output, len(run.tiles), done, queued)
@@ -38,14 +38,14 @@ def opening(log: Log, ledger: Ledger, run: Run, template: Template, found: Stock
         log.warning("%s", template.placeholder.warning)
 
 
-class Narrator(BaseModel):
+class ProgressReporter(BaseModel):
     report_every: int = 1
     reported_at: float = 0
     reported_done: int = 0
     logged_serial: int = 0
     done_over_time: list[tuple[int, int]] = []
 
-    def failures(self, work: Work[Any, Any], ledger: Ledger, run: Run) -> None:
+    def failures(self, work: Operation[Any, Any], ledger: Ledger, run: Run) -> None:
         known = max(self.logged_serial, run.since)
         fresh = [tile for tile, past in ledger.failures.items() if past[-1].serial > known]
         for tile in fresh[:_FAILURES_LOGGED]:
@@ -56,22 +56,22 @@ class Narrator(BaseModel):
 
     def progress(
         self,
-        work: Work[Any, Any],
+        work: Operation[Any, Any],
         ledger: Ledger,
         run: Run,
         now: float,
         *,
         final: bool,
-        running: Sequence[Sighting] = (),
+        running: Sequence[AttemptInfo] = (),
     ) -> None:
         where, reasons = standing(ledger, run), report.pending_reasons(ledger)
         pending = "; ".join(map(states.explain, reasons))
-        work.say("pending", pending and f"Pending: {pending}", warn=any(map(states.needs_a_person, reasons)))
-        work.say("halt", where.halt and f"Stopped submitting: {where.halt}", warn=True)
+        work.log_once("pending", pending and f"Pending: {pending}", warn=any(map(states.needs_a_person, reasons)))
+        work.log_once("halt", where.halt and f"Stopped submitting: {where.halt}", warn=True)
         counts = work.published["progress"] = report.progress(ledger, run, where, now)
         is_due = counts["done"] - self.reported_done >= self.report_every or now - self.reported_at >= _REPORT_SECONDS
         if final or is_due:
-            work.say("progress", report.progress_line(counts))
+            work.log_once("progress", report.progress_line(counts))
             self.reported_at, self.reported_done = now, counts["done"]
         self.sample(max(0, round(now - run.started)), counts["done"], run.done_at_start)
         for value in (

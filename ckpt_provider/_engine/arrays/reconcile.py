@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, Batch, Failure, Ledger, Resources
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm.job_record import Unit
+from ckpt_provider._engine.slurm.job_record import ScriptRun
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, End
-from ckpt_provider._engine.slurm.submission import Ending, Judgement, record_is_late
+from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, TerminalState
+from ckpt_provider._engine.slurm.submission import StatusSummary, TaskResult, record_is_late
 
 
-def outcomes(tiles: Sequence[int], ending: Ending) -> dict[int, End]:
+def outcomes(tiles: Sequence[int], ending: TaskResult) -> dict[int, TerminalState]:
     """
     How each tile of an ended task fared. Tiles that never started are left out.
 
@@ -22,63 +22,72 @@ def outcomes(tiles: Sequence[int], ending: Ending) -> dict[int, End]:
     """
     units = ending.record.units if ending.record else {}
     started = [tile for tile in tiles if tile in units]
-    if ending.state is End.COMPLETED:
+    if ending.state is TerminalState.COMPLETED:
         started = list(tiles)
     elif not started:
         return {tiles[0]: ending.state} if ending.node else {}
     *earlier, last = started
-    result = {tile: End.FAILED if tile in units and units[tile].exit_code != 0 else End.COMPLETED for tile in earlier}
+    result = {
+        tile: TerminalState.FAILED if tile in units and units[tile].exit_code != 0 else TerminalState.COMPLETED
+        for tile in earlier
+    }
     result[last] = ending.state
-    if len(tiles) > 1 and ending.state is not End.COMPLETED:
+    if len(tiles) > 1 and ending.state is not TerminalState.COMPLETED:
         last_succeeded = units[last].exit_code == 0
-        failed = [tile for tile in earlier if result[tile] is End.FAILED]
-        if last_succeeded and (ending.state is End.FAILED or (failed and ending.state is End.OUT_OF_MEMORY)):
-            result[last] = End.COMPLETED
-        if ending.state is End.OUT_OF_MEMORY:  # Slurm does not say whose child it killed
-            result |= dict.fromkeys(failed or (earlier if last_succeeded else ()), End.OUT_OF_MEMORY)
+        failed = [tile for tile in earlier if result[tile] is TerminalState.FAILED]
+        if last_succeeded and (
+            ending.state is TerminalState.FAILED or (failed and ending.state is TerminalState.OUT_OF_MEMORY)
+        ):
+            result[last] = TerminalState.COMPLETED
+        if ending.state is TerminalState.OUT_OF_MEMORY:  # Slurm does not say whose child it killed
+            result |= dict.fromkeys(failed or (earlier if last_succeeded else ()), TerminalState.OUT_OF_MEMORY)
     return result
 
 
-def claimed_successes(batches: Sequence[Batch], judgements: Sequence[Judgement]) -> Ranges:
+def claimed_successes(batches: Sequence[Batch], judgements: Sequence[StatusSummary]) -> Ranges:
     """The tiles whose output must be looked for before :func:`settle`."""
     return Ranges.of(
         tile
         for batch, judgement in zip(batches, judgements, strict=True)
         for task, tiles in batch.tiles_by_task(judgement.ended).items()
         for tile, state in outcomes(tiles, judgement.ended[task]).items()
-        if state is End.COMPLETED
+        if state is TerminalState.COMPLETED
     )
 
 
 @dataclass(frozen=True)
-class Moment:
+class ReconcileContext:
     now: float
     present: Ranges
     output_wait: float
-    patience: float
+    grace_seconds: float
     """How long to wait for a record."""
 
 
-def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -> Ranges:
+def settle(ledger: Ledger, batch: Batch, judgement: StatusSummary, moment: ReconcileContext) -> Ranges:
     """Close the batch's tasks that are over, and return them."""
     closed, succeeded, failed, waiting = [], [], [], []
     cancelled_unstarted = False
-    hindered: Failure | None = None
+    wrapper_failed: Failure | None = None
     for task, tiles in batch.tiles_by_task(judgement.ended).items():
         ending = judgement.ended[task]
         states = outcomes(tiles, ending)
-        absent = {tile for tile, state in states.items() if state is End.COMPLETED and tile not in moment.present}
-        ended_badly = ending.state is End.FAILED or (len(tiles) > 1 and ending.state is not End.COMPLETED)
+        absent = {
+            tile for tile, state in states.items() if state is TerminalState.COMPLETED and tile not in moment.present
+        }
+        ended_badly = ending.state is TerminalState.FAILED or (
+            len(tiles) > 1 and ending.state is not TerminalState.COMPLETED
+        )
         needs_record = ended_badly or bool(batch.validator)
-        if (absent and batch.patience_left(task, moment.now, moment.output_wait)) or (
-            needs_record and record_is_late(batch, task, ending, moment.now, moment.patience)
+        if (absent and batch.grace_left(task, moment.now, moment.output_wait)) or (
+            needs_record and record_is_late(batch, task, ending, moment.now, moment.grace_seconds)
         ):
             waiting.append(task)
             continue
         closed.append(task)
         cancelled_unstarted |= not states
         for tile, state in states.items():
-            if state is End.COMPLETED and tile not in absent:
+            if state is TerminalState.COMPLETED and tile not in absent:
                 succeeded.append(tile)
             else:
                 cause = NO_OUTPUT if tile in absent else state.value
@@ -86,8 +95,8 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
                 # A job that only validates, and comes to no verdict, leaves the output as it was.
                 if not batch.validates_only or failure.cause in (INVALID, NO_OUTPUT):
                     failed.append(tile)
-                if _was_hindered(batch, ending):
-                    hindered = failure
+                if _wrapper_failed(batch, ending):
+                    wrapper_failed = failure
                     failure.charged = False
                     failure.last_line = (
                         failure.last_line
@@ -97,7 +106,9 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
     if batch.validates_only:  # which is not what a redo asks for
         succeeded = [tile for tile in succeeded if tile not in ledger.redo]
     batch.open -= Ranges.of(closed)
-    batch.doubted = {task: batch.doubted.get(task, moment.now) for task in (*waiting, *judgement.unknown)}
+    batch.unconfirmed_since = {
+        task: batch.unconfirmed_since.get(task, moment.now) for task in (*waiting, *judgement.unknown)
+    }
     batch.running, batch.pending, batch.awaiting_output = (
         judgement.running,
         dict(judgement.pending),
@@ -113,13 +124,14 @@ def settle(ledger: Ledger, batch: Batch, judgement: Judgement, moment: Moment) -
         # No tile is to blame, but submitting again must not go on for ever against a person's scancel.
         run.errors += 1
         run.last_error = f"tasks of job {batch.reference} were cancelled before they started"
-    if hindered and (run := ledger.runs.get(batch.run)):
+    if wrapper_failed and (run := ledger.runs.get(batch.run)):
         run.errors += 1
-        run.last_error = f"job {hindered.job} failed on {hindered.node} before its script started: {hindered.last_line}"
+        where = f"job {wrapper_failed.job} failed on {wrapper_failed.node}"
+        run.last_error = f"{where} before its script started: {wrapper_failed.last_line}"
     return Ranges.of(closed)
 
 
-def validated(judgement: Judgement, tasks: Iterable[int]) -> dict[int, str]:
+def validated(judgement: StatusSummary, tasks: Iterable[int]) -> dict[int, str]:
     """The signatures of the outputs that these ended tasks have validated, by tile."""
     records = (judgement.ended[task].record for task in tasks)
     return {tile: unit.valid for record in records if record for tile, unit in record.units.items() if unit.valid}
@@ -135,20 +147,24 @@ def _note_validated(ledger: Ledger, batch: Batch, valid: Ranges, succeeded: Rang
         own.done_at_start = max(0, own.done_at_start - rejected)
 
 
-def _was_hindered(batch: Batch, ending: Ending) -> bool:
+def _wrapper_failed(batch: Batch, ending: TaskResult) -> bool:
     """Whether our wrapper failed, and not the user's script."""
-    return not batch.adopted and ending.state is End.FAILED and not (ending.record and ending.record.units)
+    return not batch.adopted and ending.state is TerminalState.FAILED and not (ending.record and ending.record.units)
 
 
 def _is_charged(batch: Batch, cause: str, is_first_of_its_job: bool) -> bool:
-    if batch.adopted or cause in NOT_THE_JOBS_FAULT or (batch.withdrawn and cause in (End.CANCELLED, End.LOST)):
+    if (
+        batch.adopted
+        or cause in NOT_THE_JOBS_FAULT
+        or (batch.withdrawn and cause in (TerminalState.CANCELLED, TerminalState.LOST))
+    ):
         return False
     if batch.validates_only:  # the output is not this run's work, and the job's time was shared with others
-        return cause != INVALID and (cause != End.TIMEOUT or is_first_of_its_job)
+        return cause != INVALID and (cause != TerminalState.TIMEOUT or is_first_of_its_job)
     return True
 
 
-def _failure(ledger: Ledger, cause: str, batch: Batch, task: int, tile: int, ending: Ending, now: float) -> Failure:
+def _failure(ledger: Ledger, cause: str, batch: Batch, task: int, tile: int, ending: TaskResult, now: float) -> Failure:
     record, detail = ending.record, ""
     unit = record.units.get(tile) if record else None
     if cause == NO_OUTPUT:
@@ -169,7 +185,7 @@ def _failure(ledger: Ledger, cause: str, batch: Batch, task: int, tile: int, end
         exit_code=unit.exit_code if unit else ending.exit_code,
         log=unit.stderr if unit else "",
         last_line=lines[-1][-200:] if lines and cause != INVALID and (not record or unit is record.last) else "",
-        had=Resources(memory_option=option, megabytes=megabytes, minutes=_minutes(batch, ending, unit)),
+        resources=Resources(memory_option=option, megabytes=megabytes, minutes=_minutes(batch, ending, unit)),
     )
 
 
@@ -177,10 +193,10 @@ def _output(ledger: Ledger, tile: int) -> str:
     return TilePattern.parse(ledger.output).template.format(tile=tile)
 
 
-def _minutes(batch: Batch, ending: Ending, unit: Unit | None) -> int | None:
+def _minutes(batch: Batch, ending: TaskResult, unit: ScriptRun | None) -> int | None:
     if ending.row and ending.row.minutes:
         return math.ceil(ending.row.minutes / batch.pack)
-    if ending.state is End.TIMEOUT and unit and unit.ended:  # Slurm has forgotten the limit that it ran into
+    if ending.state is TerminalState.TIMEOUT and unit and unit.ended:  # Slurm has forgotten the limit that it ran into
         return max(1, (unit.ended - unit.started) // 60)
     return None
 
@@ -204,7 +220,7 @@ def adopt(ledger: Ledger, key: str, queue: Sequence[Row], wanted: Ranges) -> lis
     adopted = []
     for tile, candidates in rows.items():
         row = max(candidates, key=lambda each: (not each.end, int(each.job_id)))
-        left_a_file = row.end is not End.COMPLETED and tile in ledger.done and tile not in ledger.tried
+        left_a_file = row.end is not TerminalState.COMPLETED and tile in ledger.done and tile not in ledger.tried
         if tile not in busy and (left_a_file or not row.end):
             adopted.append(
                 Batch(name=row.name, cluster=policy.cluster, job_id=row.job_id, run=key, tiles=Ranges.of([tile]))

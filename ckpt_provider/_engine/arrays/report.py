@@ -4,10 +4,10 @@ from collections import Counter
 from typing import Any
 
 from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, VANISHED, Failure, Ledger, Run
-from ckpt_provider._engine.arrays.run_status import Standing, history
+from ckpt_provider._engine.arrays.run_status import RunStatus, history
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states, units
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 
 _EXAMPLES = 3
 _LOGS_KEPT = 100
@@ -18,7 +18,7 @@ _OUTPUT_FAULTS = {
 }
 
 
-def progress(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, Any]:
+def progress(ledger: Ledger, run: Run, where: RunStatus, now: float) -> dict[str, Any]:
     total, done, failed = len(run.tiles), len(where.done), len(where.given_up | where.denied)
     running = min(len(where.in_flight), sum(b.running for b in ledger.batches if b.tiles & run.tiles))
     made, left = done - run.done_at_start, total - done - failed
@@ -56,9 +56,9 @@ def pending_reasons(ledger: Ledger) -> list[str]:
 def cause(failure: Failure) -> str:
     if failure.cause in _OUTPUT_FAULTS:
         return _OUTPUT_FAULTS[failure.cause]
-    if failure.cause == End.FAILED:
+    if failure.cause == TerminalState.FAILED:
         return f"exited with code {failure.exit_code}" if failure.log and failure.exit_code else "failed to run"
-    return states.PHRASES[End(failure.cause)]
+    return states.PHRASES[TerminalState(failure.cause)]
 
 
 def describe(failures: list[Failure]) -> str:
@@ -66,10 +66,10 @@ def describe(failures: list[Failure]) -> str:
     last = failures[-1]
     times = sum(cause(failure) == cause(last) for failure in failures)
     details = [f"{what} {name}" for what, name in (("job", last.job), ("node", last.node)) if name]
-    if last.cause == End.OUT_OF_MEMORY and last.had.megabytes:
-        details.insert(0, units.size(last.had.megabytes))
-    if last.cause == End.TIMEOUT and last.had.minutes:
-        details.insert(0, units.clock(last.had.minutes * 60))
+    if last.cause == TerminalState.OUT_OF_MEMORY and last.resources.megabytes:
+        details.insert(0, units.size(last.resources.megabytes))
+    if last.cause == TerminalState.TIMEOUT and last.resources.minutes:
+        details.insert(0, units.clock(last.resources.minutes * 60))
     pause = "," if times > 1 and cause(last)[-1].isdigit() else ""
     text = cause(last) + (f"{pause} {times} times" if times > 1 else "")
     text += f" ({'last: ' if times > 1 else ''}{', '.join(details)})" if details else ""
@@ -77,7 +77,7 @@ def describe(failures: list[Failure]) -> str:
     return "; ".join(filter(None, parts))
 
 
-def summary(ledger: Ledger, run: Run, where: Standing, now: float) -> dict[str, Any]:
+def summary(ledger: Ledger, run: Run, where: RunStatus, now: float) -> dict[str, Any]:
     """``failures`` has one entry for each cause."""
     unfinished, missing = run.tiles - where.done, ledger.full - ledger.done_for(run)
     histories = {tile: history(ledger, run, tile) for tile in sorted(ledger.failures) if tile in unfinished}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ckpt_provider._engine.arrays.ledger import Ceilings, Failure, Ledger, Resources, Run
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 
 FREE_RETRIES = 20
 """Past this many failures that are not its fault, a tile is charged anyway: it may be what kills the nodes."""
@@ -16,7 +16,7 @@ DEFAULT_CEILING = 4
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunStatus:
     done: Ranges
     in_flight: Ranges
     untried: Ranges
@@ -45,7 +45,7 @@ def charged(failures: Sequence[Failure]) -> list[Failure]:
     return [failure for failure in failures if failure.serial not in free]
 
 
-def standing(ledger: Ledger, run: Run) -> Standing:
+def standing(ledger: Ledger, run: Run) -> RunStatus:
     policy = run.policy
     in_flight = ledger.in_flight & run.tiles
     done = (ledger.done_for(run) & run.tiles) - in_flight
@@ -67,7 +67,7 @@ def standing(ledger: Ledger, run: Run) -> Standing:
         broken = f"{len(given_up)} tiles have failed and none has succeeded"
     if run.errors and run.errors >= policy.max_errors:
         out_of_errors = f"max_errors ({policy.max_errors}) is spent; the last: {run.last_error}"
-    return Standing(
+    return RunStatus(
         done=done,
         in_flight=in_flight,
         untried=idle - Ranges.of(counted),
@@ -83,20 +83,22 @@ def standing(ledger: Ledger, run: Run) -> Standing:
 def next_resources(failures: Sequence[Failure], ceilings: Ceilings, unobtainable: Sequence[Resources]) -> Resources:
     """More of whatever ran out, to a ceiling. A request that Slurm would not grant falls back to the one before."""
     best = Resources()
-    memory = [f.had for f in failures if f.cause == End.OUT_OF_MEMORY and f.had.megabytes]
-    time = [f.had for f in failures if f.cause == End.TIMEOUT and f.had.minutes]
+    memory = [f.resources for f in failures if f.cause == TerminalState.OUT_OF_MEMORY and f.resources.megabytes]
+    time = [f.resources for f in failures if f.cause == TerminalState.TIMEOUT and f.resources.minutes]
     for failure in failures:
-        had, change = failure.had, {}
-        if failure.cause == End.OUT_OF_MEMORY and had.megabytes:
-            amount = _grown(had.megabytes, memory[0].megabytes, ceilings.megabytes, ceilings.node_megabytes)
-            change = {"memory_option": had.memory_option, "megabytes": amount}
-        elif failure.cause == End.TIMEOUT and had.minutes:
-            change = {"minutes": _grown(had.minutes, time[0].minutes, ceilings.minutes, ceilings.partition_minutes)}
+        resources, change = failure.resources, {}
+        if failure.cause == TerminalState.OUT_OF_MEMORY and resources.megabytes:
+            amount = _grown(resources.megabytes, memory[0].megabytes, ceilings.megabytes, ceilings.node_megabytes)
+            change = {"memory_option": resources.memory_option, "megabytes": amount}
+        elif failure.cause == TerminalState.TIMEOUT and resources.minutes:
+            change = {
+                "minutes": _grown(resources.minutes, time[0].minutes, ceilings.minutes, ceilings.partition_minutes)
+            }
         if (wish := best.model_copy(update=change)) not in unobtainable:
             best = wish
     return best
 
 
-def _grown(had: int, first: int | None, own_ceiling: int | None, site_ceiling: int | None) -> int:
-    ceilings = [own_ceiling or (first or had) * DEFAULT_CEILING, *([site_ceiling] if site_ceiling else [])]
-    return max(had, min(had * GROWTH, *ceilings))
+def _grown(resources: int, first: int | None, own_ceiling: int | None, site_ceiling: int | None) -> int:
+    ceilings = [own_ceiling or (first or resources) * DEFAULT_CEILING, *([site_ceiling] if site_ceiling else [])]
+    return max(resources, min(resources * GROWTH, *ceilings))

@@ -7,12 +7,12 @@ from typing import ClassVar, Literal, Self
 from pydantic import BaseModel
 
 from ckpt_provider._engine.arrays import report
-from ckpt_provider._engine.arrays.attempt_history import Array, Sighting, Trace, newest_arrays
+from ckpt_provider._engine.arrays.attempt_history import Array, AttemptHistory, AttemptInfo, newest_arrays
 from ckpt_provider._engine.arrays.ledger import Batch, Failure, Ledger, Run
-from ckpt_provider._engine.arrays.run_status import Standing, history
+from ckpt_provider._engine.arrays.run_status import RunStatus, history
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import exit_status, states, units
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 
 MAP_SPANS = 100_000
 _MOST_FAILURES = 1000
@@ -61,7 +61,7 @@ class TileMap(BaseModel):
     """Whether a reason in ``pending`` needs a person."""
 
 
-class Attempt(Sighting):
+class Attempt(AttemptInfo):
     state: Literal["done", "checking", "running", "queued", "failed"]
     cause: str = ""
     at: float | None = None
@@ -71,11 +71,11 @@ class Attempt(Sighting):
 
     @classmethod
     def of(cls, tile: int, failure: Failure, run: Run) -> Self:
-        had = _memory([failure]) or _time([failure])
+        resources = _memory([failure]) or _time([failure])
         return cls(
             tile=tile,
             state="failed",
-            cause=report.cause(failure) + (f" at {had}" if had else ""),
+            cause=report.cause(failure) + (f" at {resources}" if resources else ""),
             earlier_run=failure.serial <= run.since,
             last_line=failure.last_line or failure.detail,
             **failure.model_dump(include={"job", "node", "log", "at", "charged"}),
@@ -88,7 +88,7 @@ class TileHistory(BaseModel):
     key: ClassVar[str] = "tile_history"
 
     failures: list[Attempt] = []
-    trace: Trace = Trace()
+    trace: AttemptHistory = AttemptHistory()
 
 
 class TileJobs(BaseModel):
@@ -97,14 +97,14 @@ class TileJobs(BaseModel):
     key: ClassVar[str] = "tile_jobs"
 
     arrays: list[Array] = []
-    running: list[Sighting] = []
+    running: list[AttemptInfo] = []
 
 
 def tile_map(
     ledger: Ledger,
     run: Run,
-    where: Standing,
-    running: Sequence[Sighting],
+    where: RunStatus,
+    running: Sequence[AttemptInfo],
     done_over_time: list[tuple[int, int]],
     now: float,
     *,
@@ -163,7 +163,7 @@ def tile_history(ledger: Ledger, run: Run) -> TileHistory:
     return TileHistory(failures=failures, trace=ledger.trace)
 
 
-def tile_jobs(ledger: Ledger, running: Sequence[Sighting]) -> TileJobs:
+def tile_jobs(ledger: Ledger, running: Sequence[AttemptInfo]) -> TileJobs:
     arrays = [batch.outline for batch in ledger.batches if batch.job_id]
     return TileJobs(arrays=newest_arrays(arrays), running=list(running[:_MOST_RUNNING]))
 
@@ -189,7 +189,7 @@ def _had_their_turn(batch: Batch, at_tile: Mapping[str, int]) -> Ranges:
     """The tiles of jobs that are gone but not settled, and those that a running job has left behind."""
     packs = batch.tiles_by_task(task for task in batch.open if batch.label(task) in at_tile) if batch.pack > 1 else {}
     passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[batch.label(task)])]
-    return batch.tiles_of(Ranges.of(batch.doubted)) | (batch.tiles & Ranges.merged(passed))
+    return batch.tiles_of(Ranges.of(batch.unconfirmed_since)) | (batch.tiles & Ranges.merged(passed))
 
 
 def _causes(latest: Mapping[int, Failure], failed: Ranges, done: Ranges) -> list[Cause]:
@@ -215,13 +215,17 @@ def _causes(latest: Mapping[int, Failure], failed: Ranges, done: Ranges) -> list
 
 
 def _memory(failures: Sequence[Failure]) -> str:
-    had = [(f.had.megabytes, f.had.memory_option) for f in failures if f.cause == End.OUT_OF_MEMORY and f.had.megabytes]
-    if not had:
+    resources = [
+        (f.resources.megabytes, f.resources.memory_option)
+        for f in failures
+        if f.cause == TerminalState.OUT_OF_MEMORY and f.resources.megabytes
+    ]
+    if not resources:
         return ""
-    megabytes, option = max(had, key=lambda each: each[0])
+    megabytes, option = max(resources, key=lambda each: each[0])
     return units.size(megabytes) + {"mem-per-cpu": " per CPU", "mem-per-gpu": " per GPU"}.get(option or "", "")
 
 
 def _time(failures: Sequence[Failure]) -> str:
-    minutes = max((f.had.minutes or 0 for f in failures if f.cause == End.TIMEOUT), default=0)
+    minutes = max((f.resources.minutes or 0 for f in failures if f.cause == TerminalState.TIMEOUT), default=0)
     return units.clock(minutes * 60) if minutes else ""

@@ -8,6 +8,8 @@ a sweep, which then spares its checkpoint, or after it.
 import secrets
 from typing import Literal
 
+from pydantic import Field
+
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart
@@ -21,7 +23,7 @@ class Pin(StoredPart):
     at: float = 0
 
 
-class Sweep(StoredPart):
+class DeletionLease(StoredPart):
     """The lease of the one collector that may delete."""
 
     id: str
@@ -29,7 +31,7 @@ class Sweep(StoredPart):
     names: list[str]
 
 
-class Errand(StoredPart):
+class CheckpointJob(StoredPart):
     """One job on one save of a checkpoint. Until it is done, it holds the checkpoint."""
 
     kind: Literal["eval", "upload", "restore"]
@@ -67,7 +69,7 @@ class Errand(StoredPart):
         return f"eval {self.name} of {self.checkpoint}" if self.kind == "eval" else f"{self.kind} of {self.checkpoint}"
 
 
-class Copy(StoredPart):
+class Replica(StoredPart):
     """Where one save of a checkpoint is in S3, or is being put."""
 
     save: str
@@ -114,7 +116,7 @@ class Missed(StoredPart):
 
 class Catalog(Stored):
     pins: dict[str, Pin] = {}
-    sweep: Sweep | None = None
+    lease: DeletionLease | None = Field(None, alias="sweep")
     pointed: dict[str, list[str]] = {}
     """What each pointer named when it was last seen, since trainers remove one before they write it again."""
     id: str = ""
@@ -122,10 +124,10 @@ class Catalog(Stored):
     queues: dict[str, str] = {}
     """The names of the campaigns in that folder, of evals and of transfers."""
     serial: int = 0
-    errands: dict[int, Errand] = {}
-    copies: dict[str, list[Copy]] = {}
+    jobs: dict[int, CheckpointJob] = Field({}, alias="errands")
+    copies: dict[str, list[Replica]] = {}
     """By the checkpoint's name, oldest first. Those of saves that have left the folder go to the shelf."""
-    shelved: bool = False
+    has_archive: bool = Field(False, alias="shelved")
     """The shelf holds something."""
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
@@ -141,18 +143,18 @@ class Catalog(Stored):
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)
         self.missed = dict(list(self.missed.items())[-_MISSED_KEPT:])
 
-    def errands_by_save(self) -> dict[tuple[str, str], list[Errand]]:
-        grouped: dict[tuple[str, str], list[Errand]] = {}
-        for errand in self.errands.values():
-            grouped.setdefault((errand.checkpoint, errand.save), []).append(errand)
+    def jobs_by_save(self) -> dict[tuple[str, str], list[CheckpointJob]]:
+        grouped: dict[tuple[str, str], list[CheckpointJob]] = {}
+        for job in self.jobs.values():
+            grouped.setdefault((job.checkpoint, job.save), []).append(job)
         return grouped
 
-    def enlist(self, errand: Errand) -> int:
+    def add_job(self, job: CheckpointJob) -> int:
         self.id, self.serial = self.id or secrets.token_hex(4), self.serial + 1
-        self.errands[self.serial] = errand
+        self.jobs[self.serial] = job
         return self.serial
 
-    def copy_of(self, checkpoint: Checkpoint, s3_root: str | None = None) -> Copy | None:
+    def copy_of(self, checkpoint: Checkpoint, s3_root: str | None = None) -> Replica | None:
         copies = reversed(self.copies.get(checkpoint.name, []))
         return next((each for each in copies if each.save == checkpoint.save and s3_root in (None, each.s3_root)), None)
 
@@ -160,11 +162,11 @@ class Catalog(Stored):
         copy = self.copy_of(checkpoint, s3_root)
         return copy.prefix if copy else s3_root
 
-    def note_copy(self, checkpoint: Checkpoint, s3_root: str, prefix: str) -> Copy:
+    def note_copy(self, checkpoint: Checkpoint, s3_root: str, prefix: str) -> Replica:
         copy = self.copy_of(checkpoint, s3_root)
         if not (copy and copy.prefix == prefix):
             members = sorted(checkpoint.members)
-            copy = Copy(save=checkpoint.save, s3_root=s3_root, prefix=prefix, members=members, step=checkpoint.step)
+            copy = Replica(save=checkpoint.save, s3_root=s3_root, prefix=prefix, members=members, step=checkpoint.step)
             copy.signature = checkpoint.signature
             self.copies.setdefault(checkpoint.name, []).append(copy)
         return copy

@@ -8,7 +8,8 @@ from typing import Any, Literal, NoReturn
 
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.overlaps import nested_pair
-from ckpt_provider._engine.checkpoints.retention.config import Best, Place, RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionRequest
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.stages.evals import Eval, EvalRequest
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
@@ -22,7 +23,7 @@ Role = Literal["sensor", "retention", "upload", "eval", "admin"]
 
 MAX_RUNS = 1000  # Airflow maps a task at most 1,024 times
 
-_SHARED = (*Place.model_fields, *ProofRequest.model_fields)
+_SHARED = (*RunLocation.model_fields, *ProofRequest.model_fields)
 _EVAL_KEYS = ("evals", "every", "results_dir", "max_running", "max_attempts")
 _TRANSFER_KEYS = tuple(name for name in TransferRequest.model_fields if name not in _SHARED)
 _UPLOAD_KEYS = (*_TRANSFER_KEYS, "max_running", "max_attempts", "share_s3_root")
@@ -69,7 +70,7 @@ class RunConfig:
         upload = given.get("upload")
         upload_settings = upload if isinstance(upload, Mapping) else {}
         if role == "eval":
-            found = _picked(given, (*Place.model_fields, *_EVAL_KEYS)) if given.get("evals") else None
+            found = _picked(given, (*RunLocation.model_fields, *_EVAL_KEYS)) if given.get("evals") else None
         elif role == "upload":
             is_wanted = isinstance(upload, Mapping) or _Switches.read(upload=upload).upload
             found = _picked(given, (*_SHARED, "s3_root")) | dict(upload_settings) if is_wanted else None
@@ -185,7 +186,7 @@ def _check_names(settings: Mapping[str, Any], where: str) -> None:
 def _checked(run: RunConfig) -> RetentionRequest:
     if not run.settings.get("path"):
         raise InputError("it needs a path")
-    Place.read(path=run.settings["path"])
+    RunLocation.read(path=run.settings["path"])
     _Switches.read(ssh_conn_id=run.settings.get("ssh_conn_id"))
     if "**" in run.path:
         raise InputError("path: ** would search the whole file system at every run; write one * for each level")

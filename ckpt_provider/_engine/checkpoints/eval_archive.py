@@ -2,43 +2,45 @@
 
 from collections.abc import Collection
 
-from ckpt_provider._engine.checkpoints.catalog import Errand
+from pydantic import Field
+
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, decode, encode
 from ckpt_provider._engine.transport.host import op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 
 Save = tuple[str, str]
 """A checkpoint's name, and the id of one save of it."""
 
 
 class _Records(Stored):
-    errands: list[Errand]
+    jobs: list[CheckpointJob] = Field(alias="errands")
 
 
 def path(folder: RunFolder, save: Save) -> str:
     return f"{folder.state}/records/{digest(*save)}.json"
 
 
-def put_away(folder: RunFolder, saves: Collection[Save]) -> list[Operation]:
+def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall]:
     """Take these saves' errands out of the catalog, and return what writes their evals to files. Commit both."""
     catalog = folder.catalog
     writes = [
-        op("write", path=path(folder, save), text=encode(_Records(errands=evals)))
-        for save, errands in catalog.errands_by_save().items()
-        if save in saves and (evals := [each for each in errands if each.kind == "eval" and each.state != "due"])
+        op("write", path=path(folder, save), text=encode(_Records(jobs=evals)))
+        for save, jobs in catalog.jobs_by_save().items()
+        if save in saves and (evals := [each for each in jobs if each.kind == "eval" and each.state != "due"])
     ]
-    catalog.errands = {n: each for n, each in catalog.errands.items() if (each.checkpoint, each.save) not in saves}
+    catalog.jobs = {n: each for n, each in catalog.jobs.items() if (each.checkpoint, each.save) not in saves}
     return writes
 
 
 async def recall(folder: RunFolder, saves: Collection[Save]) -> None:
     """Put the evals of saves that have come back in the catalog again, in memory."""
     catalog = folder.catalog
-    known = {(each.checkpoint, each.save) for each in catalog.errands.values() if each.kind == "eval"}
+    known = {(each.checkpoint, each.save) for each in catalog.jobs.values() if each.kind == "eval"}
     if not (paths := [path(folder, save) for save in saves if save not in known]):
         return
     for place, text in zip(paths, await folder.host.call(*(op("read", path=each) for each in paths)), strict=True):
-        for errand in decode(_Records, text, place).errands if text is not None else ():
-            catalog.enlist(errand)
+        for job in decode(_Records, text, place).jobs if text is not None else ():
+            catalog.add_job(job)

@@ -9,15 +9,15 @@ from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Store
-from ckpt_provider._engine.storage.checksum_cache import Receipts
+from ckpt_provider._engine.storage.checksum_cache import ChecksumCache
 from ckpt_provider._engine.transport.host import Host, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 
 
 class _CatalogStore(Store[Catalog]):
     """With the first catalog, it notes where no purge reaches that there is one."""
 
-    async def commit(self, *first: Operation) -> None:
+    async def commit(self, *first: AgentCall) -> None:
         if self.revision or self.value == Catalog():
             await super().commit(*first)
         else:
@@ -32,14 +32,14 @@ class ManagedFolder(RunFolder):
         self._index: dict[str, list[str]] = {}
         """What the folders of its state held at the last look."""
 
-    async def look(self, *extras: Operation, **how: Any) -> list[Any]:
+    async def look(self, *extras: AgentCall, **how: Any) -> list[Any]:
         """Also brings the records of saves that have come back into the catalog, in memory."""
         self._index, *results = await super().look(op("state_index", state=self.state), *extras, **how)
-        catalog, shelved, put_away = self.catalog, set(self._index["shelf"]), set(self._index["records"])
-        catalog.shelved |= bool(shelved)  # the shelf may have outlasted a catalog
+        catalog, has_archive, archive = self.catalog, set(self._index["shelf"]), set(self._index["records"])
+        catalog.has_archive |= bool(has_archive)  # the shelf may have outlasted a catalog
         unmatched = [each for each in self.tree.checkpoints if not catalog.copy_of(each)]
-        await replicas.match(self, [e for e in unmatched if e.name in catalog.copies or digest(e.name) in shelved])
-        await eval_archive.recall(self, [save for save in self._saves() if digest(*save) in put_away])
+        await replicas.match(self, [e for e in unmatched if e.name in catalog.copies or digest(e.name) in has_archive])
+        await eval_archive.recall(self, [save for save in self._saves() if digest(*save) in archive])
         return results
 
     def _saves(self) -> set[eval_archive.Save]:
@@ -58,43 +58,43 @@ class ManagedFolder(RunFolder):
         It must be the catalog of the last look, or a save that has come since would seem to have left.
         """
         catalog, here = self.catalog, self._saves()
-        held = {(each.checkpoint, each.save) for each in catalog.errands.values() if each.state == "due"}
+        held = {(each.checkpoint, each.save) for each in catalog.jobs.values() if each.state == "due"}
         gone = {
             (each.checkpoint, each.save)
-            for each in catalog.errands.values()
+            for each in catalog.jobs.values()
             if each.kind != "restore" and each.checkpoint not in catalog.pins  # a restore pins before the files come
         }
         names = {name for name, _ in here}
         for name, known in catalog.copies.items():
             if name not in names and name not in catalog.pins and not known[-1].proven and known[-1].tries:
                 catalog.note_missed(name, "its upload was not proven yet", self.host.now)
-        await self.store.commit(*eval_archive.put_away(self, gone - here - held), *replicas.shelve(self))
+        await self.store.commit(*eval_archive.archive(self, gone - here - held), *replicas.archive(self))
         recalled = {digest(*save): save for save in here}
         removals = [
             *(
                 op("remove", path=eval_archive.path(self, recalled[stem]))
                 for stem in recalled.keys() & self._index["records"]
             ),
-            *self.stale_receipts(),
+            *self.stale_checksums(),
             *self._ended_transfers(),
         ]
         if removals:
             await self.host.call(*removals)
         self._index = {name: [] for name in self._index}
 
-    def stale_receipts(self) -> list[Operation]:
+    def stale_checksums(self) -> list[AgentCall]:
         """What removes the receipts of entries that have left the folder."""
         tree = self.tree
         entries = (*tree.unrecognised, *tree.pointer_texts, *(m for each in tree.checkpoints for m in each.members))
         stale = set(self._index["receipts"]) - set(map(digest, entries))
-        return [each for stem in sorted(stale) for each in Receipts(f"{self.state}/receipts/{stem}").remove()]
+        return [each for stem in sorted(stale) for each in ChecksumCache(f"{self.state}/receipts/{stem}").remove()]
 
-    def _ended_transfers(self) -> list[Operation]:
+    def _ended_transfers(self) -> list[AgentCall]:
         catalog = self.catalog
 
         def has_ended(catalog_id: str, number: str, *_: str) -> bool:
             is_ours = catalog_id == catalog.id and number.isdigit()
-            return is_ours and int(number) <= catalog.serial and int(number) not in catalog.errands
+            return is_ours and int(number) <= catalog.serial and int(number) not in catalog.jobs
 
         files = [name for name in self._index["transfers"] if "." in name and has_ended(*name.split("."))]
         folders = [path for path in self._index["processes"] if has_ended(*path.split("/")[1:])]

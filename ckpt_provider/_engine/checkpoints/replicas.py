@@ -2,36 +2,36 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ckpt_provider._engine.checkpoints.catalog import Copy
+from ckpt_provider._engine.checkpoints.catalog import Replica
 from ckpt_provider._engine.checkpoints.layouts.model import literal
 from ckpt_provider._engine.checkpoints.manifests import Manifest, is_same_save
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import DamagedError, Stored, decode, encode
-from ckpt_provider._engine.storage.verify import MOST_FILES, Proof, Subject
+from ckpt_provider._engine.storage.verify import MOST_FILES, Item, Verification
 from ckpt_provider._engine.transport.host import op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 
 
-class _Shelved(Stored):
+class _Archived(Stored):
     name: str
-    record: Copy
+    record: Replica
 
 
-def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Subject:
+def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Item:
     assert folder.tree.layout
     prefix = folder.catalog.prefix_of(checkpoint, s3_root)
     uris = {member: f"{prefix}/{member}" for member in checkpoint.members}
-    return Subject(checkpoint.name, uris, (*folder.tree.layout.late, *map(literal, folder.markers)))
+    return Item(checkpoint.name, uris, (*folder.tree.layout.sidecar_markers, *map(literal, folder.markers)))
 
 
-def _manifest_path(folder: RunFolder, name: str, copy: Copy) -> str:
+def _manifest_path(folder: RunFolder, name: str, copy: Replica) -> str:
     return f"{folder.state}/copies/{digest(name, copy.save, copy.prefix)}.json"
 
 
 async def manifests(
-    folder: RunFolder, copies: Sequence[tuple[str, Copy]], *, strict: bool = False
+    folder: RunFolder, copies: Sequence[tuple[str, Replica]], *, strict: bool = False
 ) -> list[Manifest | None]:
     """Those of these checkpoints' copies. One that is missing is None, and so is one that is damaged unless strict."""
     paths = [_manifest_path(folder, name, copy) for name, copy in copies]
@@ -48,56 +48,56 @@ async def manifests(
     return list(map(read, texts, paths))
 
 
-def write_manifest(folder: RunFolder, name: str, copy: Copy, manifest: Manifest) -> Operation:
+def write_manifest(folder: RunFolder, name: str, copy: Replica, manifest: Manifest) -> AgentCall:
     copy.size, copy.saved = manifest.size, manifest.saved
     copy.members = sorted({*copy.members, *(path.partition("/")[0] for path in manifest.files)})
     return op("write", path=_manifest_path(folder, name, copy), text=encode(manifest))
 
 
-def _to_shelf(folder: RunFolder, name: str, copy: Copy) -> Operation:
+def _to_archive(folder: RunFolder, name: str, copy: Replica) -> AgentCall:
     path = f"{folder.state}/shelf/{digest(name)}.{digest(copy.save, copy.prefix)}.json"
-    return op("write", path=path, text=encode(_Shelved(name=name, record=copy)))
+    return op("write", path=path, text=encode(_Archived(name=name, record=copy)))
 
 
-async def store(folder: RunFolder, name: str, copy: Copy, *first: Operation) -> None:
+async def store(folder: RunFolder, name: str, copy: Replica, *first: AgentCall) -> None:
     """Store a change to a copy that :func:`on_record` gave, in the catalog or on the shelf."""
     is_in_catalog = any(each is copy for each in folder.catalog.copies.get(name, []))
-    await folder.store.commit(*first, *([] if is_in_catalog else [_to_shelf(folder, name, copy)]))
+    await folder.store.commit(*first, *([] if is_in_catalog else [_to_archive(folder, name, copy)]))
 
 
-def shelve(folder: RunFolder) -> list[Operation]:
+def archive(folder: RunFolder) -> list[AgentCall]:
     """
     Take the copies of saves that are gone out of the catalog, and return what writes each to a file of its own.
 
     Commit them with the catalog that was read at the last look, so that no copy of a newer save is among them.
     """
     catalog, here = folder.catalog, {(each.name, each.save) for each in folder.tree.checkpoints}
-    kept: dict[str, list[Copy]] = {}
+    kept: dict[str, list[Replica]] = {}
     writes = []
     for name, known in catalog.copies.items():
         for copy in known:
             if (name, copy.save) in here or name in catalog.pins:  # a restore pins before the files come
                 kept.setdefault(name, []).append(copy)
             else:
-                writes.append(_to_shelf(folder, name, copy))
-    catalog.copies, catalog.shelved = kept, catalog.shelved or bool(writes)
+                writes.append(_to_archive(folder, name, copy))
+    catalog.copies, catalog.has_archive = kept, catalog.has_archive or bool(writes)
     return writes
 
 
-async def on_record(folder: RunFolder, names: Collection[str] | None = None) -> dict[str, list[Copy]]:
+async def on_record(folder: RunFolder, names: Collection[str] | None = None) -> dict[str, list[Replica]]:
     """Every copy that these names, or any, have had, in the catalog or on the shelf. The last proven comes last."""
-    found: dict[str, dict[tuple[str, str], Copy]] = {}
-    if folder.catalog.shelved and (names is None or names):
+    found: dict[str, dict[tuple[str, str], Replica]] = {}
+    if folder.catalog.has_archive and (names is None or names):
         stems = None if names is None else [digest(name) for name in names]
         for path, text in (await folder.host.one("read_all", folder=f"{folder.state}/shelf", stems=stems)).items():
-            each = decode(_Shelved, text, path)
+            each = decode(_Archived, text, path)
             found.setdefault(each.name, {})[each.record.save, each.record.prefix] = each.record
     for name in folder.catalog.copies if names is None else names:
         found.setdefault(name, {}).update({(c.save, c.prefix): c for c in folder.catalog.copies.get(name, [])})
     return {name: sorted(known.values(), key=lambda copy: copy.proven or 0) for name, known in found.items()}
 
 
-async def recall_copies(folder: RunFolder, saves: Collection[tuple[str, str]]) -> None:
+async def load_archived(folder: RunFolder, saves: Collection[tuple[str, str]]) -> None:
     """Put the proven copies of saves that have come back in the catalog again, in memory."""
     catalog = folder.catalog
     unknown = {name: save for name, save in saves if all(c.save != save for c in catalog.copies.get(name, []))}
@@ -121,7 +121,7 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
     A save that has lost files has another id, so the manifests decide. It then goes by the id of its copy.
     """
     catalog = folder.catalog
-    await recall_copies(folder, [(each.name, each.save) for each in checkpoints])
+    await load_archived(folder, [(each.name, each.save) for each in checkpoints])
     unmatched = [each for each in checkpoints if not catalog.copy_of(each)]
     known = await on_record(folder, [each.name for each in unmatched])
     pairs = [(each, copy) for each in unmatched for copy in reversed(known[each.name]) if copy.proven]
@@ -129,15 +129,15 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
     present = await local_files(folder, [each for each, _ in pairs])
     for (checkpoint, copy), manifest, files in zip(pairs, listed, present, strict=True):
         if manifest and not catalog.copy_of(checkpoint) and is_same_save(files, manifest.files, folder.tree.layout):
-            for errand in catalog.errands_by_save().get((checkpoint.name, checkpoint.save), []):
-                errand.save = copy.save
+            for job in catalog.jobs_by_save().get((checkpoint.name, checkpoint.save), []):
+                job.save = copy.save
             checkpoint.save = copy.save
-            await recall_copies(folder, [(checkpoint.name, copy.save)])
+            await load_archived(folder, [(checkpoint.name, copy.save)])
             for each in catalog.copies[checkpoint.name]:
                 each.signature = each.signature or (checkpoint.signature if each.save == copy.save else "")
 
 
-async def record(folder: RunFolder, proven: Sequence[tuple[Checkpoint, Proof]], s3_root: str) -> list[Operation]:
+async def record(folder: RunFolder, proven: Sequence[tuple[Checkpoint, Verification]], s3_root: str) -> list[AgentCall]:
     """Note proven copies in the catalog, and return what writes their manifests."""
     if not proven:
         return []
@@ -149,13 +149,13 @@ async def record(folder: RunFolder, proven: Sequence[tuple[Checkpoint, Proof]], 
         copy.partial = checkpoint.has_lost_files and (copy.partial or not copy.proven)
         copy.proven, copy.tries, copy.failed, copy.gone = copy.proven or folder.host.now, 0, None, ""
         manifest = _manifest(checkpoint, proof, old or Manifest(files={}, etags={}), folders)
-        manifest.adopt({path: proof.objects[path] for path in proof.strangers}, copy.proven)
+        manifest.adopt({path: proof.objects[path] for path in proof.extra_objects}, copy.proven)
         writes.append(write_manifest(folder, name, copy, manifest))
     catalog.s3_roots = sorted({*catalog.s3_roots, s3_root})
     return writes
 
 
-def _manifest(checkpoint: Checkpoint, proof: Proof, old: Manifest, folders: list[str]) -> Manifest:
+def _manifest(checkpoint: Checkpoint, proof: Verification, old: Manifest, folders: list[str]) -> Manifest:
     """What the disk has lost since an earlier proof stays in it, for as long as S3 has that."""
 
     def is_still_there(name: str) -> bool:
@@ -173,7 +173,7 @@ def _manifest(checkpoint: Checkpoint, proof: Proof, old: Manifest, folders: list
     )
 
 
-async def note_what_is_gone(folder: RunFolder, proofs: Mapping[str, Proof], s3_root: str) -> None:
+async def note_what_is_gone(folder: RunFolder, proofs: Mapping[str, Verification], s3_root: str) -> None:
     """Mark, in memory, the proven copies that these proofs have found changed or incomplete in S3."""
     doubted = [
         (each, copy)

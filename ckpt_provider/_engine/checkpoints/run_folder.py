@@ -1,32 +1,20 @@
 """One run's folder on a host: look at it, and keep its catalog."""
 
 import asyncio
-import contextlib
 import posixpath
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.added import ADDED
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.save_matching import match_records
 from ckpt_provider._engine.checkpoints.snapshot.build import recognise
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
-from ckpt_provider._engine.state.store import STATE_FOLDER, OvertakenError, Store
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
+from ckpt_provider._engine.state.store import STATE_FOLDER, Store, retry_on_conflict
 from ckpt_provider._engine.transport.host import Host, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError
-
-_T = TypeVar("_T")
-_RACES = 12
-
-
-async def despite_races(attempt: Callable[[], Awaitable[_T]]) -> _T:
-    """Begin again whenever another writer came first. That one has made progress, so this ends."""
-    for _ in range(_RACES):
-        with contextlib.suppress(OvertakenError):
-            return await attempt()
-    return await attempt()
 
 
 def state_folder(root: str) -> str:
@@ -40,7 +28,7 @@ class RunFolder:
         self.host, self.root, self._choice, self.markers = host, root, choice, markers
         self.state = state_folder(root)
         self.store = Store(host, self.state, Catalog())
-        self.tree = Tree(root, 0)
+        self.tree = Snapshot(root, 0)
         self.trash: list[dict[str, Any]] = []
         """What is deleted and can still be brought back, oldest first."""
         self.unreadable: list[str] = []
@@ -57,7 +45,7 @@ class RunFolder:
     def catalog(self) -> Catalog:
         return self.store.value
 
-    async def look(self, *extras: Operation, only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
+    async def look(self, *extras: AgentCall, only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
         """
         Read the catalog and then the folder, in one round trip with ``extras``.
 
@@ -87,7 +75,7 @@ class RunFolder:
         self.unreadable, self.catalog_lost, self.stale = trashed["unreadable"], upkeep["lost"], upkeep["stale"]
         return results
 
-    async def change(self, edit: Callable[[Catalog], object], *first: Operation) -> None:
+    async def change(self, edit: Callable[[Catalog], object], *first: AgentCall) -> None:
         """Store a change that is right whatever others have stored meanwhile."""
 
         async def attempt() -> None:
@@ -95,20 +83,20 @@ class RunFolder:
             edit(self.catalog)
             await self.store.commit(*first)
 
-        await despite_races(attempt)
+        await retry_on_conflict(attempt)
 
     def require(self, name: str, *, complete: bool = False) -> Checkpoint:
         if checkpoint := self.tree.named(name):
-            if complete and checkpoint.flaw:
-                raise InputError(f"{checkpoint.name} in {self.root} is not complete: {checkpoint.flaw}")
+            if complete and checkpoint.incomplete_reason:
+                raise InputError(f"{checkpoint.name} in {self.root} is not complete: {checkpoint.incomplete_reason}")
             return checkpoint
         newest = ", ".join(each.name for each in self.tree.checkpoints[-5:])
         known = f"the newest are {newest}" if newest else "it holds none"
         raise InputError(f"{name!r} does not name one checkpoint in {self.root}; {known}")
 
-    def keep_inspections(self) -> Operation:
+    def keep_inspections(self) -> AgentCall:
         """Spares later processes the reading of files that the last look has read."""
         return op("keep_inspections", root=self.root, state=self.state)
 
-    def audit(self, event: str, name: str, **details: Any) -> Operation:
+    def audit(self, event: str, name: str, **details: Any) -> AgentCall:
         return op("audit", state=self.state, event={"event": event, "name": name, **details})

@@ -8,16 +8,16 @@ record of a save holds its signature, by which the checkpoint gets the id of tho
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, Copy, Errand
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob, Replica
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
 
 
-def match_records(tree: Tree, catalog: Catalog) -> None:
+def match_records(tree: Snapshot, catalog: Catalog) -> None:
     """Also signs, in memory, the records that were made without a signature."""
-    records: dict[str, list[Errand | Copy]] = defaultdict(list)
-    for errand in catalog.errands.values():
-        records[errand.checkpoint].append(errand)
+    records: dict[str, list[CheckpointJob | Replica]] = defaultdict(list)
+    for job in catalog.jobs.values():
+        records[job.checkpoint].append(job)
     for name, copies in catalog.copies.items():
         records[name] += copies
     for checkpoint in tree.checkpoints:
@@ -25,13 +25,15 @@ def match_records(tree: Tree, catalog: Catalog) -> None:
             _match(checkpoint, now, records[checkpoint.name])
 
 
-def _match(checkpoint: Checkpoint, now: Signature, records: Sequence[Errand | Copy]) -> None:
+def _match(checkpoint: Checkpoint, now: Signature, records: Sequence[CheckpointJob | Replica]) -> None:
     signed = [(each.save, then) for each in records if (then := Signature.read(each.signature))]
     if all(each.save != checkpoint.save for each in records):
         found = [save for save, then in signed if now.is_copy_of(then) or now.is_part_of(then)]
         if not signed and now.has_whole_seconds:
             # All that such a record tells is when it was made: if since these files were written, it is of them.
-            made = [(each.started if isinstance(each, Errand) else each.proven or 0, each.save) for each in records]
+            made = [
+                (each.started if isinstance(each, CheckpointJob) else each.proven or 0, each.save) for each in records
+            ]
             found = [save for when, save in sorted(made) if when >= now.last]
         checkpoint.save = found[-1] if found else checkpoint.save
     checkpoint.has_lost_files = any(save == checkpoint.save and now.is_part_of(then) for save, then in signed)

@@ -13,14 +13,14 @@ from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder, state_folder
 from ckpt_provider._engine.checkpoints.snapshot.build import AmbiguousLayoutError
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.operation import Memory, Work, digest
+from ckpt_provider._engine.operation import Operation, ResumeState, digest
 from ckpt_provider._engine.storage.request import ProofRequest, S3Uri
-from ckpt_provider._engine.storage.s3_client import Reach
-from ckpt_provider._engine.storage.verify import Prover, Subject
+from ckpt_provider._engine.storage.s3_client import Clients
+from ckpt_provider._engine.storage.verify import Item, Verifier
 from ckpt_provider.errors import InputError
 
 _HASHER_CHECK_SECONDS = 600
-_KNOWN_MARKERS = tuple(glob for layout in LAYOUTS.values() for glob in layout.late)
+_KNOWN_MARKERS = tuple(glob for layout in LAYOUTS.values() for glob in layout.sidecar_markers)
 
 
 class SyncRequest(ProofRequest):
@@ -32,18 +32,18 @@ class SyncRequest(ProofRequest):
     state_dir: str | None = None
 
 
-class SyncMemory(Memory):
+class SyncState(ResumeState):
     request: SyncRequest
     acted: float = 0
     """When a worker last saw to the hashing."""
 
 
-class Synced(Work[Reach, SyncMemory]):
-    memory_type = SyncMemory
+class SyncCheck(Operation[Clients, SyncState]):
+    state_type = SyncState
     _needs_a_worker = False
     _bytes_hashed = 0
 
-    async def advance(self) -> bool:
+    async def step(self) -> bool:
         # Files may come while others are being hashed.
         return await self._look(act=True) and (not self._bytes_hashed or await self._look(act=False))
 
@@ -72,27 +72,27 @@ class Synced(Work[Reach, SyncMemory]):
             state_dir = await host.resolve(what, _outside_checkpoints(folder.root), "folder")
         if state_dir and state_dir != folder.root:
             state = f"{state_folder(state_dir)}/elsewhere/{digest(folder.root)}"
-        prover = Prover(self.host, folder.root, state, request, self.log, lasting=False)
-        proofs = await prover.prove(subjects, act=act)
+        verifier = Verifier(self.host, folder.root, state, request, self.log, lasting=False)
+        proofs = await verifier.verify(subjects, act=act)
         if act:
-            self.memory.acted, self._bytes_hashed = host.now, prover.bytes_ordered
+            self.memory.acted, self._bytes_hashed = host.now, verifier.bytes_ordered
         hashing = [name for name, proof in proofs.items() if proof.is_hashing]
         # A job may have run out of time, or lost its node.
         is_overdue = bool(hashing) and host.now - self.memory.acted > _HASHER_CHECK_SECONDS
-        self._needs_a_worker = prover.needs_a_hasher or is_overdue
+        self._needs_a_worker = verifier.needs_a_hasher or is_overdue
         return self._tell({name: proof.reason for name, proof in proofs.items()}, hashing)
 
-    async def _checkpoints(self, path: str, act: bool) -> tuple[RunFolder, list[Subject]]:
+    async def _checkpoints(self, path: str, act: bool) -> tuple[RunFolder, list[Item]]:
         folder = ManagedFolder(self.host.cluster, path, self.memory.request.layout)
         await folder.look()
-        if act and not self.memory.request.state_dir and (removals := folder.stale_receipts()):
+        if act and not self.memory.request.state_dir and (removals := folder.stale_checksums()):
             await folder.host.call(*removals)
         complete = [each for each in folder.tree.checkpoints if each.complete and each.step is not None]
         if not complete:
             raise _NotYetError("it holds no complete checkpoint")
         return folder, [replicas.subject(folder, each, self.memory.request.s3_uri) for each in complete]
 
-    async def _one(self, path: str) -> tuple[RunFolder, list[Subject]]:
+    async def _one(self, path: str) -> tuple[RunFolder, list[Item]]:
         request, (root, name) = self.memory.request, posixpath.split(path)
         if not name:
             raise InputError("path must name a folder or a file, and not /")
@@ -100,16 +100,16 @@ class Synced(Work[Reach, SyncMemory]):
         if not (await folder.host.one("locate", path=path, base="/"))["kind"]:
             raise _NotYetError("it does not exist")
         # In a folder of no known layout, a marker's name might be that of data.
-        subject = Subject(name, {name: request.s3_uri}, _KNOWN_MARKERS, marker_bytes=0)
+        subject = Item(name, {name: request.s3_uri}, _KNOWN_MARKERS, marker_bytes=0)
         if request.check_finished and any(layout.match(name) for layout in request.layout.candidates()):
             await folder.look(only=name)
             for checkpoint in (each for each in folder.tree.checkpoints if name in each.members):
-                if checkpoint.flaw:
-                    raise _NotYetError(f"it is unfinished: {checkpoint.flaw}")
+                if checkpoint.incomplete_reason:
+                    raise _NotYetError(f"it is unfinished: {checkpoint.incomplete_reason}")
                 # Our uploader may have put a save that came after a rollback elsewhere.
                 own = replicas.subject(folder, checkpoint, request.s3_uri.removesuffix(f"/{name}"))
                 uri = own.uris[name] if request.s3_uri.endswith(f"/{name}") else request.s3_uri
-                subject = Subject(name, {name: uri}, own.markers) if own.markers else replace(subject, uris={name: uri})
+                subject = Item(name, {name: uri}, own.markers) if own.markers else replace(subject, uris={name: uri})
         return folder, [subject]
 
     def _tell(self, reasons: dict[str, str], hashing: Sequence[str] = ()) -> bool:
@@ -123,7 +123,7 @@ class Synced(Work[Reach, SyncMemory]):
         }
         said = [f"{name} is not proven in S3: {reason}" for name, reason in list(unproven.items())[:20]]
         how = "with the same content" if self.memory.request.proof == "content" else "by size alone"
-        self.say("status", "\n".join(said) or f"In S3, {how}: {', '.join(proven[-20:])}")
+        self.log_once("status", "\n".join(said) or f"In S3, {how}: {', '.join(proven[-20:])}")
         return not unproven
 
 
@@ -133,7 +133,7 @@ def _outside_checkpoints(folder: str) -> str:
         name.pattern
         for layout in LAYOUTS.values()
         for name in layout.names
-        if not name.signs and "step" in name.pattern
+        if not name.detect_files and "step" in name.pattern
     ]
     for path in [*reversed(PurePosixPath(folder).parents), PurePosixPath(folder)]:
         if any(re.fullmatch(pattern, path.name) for pattern in patterns):

@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from ckpt_provider._engine.checkpoints.retention.config import Place
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.build import AmbiguousLayoutError
-from ckpt_provider._engine.operation import Memory, Work
+from ckpt_provider._engine.operation import Operation, ResumeState
 from ckpt_provider._engine.transport.host import Host
 
 
-class ArrivalRequest(Place):
+class WatcherRequest(RunLocation):
     after_step: int | None = None
 
 
-class ArrivalMemory(Memory):
-    request: ArrivalRequest
+class WatcherState(ResumeState):
+    request: WatcherRequest
     since: tuple[float, int] | None = None
     """When the newest checkpoint that is no news was saved, and its step."""
 
 
-class Arrivals(Work[Host, ArrivalMemory]):
-    memory_type = ArrivalMemory
+class CheckpointWatcher(Operation[Host, WatcherState]):
+    state_type = WatcherState
 
     async def look(self) -> list[dict[str, Any]]:
         """
@@ -44,15 +44,15 @@ class Arrivals(Work[Host, ArrivalMemory]):
         complete.sort(key=lambda each: each.by_time)
         if request.after_step is not None:
             news = [each for each in complete if each.by_step[0] > request.after_step]
-        elif tree.doubts:  # with a pointer half written, what is complete may look as if it were not
+        elif tree.pointer_errors:  # with a pointer half written, what is complete may look as if it were not
             news = []
         else:
             self.memory.since = self.memory.since or (complete[-1].by_time[:2] if complete else (0.0, -1))
             news = [each for each in complete if each.by_time[:2] > self.memory.since]
-        self.say("status", "" if news else f"Waiting for a new checkpoint in {folder.root}")
+        self.log_once("status", "" if news else f"Waiting for a new checkpoint in {folder.root}")
         return [{"step": e.step, "path": tree.path_of(e), "name": e.name, "saved": e.saved} for e in news]
 
-    async def advance(self) -> dict[str, Any] | None:
+    async def step(self) -> dict[str, Any] | None:
         return next(reversed(await self.look()), None)
 
     async def watch(self) -> bool:

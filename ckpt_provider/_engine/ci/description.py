@@ -47,7 +47,7 @@ def _not_an_option(value: str) -> str:
     return value
 
 
-Words = Annotated[list[str], BeforeValidator(_words)]
+StringList = Annotated[list[str], BeforeValidator(_words)]
 WholeSeconds = Annotated[int, BeforeValidator(lambda value: math.ceil(seconds(value)))]
 Operand = Annotated[str, AfterValidator(_not_an_option)]
 
@@ -61,12 +61,12 @@ class CiRun(Arguments):
     git_branch: Operand | None = None
     git_commit: str | None = Field(None, pattern=r"^[0-9a-fA-F]{4,64}$")
     pr_number: int | None = Field(None, ge=1, lt=10**12)
-    install: Annotated[list[Words], BeforeValidator(_lines)] = []
-    runner: Words = []
-    launcher: Words = []
-    pytest_command: Words = Field(["pytest"], min_length=1)
-    pytest_args: Words = []
-    single_pass_args: Words = []
+    install: Annotated[list[StringList], BeforeValidator(_lines)] = []
+    runner: StringList = []
+    launcher: StringList = []
+    pytest_command: StringList = Field(["pytest"], min_length=1)
+    pytest_args: StringList = []
+    single_pass_args: StringList = []
     pytest_markers: str | None = None
     marker_sets: Annotated[list[str], BeforeValidator(_lines)] = []
     coverage: bool = True

@@ -136,10 +136,10 @@ def _words(value: Any) -> Any:
 
 
 Seconds = Annotated[float, BeforeValidator(seconds)]
-Span = Annotated[float, BeforeValidator(_span)]
+LongDuration = Annotated[float, BeforeValidator(_span)]
 Bytes = Annotated[int, BeforeValidator(_bytes)]
 Percent = Annotated[float, BeforeValidator(_percent)]
-Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+StringList = Annotated[tuple[str, ...], BeforeValidator(_words)]
 
 
 def size_text(size: float) -> str:

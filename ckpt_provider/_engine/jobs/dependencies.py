@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ckpt_provider._engine.slurm import commands, exit_status, states
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError, OutageError
 
@@ -20,5 +20,5 @@ async def require_none_failed(host: Host, cluster: str | None, dependency: str, 
     if rows is None:
         raise OutageError("accounting cannot say whether the jobs that this one depends on succeeded")
     for row in rows:
-        if row.end and row.end is not End.COMPLETED:
+        if row.end and row.end is not TerminalState.COMPLETED:
             raise JobFailedError(f"not submitted: it depends on job {row.job_id}, which {states.PHRASES[row.end]}")

@@ -3,28 +3,30 @@
 import dataclasses
 import shlex
 
+from pydantic import Field
+
 from ckpt_provider._engine.jobs import dependencies, logs, results, tracked_job, usage
 from ckpt_provider._engine.jobs import request as asked
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.jobs.tracked_job import Followed, Pointer, jobs_folder, pointer_path
-from ckpt_provider._engine.operation import Caller, Log, Memory, Reading, Work, digest
+from ckpt_provider._engine.jobs.tracked_job import Pointer, TrackedJob, jobs_folder, pointer_path
+from ckpt_provider._engine.operation import Log, LogCursor, Operation, ResumeState, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import array_option, errors, moved_folders, script_checks, states
-from ckpt_provider._engine.slurm.errors import Refusal
-from ckpt_provider._engine.slurm.job_spec import Launch
-from ckpt_provider._engine.slurm.poll import Survey
+from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.job_spec import JobSpec
+from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, live_with_prefix, new_token, split_token, with_token
 from ckpt_provider._engine.slurm.tracker import Refused, Tracker
 from ckpt_provider._engine.state.store import DamagedError, Store, Stored, encode
-from ckpt_provider._engine.transport.host import Host, NoRoomError, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.host import DiskFullError, Host, op
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError, JobFailedError
 
 
 class JobLedger(Stored):
-    job: Followed | None = None
-    submitted_by: Caller | None = None
-    delivered_to: Caller | None = None
+    job: TrackedJob | None = None
+    submitted_by: TaskAttempt | None = None
+    delivered_to: TaskAttempt | None = None
     """The last try that returned this job as its result."""
     cancelled: bool = False
     rerun: Ranges = Ranges()
@@ -33,13 +35,13 @@ class JobLedger(Stored):
     """The tokens of the submissions that it retries, oldest first. Their tasks' results still count."""
 
 
-class JobMemory(Memory):
-    caller: Caller
+class JobState(ResumeState):
+    caller: TaskAttempt
     folder: str = ""
     cluster: str | None = None
     attached: bool = False
     """The ledger's job is this try's own, so its end is this try's outcome."""
-    doubted: dict[int, float] = {}
+    unconfirmed_since: dict[int, float] = Field({}, alias="doubted")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,18 +50,18 @@ class JobResult:
     done_before: bool = False
 
 
-class Job(Work[Host, JobMemory]):
-    memory_type = JobMemory
+class Job(Operation[Host, JobState]):
+    state_type = JobState
     relays_output = True
 
-    def __init__(self, host: Host, memory: JobMemory, log: Log) -> None:
+    def __init__(self, host: Host, memory: JobState, log: Log) -> None:
         super().__init__(host, memory, log)
         self.store = Store(host, memory.folder, JobLedger())
         self._tracker = Tracker(host, log, self._remove, self.store.commit)
-        self.replaced: Followed | None = None
+        self.replaced: TrackedJob | None = None
         """The ended job of an earlier try or run, if this one has taken its place."""
 
-    async def advance(self, request: JobRequest) -> JobResult | None:
+    async def step(self, request: JobRequest) -> JobResult | None:
         """Take the next step. Returns the result once there is one, and raises if the job failed."""
         survey = await self.catch_up(request)
         if (job := self.store.value.job) and request.once and not self.memory.attached and job.has_succeeded:
@@ -73,7 +75,7 @@ class Job(Work[Host, JobMemory]):
             raise JobFailedError(job.failure())
         return JobResult(job.reference)
 
-    async def catch_up(self, request: JobRequest) -> Survey:
+    async def catch_up(self, request: JobRequest) -> Poll:
         """Find out what has become of the ledger's job."""
         if not self.memory.folder:
             await self.locate(request)
@@ -82,7 +84,7 @@ class Job(Work[Host, JobMemory]):
         await self._recover(survey)
         return survey
 
-    async def outcome(self, request: JobRequest) -> Followed | None:
+    async def outcome(self, request: JobRequest) -> TrackedJob | None:
         """Store the ledger. Once this try's job has ended, or is queued and not waited for, publish and return it."""
         ledger = self.store.value
         job = ledger.job
@@ -98,7 +100,7 @@ class Job(Work[Host, JobMemory]):
     def forget(self) -> None:
         """Drop the ledger's job, which has ended, to make way for another."""
         self.store.value = JobLedger()
-        self.memory.attached, self.memory.reading, self.memory.doubted = False, Reading(), {}
+        self.memory.attached, self.memory.reading, self.memory.unconfirmed_since = False, LogCursor(), {}
 
     @property
     def is_submitter(self) -> bool:
@@ -117,7 +119,7 @@ class Job(Work[Host, JobMemory]):
         return (
             failures
             or not (job and job.job_id and job.open)
-            or not (self.memory.attached or job.doubted or ledger.cancelled)
+            or not (self.memory.attached or job.unconfirmed_since or ledger.cancelled)
         )
 
     async def cancel(self) -> None:
@@ -125,7 +127,7 @@ class Job(Work[Host, JobMemory]):
             return
         try:
             await self._cancel_recorded()
-        except (DamagedError, NoRoomError) as error:
+        except (DamagedError, DiskFullError) as error:
             self.log.warning("Cancelling without the ledger: %s", error)
             await self._tracker.cancel_without_ledger(self.memory.cluster, digest(self.memory.folder))
 
@@ -144,7 +146,7 @@ class Job(Work[Host, JobMemory]):
         await self.store.commit()
 
     async def locate(self, request: JobRequest) -> None:
-        launch = await Launch.prepare(self.host, request, request.command)
+        launch = await JobSpec.prepare(self.host, request, request.command)
         state_dir = launch.workdir
         if request.state_dir:
             state_dir = await self.host.resolve("state_dir", request.state_dir, "folder", launch.workdir)
@@ -152,7 +154,7 @@ class Job(Work[Host, JobMemory]):
         self.memory.cluster = asked.cluster_of(request, launch)
         self.memory.folder = self.store.folder = f"{jobs_folder(state_dir)}/{key}"
 
-    async def _look(self, *, share: bool = False) -> tuple[Survey, bool]:
+    async def _look(self, *, share: bool = False) -> tuple[Poll, bool]:
         """Bring the ledger in memory up to date. Also says whether a task has newly failed."""
         if not self.store.revision:
             await self.store.refresh()
@@ -162,7 +164,7 @@ class Job(Work[Host, JobMemory]):
             max_age = self.memory.shareable_age if share and self.memory.attached else 0
             clusters = [] if job and job.job_id and self.memory.attached else [self.memory.cluster]
             jobs = [job] if job and job.open else []
-            survey = await Survey.take(self.host, jobs, clusters, [self.store.check()], max_age)
+            survey = await Poll.take(self.host, jobs, clusters, [self.store.check()], max_age)
             if not await self.store.accept(survey.extras[0]):
                 break
         if self.memory.attached and not self.store.revision:
@@ -170,16 +172,18 @@ class Job(Work[Host, JobMemory]):
         if not (job and job.job_id and job.open):
             return survey, False
         if job.is_anothers(survey.user):
-            self.say("user", f"The user {job.user} is running this, as job {job.reference}. We wait for it", warn=True)
-        job.doubted |= self.memory.doubted
-        (judgement,) = await survey.judge([job], tracked_job.PATIENCE_SECONDS)
+            self.log_once(
+                "user", f"The user {job.user} is running this, as job {job.reference}. We wait for it", warn=True
+            )
+        job.unconfirmed_since |= self.memory.unconfirmed_since
+        (judgement,) = await survey.judge([job], tracked_job.GRACE_SECONDS)
         await logs.stream(self, job, survey.records(job), judgement)
         failures = job.absorb(judgement, survey.now)
-        self.memory.doubted = job.timers(self.memory.doubted)
-        self.say("status", job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
+        self.memory.unconfirmed_since = job.timers(self.memory.unconfirmed_since)
+        self.log_once("status", job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
         return survey, failures
 
-    async def _recover(self, survey: Survey) -> None:
+    async def _recover(self, survey: Poll) -> None:
         """Deal with a submission whose answer never reached the ledger."""
         job = self.store.value.job
         if not job or job.job_id or not (self.is_submitter or job.is_overdue(survey.now)):
@@ -193,7 +197,7 @@ class Job(Work[Host, JobMemory]):
         ledger, caller = self.store.value, self.memory.caller
         if not (job := ledger.job):
             return True
-        if self.memory.attached or not job.job_id or (job.open and (ledger.cancelled or job.doubted)):
+        if self.memory.attached or not job.job_id or (job.open and (ledger.cancelled or job.unconfirmed_since)):
             return False  # its end decides
         if job.open or (not job.failed and (not ledger.delivered_to or caller.retries(ledger.delivered_to))):
             self.log.info("Reattached to job %s" if job.open else "Job %s has already succeeded", job.reference)
@@ -206,11 +210,11 @@ class Job(Work[Host, JobMemory]):
             self.store.value.earlier = [*ledger.earlier, str(job.folder).rpartition("/")[2]]
         return True
 
-    async def submit(self, request: JobRequest, survey: Survey) -> None:
+    async def submit(self, request: JobRequest, survey: Poll) -> None:
         prefix = digest(self.memory.folder)
         if not self.store.revision and (live := live_with_prefix(survey.queues[self.memory.cluster], prefix)):
             raise self.store.lost_while_live([row.job_id for row in live])
-        launch = await Launch.prepare(self.host, request, request.command)
+        launch = await JobSpec.prepare(self.host, request, request.command)
         options = asked.sbatch_options(request, launch)
         await launch.prepare_folders(self.host)
         dependency, cluster = options.get("dependency") or "", self.memory.cluster
@@ -224,7 +228,7 @@ class Job(Work[Host, JobMemory]):
             main = array_option.exports(whole) + main
             script_checks.refuse_commands_by_path(launch.script, is_array=True)
         folder = f"{self.memory.folder}/{token}"
-        job = ledger.job = Followed(
+        job = ledger.job = TrackedJob(
             # singleton goes by the exact name. Such a job cannot be looked up, but still cannot run twice.
             name=name if "singleton" in dependency else with_token(name, token),
             folder=folder,
@@ -244,21 +248,21 @@ class Job(Work[Host, JobMemory]):
             self.log.info("Submitted job %s", job.reference)
             await self.store.commit(*self._pointers(job))
 
-    async def _wait_or_raise(self, refused: Refused, job: Followed, survey: Survey) -> None:
-        if refused.kind is Refusal.BAD_INPUT:
+    async def _wait_or_raise(self, refused: Refused, job: TrackedJob, survey: Poll) -> None:
+        if refused.kind is SubmitError.BAD_INPUT:
             raise refused.as_error()
-        if refused.kind is Refusal.UNEXPLAINED:
+        if refused.kind is SubmitError.UNEXPLAINED:
             raise JobFailedError(f"sbatch failed: {refused.message}")
         if job.is_array and errors.is_users_own_limit(refused.message):
-            queues = survey.queues, (await Survey.take(self.host, [], survey.queues)).queues
+            queues = survey.queues, (await Poll.take(self.host, [], survey.queues)).queues
             if all(row.end for each in queues for queue in each.values() for row in queue):
                 raise InputError(f"{len(job.open)} tasks exceed your submit limit even alone: {refused.message}")
-        self.say("status", f"Waiting for room under a submit limit: {refused.message}")
+        self.log_once("status", f"Waiting for room under a submit limit: {refused.message}")
 
-    def _remove(self, job: Followed) -> None:
+    def _remove(self, job: TrackedJob) -> None:
         self.store.value.job = None
 
-    def _pointers(self, job: Followed) -> list[Operation]:
+    def _pointers(self, job: TrackedJob) -> list[AgentCall]:
         folder, text = self.memory.folder.rpartition("/")[0], encode(Pointer(job=job))
         paths = (
             pointer_path(folder, reference=job.reference),

@@ -3,17 +3,19 @@
 import re
 from typing import Any
 
-from ckpt_provider._engine.operation import Work
+from ckpt_provider._engine.operation import Operation
 from ckpt_provider._engine.slurm.exit_status import readable
 from ckpt_provider._engine.slurm.job_record import Record
-from ckpt_provider._engine.slurm.submission import Judgement, Submission
+from ckpt_provider._engine.slurm.submission import StatusSummary, Submission
 from ckpt_provider._engine.transport.host import Host, op
 
 BYTES_PER_POLL = 256 << 10
 STREAMED_FILES = 8
 
 
-async def stream(work: Work[Host, Any], job: Submission, records: dict[int, Record], judgement: Judgement) -> None:
+async def stream(
+    work: Operation[Host, Any], job: Submission, records: dict[int, Record], judgement: StatusSummary
+) -> None:
     """Log the new lines of the first few files that the job writes."""
     offsets = work.memory.reading.offsets
     sources: dict[str, int] = {}

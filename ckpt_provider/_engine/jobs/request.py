@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, model_validator
 from ckpt_provider._engine.jobs.references import References
 from ckpt_provider._engine.ranges import Ranges, range_list
 from ckpt_provider._engine.slurm import array_option
-from ckpt_provider._engine.slurm.job_spec import Launch, Request
+from ckpt_provider._engine.slurm.job_spec import JobSpec, Request
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider.errors import InputError
 
@@ -48,17 +48,17 @@ class JobRequest(Request):
         return not (self.wait_for_completion or self.cancel_with)
 
 
-def job_name(request: JobRequest, launch: Launch) -> str:
+def job_name(request: JobRequest, launch: JobSpec) -> str:
     return launch.effective.get("job-name") or posixpath.basename(request.script_path or request.default_name)
 
 
-def array_of(request: JobRequest, launch: Launch) -> tuple[Ranges, int | None] | None:
+def array_of(request: JobRequest, launch: JobSpec) -> tuple[Ranges, int | None] | None:
     """The array's indices, and its ``%N`` if it has one."""
     text = request.array or launch.effective.get("array")
     return array_option.parse(text) if text else None
 
 
-def cluster_of(request: JobRequest, launch: Launch) -> str | None:
+def cluster_of(request: JobRequest, launch: JobSpec) -> str | None:
     asked = launch.effective.get("clusters")
     clusters = {each.cluster for each in request.depends_on if each.cluster} | ({asked} if asked else set())
     if len(clusters) > 1:
@@ -66,7 +66,7 @@ def cluster_of(request: JobRequest, launch: Launch) -> str | None:
     return next(iter(clusters), None)
 
 
-def sbatch_options(request: JobRequest, launch: Launch) -> Options:
+def sbatch_options(request: JobRequest, launch: JobSpec) -> Options:
     """What we add to the user's own options."""
     added: Options = {}
     if cluster := cluster_of(request, launch):

@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ckpt_provider._engine.jobs.tracked_job import Followed
-from ckpt_provider._engine.operation import RESULT_MARK, Work
+from ckpt_provider._engine.jobs.tracked_job import TrackedJob
+from ckpt_provider._engine.operation import RESULT_MARK, Operation
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.exit_status import readable
 from ckpt_provider._engine.slurm.job_record import Record
@@ -29,7 +29,7 @@ _FAULTS = {
 }
 
 
-async def publish(work: Work[Host, Any], job: Followed, earlier: Sequence[str], rerun: Ranges) -> None:
+async def publish(work: Operation[Host, Any], job: TrackedJob, earlier: Sequence[str], rerun: Ranges) -> None:
     """
     Publish an array's ``results``, by task, and complete the ``result`` of any job.
 
@@ -54,7 +54,7 @@ def _logs(record: str) -> list[str]:
     return [path for path in dict.fromkeys([unit.stdout, unit.stderr]) if path] if unit else []
 
 
-async def _read(work: Work[Host, Any], job: Followed, logs: dict[int, list[str]]) -> dict[int, Any]:
+async def _read(work: Operation[Host, Any], job: TrackedJob, logs: dict[int, list[str]]) -> dict[int, Any]:
     """A task's standard output counts before its standard error."""
     writers = Counter(path for paths in logs.values() for path in paths)
     found = await _search(work.host, list(writers))

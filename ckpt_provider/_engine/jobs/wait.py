@@ -8,12 +8,12 @@ from pydantic import BaseModel, Field, model_validator
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.jobs import tracked_job
 from ckpt_provider._engine.jobs.references import Reference, References
-from ckpt_provider._engine.jobs.tracked_job import Followed, Pointer, jobs_folder, pointer_path
-from ckpt_provider._engine.operation import Memory, Work
+from ckpt_provider._engine.jobs.tracked_job import Pointer, TrackedJob, jobs_folder, pointer_path
+from ckpt_provider._engine.operation import Operation, ResumeState
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, exit_status, moved_folders, states
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.poll import Survey
+from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, split_token
 from ckpt_provider._engine.state.store import decode
 from ckpt_provider._engine.transport.host import Host
@@ -48,17 +48,17 @@ class Goal(BaseModel):
     missing_ok: bool
 
 
-class WaitMemory(Memory):
+class WaitState(ResumeState):
     goal: Goal
-    jobs: dict[str, Followed] = {}
+    jobs: dict[str, TrackedJob] = {}
     searched_history: bool = False
     over: bool = False
 
 
-class Wait(Work[Host, WaitMemory]):
-    memory_type = WaitMemory
+class Wait(Operation[Host, WaitState]):
+    state_type = WaitState
 
-    async def advance(self) -> bool:
+    async def step(self) -> bool:
         """Whether the wait is over. Raises if a job failed."""
         if not self.memory.over:
             await self._look(0)
@@ -76,11 +76,11 @@ class Wait(Work[Host, WaitMemory]):
     async def _look(self, max_age: float) -> None:
         memory, goal = self.memory, self.memory.goal
         clusters = [each.cluster for each in goal.references] or [goal.cluster]
-        survey = await Survey.take(self.host, self._open_jobs(), clusters, max_age=max_age)
+        survey = await Poll.take(self.host, self._open_jobs(), clusters, max_age=max_age)
         memory.under_way = True
         if goal.max_jobs is not None:
             count = sum(len(row.tasks or WHOLE_JOB) for row in survey.queues[goal.cluster] if not row.end)
-            self.say("status", f"{count} jobs in the queue; there is room below {goal.max_jobs}")
+            self.log_once("status", f"{count} jobs in the queue; there is room below {goal.max_jobs}")
             memory.over = count < max(goal.max_jobs, 1)
             return
         for reference in goal.references or await self._named(survey.queues[goal.cluster]):
@@ -89,14 +89,14 @@ class Wait(Work[Host, WaitMemory]):
                 memory.jobs[key] = await self._discover(reference, survey.queues[reference.cluster])
                 await survey.add_records(memory.jobs[key])
         jobs = self._open_jobs()
-        for job, judgement in zip(jobs, await survey.judge(jobs, tracked_job.PATIENCE_SECONDS), strict=True):
+        for job, judgement in zip(jobs, await survey.judge(jobs, tracked_job.GRACE_SECONDS), strict=True):
             job.absorb(judgement, survey.now)
-            self.say(job.reference, job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
+            self.log_once(job.reference, job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
         memory.over = not self._open_jobs() and (bool(memory.jobs) or goal.missing_ok)
         if not memory.jobs:
-            self.say("status", f"No job of yours is named {goal.job_name}")
+            self.log_once("status", f"No job of yours is named {goal.job_name}")
 
-    def _open_jobs(self) -> list[Followed]:
+    def _open_jobs(self) -> list[TrackedJob]:
         return [job for job in self.memory.jobs.values() if job.open]
 
     async def _named(self, queue: list[Row]) -> list[Reference]:
@@ -117,9 +117,9 @@ class Wait(Work[Host, WaitMemory]):
             ids = {max(past, key=int)} if past else set()
         return [Reference(job_id=job_id, cluster=goal.cluster) for job_id in sorted(ids, key=int)]
 
-    async def _discover(self, reference: Reference, queue: list[Row]) -> Followed:
+    async def _discover(self, reference: Reference, queue: list[Row]) -> TrackedJob:
         """Learn a job's name and tasks: from our own records if it is ours, else from what Slurm still knows."""
-        job = Followed(name="", job_id=reference.job_id, cluster=reference.cluster)
+        job = TrackedJob(name="", job_id=reference.job_id, cluster=reference.cluster)
         recorded = await self._recorded(reference=job.reference)
         rows = [row for row in queue if row.job_id == job.job_id]
         if not rows or (not recorded and any(row.tasks or row.end for row in rows)):
@@ -142,10 +142,10 @@ class Wait(Work[Host, WaitMemory]):
         )
         rows = exit_status.accounting(result)
         if rows is None and not optional:
-            raise OutageError(f"sacct failed: {exit_status.complaint(result)}")
+            raise OutageError(f"sacct failed: {exit_status.error_text(result)}")
         return rows or []
 
-    async def _recorded(self, **key: str) -> Followed | None:
+    async def _recorded(self, **key: str) -> TrackedJob | None:
         state_dir = (await self.host.one("locate", path=self.memory.goal.state_dir, base="~"))["path"]
         path = pointer_path(jobs_folder(state_dir), **key)
         text = await self.host.one("read", path=path)

@@ -8,7 +8,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from ckpt_provider._engine.mcli.model import ENDED, TASK_KEY, TOKEN_KEY, NotSentError, Platform, RunRequest, RunView
-from ckpt_provider._engine.operation import TAIL_LINES, Caller, Memory, Work, digest, last_lines
+from ckpt_provider._engine.operation import TAIL_LINES, Operation, ResumeState, TaskAttempt, digest, last_lines
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError, SetupError
 
 _CLOCK_SKEW_SECONDS = 900
@@ -21,10 +21,10 @@ class Ticket(BaseModel):
 
     token: str
     sent: float
-    sent_by: Caller
+    sent_by: TaskAttempt
     name: str = ""
     complaint: str = ""
-    delivered_to: Caller | None = None
+    delivered_to: TaskAttempt | None = None
     stopped: bool = False
 
 
@@ -39,8 +39,8 @@ class Tickets(Protocol):
     async def save(self, ticket: Ticket | None) -> None: ...
 
 
-class RunMemory(Memory):
-    caller: Caller
+class PlatformRunState(ResumeState):
+    caller: TaskAttempt
     label: str = ""
     """Marks the runs that are this task's, with or without a ticket."""
     began: float = 0
@@ -54,12 +54,12 @@ class RunMemory(Memory):
     log_failures: int = 0
 
 
-class PlatformRun(Work[Platform, RunMemory]):
-    memory_type = RunMemory
+class PlatformRun(Operation[Platform, PlatformRunState]):
+    state_type = PlatformRunState
     relays_output = True
     _tickets: Tickets | None = None
 
-    async def advance(self, request: RunRequest, tickets: Tickets) -> str | None:
+    async def step(self, request: RunRequest, tickets: Tickets) -> str | None:
         """Take the next step. Returns the run's name once it has completed, and raises if it ended otherwise."""
         memory, self._tickets = self.memory, tickets
         if not memory.label:
@@ -185,7 +185,7 @@ class PlatformRun(Work[Platform, RunMemory]):
 
     async def _follow(self, run: RunView) -> bool:
         """Report on the run, and say whether it is time to conclude."""
-        self.say("status", f"Run {run.name} is {run.status}" + (f": {run.reason}" if run.reason else ""))
+        self.log_once("status", f"Run {run.name} is {run.status}" + (f": {run.reason}" if run.reason else ""))
         caught_up = await self._stream(run, final=run.status in ENDED)
         return (run.status in ENDED and caught_up) or bool(self._overdue(run))
 
@@ -197,7 +197,7 @@ class PlatformRun(Work[Platform, RunMemory]):
             try:
                 await self._relay_lines(run.name, attempt)
             except OutageError as error:
-                self.say("log", str(error), warn=True)
+                self.log_once("log", str(error), warn=True)
                 memory.log_failures = memory.log_failures + 1 if is_over and offsets[str(attempt)] == before else 0
                 if memory.log_failures < _LOG_TRIES:
                     return False

@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 
 QUEUE_FULL = "temporarily unable to accept job"
 """sbatch prints this and then retries by itself for two minutes."""
@@ -15,7 +15,7 @@ _OUTAGE = re.compile(
     r"|System submissions disabled|I/O error writing script|RPC rate limit|Insane message length",
     re.IGNORECASE,
 )
-_NO_ROOM = re.compile(rf"(Max|Grp)Submit\w*|{QUEUE_FULL}|Resource temporarily unavailable|job queue full")
+_SUBMIT_LIMIT = re.compile(rf"(Max|Grp)Submit\w*|{QUEUE_FULL}|Resource temporarily unavailable|job queue full")
 _BAD_INPUT = re.compile(
     r"Batch job submission failed|unrecognized option|is ambiguous|requires an argument|doesn't allow an argument"
     r"|invalid|mutually exclusive|Unable to open file|Unmatched|\bBad\b",
@@ -26,19 +26,21 @@ _MISCONFIGURED = re.compile(
 )
 _NO_ACCOUNTING = re.compile(r"accounting storage is disabled|permission denied", re.IGNORECASE)
 _LAST_WORDS = {
-    End.OUT_OF_MEMORY: r"oom[-_]kill events?(\(s\))? in (StepId=|step ){id}\.|{id}\.\w+ exceeded memory limit",
-    End.TIMEOUT: r"\*\*\* JOB {id} .* DUE TO TIME LIMIT",
-    End.PREEMPTED: r"\*\*\* JOB {id} .* DUE TO PREEMPTION",
-    End.NODE_FAIL: r"\*\*\* JOB {id} .* DUE TO NODE FAILURE",
+    TerminalState.OUT_OF_MEMORY: (
+        r"oom[-_]kill events?(\(s\))? in (StepId=|step ){id}\.|{id}\.\w+ exceeded memory limit"
+    ),
+    TerminalState.TIMEOUT: r"\*\*\* JOB {id} .* DUE TO TIME LIMIT",
+    TerminalState.PREEMPTED: r"\*\*\* JOB {id} .* DUE TO PREEMPTION",
+    TerminalState.NODE_FAIL: r"\*\*\* JOB {id} .* DUE TO NODE FAILURE",
 }
 
 
-class Refusal(Enum):
+class SubmitError(Enum):
     """Why sbatch gave no job id."""
 
     UNANSWERED = auto()
     """The job may exist all the same."""
-    NO_ROOM = auto()
+    SUBMIT_LIMIT = auto()
     BAD_INPUT = auto()
     UNEXPLAINED = auto()
 
@@ -66,17 +68,17 @@ def lacks_accounting(stderr: str) -> bool:
     return bool(_NO_ACCOUNTING.search(stderr)) and not is_outage(stderr)
 
 
-def refusal(status: int | str, stderr: str) -> Refusal:
-    if _NO_ROOM.search(stderr):
-        return Refusal.NO_ROOM
+def refusal(status: int | str, stderr: str) -> SubmitError:
+    if _SUBMIT_LIMIT.search(stderr):
+        return SubmitError.SUBMIT_LIMIT
     if is_misconfigured(stderr):
-        return Refusal.BAD_INPUT
+        return SubmitError.BAD_INPUT
     if isinstance(status, str) or status <= 0 or is_outage(stderr):
-        return Refusal.UNANSWERED
-    return Refusal.BAD_INPUT if _BAD_INPUT.search(stderr) else Refusal.UNEXPLAINED
+        return SubmitError.UNANSWERED
+    return SubmitError.BAD_INPUT if _BAD_INPUT.search(stderr) else SubmitError.UNEXPLAINED
 
 
-def end_in_log(text: str, job_id: str) -> End | None:
+def end_in_log(text: str, job_id: str) -> TerminalState | None:
     """Why slurmstepd says that it ended this job, in a log that earlier jobs may have written to as well."""
     mention = rf"\b{re.escape(job_id)}"
     return next((end for end, words in _LAST_WORDS.items() if re.search(words.format(id=mention), text)), None)

@@ -16,7 +16,7 @@ def readable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace").replace("\0", "")
 
 
-def complaint(result: Result) -> str:
+def error_text(result: Result) -> str:
     said = " / ".join(readable(result["stderr"]).strip().splitlines()[-5:])[-1000:]
     return said or ("no answer in time" if result["status"] == "stopped" else f"exit code {result['status']}")
 
@@ -37,9 +37,9 @@ def stdout(command: str, result: Result) -> str:
     """The output of a query that was answered in full."""
     require_program(command, result)
     if errors.is_misconfigured(result["stderr"]):
-        raise SetupError(f"{command} cannot find the cluster; check its name and SLURM_CONF: {complaint(result)}")
+        raise SetupError(f"{command} cannot find the cluster; check its name and SLURM_CONF: {error_text(result)}")
     if result["status"] != 0 or errors.is_outage(result["stderr"]):
-        raise OutageError(f"{command} failed: {complaint(result)}")
+        raise OutageError(f"{command} failed: {error_text(result)}")
     return readable(result["stdout"])
 
 

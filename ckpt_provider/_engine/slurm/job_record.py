@@ -4,14 +4,14 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Self
 
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 
 SLURM_SIGNAL = "TERM"
 """Slurm sends this when it ends a job, whatever the job then exits with."""
 
 
 @dataclass
-class Unit:
+class ScriptRun:
     """One run of the user's script: a tile, or a whole job."""
 
     started: int
@@ -32,7 +32,7 @@ class Record:
     node: str = ""
     memory: tuple[str, int] | None = None
     """The option that memory was granted under, and the megabytes."""
-    units: dict[int, Unit] = field(default_factory=dict)
+    units: dict[int, ScriptRun] = field(default_factory=dict)
     """In the order that they started."""
     exit_code: int | None = None
     terminated: bool = False
@@ -40,14 +40,20 @@ class Record:
     """Those that reached the batch shell."""
 
     @property
-    def last(self) -> Unit | None:
+    def last(self) -> ScriptRun | None:
         return next(reversed(self.units.values()), None)
 
     @property
-    def end(self) -> End | None:
+    def end(self) -> TerminalState | None:
         if self.exit_code is None:
             return None
-        return End.CANCELLED if self.terminated else End.FAILED if self.exit_code else End.COMPLETED
+        return (
+            TerminalState.CANCELLED
+            if self.terminated
+            else TerminalState.FAILED
+            if self.exit_code
+            else TerminalState.COMPLETED
+        )
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -66,10 +72,10 @@ class Record:
             case "memory", [option, amount], _:
                 self.memory = (option, int(amount))
             case "start", [number, when], _:
-                self.units[int(number)] = Unit(int(when))
-            case "stdout", _, Unit() as unit:
+                self.units[int(number)] = ScriptRun(int(when))
+            case "stdout", _, ScriptRun() as unit:
                 unit.stdout = unit.stderr = rest
-            case "stderr", _, Unit() as unit:
+            case "stderr", _, ScriptRun() as unit:
                 unit.stderr = rest
             case "exit", [number, code, when], _:
                 unit = self.units[int(number)]

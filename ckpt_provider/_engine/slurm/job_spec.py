@@ -46,7 +46,7 @@ class Request(Arguments):
 
 
 @dataclass(frozen=True)
-class Launch:
+class JobSpec:
     script: Script
     given: Options
     """What goes on sbatch's command line."""

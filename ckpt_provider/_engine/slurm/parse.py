@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import units
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider.errors import InputError, OutageError
 
 # Rows start with a mark or have a fixed shape, so that a site's banner is never taken for one. The name
@@ -21,7 +21,7 @@ SINFO_FORMAT = _MARK + "%P|%l|%L|%m"
 SACCT_FORMAT = "JobID,State,Timelimit,NodeList,ExitCode,JobName"
 USAGE_FORMAT = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS,State"
 
-_ENDS = {end.value: end for end in End}
+_ENDS = {end.value: end for end in TerminalState}
 _SACCT_ID = re.compile(r"(\d+)(?:_(\d+|\[.*)|\+\d+)?")  # not a step, such as 12_3.batch
 
 
@@ -39,7 +39,7 @@ class Row:
     exit_code: int | None = None
 
     @property
-    def end(self) -> End | None:
+    def end(self) -> TerminalState | None:
         return _ENDS.get(self.state)
 
 

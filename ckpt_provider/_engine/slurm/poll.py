@@ -10,14 +10,21 @@ from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, errors, exit_status, parse
 from ckpt_provider._engine.slurm.job_record import Record
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.states import End
-from ckpt_provider._engine.slurm.submission import Ending, Evidence, Judgement, Submission, judge, needs_accounting
+from ckpt_provider._engine.slurm.states import TerminalState
+from ckpt_provider._engine.slurm.submission import (
+    StatusSources,
+    StatusSummary,
+    Submission,
+    TaskResult,
+    judge,
+    needs_accounting,
+)
 from ckpt_provider._engine.state.store import require_known_heading
-from ckpt_provider._engine.threads import off_the_loop
+from ckpt_provider._engine.threads import run_in_thread
 from ckpt_provider._engine.transport.host import Host, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 
-_VAGUE = (End.FAILED, End.CANCELLED, End.LOST)
+_VAGUE = (TerminalState.FAILED, TerminalState.CANCELLED, TerminalState.LOST)
 
 
 def slurm_log(folder: str, task: int | str) -> str:
@@ -31,7 +38,7 @@ def _parse_records(folder: str | None, texts: dict[str, str]) -> dict[int, Recor
     return {int(task): Record.parse(exit_status.readable(text)) for task, text in texts.items()}
 
 
-class Survey:
+class Poll:
     def __init__(self, host: Host, extras: list[Any]) -> None:
         self.host, self.now, self.extras = host, host.now, extras
         self.queues: dict[str | None, list[Row]] = {}
@@ -51,7 +58,7 @@ class Survey:
         host: Host,
         submissions: Sequence[Submission],
         clusters: Iterable[str | None] = (),
-        extras: Sequence[Operation] = (),
+        extras: Sequence[AgentCall] = (),
         max_age: float = 0,
         *,
         output: str = "",
@@ -72,7 +79,7 @@ class Survey:
                 "survey",
                 squeue=commands.squeue(name, max_age)[1],
                 sacct=commands.sacct(name, [])[1],
-                ends=list(End),
+                ends=list(TerminalState),
                 jobs=[
                     {"id": each.job_id, "spans": each.open.spans}
                     | each.model_dump(include={"folder", "is_array", "user"})
@@ -87,7 +94,7 @@ class Survey:
         poll = next((posixpath.dirname(each.folder or "") or each.reference for each in submissions), "the queue")
         results = await host.call(*looks, *extras, poll=poll)
         survey = cls(host, results[len(looks) :])
-        await off_the_loop(lambda: survey._read(by_cluster, results))
+        await run_in_thread(lambda: survey._read(by_cluster, results))
         return survey
 
     def _read(self, by_cluster: dict[str | None, list[Submission]], results: list[Any]) -> None:
@@ -123,13 +130,13 @@ class Survey:
     def records(self, submission: Submission) -> dict[int, Record]:
         return self._records.get(submission.folder, {})
 
-    async def judge(self, submissions: Sequence[Submission], patience: float) -> list[Judgement]:
+    async def judge(self, submissions: Sequence[Submission], grace_seconds: float) -> list[StatusSummary]:
         """Judge each submission, consulting accounting only about what the queue has forgotten."""
         rows: dict[tuple[str | None, str | None], list[Row]] = {(s.cluster, s.job_id): [] for s in submissions}
         for cluster, queue in self.queues.items():
             for row in queue:
                 rows.get((cluster, row.job_id), []).append(row)
-        forgotten = await off_the_loop(
+        forgotten = await run_in_thread(
             lambda: [
                 each for each in submissions if each.job_id and needs_accounting(each, rows[each.cluster, each.job_id])
             ]
@@ -137,13 +144,13 @@ class Survey:
         accounts = await self._account_for(forgotten)
         private = await self._private_clusters({each.cluster for each in forgotten if each.is_anothers(self.user)})
 
-        def judged(each: Submission) -> Judgement:
+        def judged(each: Submission) -> StatusSummary:
             is_hidden = each.cluster in private and each.is_anothers(self.user)
             accounted = None if is_hidden else accounts.get(each.cluster, ())
-            evidence = Evidence(rows[each.cluster, each.job_id], self.records(each), accounted)
-            return judge(each, evidence, self.now, patience) if each.job_id else Judgement()
+            evidence = StatusSources(rows[each.cluster, each.job_id], self.records(each), accounted)
+            return judge(each, evidence, self.now, grace_seconds) if each.job_id else StatusSummary()
 
-        judgements = await off_the_loop(lambda: list(map(judged, submissions)))
+        judgements = await run_in_thread(lambda: list(map(judged, submissions)))
         await self._read_last_words(submissions, judgements)
         return judgements
 
@@ -163,12 +170,16 @@ class Survey:
                 self._accounts[cluster] = (ids, exit_status.accounting(result))
         return {cluster: self._accounts[cluster][1] for cluster in wanted}
 
-    async def _read_last_words(self, submissions: Sequence[Submission], judgements: Sequence[Judgement]) -> None:
+    async def _read_last_words(self, submissions: Sequence[Submission], judgements: Sequence[StatusSummary]) -> None:
         """Take in the log tails of doubtful ends. Slurm names there the causes that its states leave out."""
-        doubtful: list[tuple[Ending, list[str]]] = []
+        doubtful: list[tuple[TaskResult, list[str]]] = []
         for submission, judgement in zip(submissions, judgements, strict=True):
             for task, ending in judgement.ended.items():
-                if submission.folder and ending.node and (ending.state is not End.COMPLETED or not ending.row):
+                if (
+                    submission.folder
+                    and ending.node
+                    and (ending.state is not TerminalState.COMPLETED or not ending.row)
+                ):
                     unit = ending.record.last if ending.record else None
                     logs = [unit.stdout, unit.stderr] if unit else []
                     doubtful.append((ending, list(dict.fromkeys([slurm_log(submission.folder, task), *logs]))))

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class End(StrEnum):
+class TerminalState(StrEnum):
     """
     The ways a job ends.
 
@@ -25,19 +25,19 @@ class End(StrEnum):
 
 
 PHRASES = {
-    End.COMPLETED: "completed",
-    End.FAILED: "failed",
-    End.CANCELLED: "was cancelled",
-    End.TIMEOUT: "ran out of time",
-    End.OUT_OF_MEMORY: "ran out of memory",
-    End.NODE_FAIL: "lost its node",
-    End.BOOT_FAIL: "got a node that did not boot",
-    End.PREEMPTED: "was preempted",
-    End.DEADLINE: "missed its deadline",
-    End.LOST: "left the queue without a trace",
+    TerminalState.COMPLETED: "completed",
+    TerminalState.FAILED: "failed",
+    TerminalState.CANCELLED: "was cancelled",
+    TerminalState.TIMEOUT: "ran out of time",
+    TerminalState.OUT_OF_MEMORY: "ran out of memory",
+    TerminalState.NODE_FAIL: "lost its node",
+    TerminalState.BOOT_FAIL: "got a node that did not boot",
+    TerminalState.PREEMPTED: "was preempted",
+    TerminalState.DEADLINE: "missed its deadline",
+    TerminalState.LOST: "left the queue without a trace",
 }
 
-NOT_THE_JOBS_FAULT = frozenset({End.NODE_FAIL, End.BOOT_FAIL, End.PREEMPTED})
+NOT_THE_JOBS_FAULT = frozenset({TerminalState.NODE_FAIL, TerminalState.BOOT_FAIL, TerminalState.PREEMPTED})
 WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 
 _NORMAL = {

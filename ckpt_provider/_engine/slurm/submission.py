@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pydantic import Field
+
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.slurm.job_record import Record
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.state.stored_part import StoredPart
 
 WHOLE_JOB = Ranges.of([0])
@@ -52,7 +54,7 @@ class Submission(StoredPart):
     is_array: bool = False
     open: Ranges = WHOLE_JOB
     """The tasks whose end has not been dealt with."""
-    doubted: dict[int, float] = {}
+    unconfirmed_since: dict[int, float] = Field({}, alias="doubted")
     """Since when each open task has been waiting for evidence."""
     created: float = 0
     user: str | None = None
@@ -85,14 +87,14 @@ class Submission(StoredPart):
 
     def timers(self, earlier: dict[int, float]) -> dict[int, float]:
         """What a watcher hands on. It keeps those that ran out, or the worker would wait for them again."""
-        return {task: since for task, since in earlier.items() if task not in self.open} | self.doubted
+        return {task: since for task, since in earlier.items() if task not in self.open} | self.unconfirmed_since
 
-    def patience_left(self, task: int, now: float, seconds: float) -> bool:
-        return now - self.doubted.get(task, now) < seconds
+    def grace_left(self, task: int, now: float, seconds: float) -> bool:
+        return now - self.unconfirmed_since.get(task, now) < seconds
 
 
 @dataclass
-class Evidence:
+class StatusSources:
     queue: Sequence[Row] = ()
     records: dict[int, Record] = field(default_factory=dict)
     accounts: Sequence[Row] | None = ()
@@ -100,8 +102,8 @@ class Evidence:
 
 
 @dataclass
-class Ending:
-    state: End
+class TaskResult:
+    state: TerminalState
     row: Row | None = None
     record: Record | None = None
     log_tail: str = ""
@@ -114,17 +116,17 @@ class Ending:
     def exit_code(self) -> int | None:
         if self.record and self.record.exit_code is not None:
             return self.record.exit_code
-        return 0 if self.state is End.COMPLETED else self.row.exit_code if self.row else None
+        return 0 if self.state is TerminalState.COMPLETED else self.row.exit_code if self.row else None
 
 
 @dataclass
-class Judgement:
+class StatusSummary:
     running: int = 0
     pending: Counter[str] = field(default_factory=Counter)
     """How many tasks wait, by reason."""
     unknown: list[int] = field(default_factory=list)
     """Tasks that are not in the queue, and of whose end there is no proof yet."""
-    ended: dict[int, Ending] = field(default_factory=dict)
+    ended: dict[int, TaskResult] = field(default_factory=dict)
 
 
 class _Rows:
@@ -149,22 +151,22 @@ class _Rows:
 
 def _urgency(row: Row) -> int:
     """The parts of a heterogeneous job share its id: any live part makes it live, and any failed part failed."""
-    return 2 if row.end is None else int(row.end is not End.COMPLETED)
+    return 2 if row.end is None else int(row.end is not TerminalState.COMPLETED)
 
 
 def needs_accounting(submission: Submission, queue: Sequence[Row]) -> bool:
     return len(_Rows(submission, queue).exact) < len(submission.open)
 
 
-def judge(submission: Submission, evidence: Evidence, now: float, patience: float) -> Judgement:
+def judge(submission: Submission, evidence: StatusSources, now: float, grace_seconds: float) -> StatusSummary:
     """
     Account for every open task: the queue first, then accounting, then the task's own record.
 
     ``evidence.queue`` must be an answer that the controller really gave. A task that nothing accounts
-    for is LOST after ``patience`` seconds, but never while accounting is down.
+    for is LOST after ``grace_seconds`` seconds, but never while accounting is down.
     """
     queue, accounts = _Rows(submission, evidence.queue), _Rows(submission, evidence.accounts or ())
-    judgement = Judgement()
+    judgement = StatusSummary()
     for task in submission.open:
         record, accounted = evidence.records.get(task), accounts.exact.get(task)
         row = queue.exact.get(task) or (accounted if accounted and accounted.end else None)
@@ -172,29 +174,29 @@ def judge(submission: Submission, evidence: Evidence, now: float, patience: floa
             row = loose
         if not row and not record and (loose := accounts.loose(task)) and loose.end:
             row = loose
-        if row and row.end is End.COMPLETED and submission.may_be_a_copy and not (record and record.end):
-            if submission.patience_left(task, now, patience):
+        if row and row.end is TerminalState.COMPLETED and submission.may_be_a_copy and not (record and record.end):
+            if submission.grace_left(task, now, grace_seconds):
                 judgement.unknown.append(task)
             else:
-                judgement.ended[task] = Ending(End.LOST, row, record)
+                judgement.ended[task] = TaskResult(TerminalState.LOST, row, record)
         elif row and row.end:
-            judgement.ended[task] = Ending(row.end, row, record)
+            judgement.ended[task] = TaskResult(row.end, row, record)
         elif row and row.state in states.WAITING:
             judgement.pending[row.reason] += 1
         elif row or (accounted and not submission.folder):  # only accounting shows another user's job
             judgement.running += 1
         elif record and record.end:
-            judgement.ended[task] = Ending(record.end, None, record)
-        elif evidence.accounts is None or submission.patience_left(
-            task, now, max(patience, _RUNAWAY_SECONDS) if accounted else patience
+            judgement.ended[task] = TaskResult(record.end, None, record)
+        elif evidence.accounts is None or submission.grace_left(
+            task, now, max(grace_seconds, _RUNAWAY_SECONDS) if accounted else grace_seconds
         ):
             judgement.unknown.append(task)
         else:
-            judgement.ended[task] = Ending(End.LOST, None, record)
+            judgement.ended[task] = TaskResult(TerminalState.LOST, None, record)
     return judgement
 
 
-def record_is_late(submission: Submission, task: int, ending: Ending, now: float, patience: float) -> bool:
+def record_is_late(submission: Submission, task: int, ending: TaskResult, now: float, grace_seconds: float) -> bool:
     """Whether a task that had a node may have written a record that NFS does not show here yet."""
     expected = submission.folder is not None and bool(ending.node) and ending.record is None
-    return expected and submission.patience_left(task, now, patience)
+    return expected and submission.grace_left(task, now, grace_seconds)

@@ -2,14 +2,14 @@
 
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.slurm import commands, errors, exit_status, parse, units
-from ckpt_provider._engine.slurm.errors import Refusal
-from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
 
 
-async def try_options(host: Host, launch: Launch, log: Log) -> None:
+async def try_options(host: Host, launch: JobSpec, log: Log) -> None:
     """Raise if sbatch would refuse the job's options. Warn if it only says that the job could not start now."""
     own = launch.effective
     if own.keys() & {"hetjob", "packjob"}:  # the options of its parts cannot be told apart here
@@ -18,12 +18,12 @@ async def try_options(host: Host, launch: Launch, log: Log) -> None:
     (result,) = await host.call(commands.sbatch(options, "--wrap=true", launch.workdir, launch.overruled))
     if result["status"] == 0:
         return
-    kind, said = errors.refusal(result["status"], result["stderr"]), exit_status.complaint(result)
-    if kind is Refusal.BAD_INPUT or (kind is Refusal.UNEXPLAINED and await _exceeds_every_node(host, own)):
+    kind, said = errors.refusal(result["status"], result["stderr"]), exit_status.error_text(result)
+    if kind is SubmitError.BAD_INPUT or (kind is SubmitError.UNEXPLAINED and await _exceeds_every_node(host, own)):
         raise InputError(
             f"Slurm would refuse {launch.script.source}; correct its options or #SBATCH lines. sbatch said: {said}"
         )
-    if kind is Refusal.UNEXPLAINED:  # it has the same words for nodes that are down as for those that do not exist
+    if kind is SubmitError.UNEXPLAINED:  # it has the same words for nodes that are down as for those that do not exist
         log.warning("Slurm could not start %s now, and may refuse it. sbatch said: %s", launch.script.source, said)
 
 

@@ -11,11 +11,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.slurm import commands, errors, exit_status, owner_file, parse
-from ckpt_provider._engine.slurm.errors import Refusal
-from ckpt_provider._engine.slurm.job_spec import Launch
+from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.options import Options, overlaid
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.poll import Survey
+from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.submission import Submission, live_with_prefix, split_token
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import InputError, OutageError
@@ -29,7 +29,7 @@ class Commit(Protocol):
 
 @dataclass(frozen=True)
 class Refused:
-    kind: Refusal
+    kind: SubmitError
     message: str
 
     def as_error(self) -> InputError:
@@ -45,7 +45,7 @@ class Tracker(Generic[_S]):
     commit: Commit
     """Stores the ledger, after the given operations and in the same round trip."""
 
-    async def stage(self, submission: _S, launch: Launch, batch_script: str) -> None:
+    async def stage(self, submission: _S, launch: JobSpec, batch_script: str) -> None:
         """
         Make the folder of a submission that the caller has just put in its ledger, and store that.
 
@@ -58,7 +58,7 @@ class Tracker(Generic[_S]):
             op("write", path=f"{folder}/batch.sh", text=batch_script, private=True),  # it holds the env
         )
 
-    async def submit(self, submission: _S, launch: Launch, options: Options) -> Refused | None:
+    async def submit(self, submission: _S, launch: JobSpec, options: Options) -> Refused | None:
         """
         Call sbatch for a staged submission, and fill in its job id. One that is refused leaves the ledger.
 
@@ -67,13 +67,13 @@ class Tracker(Generic[_S]):
         given = overlaid(launch.given, options, {"job-name": submission.name})
         order = commands.sbatch(given, f"{submission.folder}/batch.sh", launch.workdir, launch.overruled)
         (result,) = await self.host.call(order)
-        status, said = result["status"], exit_status.complaint(result)
+        status, said = result["status"], exit_status.error_text(result)
         if status == 0 and (answer := parse.job_id(result["stdout"])):
             if await owner_file.propose(self.host, submission, *answer):
                 return None
             raise _unanswered("sbatch answered after another run had given up on it")
-        kind = Refusal.BAD_INPUT if status == "missing" else errors.refusal(status, result["stderr"])
-        if kind is Refusal.UNANSWERED:
+        kind = SubmitError.BAD_INPUT if status == "missing" else errors.refusal(status, result["stderr"])
+        if kind is SubmitError.UNANSWERED:
             raise _unanswered("its output holds no single job id" if status == 0 else said)
         if await owner_file.propose(self.host, submission, None):
             return None  # it was accepted after all, and has started
@@ -124,7 +124,7 @@ class Tracker(Generic[_S]):
 
     async def cancel_without_ledger(self, cluster: str | None, token_prefix: str) -> None:
         """Cancel all of a ledger's jobs by their names alone, when the ledger cannot be read or written."""
-        queue = (await Survey.take(self.host, [], [cluster])).queues[cluster]
+        queue = (await Poll.take(self.host, [], [cluster])).queues[cluster]
         await self.cancel_rows(cluster, live_with_prefix(queue, token_prefix))
 
 

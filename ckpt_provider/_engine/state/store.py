@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider._engine.transport.host import Host, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError, OutageError
 
 STATE_FOLDER = ".ckpt"
@@ -39,14 +39,14 @@ _T = TypeVar("_T")
 _S = TypeVar("_S", bound=Stored)
 
 
-class OvertakenError(OutageError):
+class ConflictError(OutageError):
     """Another writer changed the ledger first. Look again, and decide again."""
 
 
 async def retry_on_conflict(attempt: Callable[[], Awaitable[_T]]) -> _T:
     """Begin again whenever another writer came first. That one has made progress, so this ends."""
     for _ in range(_CONFLICTS):
-        with contextlib.suppress(OvertakenError):
+        with contextlib.suppress(ConflictError):
             return await attempt()
     return await attempt()
 
@@ -96,7 +96,7 @@ class Store(Generic[_S]):
         self._unknown: dict[str, Any] = {}
         """The fields of the stored ledger that this release does not know."""
 
-    def check(self) -> Operation:
+    def check(self) -> AgentCall:
         return op("load", folder=self.folder, known=self.revision)
 
     async def accept(self, loaded: dict[str, Any]) -> bool:
@@ -129,7 +129,7 @@ class Store(Generic[_S]):
             "Let them end or cancel them, check what they left, and run again"
         )
 
-    async def commit(self, *first: Operation) -> None:
+    async def commit(self, *first: AgentCall) -> None:
         """Store ``value`` if it changed, after the operations ``first`` and in the same round trip."""
         text = encode(self.value.model_copy(update=self._unknown))  # also if the holder has made a new value
         if text == self._text:
@@ -141,7 +141,7 @@ class Store(Generic[_S]):
                 *first, op("commit", folder=self.folder, revision=self.revision + 1, text=text)
             )
             if not won:
-                raise OvertakenError(f"another run is changing the ledger in {self.folder}")
+                raise ConflictError(f"another run is changing the ledger in {self.folder}")
         except BaseException:
             self.value = type(self.value).model_validate(json.loads(self._text))  # what was not stored is not so
             self.epoch += 1

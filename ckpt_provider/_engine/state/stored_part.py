@@ -4,9 +4,13 @@ from pydantic import BaseModel, ConfigDict
 
 
 class StoredPart(BaseModel):
-    """It keeps the fields that a newer release wrote, so that they survive our rewriting it. They decide nothing."""
+    """
+    Fields that a newer release wrote are kept when we rewrite the file, and are otherwise ignored.
 
-    model_config = ConfigDict(extra="allow")
+    A field's alias is its key in the file, which must never change.
+    """
+
+    model_config = ConfigDict(extra="allow", validate_by_name=True, serialize_by_alias=True)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(

@@ -16,7 +16,7 @@ from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, encode
 from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider._engine.transport.host import op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 
 
 class Seen(StoredPart):
@@ -36,7 +36,7 @@ class _Objects(Stored):
 
 
 @dataclass
-class Receipts:
+class ChecksumCache:
     base: str
     objects: dict[str, Seen] = field(default_factory=dict)
     """By URI."""
@@ -56,10 +56,10 @@ class Receipts:
     def _objects_path(self) -> str:
         return f"{self.base}.objects.json"
 
-    def read_digests(self) -> Operation:
+    def read_digests(self) -> AgentCall:
         return op("read", path=self.digests_path)
 
-    def read_objects(self) -> Operation:
+    def read_objects(self) -> AgentCall:
         return op("read", path=self._objects_path)
 
     def take_digests(self, text: str | None) -> None:
@@ -73,8 +73,8 @@ class Receipts:
         with contextlib.suppress(ValueError, ValidationError):
             self.objects = _Objects.model_validate(json.loads(text or "{}")).objects
 
-    def write(self) -> Operation:
+    def write(self) -> AgentCall:
         return op("write", path=self._objects_path, text=encode(_Objects(objects=self.objects)))
 
-    def remove(self) -> list[Operation]:
+    def remove(self) -> list[AgentCall]:
         return [op("remove", path=path) for path in (self.digests_path, self._objects_path)]

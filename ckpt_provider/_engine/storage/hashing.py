@@ -6,15 +6,15 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from ckpt_provider._engine.jobs.job import Job, JobMemory
+from ckpt_provider._engine.jobs.job import Job, JobState
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.operation import Caller, Log, digest, last_lines
+from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines
 from ckpt_provider._engine.slurm.options import canonical
-from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, End
+from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, TerminalState
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.host import Host, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError, JobFailedError, OutageError, SetupError
 
 Where = Literal["login", "slurm"]
@@ -35,14 +35,14 @@ class Hashing:
         self._host, self._state, self._request, self._python, self._log = host, state, request, python, log
         self._process = f"{state}/hashing/process"
 
-    def order(self, where: Where, root: str, member: str, receipts: str, files: Sequence[Any]) -> Operation:
+    def order(self, where: Where, root: str, member: str, receipts: str, files: Sequence[Any]) -> AgentCall:
         text = json.dumps({"format": 1, "root": root, "receipts": receipts, "files": files})
         return op("write", path=order_path(self._state, where, member), text=text)
 
-    def inspect(self, wait: float = 0) -> Operation:
+    def inspect(self, wait: float = 0) -> AgentCall:
         return op("inspect", folder=self._process, wait=min(wait, _LONGEST_WAIT_SECONDS))
 
-    def start_on_login(self, process: Mapping[str, Any]) -> list[Operation]:
+    def start_on_login(self, process: Mapping[str, Any]) -> list[AgentCall]:
         if process["state"] == "running":
             return []
         script = self._script("login")
@@ -88,10 +88,10 @@ class Hashing:
             wait_for_completion=False,
         )
         # A caller that has never been here wants the work done again, even if the last job succeeded.
-        job = Job(self._host, JobMemory(caller=Caller(name=f"hash {self._host.now}"), poll_interval=60), self._log)
-        result = await job.advance(request)
+        job = Job(self._host, JobState(caller=TaskAttempt(name=f"hash {self._host.now}"), poll_interval=60), self._log)
+        result = await job.step(request)
         failure = job.replaced.failure() if job.replaced and job.replaced.failed else ""
-        if failure and job.replaced and job.replaced.failed.keys() <= {End.TIMEOUT, *NOT_THE_JOBS_FAULT}:
+        if failure and job.replaced and job.replaced.failed.keys() <= {TerminalState.TIMEOUT, *NOT_THE_JOBS_FAULT}:
             self._log.warning("Hashing goes on where it stopped: %s", failure)
             failure = ""
         return result.reference if result else None, failure

@@ -11,17 +11,17 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ckpt_provider._engine.storage import checksums
-from ckpt_provider._engine.storage.checksum_cache import Receipts, Seen
-from ckpt_provider._engine.storage.s3_client import Buckets, Listed, S3Error
+from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, Seen
+from ckpt_provider._engine.storage.s3_client import Listed, S3Client, S3Error
 
 _SMALL_BYTES = 2 << 20
 _AT_ONCE = 8
 
 
-class Inquiry:
+class ObjectMetadata:
     """:param objects: By URI, as they were listed."""
 
-    def __init__(self, buckets: Buckets, receipts: Receipts, objects: Mapping[str, Listed]) -> None:
+    def __init__(self, buckets: S3Client, receipts: ChecksumCache, objects: Mapping[str, Listed]) -> None:
         self._buckets, self._receipts, self._objects = buckets, receipts, objects
         self._presumed: dict[str, Seen] = {}
         self._usual_part = 0

@@ -8,13 +8,13 @@ needs no right to write.
 import asyncio
 from collections.abc import Callable, Iterable
 
-from ckpt_provider._engine.storage.s3_client import Buckets
+from ckpt_provider._engine.storage.s3_client import S3Client
 
 METADATA_KEY = "ckpt-run"
 _SAMPLED = 16
 
 
-async def sample(buckets: Buckets, s3_root: str, is_checkpoint: Callable[[str], object]) -> list[str]:
+async def sample(buckets: S3Client, s3_root: str, is_checkpoint: Callable[[str], object]) -> list[str]:
     """One object from each of the highest-numbered checkpoints under ``s3_root``."""
     names = [name for name in await buckets.children(s3_root) if is_checkpoint(name.rstrip("/"))]
     names.sort(key=lambda name: (len(name), name))
@@ -22,7 +22,7 @@ async def sample(buckets: Buckets, s3_root: str, is_checkpoint: Callable[[str], 
     return [uri for uri in found if uri]
 
 
-async def of_another_run(buckets: Buckets, uris: Iterable[str], own: str) -> str | None:
+async def of_another_run(buckets: S3Client, uris: Iterable[str], own: str) -> str | None:
     """The first of these objects that another run uploaded. What others put there bears no id, and does not count."""
     for uri in uris:
         metadata = {key.lower(): value for key, value in (await buckets.head(uri)).get("Metadata", {}).items()}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.config.parsing import Bytes, Seconds, Words
+from ckpt_provider._engine.config.parsing import Bytes, Seconds, StringList
 
 
 def _uri(text: str) -> str:
@@ -26,7 +26,7 @@ def split(uri: str) -> tuple[str, str]:
 class ProofRequest(Arguments):
     aws_conn_id: str | None = None
     proof: Literal["content", "size"] = "content"
-    exclude: Words = ()
+    exclude: StringList = ()
     hash_threads: int = Field(4, ge=1, le=256)
     hash_on_login: Bytes = 16 << 30
     hash_options: dict[str, Any] = {}

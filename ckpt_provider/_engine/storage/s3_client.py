@@ -71,7 +71,7 @@ def _explained(what: str) -> Iterator[None]:
         raise S3Error(f"cannot {what}: {error}", general=general, passing=unreachable) from None
 
 
-class Buckets:
+class S3Client:
     """:param connect: Makes a boto3 client. It is called in a thread, when the first question comes."""
 
     def __init__(self, connect: Callable[[], Any]) -> None:
@@ -160,7 +160,7 @@ def _listed(item: dict[str, Any]) -> Listed:
     return Listed(item["Size"], item.get("ETag", "").strip('"'), item["LastModified"].timestamp())
 
 
-class Reach:
+class Clients:
     """
     A cluster, and S3 as this process may see it.
 
@@ -169,7 +169,7 @@ class Reach:
 
     def __init__(self, cluster: Host, connect: Callable[[str | None], Any]) -> None:
         self.cluster, self._connect = cluster, connect
-        self._buckets: dict[str | None, Buckets] = {}
+        self._buckets: dict[str | None, S3Client] = {}
 
-    def buckets(self, conn_id: str | None) -> Buckets:
-        return self._buckets.setdefault(conn_id, Buckets(lambda: self._connect(conn_id)))
+    def buckets(self, conn_id: str | None) -> S3Client:
+        return self._buckets.setdefault(conn_id, S3Client(lambda: self._connect(conn_id)))

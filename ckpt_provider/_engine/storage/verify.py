@@ -10,11 +10,11 @@ from typing import Any, Literal
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.storage import checksums, hashing
-from ckpt_provider._engine.storage.checksum_cache import Receipts, Seen
+from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, Seen
 from ckpt_provider._engine.storage.hashing import Hashing, Where
-from ckpt_provider._engine.storage.object_metadata import Inquiry
+from ckpt_provider._engine.storage.object_metadata import ObjectMetadata
 from ckpt_provider._engine.storage.request import ProofRequest
-from ckpt_provider._engine.storage.s3_client import Listed, Reach, S3Error
+from ckpt_provider._engine.storage.s3_client import Clients, Listed, S3Error
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import CkptError
 
@@ -25,7 +25,7 @@ Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unansw
 
 
 @dataclass(frozen=True)
-class Subject:
+class Item:
     name: str
     uris: Mapping[str, str]
     """For each of its entries in the folder, where its copy should be."""
@@ -39,7 +39,7 @@ class Subject:
 
 
 @dataclass
-class Proof:
+class Verification:
     files: dict[str, list[int]] = field(default_factory=dict)
     """Every local file's size, mtime, ctime and mode."""
     compared: list[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Proof:
     etags: dict[str, str] = field(default_factory=dict)
     objects: dict[str, Listed] = field(default_factory=dict)
     """All that S3 has in its place, by the path that each would have here."""
-    strangers: list[str] = field(default_factory=list)
+    extra_objects: list[str] = field(default_factory=list)
     """Those that stand for no local file."""
     faults: dict[str, tuple[Kind, str]] = field(default_factory=dict)
 
@@ -76,21 +76,21 @@ class Proof:
 class _Member:
     name: str
     uri: str
-    subject: Subject
-    proof: Proof
-    receipts: Receipts
+    subject: Item
+    proof: Verification
+    receipts: ChecksumCache
     files: list[str] = field(default_factory=list)
     ordered: Where | None = None
     open: dict[str, str] = field(default_factory=dict)
     """The files whose size is right, and whose content is still in question, with their objects' URIs."""
-    inquiry: Inquiry = field(init=False)
+    inquiry: ObjectMetadata = field(init=False)
     """Set along with ``open``."""
 
     def unhashed(self) -> list[str]:
         return [name for name in self.open if self.proof.faults.get(name, ("",))[0] == "unhashed"]
 
 
-class Prover:
+class Verifier:
     """
     :param root: The folder that the subjects are in.
     :param state: Where receipts are kept.
@@ -98,7 +98,7 @@ class Prover:
     """
 
     def __init__(
-        self, reach: Reach, root: str, state: str, request: ProofRequest, log: Log, *, lasting: bool = True
+        self, reach: Clients, root: str, state: str, request: ProofRequest, log: Log, *, lasting: bool = True
     ) -> None:
         self._host, self._buckets = reach.cluster, reach.buckets(request.aws_conn_id)
         self._root, self._state, self._request, self._log, self._lasting = root, state, request, log, lasting
@@ -109,16 +109,18 @@ class Prover:
         self.needs_a_hasher = False
         """Files wait to be hashed, and nobody has been told to."""
 
-    async def prove(self, subjects: Sequence[Subject], *, afresh: bool = False, act: bool = True) -> dict[str, Proof]:
+    async def verify(
+        self, subjects: Sequence[Item], *, afresh: bool = False, act: bool = True
+    ) -> dict[str, Verification]:
         """
         :param afresh: Ask S3 about every object again, since a new lifecycle rule shows in no listing.
         :param act: Have files hashed, and wait a short while for that.
         """
-        proofs = {subject.name: Proof() for subject in subjects}
+        proofs = {subject.name: Verification() for subject in subjects}
         if not subjects:
             return proofs
         self._buckets.try_again()
-        members = await self._take_stock(subjects, proofs)
+        members = await self._list_files(subjects, proofs)
         await asyncio.gather(*(self._meet_objects(member, afresh) for member in members))
         deadline = time.monotonic() + self._request.hash_wait
         for _ in range(_ROUNDS):
@@ -142,9 +144,9 @@ class Prover:
     def _hashing(self) -> Hashing:
         return Hashing(self._host, self._state, self._request, self._abilities.get("python", ""), self._log)
 
-    async def _take_stock(self, subjects: Sequence[Subject], proofs: Mapping[str, Proof]) -> list[_Member]:
+    async def _list_files(self, subjects: Sequence[Item], proofs: Mapping[str, Verification]) -> list[_Member]:
         members = [
-            _Member(name, uri, subject, proofs[subject.name], Receipts.of(self._state, name))
+            _Member(name, uri, subject, proofs[subject.name], ChecksumCache.of(self._state, name))
             for subject in subjects
             for name, uri in subject.uris.items()
         ]
@@ -185,7 +187,7 @@ class Prover:
         for inner, each in listing.items():
             proof.objects[name := f"{member.name}/{inner}".rstrip("/")] = each
             if name not in proof.files and not member.subject.is_marker(inner, 0):
-                proof.strangers.append(name)
+                proof.extra_objects.append(name)
         uploaded = max((each.modified for each in listing.values()), default=float("inf"))
         objects: dict[str, Listed] = {}
         for name in member.files:
@@ -203,7 +205,7 @@ class Prover:
             else:
                 member.open[name] = uri = member.uri + name.removeprefix(member.name)
                 objects[uri], proof.etags[name] = listed, listed.etag
-        member.inquiry = Inquiry(self._buckets, member.receipts, objects)
+        member.inquiry = ObjectMetadata(self._buckets, member.receipts, objects)
         await member.inquiry.learn(self._abilities["algorithms"], afresh=afresh, expiry=self._lasting)
 
     async def _compare(self, member: _Member) -> None:

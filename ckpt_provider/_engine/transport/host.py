@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from ckpt_provider._engine.transport.channel import Login
-from ckpt_provider._engine.transport.session import Operation, Session
+from ckpt_provider._engine.transport.session import AgentCall, Session
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
 
 _REQUEST_SECONDS = 600
@@ -23,14 +23,14 @@ _LASTING_FAULTS = {
     "E2BIG",
 }
 _MOUNT_FAULTS = {"ENOENT", "EROFS"}
-_NO_ROOM = {"ENOSPC", "EDQUOT"}
+_DISK_FULL = {"ENOSPC", "EDQUOT"}
 
 
-class NoRoomError(OutageError):
+class DiskFullError(OutageError):
     """A disk is full, or a quota is spent."""
 
 
-def op(name: str, /, **arguments: Any) -> Operation:
+def op(name: str, /, **arguments: Any) -> AgentCall:
     """A call of the helper's function ``name``."""
     return name, arguments
 
@@ -50,7 +50,7 @@ class Host:
         self.now = 0.0
         """The cluster's clock at its latest reply."""
 
-    async def call(self, *operations: Operation, poll: str = "") -> list[Any]:
+    async def call(self, *operations: AgentCall, poll: str = "") -> list[Any]:
         """
         Run the operations in order, in one round trip.
 
@@ -63,7 +63,7 @@ class Host:
         if error := reply.get("error"):
             code = error["code"]
             kind = InputError if code in _LASTING_FAULTS else SetupError if code in _MOUNT_FAULTS else OutageError
-            raise (NoRoomError if code in _NO_ROOM else kind)(f"{error['text']}: {error['path']} on {self.where}")
+            raise (DiskFullError if code in _DISK_FULL else kind)(f"{error['text']}: {error['path']} on {self.where}")
         results: list[Any] = reply["results"]
         return results
 

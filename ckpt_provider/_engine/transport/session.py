@@ -15,7 +15,7 @@ from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.channel import Channel, Login
 from ckpt_provider.errors import OutageError, SetupError
 
-Operation = tuple[str, dict[str, Any]]
+AgentCall = tuple[str, dict[str, Any]]
 
 _LOGIN_SECONDS = 120
 _STDERR_KEPT = 2000
@@ -81,7 +81,7 @@ class Session:
     def alive(self) -> bool:
         return not self._replies.done()
 
-    async def request(self, operations: list[Operation], seconds: float, poll: str = "") -> dict[str, Any]:
+    async def request(self, operations: list[AgentCall], seconds: float, poll: str = "") -> dict[str, Any]:
         """Given the name of a ``poll``, only what has changed since its last reply is sent."""
         number = next(self._ids)
         base, earlier = self._polls.pop(poll, (None, b""))

@@ -51,9 +51,9 @@ class CheckpointAdminOperator(TransferOperator):
         self.save = save
         self.as_is = as_is
 
-    def _stepper(self, context: Context) -> Callable[[Admin], Awaitable[Report | None]]:
+    def _make_step(self, context: Context) -> Callable[[Admin], Awaitable[Report | None]]:
         request = AdminRequest.read_from(self)
-        return lambda work: work.advance(request)
+        return lambda work: work.step(request)
 
-    def _deliver(self, result: Report, context: Context) -> Report:
+    def _to_return_value(self, result: Report, context: Context) -> Report:
         return result

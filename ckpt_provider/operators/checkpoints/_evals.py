@@ -58,9 +58,9 @@ class CheckpointEvalOperator(RunOperator[Report]):
         self.forget_other_evals = forget_other_evals
         self.wait_for_completion = wait_for_completion
 
-    def _stepper(self, context: Context) -> Callable[[Evals], Awaitable[Report | None]]:
+    def _make_step(self, context: Context) -> Callable[[Evals], Awaitable[Report | None]]:
         request = EvalRequest.read_from(self)
-        return lambda work: work.advance(request)
+        return lambda work: work.step(request)
 
-    def _deliver(self, result: Report, context: Context) -> Report:
+    def _to_return_value(self, result: Report, context: Context) -> Report:
         return unless_errors(result, context)

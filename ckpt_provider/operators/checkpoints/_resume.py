@@ -61,11 +61,11 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
     def __init__(self, *, poll_interval: float | str = 5, **kwargs: Any) -> None:
         super().__init__(poll_interval=poll_interval, **kwargs)
 
-    def _stepper(self, context: Context) -> Callable[[Latest], Awaitable[Start | None]]:
+    def _make_step(self, context: Context) -> Callable[[Latest], Awaitable[Start | None]]:
         request = LatestRequest.read_from(self)
-        return lambda work: work.advance(request)
+        return lambda work: work.step(request)
 
-    def _deliver(self, result: Start, context: Context) -> Report:
+    def _to_return_value(self, result: Start, context: Context) -> Report:
         return result.value
 
 
@@ -103,9 +103,9 @@ class TrainResumeOperator(ScriptArguments, ResumingOperator[Report]):
         self.warning_signal = warning_signal
         self.final_step = final_step
 
-    def _stepper(self, context: Context) -> Callable[[Training], Awaitable[Report | None]]:
+    def _make_step(self, context: Context) -> Callable[[Training], Awaitable[Report | None]]:
         request = TrainingRequest.read_from(self, **dict.fromkeys(_NOT_FOR_TRAINING) | {"default_name": self.task_id})
-        return lambda work: work.advance(request)
+        return lambda work: work.step(request)
 
-    def _deliver(self, result: Report, context: Context) -> Report:
+    def _to_return_value(self, result: Report, context: Context) -> Report:
         return result

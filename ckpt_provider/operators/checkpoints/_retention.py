@@ -8,7 +8,7 @@ from airflow.sdk import Context
 
 from ckpt_provider._arguments import ProofArguments
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
-from ckpt_provider._engine.checkpoints.retention.executor import Collection
+from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun
 from ckpt_provider._runtime import notifiers
 from ckpt_provider.errors import InputError
 from ckpt_provider.links import CheckpointsLink
@@ -93,24 +93,24 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         self.warn_free_percent = warn_free_percent
         self.warn_blocked_after = warn_blocked_after
         self.warn_every = warn_every
-        self._untold: list[str] = []
+        self._unsent: list[str] = []
 
-    def _stepper(self, context: Context) -> Callable[[Collection], Awaitable[Report | None]]:
+    def _make_step(self, context: Context) -> Callable[[RetentionRun], Awaitable[Report | None]]:
         request = RetentionRequest.read_from(self)
         if request.delete and self.s3_root is not None and not request.s3_root:
             raise InputError(f"s3_root came out as {self.s3_root!r}, which would lift its gate; give a URI, or None")
 
-        async def step(collection: Collection) -> Report:
-            report = await collection.advance(request)
+        async def step(collection: RetentionRun) -> Report:
+            report = await collection.step(request)
             if self.notifiers and report["checkpoints"]:
-                self._untold = await collection.untold(report["warnings"], request.warn_every)
+                self._unsent = await collection.unsent_warnings(report["warnings"], request.warn_every)
             return report
 
         return step
 
-    def _deliver(self, result: Report, context: Context) -> Report:
+    def _to_return_value(self, result: Report, context: Context) -> Report:
         if self.notifiers and not result["checkpoints"]:  # we write nothing into what may be a bare mount point
             every = RetentionRequest.read_from(self).warn_every
-            self._untold = notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
-        result["errors"] += notifiers.notify(self.notifiers, context, self._untold)
+            self._unsent = notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
+        result["errors"] += notifiers.notify(self.notifiers, context, self._unsent)
         return unless_errors(result, context)

@@ -47,9 +47,9 @@ class CheckpointUploadOperator(TransferOperator):
         self.share_s3_root = share_s3_root
         self.wait_for_completion = wait_for_completion
 
-    def _stepper(self, context: Context) -> Callable[[Uploads], Awaitable[Report | None]]:
+    def _make_step(self, context: Context) -> Callable[[Uploads], Awaitable[Report | None]]:
         request = UploadRequest.read_from(self)
-        return lambda work: work.advance(request)
+        return lambda work: work.step(request)
 
-    def _deliver(self, result: Report, context: Context) -> Report:
+    def _to_return_value(self, result: Report, context: Context) -> Report:
         return unless_errors(result, context)

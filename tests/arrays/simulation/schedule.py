@@ -5,9 +5,9 @@ import contextlib
 import random
 from dataclasses import dataclass
 
-from ckpt_provider._engine.arrays.campaign import Campaign, CampaignMemory
+from ckpt_provider._engine.arrays.campaign import Campaign, CampaignState
 from ckpt_provider._engine.arrays.request import TileRequest
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider.errors import OutageError
 from tests.arrays.simulation.cluster import LIVE, Cluster, Quirks
@@ -63,7 +63,7 @@ class Schedule:
 
     def _work(self, memory, risks=None):
         login = Login(self.rng, risks or self.risks, self.seen)
-        return Campaign(login, CampaignMemory.model_validate_json(memory), self)
+        return Campaign(login, CampaignState.model_validate_json(memory), self)
 
     async def task(self, name, request, *, polls=None, after_step=lambda: None):
         """
@@ -74,20 +74,20 @@ class Schedule:
         for _ in range(polls or _FOR_EVER):
             if not memory:
                 tries += 1
-                memory = CampaignMemory(
-                    caller=Caller(name=name, try_number=tries), poll_interval=POLL
+                memory = CampaignState(
+                    caller=TaskAttempt(name=name, try_number=tries), poll_interval=POLL
                 ).model_dump_json()
             work = None
             try:
                 if trigger:
                     await asyncio.sleep(POLL)
-                    with trigger.riding_out_outages():
+                    with trigger.suppress_transient_errors():
                         if await trigger.watch():
                             memory, trigger = trigger.memory.model_dump_json(), None
                 if not trigger:
                     work = self._work(memory)
-                    with work.riding_out_outages():
-                        if summary := await work.advance(request):
+                    with work.suppress_transient_errors():
+                        if summary := await work.step(request):
                             return summary | {"tries": tries}
                         after_step()
                     memory = work.memory.model_dump_json()

@@ -9,19 +9,20 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ckpt_provider._engine.checkpoints.catalog import Errand
-from ckpt_provider._engine.checkpoints.jobs.slurm_queue import ErrandTemplate, Queue
+from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.jobs.slurm_queue import Queue
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
-from ckpt_provider._engine.operation import Caller, Log, digest, last_lines
+from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.transport.host import op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError, JobFailedError
 
-Line = Literal["evals", "transfers"]
+Pool = Literal["evals", "transfers"]
 """Each has a cap of its own."""
-LINES: tuple[Line, ...] = ("evals", "transfers")
+LINES: tuple[Pool, ...] = ("evals", "transfers")
 METRICS_FILE = "metrics.json"
 _DEFAULT_RESULTS = f"/{STATE_FOLDER}/evals/"
 _STARTING_SECONDS = 180
@@ -32,26 +33,26 @@ class LoginScript:
     text: str
 
 
-Prepare = Callable[[int, Errand], Awaitable[ErrandTemplate | LoginScript]]
+Prepare = Callable[[int, CheckpointJob], Awaitable[ArrayScript | LoginScript]]
 
 
-class Errands:
-    def __init__(self, folder: RunFolder, line: Line, caller: Caller, log: Log, max_age: float = 0) -> None:
+class JobDispatcher:
+    def __init__(self, folder: RunFolder, line: Pool, caller: TaskAttempt, log: Log, max_age: float = 0) -> None:
         """:param max_age: How old another watcher's squeue may be. Whoever acts on what it sees needs a new one."""
         self._folder, self._line, self._caller, self._log, self._max_age = folder, line, caller, log, max_age
         self._queue: Queue | None = None
         self.running: set[int] = set()
         """Those that have a job or a process."""
 
-    def due(self) -> dict[int, Errand]:
+    def due(self) -> dict[int, CheckpointJob]:
         is_eval = self._line == "evals"
-        errands = self._folder.catalog.errands
-        return {n: each for n, each in errands.items() if each.state == "due" and (each.kind == "eval") == is_eval}
+        jobs = self._folder.catalog.jobs
+        return {n: each for n, each in jobs.items() if each.state == "due" and (each.kind == "eval") == is_eval}
 
     def is_idle(self, number: int) -> bool:
         """Whether it has no job, and no other task may be about to give it one."""
-        errand = self._folder.catalog.errands[number]
-        is_starting = errand.state == "due" and self._folder.host.now - errand.started < _STARTING_SECONDS
+        job = self._folder.catalog.jobs[number]
+        is_starting = job.state == "due" and self._folder.host.now - job.started < _STARTING_SECONDS
         return number not in self.running and not is_starting
 
     def _place(self, name: object) -> str:
@@ -74,23 +75,23 @@ class Errands:
             catalog.queues[line] = found[0] if found else f"{digest(catalog.id, line)}-{line}"
         return catalog.queues[line]
 
-    async def follow_results(self, errands: Iterable[Errand]) -> None:
+    async def follow_results(self, jobs: Iterable[CheckpointJob]) -> None:
         """Correct, in memory, the paths of results that have moved with the run or are mounted elsewhere here."""
         root, elsewhere = self._folder.root, []
-        for errand in errands:
-            if _DEFAULT_RESULTS in errand.results:
-                errand.results = root + _DEFAULT_RESULTS + errand.results.rpartition(_DEFAULT_RESULTS)[2]
-            elif errand.results and not errand.results.startswith(f"{root}/"):
-                elsewhere.append(errand)
+        for job in jobs:
+            if _DEFAULT_RESULTS in job.results:
+                job.results = root + _DEFAULT_RESULTS + job.results.rpartition(_DEFAULT_RESULTS)[2]
+            elif job.results and not job.results.startswith(f"{root}/"):
+                elsewhere.append(job)
         if elsewhere:
             found = await self._folder.host.one("find_moved", paths=[each.results for each in elsewhere], root=root)
-            for errand, path in zip(elsewhere, found, strict=True):
-                errand.results = path
+            for job, path in zip(elsewhere, found, strict=True):
+                job.results = path
 
-    async def settle(self) -> list[Errand]:
+    async def settle(self) -> list[CheckpointJob]:
         """Enter in the catalog, in memory, what has ended. Returns those errands."""
         due, host = self.due(), self._folder.host
-        here = [number for number, errand in due.items() if errand.on_login]
+        here = [number for number, job in due.items() if job.on_login]
         processes = await host.call(*(op("inspect", folder=self._place(number)) for number in here)) if here else []
         for number, process in zip(here, processes, strict=True):
             if process["state"] == "running":
@@ -111,38 +112,34 @@ class Errands:
                     due[number].state = "done"
                 elif failure := queue.failure(number, due[number].attempts):
                     due[number].state, due[number].detail = "failed", failure
-        ended = [errand for errand in due.values() if errand.state != "due"]
+        ended = [job for job in due.values() if job.state != "due"]
         await self.follow_results(ended)
-        await self._read_metrics([errand for errand in ended if errand.results and errand.state == "done"])
+        await self._read_metrics([job for job in ended if job.results and job.state == "done"])
         self._drop_void()
         return ended
 
-    async def _read_metrics(self, errands: Sequence[Errand]) -> None:
-        paths = [f"{errand.results}/{METRICS_FILE}" for errand in errands]
+    async def _read_metrics(self, jobs: Sequence[CheckpointJob]) -> None:
+        paths = [f"{job.results}/{METRICS_FILE}" for job in jobs]
         questions = [
             each for path in paths for each in (op("json_facts", path=path), op("locate", path=path, base="/"))
         ]
-        answers = iter(await self._folder.host.call(*questions) if errands else ())
-        for errand, path in zip(errands, paths, strict=True):
+        answers = iter(await self._folder.host.call(*questions) if jobs else ())
+        for job, path in zip(jobs, paths, strict=True):
             facts, is_there = next(answers), next(answers)["kind"]
             if is_there and facts is None:
-                errand.detail = f"{path} is not a JSON object, so it gives no metrics"
+                job.detail = f"{path} is not a JSON object, so it gives no metrics"
             numbers = {key: value for key, value in (facts or {}).items() if type(value) in (int, float)}
-            errand.metrics = {key: value if math.isfinite(value) else None for key, value in numbers.items()}
+            job.metrics = {key: value if math.isfinite(value) else None for key, value in numbers.items()}
 
     def _drop_void(self) -> None:
         """Forget what waits for a save that is gone."""
         saves = {(each.name, each.save) for each in self._folder.tree.checkpoints}
-        for number, errand in self.due().items() if self._folder.tree.layout else ():
-            if (
-                number not in self.running
-                and errand.kind != "restore"
-                and (errand.checkpoint, errand.save) not in saves
-            ):
-                del self._folder.catalog.errands[number]
-                if errand.kind == "eval" and not self._folder.tree.named(errand.checkpoint):
-                    why = f"eval {errand.name} had not run yet"
-                    self._folder.catalog.note_missed(errand.checkpoint, why, self._folder.host.now)
+        for number, job in self.due().items() if self._folder.tree.layout else ():
+            if number not in self.running and job.kind != "restore" and (job.checkpoint, job.save) not in saves:
+                del self._folder.catalog.jobs[number]
+                if job.kind == "eval" and not self._folder.tree.named(job.checkpoint):
+                    why = f"eval {job.name} had not run yet"
+                    self._folder.catalog.note_missed(job.checkpoint, why, self._folder.host.now)
 
     async def dispatch(self, numbers: Collection[int], most: int, prepare: Prepare) -> list[str]:
         """
@@ -154,7 +151,7 @@ class Errands:
         waiting = [number for number in numbers if number in due and number not in self.running]
         if self._queue or any(not due[number].on_login for number in waiting):
             queue = await self._slurm()
-            await queue.tend(Ranges.of(due))
+            await queue.reconcile_jobs(Ranges.of(due))
             await self._folder.host.one("prune_ended_arrays", queue=self._place(await self._queue_name()))
             self.running = {n for n in self.running if n in due and due[n].on_login} | set(queue.in_flight)
             waiting = [n for n in numbers if n in due and n not in self.running and not queue.succeeded(n)]
@@ -162,43 +159,43 @@ class Errands:
                 self._log.warning("A job cannot start: %s", reason)
         refused: dict[str, str] = {}
         for number in sorted(waiting, key=lambda each: (-(due[each].step or 0), each)):
-            errand = due[number]
+            job = due[number]
             if len(self.running) >= most:
                 break
-            if errand.name in refused:
+            if job.name in refused:
                 continue
             try:
-                if not await self._start(number, errand, await prepare(number, errand)):
+                if not await self._start(number, job, await prepare(number, job)):
                     break
             except (InputError, JobFailedError) as error:
-                refused[errand.name] = f"{errand.title}: {error}"
+                refused[job.name] = f"{job.title}: {error}"
             else:
                 self.running.add(number)
         return list(refused.values())
 
-    async def _start(self, number: int, errand: Errand, how: ErrandTemplate | LoginScript) -> bool:
-        errand.started = self._folder.host.now
+    async def _start(self, number: int, job: CheckpointJob, how: ArrayScript | LoginScript) -> bool:
+        job.started = self._folder.host.now
         await self._folder.store.commit()  # which fails if the errand has been withdrawn meanwhile
         if isinstance(how, LoginScript):
             folder = self._folder
             if await folder.host.one("start", folder=self._place(number), script=how.text, after=0, cwd=folder.root):
-                self._log.info("Started the %s on the login node", errand.title)
+                self._log.info("Started the %s on the login node", job.title)
             return True
         queue = await self._slurm()
         if not await queue.submit(number, how):
-            self._log.info("The %s waits for room under a submit limit", errand.title)
+            self._log.info("The %s waits for room under a submit limit", job.title)
             return False
-        self._log.info("Submitted the %s as job %s", errand.title, queue.job_of(number))
+        self._log.info("Submitted the %s as job %s", job.title, queue.job_of(number))
         return True
 
     def transfer_file(self, number: int, suffix: str) -> str:
         return f"{self._folder.state}/transfers/{self._folder.catalog.id}.{number}.{suffix}"
 
-    def forget(self, numbers: Iterable[int]) -> list[Operation]:
+    def forget(self, numbers: Iterable[int]) -> list[AgentCall]:
         """Drop transfers from the catalog. Returns what removes their files, once that is stored."""
         removals = []
         for number in numbers:
-            del self._folder.catalog.errands[number]
+            del self._folder.catalog.jobs[number]
             removals += [op("remove", path=self.transfer_file(number, suffix)) for suffix in ("list", "log")]
             removals.append(op("discard", folder=self._place(number)))
         return removals
@@ -210,5 +207,5 @@ class Errands:
             await (await self._slurm()).withdraw(jobs)
         for number in numbers:
             if number in due and (number in jobs or self.is_idle(number)):
-                del self._folder.catalog.errands[number]
+                del self._folder.catalog.jobs[number]
         await self._folder.store.commit()

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Mapping
 
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
-from ckpt_provider._engine.slurm.job_spec import Launch, Request
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
+from ckpt_provider._engine.slurm.job_spec import JobSpec, Request
 from ckpt_provider._engine.transport.host import Host
 
 
-def checkpoint_env(tree: Tree, checkpoint: Checkpoint) -> dict[str, str]:
+def checkpoint_env(tree: Snapshot, checkpoint: Checkpoint) -> dict[str, str]:
     return {
         "CKPT_ROOT": tree.root,
         "CKPT_NAME": checkpoint.name,
@@ -17,11 +17,11 @@ def checkpoint_env(tree: Tree, checkpoint: Checkpoint) -> dict[str, str]:
     }
 
 
-async def launch_with(
+async def spec_with(
     host: Host, request: Request, command: str | None, env: Mapping[str, str], name: str, log: str
-) -> Launch:
+) -> JobSpec:
     """The user's job, with our variables, and with a name and a log unless it has its own."""
-    launch = await Launch.prepare(host, request.model_copy(update={"env": request.env | dict(env)}), command)
+    launch = await JobSpec.prepare(host, request.model_copy(update={"env": request.env | dict(env)}), command)
     defaults = {"job-name": name, "output": log.replace("%", "%%")}
     await launch.prepare_folders(host)
     return dataclasses.replace(launch, effective=defaults | launch.effective)

@@ -6,17 +6,16 @@ from ckpt_provider._engine.arrays import cluster_limits, report
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.ledger import Ceilings, Ledger, Resources
 from ckpt_provider._engine.arrays.planner import NewArray
-from ckpt_provider._engine.arrays.poller import Observer
+from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.run_status import charged, next_resources
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
-from ckpt_provider._engine.operation import Caller, Log, digest
+from ckpt_provider._engine.operation import Log, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.errors import Refusal
+from ckpt_provider._engine.slurm.errors import SubmitError
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError
 
-ErrandTemplate = ArrayScript
 _RECORD_WAIT_SECONDS = 60
 _FAILURES_KEPT_SECONDS = 86400
 
@@ -24,21 +23,21 @@ _FAILURES_KEPT_SECONDS = 86400
 class Queue:
     """:param folder: Its name is ``<digest>-<pool>``."""
 
-    def __init__(self, host: Host, folder: str, caller: Caller, log: Log) -> None:
+    def __init__(self, host: Host, folder: str, caller: TaskAttempt, log: Log) -> None:
         self._host, self._key = host, caller.key
         # A copy of the run has a folder of the same name, so the jobs are told apart by its path.
         parent, _, name = folder.rpartition("/")
         prefix = digest(f"{parent}/{name.partition('-')[2]}")
-        self._observer = Observer(host, folder, "errands", {}, token_prefix=prefix, checks_outputs=False)
-        self._arrays = ArraySubmitter(self._observer, log)
+        self._poller = Poller(host, folder, "errands", {}, token_prefix=prefix, checks_outputs=False)
+        self._arrays = ArraySubmitter(self._poller, log)
 
     @property
     def _ledger(self) -> Ledger:
-        return self._observer.ledger
+        return self._poller.ledger
 
     async def look(self, max_age: float = 0) -> None:
-        await self._observer.look(None, _RECORD_WAIT_SECONDS, max_age)
-        self._observer.require_ledger_of_live_jobs()
+        await self._poller.look(None, _RECORD_WAIT_SECONDS, max_age)
+        self._poller.require_ledger_of_live_jobs()
 
     @property
     def in_flight(self) -> Ranges:
@@ -58,13 +57,13 @@ class Queue:
     def job_of(self, number: int) -> str:
         return next(batch.reference for batch in self._ledger.batches if number in batch.tiles)
 
-    async def tend(self, due: Ranges) -> None:
+    async def reconcile_jobs(self, due: Ranges) -> None:
         """Store what has ended, and deal with submissions that went unanswered."""
         await self._arrays.recover(self._key)
-        await self._arrays.cancel_strays()
+        await self._arrays.cancel_orphans()
         ledger, long_ago = self._ledger, self._host.now - _FAILURES_KEPT_SECONDS
         ledger.failures = {n: past for n, past in ledger.failures.items() if n in due or past[-1].at > long_ago}
-        await self._observer.commit()
+        await self._poller.commit()
 
     async def submit(self, number: int, script: ArrayScript) -> bool:
         """Say whether there was room for its job. Raises if Slurm refused it for another reason."""
@@ -75,11 +74,11 @@ class Queue:
             resources = next_resources(failures, ceilings, too_large)
             batch = NewArray(Ranges.of([number]), 1, 1, resources, bool(failures)).as_batch(self._key)
             if not (refused := await self._arrays.submit(batch, script)):
-                await self._observer.commit()
+                await self._poller.commit()
                 return True
-            if refused.kind is Refusal.NO_ROOM:
+            if refused.kind is SubmitError.SUBMIT_LIMIT:
                 return False
-            if refused.kind is not Refusal.BAD_INPUT:
+            if refused.kind is not SubmitError.BAD_INPUT:
                 raise JobFailedError(f"sbatch said: {refused.message}")
             if resources == Resources():
                 raise refused.as_error()

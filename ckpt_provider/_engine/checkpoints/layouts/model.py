@@ -24,7 +24,7 @@ class Name:
     kinds: tuple[str, ...] = FOLDER
     unit: Literal["step", "epoch", "save"] = "step"
     """What the number counts."""
-    signs: Globs = ()
+    detect_files: Globs = ()
     """For a name that anything might have: it counts only with one of these directly inside."""
     trusted: bool = False
     """The signs are not needed once a person has named the layout."""
@@ -46,7 +46,7 @@ class Pointer:
     """Where in it, if it is JSON."""
     holds_step: bool = False
     """A number in it is a step, and not a name."""
-    leads: bool = True
+    is_resume_pointer: bool = True
     """The trainer resumes from it."""
 
 
@@ -57,17 +57,17 @@ class Layout:
     pointers: tuple[Pointer, ...] = ()
     needs_pointer: bool = False
     """Without a pointer, nothing that is tracked is complete."""
-    signs: Globs = ()
+    detect_files: Globs = ()
     """Tell it from another layout with the same names."""
-    needs: tuple[Globs, ...] = ()
+    required_files: tuple[Globs, ...] = ()
     """A complete folder holds a file of each of these groups."""
-    needs_if: dict[str, Globs] = field(default_factory=dict)
+    required_if: dict[str, Globs] = field(default_factory=dict)
     """A folder that holds a match of the key also needs one of these."""
-    usual: Globs = ()
+    optional_files: Globs = ()
     """Not every version writes one of these. Once an earlier save has one, a folder needs one."""
-    seal: Globs = ()
+    completion_marker: Globs = ()
     """The file that a save ends with."""
-    veto: Globs = ()
+    incomplete_marker: Globs = ()
     """Files that only an unfinished folder holds."""
     commit: tuple[str, str, str] | None = None
     """A JSON file, the key that a save begins with, and the key that it ends with."""
@@ -82,7 +82,7 @@ class Layout:
     """JSON files in the folder."""
     best_key: str | None = None
     """The key in those that names the best checkpoint so far."""
-    late: Globs = ()
+    sidecar_markers: Globs = ()
     """Markers that other tools write into a checkpoint afterwards."""
     leases: dict[str, float] = field(default_factory=dict)
     """Markers that hold a checkpoint, and for how many seconds."""
@@ -113,13 +113,13 @@ class Layout:
         """What the helper's scan is to look for."""
         json = [*self.metrics, *(self.commit[:1] if self.commit else ())]
         groups = (
-            *self.needs,
-            self.needs_if,
-            *self.needs_if.values(),
-            self.usual,
-            self.signs,
-            self.seal,
-            self.veto,
+            *self.required_files,
+            self.required_if,
+            *self.required_if.values(),
+            self.optional_files,
+            self.detect_files,
+            self.completion_marker,
+            self.incomplete_marker,
             self.weights,
             self.optimizer,
             self.leases,
@@ -127,11 +127,11 @@ class Layout:
         )
         extra = [*map(literal, (*markers, *self.eval_markers)), *filter(None, [self.upload_marker])]
         return {
-            "names": [(n.pattern, n.kinds, () if n.trusted and named else n.signs) for n in self.names],
-            "late": [*self.late, *map(literal, markers)],
-            "payload": [*self.payload, *self.seal] if self.payload else [],
-            "seal": self.seal,
-            "signs": self.signs,
+            "names": [(n.pattern, n.kinds, () if n.trusted and named else n.detect_files) for n in self.names],
+            "late": [*self.sidecar_markers, *map(literal, markers)],
+            "payload": [*self.payload, *self.completion_marker] if self.payload else [],
+            "seal": self.completion_marker,
+            "detect_files": self.detect_files,
             "sought": sorted({*(glob for group in groups for glob in group), *extra}),
             "json": json,
         }

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.layouts.model import EITHER, FOLDER, Layout, Name, Pointer
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.config.parsing import Seconds, Words, structure
+from ckpt_provider._engine.config.parsing import Seconds, StringList, structure
 from ckpt_provider._engine.config.yaml_files import nearest
 
 AUTO = "auto"
@@ -31,10 +31,10 @@ def _expression(pattern: str) -> str:
 class LayoutChoice(Arguments):
     name: str = AUTO
     pattern: str | None = None
-    complete: Words = ()
+    complete: StringList = ()
     pointer: str | None = None
-    metrics: Words = ()
-    markers: Words = ()
+    metrics: StringList = ()
+    markers: StringList = ()
     parts: int | None = Field(None, ge=1)
     settle: Seconds | None = None
 
@@ -69,11 +69,11 @@ class LayoutChoice(Arguments):
             pattern,
             (Name(_expression(pattern), kinds, settles=not self.complete),),
             pointers=(Pointer(re.escape(self.pointer), holds_step=True),) if self.pointer else (),
-            needs=tuple((glob,) for glob in self.complete),
-            seal=self.complete,
+            required_files=tuple((glob,) for glob in self.complete),
+            completion_marker=self.complete,
             payload=self.complete,
             metrics=self.metrics,
-            late=self.markers,
+            sidecar_markers=self.markers,
             part_field="{part}",
         )
 

@@ -6,7 +6,7 @@ import re
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot import unknown_names
-from ckpt_provider._engine.checkpoints.snapshot.model import Tree
+from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.checkpoints.snapshot.unknown_names import (
     ARRAYS,
     COUNTER,
@@ -41,7 +41,8 @@ async def refuse_if_in_use(folder: RunFolder, fallback_path: str | None, log: Lo
     """For a folder with no checkpoint that can be resumed from."""
     tree = folder.tree
     broken = [
-        f"{each.name} {each.flaw or ('bears no step; name it in path' if each.resumable else 'holds weights alone')}"
+        f"{each.name} "
+        + (each.incomplete_reason or ("bears no step; name it in path" if each.resumable else "holds weights alone"))
         for each in tree.checkpoints
     ]
     if broken:
@@ -56,7 +57,7 @@ async def refuse_if_in_use(folder: RunFolder, fallback_path: str | None, log: Lo
         log.warning("%s holds too many files to search them all for checkpoints", tree.root)
 
 
-def _refuse_names(tree: Tree, below: list[str]) -> None:
+def _refuse_names(tree: Snapshot, below: list[str]) -> None:
     pointers = "|".join(pointer.pattern for layout in LAYOUTS.values() for pointer in layout.pointers)
     odd = [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]
     if not (odd or below):

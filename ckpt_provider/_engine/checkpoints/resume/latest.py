@@ -7,12 +7,12 @@ from typing import Any, Literal
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env
 from ckpt_provider._engine.checkpoints.resume import fresh_start
 from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
-from ckpt_provider._engine.checkpoints.retention.config import Place
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot import unknown_names
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.operation import Memory, Work
+from ckpt_provider._engine.operation import Operation, ResumeState
 from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
@@ -21,7 +21,7 @@ _SAME_SAVE_SECONDS = 60
 _POINTER_WAIT_SECONDS = 10
 
 
-class LatestRequest(Place):
+class LatestRequest(RunLocation):
     start_fresh: bool = False
     fallback_path: str | None = None
     order: Literal["step", "time"] | None = None
@@ -50,7 +50,7 @@ class Start:
         return {"step": self.step, "path": self.path}
 
 
-def _usable(tree: Tree) -> list[Checkpoint]:
+def _usable(tree: Snapshot) -> list[Checkpoint]:
     usable = (each for each in tree.checkpoints if each.complete and each.resumable)
     return [each for each in usable if each.step is not None or each.resumes_unnumbered]
 
@@ -59,13 +59,13 @@ def _is_numbered(checkpoint: Checkpoint) -> bool:
     return checkpoint.step is not None and checkpoint.unit != "save"
 
 
-def choose(tree: Tree, order: str | None) -> Checkpoint | None:
+def choose(tree: Snapshot, order: str | None) -> Checkpoint | None:
     """The checkpoint to resume from, if any can be."""
-    if tree.doubts:
-        raise InputError(f"cannot tell where to resume from in {tree.root}: {'; '.join(tree.doubts)}")
+    if tree.pointer_errors:
+        raise InputError(f"cannot tell where to resume from in {tree.root}: {'; '.join(tree.pointer_errors)}")
     usable = _usable(tree)
     numbered = list(filter(_is_numbered, usable))
-    led = [each for each in tree.checkpoints if each.name in tree.leaders and each.complete and each.resumable]
+    led = [each for each in tree.checkpoints if each.name in tree.resume_targets and each.complete and each.resumable]
     if usable and led and all(each.step is None for each in led):
         return led[-1]
     newest = max((each for each in usable if each.resumes_unnumbered), key=lambda each: each.by_time, default=None)
@@ -77,7 +77,7 @@ def choose(tree: Tree, order: str | None) -> Checkpoint | None:
         return newest  # such as last.ckpt, beside a few best ones
     if order:
         return by_time if order == "time" else by_step
-    was_rewound = tree.led_at > by_time.saved + _SAME_SAVE_SECONDS  # by a person, and not left by a crash
+    was_rewound = tree.pointer_mtime > by_time.saved + _SAME_SAVE_SECONDS  # by a person, and not left by a crash
     if was_rewound and not led:
         _refuse_to_pass_the_pointer(tree, by_time)
     if by_step.step == by_time.step and not (led and was_rewound):
@@ -90,21 +90,23 @@ def choose(tree: Tree, order: str | None) -> Checkpoint | None:
     )
 
 
-def _refuse_to_pass_the_pointer(tree: Tree, newest: Checkpoint) -> None:
+def _refuse_to_pass_the_pointer(tree: Snapshot, newest: Checkpoint) -> None:
     """The steps after a rollback's target are those that a person wanted to be rid of."""
-    leader = max((e for e in tree.checkpoints if e.name in tree.leaders), key=lambda e: e.by_step, default=None)
-    if leader and leader.step is not None and leader.step < (newest.step or 0):
+    resume_target = max(
+        (e for e in tree.checkpoints if e.name in tree.resume_targets), key=lambda e: e.by_step, default=None
+    )
+    if resume_target and resume_target.step is not None and resume_target.step < (newest.step or 0):
         raise InputError(
-            f"in {tree.root}, the trainer would resume from {leader.name}, which {_why_not(leader)}. "
+            f"in {tree.root}, the trainer would resume from {resume_target.name}, which {_why_not(resume_target)}. "
             f"Point it at another checkpoint, or set {argument('order')} to step or time to resume from {newest.name}"
         )
 
 
 def _why_not(checkpoint: Checkpoint) -> str:
-    return checkpoint.flaw or ("" if checkpoint.resumable else "holds weights alone")
+    return checkpoint.incomplete_reason or ("" if checkpoint.resumable else "holds weights alone")
 
 
-def _passed_over(tree: Tree, chosen: Checkpoint) -> Iterator[tuple[str, str]]:
+def _passed_over(tree: Snapshot, chosen: Checkpoint) -> Iterator[tuple[str, str]]:
     """What a person may have expected in place of ``chosen``, and why it is not the answer."""
     assert tree.layout
     for each in tree.checkpoints:
@@ -113,24 +115,24 @@ def _passed_over(tree: Tree, chosen: Checkpoint) -> Iterator[tuple[str, str]]:
         comparable = _is_numbered(each) and _is_numbered(chosen) and each.unit == chosen.unit
         is_later = each.by_step[0] > chosen.by_step[0] if comparable else each.saved > chosen.saved
         if why := _why_not(each):
-            if is_later or each.saved > chosen.saved or each.name in tree.leaders:
+            if is_later or each.saved > chosen.saved or each.name in tree.resume_targets:
                 yield each.name, why
         elif is_later and comparable:
-            pointed = chosen.name in tree.leaders and each.saved > chosen.saved
+            pointed = chosen.name in tree.resume_targets and each.saved > chosen.saved
             yield each.name, "is past the one that the trainer's pointer names" if pointed else "is of an earlier run"
     for name in tree.unrecognised:
         matched = None if name in tree.pointed else tree.layout.match(name)
-        step = matched[1].groupdict().get("step") if matched and not matched[0].signs else None
+        step = matched[1].groupdict().get("step") if matched and not matched[0].detect_files else None
         if step and int(step) > chosen.by_step[0]:
             yield name, "is a link, or not the kind of entry that the trainer writes"
 
 
-class LatestMemory(Memory):
+class LatestState(ResumeState):
     waiting_since: float | None = None
 
 
 async def find_start(
-    work: Work[Any, Any], host: Host, request: LatestRequest, *, moved_on: bool = False, named: Named | None = None
+    work: Operation[Any, Any], host: Host, request: LatestRequest, *, moved_on: bool = False, named: Named | None = None
 ) -> Start | None:
     """
     None while a save may be under way whose end would change the answer. ``work.memory`` times that wait.
@@ -145,16 +147,21 @@ async def find_start(
     if moved_on and exact and _is_out_of_date(tree, exact, named):
         exact, order = None, order or ("time" if named else None)  # higher steps may be those that were rolled back
     since = memory.waiting_since or tree.now
-    unsettled = [each for each in tree.checkpoints if each.settling and (each.step is not None or each.name == exact)]
-    patience = tree.layout.settle_seconds if unsettled and tree.layout else _POINTER_WAIT_SECONDS if tree.doubts else 0
-    if tree.now - since < patience:
+    unsettled = [each for each in tree.checkpoints if each.too_recent and (each.step is not None or each.name == exact)]
+    grace_seconds = (
+        tree.layout.settle_seconds if unsettled and tree.layout else _POINTER_WAIT_SECONDS if tree.pointer_errors else 0
+    )
+    if tree.now - since < grace_seconds:
         memory.waiting_since = since
-        work.say(
-            "settling", f"Waiting, since {unsettled[-1].name} {unsettled[-1].flaw}" if unsettled else tree.doubts[0]
+        work.log_once(
+            "settling",
+            f"Waiting, since {unsettled[-1].name} {unsettled[-1].incomplete_reason}"
+            if unsettled
+            else tree.pointer_errors[0],
         )
         return None
     memory.waiting_since = None
-    chosen = _named(folder, exact) if exact and (tree.checkpoints or tree.doubts) else choose(tree, order)
+    chosen = _named(folder, exact) if exact and (tree.checkpoints or tree.pointer_errors) else choose(tree, order)
     if not chosen:
         return await _fresh(work, folder, request)
     for name, why in _passed_over(tree, chosen):
@@ -162,13 +169,13 @@ async def find_start(
             work.log.warning("Passing over %s: it %s", name, why)
     for line in unknown_names.advice(tree, chosen.step) if chosen.step is not None and not exact else ():
         work.log.warning("Some names in %s are not recognised. %s", tree.root, line)
-    if reason := chosen.flaw or chosen.caveat:
+    if reason := chosen.incomplete_reason or chosen.caveat:
         work.log.warning("%s may not load: it %s", chosen.name, reason)
     assert tree.layout
-    if tree.layout.loads == "root" and chosen.name not in tree.leaders:
-        if tree.leaders:
+    if tree.layout.loads == "root" and chosen.name not in tree.resume_targets:
+        if tree.resume_targets:
             raise InputError(
-                f"the pointer in {tree.root} names {tree.leaders[0]}, and the trainer would follow it; "
+                f"the pointer in {tree.root} names {tree.resume_targets[0]}, and the trainer would follow it; "
                 f"make it name {chosen.name}, the newest that can be resumed from"
             )
         work.log.warning("No pointer names %s, so give that to the loader as its tag", chosen.name)
@@ -181,7 +188,7 @@ async def find_start(
     return Start(step, path, env, chosen.save, chosen.unit, named)
 
 
-def _is_out_of_date(tree: Tree, exact: str, named: Named | None) -> bool:
+def _is_out_of_date(tree: Snapshot, exact: str, named: Named | None) -> bool:
     if (checkpoint := tree.named(exact)) and checkpoint.step is None:
         return False  # such as Hulk's newest, which the trainer keeps up to date
     return not (named and named.name == exact) or any(each.saved > named.since for each in _usable(tree))
@@ -191,28 +198,28 @@ def _named(folder: RunFolder, exact: str) -> Checkpoint:
     """Naming a checkpoint that is in doubt is how a person vouches for it. For a group of files, ``parts`` is."""
     targets = folder.tree.pointed.get(exact, [])  # such as last.ckpt, where that is a link
     checkpoint = folder.require(targets[0] if len(targets) == 1 else exact)
-    is_vouched_for = checkpoint.in_doubt and not checkpoint.settling and checkpoint.name in checkpoint.members
+    is_vouched_for = checkpoint.in_doubt and not checkpoint.too_recent and checkpoint.name in checkpoint.members
     return folder.require(checkpoint.name, complete=not is_vouched_for)
 
 
-async def _fresh(work: Work[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
+async def _fresh(work: Operation[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
     await fresh_start.refuse_if_in_use(folder, request.fallback_path, work.log)
     offered = unknown_names.advice(folder.tree)
     if not (request.start_fresh or request.fallback_path):
         none = f"{folder.root} holds no checkpoint; set {argument('start_fresh')} if training may begin from nothing"
         raise InputError(". ".join([none, *offered]))
     catalog = folder.catalog
-    if folder.trash or catalog.resumed or catalog.copies or catalog.shelved or catalog.pointed or catalog.errands:
+    if folder.trash or catalog.resumed or catalog.copies or catalog.has_archive or catalog.pointed or catalog.jobs:
         raise InputError(f"{folder.root} has had checkpoints and holds none; restore one, or move its .ckpt away")
     work.log.warning("%s", ". ".join([f"{folder.root} holds no checkpoint, so training starts afresh", *offered]))
     env = {"CKPT_ROOT": folder.root, "CKPT_NAME": "", "CKPT_PATH": "", "CKPT_STEP": "0"}
     return Start(0, request.fallback_path or "", env)
 
 
-class Latest(Work[Host, LatestMemory]):
-    memory_type = LatestMemory
+class Latest(Operation[Host, LatestState]):
+    state_type = LatestState
 
-    async def advance(self, request: LatestRequest) -> Start | None:
+    async def step(self, request: LatestRequest) -> Start | None:
         return await find_start(self, self.host, request)
 
     async def watch(self) -> bool:

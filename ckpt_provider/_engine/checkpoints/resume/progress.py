@@ -1,8 +1,8 @@
 """What the jobs that train into one folder have done so far. It is kept on the cluster, and so outlives a try."""
 
 from ckpt_provider._engine.checkpoints.resume.latest import Named, Start
-from ckpt_provider._engine.jobs.tracked_job import Followed
-from ckpt_provider._engine.operation import Caller
+from ckpt_provider._engine.jobs.tracked_job import TrackedJob
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.state.store import Stored
 
 _TASKS_KEPT = 100
@@ -22,7 +22,7 @@ class Progress(Stored):
     last_ended: str | None = None
     """The submission folder of the last job that was counted."""
 
-    def join(self, caller: Caller) -> None:
+    def join(self, caller: TaskAttempt) -> None:
         if self.tasks.pop(caller.key, caller.clear_number) != caller.clear_number:
             self.stalls = 0
         self.tasks = dict([*self.tasks.items(), (caller.key, caller.clear_number)][-_TASKS_KEPT:])
@@ -30,7 +30,7 @@ class Progress(Stored):
     def begin_anew(self) -> None:
         self.named, self.began_from, self.furthest, self.stalls = None, None, {}, 0
 
-    def count_end(self, job: Followed) -> None:
+    def count_end(self, job: TrackedJob) -> None:
         if job.folder != self.last_ended:
             self.stalls, self.last_ended = self.stalls + 1, job.folder
 

@@ -6,8 +6,8 @@ import re
 
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, Name
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
-from ckpt_provider._engine.checkpoints.retention.config import Place
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import InputError
@@ -15,7 +15,7 @@ from ckpt_provider.errors import InputError
 _HULK_TEMPLATE = re.compile(r"ckpt_task\*?_iter_(N|\*|\{step\}|[0-9]+|newest|final)\.pth\.tar")
 
 
-async def open_run(host: Host, request: Place) -> tuple[RunFolder, str | None]:
+async def open_run(host: Host, request: RunLocation) -> tuple[RunFolder, str | None]:
     """The run's folder, and the one checkpoint in it that ``path`` names, if it does."""
     parent, name = posixpath.split(request.path.rstrip("/"))
     choice, exact = request.layout, None
@@ -47,7 +47,7 @@ async def _is_one_checkpoint(host: Host, path: str, choice: LayoutChoice, *, exi
     if not rules:
         return False
     # Any name that ends in a digit fits some layout, and is not worth a look at all that lies beside it.
-    look_around = not exists or any(rule.trusted or not rule.signs for rule in rules)
+    look_around = not exists or any(rule.trusted or not rule.detect_files for rule in rules)
     # Runs are often numbered by their seed, so a bare number counts only with a trainer's files in it.
     around = LayoutChoice() if name.isdigit() else choice
     with contextlib.suppress(InputError):  # the parent may be missing or out of bounds, or fit several layouts

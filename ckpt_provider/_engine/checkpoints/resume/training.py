@@ -9,15 +9,15 @@ from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest, Start
 from ckpt_provider._engine.checkpoints.resume.progress import Progress
 from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
-from ckpt_provider._engine.config.parsing import Words
-from ckpt_provider._engine.jobs.job import Job, JobMemory
+from ckpt_provider._engine.config.parsing import StringList
+from ckpt_provider._engine.jobs.job import Job, JobState
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.jobs.tracked_job import Followed
-from ckpt_provider._engine.operation import Log, Work
+from ckpt_provider._engine.jobs.tracked_job import TrackedJob
+from ckpt_provider._engine.operation import Log, Operation
 from ckpt_provider._engine.slurm import states, units
-from ckpt_provider._engine.slurm.job_spec import Launch
-from ckpt_provider._engine.slurm.poll import Survey
-from ckpt_provider._engine.slurm.states import End
+from ckpt_provider._engine.slurm.job_spec import JobSpec
+from ckpt_provider._engine.slurm.poll import Poll
+from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.state.store import Store
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
@@ -29,14 +29,14 @@ _SIGNAL_JITTER_SECONDS = 60
 
 class TrainingRequest(LatestRequest, JobRequest):
     max_stalls: int = Field(3, ge=1)
-    resume_on: Words = (End.TIMEOUT, *sorted(states.NOT_THE_JOBS_FAULT))
+    resume_on: StringList = (TerminalState.TIMEOUT, *sorted(states.NOT_THE_JOBS_FAULT))
     warning_signal: Annotated[str, BeforeValidator(lambda value: str(value).upper().replace(" ", ""))] | None = None
     final_step: int | None = Field(None, ge=0)
 
     @field_validator("resume_on")
     @classmethod
     def _check_ends(cls, words: tuple[str, ...]) -> tuple[str, ...]:
-        known = [end.value for end in End if end is not End.COMPLETED]
+        known = [end.value for end in TerminalState if end is not TerminalState.COMPLETED]
         if unknown := [word for word in words if word.upper() not in known]:
             raise ValueError(f"{unknown[0]!r} is not one of {', '.join(known)}")
         return tuple(word.upper() for word in words)
@@ -49,7 +49,7 @@ class TrainingRequest(LatestRequest, JobRequest):
         return text
 
 
-class TrainingMemory(JobMemory):
+class TrainingState(JobState):
     waiting_since: float | None = None
     jobs: int = 0
     """How many this try has submitted."""
@@ -61,16 +61,16 @@ class TrainingMemory(JobMemory):
     stalls: int = 0
 
 
-class Training(Work[Host, TrainingMemory]):
-    memory_type = TrainingMemory
+class Training(Operation[Host, TrainingState]):
+    state_type = TrainingState
     relays_output = True
 
-    def __init__(self, host: Host, memory: TrainingMemory, log: Log) -> None:
+    def __init__(self, host: Host, memory: TrainingState, log: Log) -> None:
         super().__init__(host, memory, log)
         self._job = Job(host, memory, log)
         self.published = self._job.published
 
-    async def advance(self, request: TrainingRequest) -> dict[str, Any] | None:
+    async def step(self, request: TrainingRequest) -> dict[str, Any] | None:
         """Take the next step. Returns a summary once training has completed."""
         if not self.memory.folder:
             # Runs that train into one folder share one job, or they would overwrite each other's checkpoints.
@@ -107,7 +107,7 @@ class Training(Work[Host, TrainingMemory]):
                 return
         await self._job.cancel()
 
-    async def _make_way_for_the_next(self, job: Followed) -> None:
+    async def _make_way_for_the_next(self, job: TrackedJob) -> None:
         warned = f"Job {job.reference} stopped at the warning before its time limit"
         self.log.warning("%s", job.failure() if job.failed else warned)
         progress = await self._progress()
@@ -139,17 +139,17 @@ class Training(Work[Host, TrainingMemory]):
             await progress.commit()
             memory.joined = True
 
-    async def _was_interrupted(self, request: TrainingRequest, job: Followed) -> bool:
+    async def _was_interrupted(self, request: TrainingRequest, job: TrackedJob) -> bool:
         end = job.state
         if end in request.resume_on:
             return True
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
-        if not signal or end not in (End.COMPLETED, End.FAILED):
+        if not signal or end not in (TerminalState.COMPLETED, TerminalState.FAILED):
             return False
         if signal[1]:
             return signal[2] in job.signals
         # The steps got it, unseen by the batch shell, so only the time tells.
-        limit = _limit(await Launch.prepare(self.host, request, request.command))
+        limit = _limit(await JobSpec.prepare(self.host, request, request.command))
         return (job.elapsed_seconds or 0) >= limit - int(signal[3] or 60) - _SIGNAL_JITTER_SECONDS
 
     async def _next_start(self, request: TrainingRequest) -> Start | None:
@@ -174,7 +174,7 @@ class Training(Work[Host, TrainingMemory]):
         await stored.commit()
         return start
 
-    async def _submit(self, request: TrainingRequest, start: Start, survey: Survey) -> None:
+    async def _submit(self, request: TrainingRequest, start: Start, survey: Poll) -> None:
         if start.save:
             folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
             await folder.change(lambda catalog: setattr(catalog, "resumed", True))
@@ -191,7 +191,7 @@ class Training(Work[Host, TrainingMemory]):
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
         if signal and not signal[1]:
             least = int(signal[3] or 60) + 2 * _SIGNAL_JITTER_SECONDS
-            if _limit(await Launch.prepare(self.host, request, request.command)) < least:
+            if _limit(await JobSpec.prepare(self.host, request, request.command)) < least:
                 raise InputError(
                     f"warning_signal {request.warning_signal} needs a --time of {units.clock(least)} or more"
                 )
@@ -201,5 +201,5 @@ def _is_final(start: Start, request: TrainingRequest) -> bool:
     return request.final_step is not None and bool(start.save) and (start.step or 0) >= request.final_step
 
 
-def _limit(launch: Launch) -> float:
+def _limit(launch: JobSpec) -> float:
     return 60 * (units.minutes(launch.effective.get("time") or "") or 0)

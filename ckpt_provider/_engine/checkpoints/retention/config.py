@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from ckpt_provider._engine.checkpoints.layouts.spec import Choice, LayoutChoice
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.config.parsing import Percent, Span, Words, structure, whole_number
+from ckpt_provider._engine.config.parsing import LongDuration, Percent, StringList, structure, whole_number
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.storage.request import ProofRequest, S3Uri
 
@@ -35,32 +35,25 @@ def _inside(markers: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(posixpath.normpath(marker) for marker in markers)
 
 
-class Place(Arguments):
-    """The arguments that name a run's checkpoints."""
-
-    path: str
-    layout: Choice = LayoutChoice()
-
-
-class Policy(ProofRequest):
+class RetentionPolicy(ProofRequest):
     keep_last: int = Field(2, ge=0)
     keep_steps: Ranges = Ranges()
     keep_every: int | None = Field(None, ge=1)
     keep_best: Annotated[Best, BeforeValidator(_best)] | None = None
-    keep_within: Span | None = None
-    require_markers: Annotated[Words, AfterValidator(_inside)] = ()
+    keep_within: LongDuration | None = None
+    require_markers: Annotated[StringList, AfterValidator(_inside)] = ()
     require_evals: dict[str, Annotated[PositiveInt, BeforeValidator(whole_number)]] = {}
     """Each eval that must have run on the steps that are a multiple of its number."""
     skip_evals: bool = False
     s3_root: S3Uri | None = None
     trust_upload_marker: bool = False
-    remove_incomplete_after: Span | None = None
+    remove_incomplete_after: LongDuration | None = None
     max_deletions: int | None = Field(None, ge=0)
 
 
-class RetentionRequest(Place, Policy):
+class RetentionRequest(RunLocation, RetentionPolicy):
     delete: bool = False
-    undo_window: Span = 0
+    undo_window: LongDuration = 0
     warn_free_percent: Percent = Field(5, ge=0, le=100)
-    warn_blocked_after: Span = 86400
-    warn_every: Span = 6 * 3600
+    warn_blocked_after: LongDuration = 86400
+    warn_every: LongDuration = 6 * 3600

@@ -5,64 +5,64 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
-from ckpt_provider._engine.checkpoints.catalog import Errand
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, Errands
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention import lease, report, rotation, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.rules import Decision, Verdict
 from ckpt_provider._engine.checkpoints.retention.warnings import about_settings, about_state
-from ckpt_provider._engine.checkpoints.run_folder import despite_races
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.operation import Caller, Log, Memory, Work
-from ckpt_provider._engine.storage.checksum_cache import Receipts
-from ckpt_provider._engine.storage.s3_client import Reach
-from ckpt_provider._engine.storage.verify import Proof, Prover
-from ckpt_provider._engine.transport.host import NoRoomError, op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
+from ckpt_provider._engine.state.store import retry_on_conflict
+from ckpt_provider._engine.storage.checksum_cache import ChecksumCache
+from ckpt_provider._engine.storage.s3_client import Clients
+from ckpt_provider._engine.storage.verify import Verification, Verifier
+from ckpt_provider._engine.transport.host import DiskFullError, op
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
 
 _PURGE_SECONDS = 120
 
 
-class CollectionMemory(Memory):
-    caller: Caller
+class RetentionState(ResumeState):
+    caller: TaskAttempt
     freed: int = 0
 
 
-class Collection(Work[Reach, CollectionMemory]):
-    memory_type = CollectionMemory
+class RetentionRun(Operation[Clients, RetentionState]):
+    state_type = RetentionState
 
-    def __init__(self, host: Reach, memory: CollectionMemory, log: Log) -> None:
+    def __init__(self, host: Clients, memory: RetentionState, log: Log) -> None:
         super().__init__(host, memory, log)
-        self._proofs: dict[str, Proof] = {}
+        self._proofs: dict[str, Verification] = {}
         self._deleted: list[str] = []
         self._errors: list[str] = []
         self._history = ""
         self._made_room = False
-        self._put_away: dict[tuple[str, str], list[Errand]] = {}
+        self._archive: dict[tuple[str, str], list[CheckpointJob]] = {}
         self._folder: ManagedFolder | None = None
 
-    async def advance(self, request: RetentionRequest) -> dict[str, Any]:
+    async def step(self, request: RetentionRequest) -> dict[str, Any]:
         """Returns the report, whose ``errors`` the caller must not hide."""
         folder = await ManagedFolder.open(self.host.cluster, request.path, request.layout, request.require_markers)
         self._folder, self.memory.under_way = folder, True
         try:
-            decisions = await despite_races(lambda: self._collect(folder, request))
-        except NoRoomError as error:  # which is when a collection is needed most
+            decisions = await retry_on_conflict(lambda: self._collect(folder, request))
+        except DiskFullError as error:  # which is when a collection is needed most
             if not request.delete:
                 raise
             self.log.warning("Making room, and beginning again: %s", error)
             self._made_room = True
             await folder.host.call(lease.spend_reserve(folder))
             await self._purge(folder)
-            decisions = await despite_races(lambda: self._collect(folder, request))
+            decisions = await retry_on_conflict(lambda: self._collect(folder, request))
         if request.delete and not folder.catalog_lost and (self._deleted or folder.trash or folder.purging):
             await self._purge(folder)
         if request.delete and folder.tree.checkpoints:
             await folder.host.call(lease.keep_reserve(folder), folder.keep_inspections())
         tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
-        warnings |= about_state(folder) | about_settings(folder, request, self._put_away)
+        warnings |= about_state(folder) | about_settings(folder, request, self._archive)
         if self._made_room:  # perhaps a quota, which the disk's figures do not show
             warnings.setdefault("bytes", f"The disk of {tree.root} has run full, and the reserve was spent to collect")
         result = {
@@ -70,7 +70,7 @@ class Collection(Work[Reach, CollectionMemory]):
             "layout": tree.layout.name if tree.layout else None,
             "at": tree.now,
             "delete": request.delete,
-            "checkpoints": report.rows(folder, decisions, self._unproven(), self._put_away),
+            "checkpoints": report.rows(folder, decisions, self._unproven(), self._archive),
             "deleted": self._deleted,
             "bytes_freed": self.memory.freed,
             **report.room(folder, decisions, request),
@@ -96,7 +96,7 @@ class Collection(Work[Reach, CollectionMemory]):
     async def cancel(self) -> None:
         """The next collection closes a sweep that was cut short."""
 
-    async def untold(self, warnings: dict[str, str], every: float) -> list[str]:
+    async def unsent_warnings(self, warnings: dict[str, str], every: float) -> list[str]:
         """The warnings that have not been sent lately. They count as sent from now on."""
         folder = self._folder
         assert folder
@@ -118,7 +118,7 @@ class Collection(Work[Reach, CollectionMemory]):
     ) -> list[Decision]:
         tree = folder.tree
         if folder.catalog_lost:
-            tree = dataclasses.replace(tree, doubts=[*tree.doubts, "the catalog was lost"])
+            tree = dataclasses.replace(tree, pointer_errors=[*tree.pointer_errors, "the catalog was lost"])
         return rules.decide(tree, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased)
 
     async def _collect(self, folder: ManagedFolder, request: RetentionRequest) -> list[Decision]:
@@ -142,25 +142,25 @@ class Collection(Work[Reach, CollectionMemory]):
             if request.delete and request.s3_root:
                 await replicas.note_what_is_gone(folder, self._proofs, request.s3_root)
                 await folder.store.commit()
-        doomed = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
-        if not (request.delete and doomed):
+        to_delete = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
+        if not (request.delete and to_delete):
             return decisions
-        async with lease.holding(folder, self.memory.caller.name, doomed, self._errors) as sweep_id:
+        async with lease.holding(folder, self.memory.caller.name, to_delete, self._errors) as lease_id:
             await folder.look(afresh=[name for each in decisions if each.relied_on for name in each.checkpoint.members])
-            decisions = await self._check_again(folder, request, set(doomed))
-            await self._condemn(folder, request, sweep_id, decisions)
+            decisions = await self._check_again(folder, request, set(to_delete))
+            await self._move_to_trash(folder, request, lease_id, decisions)
         return decisions
 
     async def _end_leases(self, folder: ManagedFolder) -> None:
         for line in LINES:
             try:
-                await Errands(folder, line, self.memory.caller, self.log).settle()
+                await JobDispatcher(folder, line, self.memory.caller, self.log).settle()
             except (OutageError, SetupError) as error:
                 self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
 
     async def _store_what_was_seen(self, folder: ManagedFolder) -> None:
         tree = folder.tree
-        if not tree.doubts:
+        if not tree.pointer_errors:
             folder.catalog.pointed |= {name: tree.pointed[name] for name in tree.pointer_texts if name in tree.pointed}
         await folder.ensure_catalog()
         await folder.tidy()
@@ -171,8 +171,8 @@ class Collection(Work[Reach, CollectionMemory]):
         if not (request.s3_root and decisions):
             return False
         subjects = [replicas.subject(folder, each.checkpoint, request.s3_root) for each in decisions]
-        prover = Prover(self.host, folder.root, folder.state, request, self.log)
-        self._proofs |= await prover.prove(subjects, afresh=afresh, act=not afresh)
+        verifier = Verifier(self.host, folder.root, folder.state, request, self.log)
+        self._proofs |= await verifier.verify(subjects, afresh=afresh, act=not afresh)
         return True
 
     async def _check_again(self, folder: ManagedFolder, request: RetentionRequest, leased: set[str]) -> list[Decision]:
@@ -181,15 +181,15 @@ class Collection(Work[Reach, CollectionMemory]):
         await self._prove(folder, request, again, afresh=True)
         return self._decide(folder, request, leased)
 
-    async def _condemn(
-        self, folder: ManagedFolder, request: RetentionRequest, sweep_id: str, decisions: Sequence[Decision]
+    async def _move_to_trash(
+        self, folder: ManagedFolder, request: RetentionRequest, lease_id: str, decisions: Sequence[Decision]
     ) -> None:
-        tree, doomed = folder.tree, rules.deletion_order(decisions)
-        await despite_races(lambda: self._remember(folder, request, doomed))
+        tree, to_delete = folder.tree, rules.deletion_order(decisions)
+        await retry_on_conflict(lambda: self._remember(folder, request, to_delete))
         items = [
             {
                 "members": each.checkpoint.members,
-                "reaches": sorted(each.checkpoint.reaches),
+                "link_targets": sorted(each.checkpoint.link_targets),
                 "entry": {
                     "name": each.checkpoint.name,
                     "step": each.checkpoint.step,
@@ -202,36 +202,43 @@ class Collection(Work[Reach, CollectionMemory]):
                     "undo_seconds": request.undo_window,
                 },
             }
-            for each in doomed
+            for each in to_delete
         ]
         outcome = await folder.host.one(
-            "condemn", root=folder.root, state=folder.state, sweep=sweep_id, items=items, pointers=tree.pointer_texts
+            "move_to_trash",
+            root=folder.root,
+            state=folder.state,
+            lease_id=lease_id,
+            items=items,
+            pointers=tree.pointer_texts,
         )
         try_again = outcome["no_room"] and not self._made_room
         self._errors += [] if try_again else outcome["errors"]
-        gone = [each.checkpoint for each in doomed if each.checkpoint.name not in outcome["spared"]]
+        gone = [each.checkpoint for each in to_delete if each.checkpoint.name not in outcome["spared"]]
         self._deleted += [each.name for each in gone]
-        for each in doomed:
+        for each in to_delete:
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
-        self._put_away |= folder.catalog.errands_by_save()
-        await despite_races(lambda: self._forget(folder, {(each.name, each.save) for each in gone}))
+        self._archive |= folder.catalog.jobs_by_save()
+        await retry_on_conflict(lambda: self._forget(folder, {(each.name, each.save) for each in gone}))
         if request.s3_root:
             members = (member for each in gone for member in each.members)
-            await folder.host.call(*(each for member in members for each in Receipts.of(folder.state, member).remove()))
+            await folder.host.call(
+                *(each for member in members for each in ChecksumCache.of(folder.state, member).remove())
+            )
         if try_again:
-            raise NoRoomError(outcome["no_room"])
+            raise DiskFullError(outcome["no_room"])
 
     @staticmethod
     async def _forget(folder: ManagedFolder, deleted: set[eval_archive.Save]) -> None:
         await folder.store.refresh()
-        await folder.store.commit(*eval_archive.put_away(folder, deleted))
+        await folder.store.commit(*eval_archive.archive(folder, deleted))
 
-    async def _remember(self, folder: ManagedFolder, request: RetentionRequest, doomed: Sequence[Decision]) -> None:
+    async def _remember(self, folder: ManagedFolder, request: RetentionRequest, to_delete: Sequence[Decision]) -> None:
         """Store where the copies are, before anything goes."""
         await folder.store.refresh()
-        await replicas.recall_copies(folder, [(each.checkpoint.name, each.checkpoint.save) for each in doomed])
+        await replicas.load_archived(folder, [(each.checkpoint.name, each.checkpoint.save) for each in to_delete])
         if request.s3_root:
-            proven = [(e.checkpoint, self._proofs[e.checkpoint.name]) for e in doomed if e.checkpoint.complete]
+            proven = [(e.checkpoint, self._proofs[e.checkpoint.name]) for e in to_delete if e.checkpoint.complete]
             await folder.store.commit(*await replicas.record(folder, proven, request.s3_root))
 
     async def _purge(self, folder: ManagedFolder) -> None:
@@ -246,5 +253,5 @@ class Collection(Work[Reach, CollectionMemory]):
             self.log.warning("Some deleted files are still open or being purged; the next run finishes that")
 
     @staticmethod
-    def _read_history(folder: ManagedFolder) -> Operation:
+    def _read_history(folder: ManagedFolder) -> AgentCall:
         return op("tail", path=f"{folder.state}/audit.jsonl", limit=report.HISTORY_BYTES)

@@ -11,12 +11,12 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.config.parsing import size_text
 
 
-def check(staying: Sequence[Checkpoint], doomed: Sequence[Checkpoint]) -> tuple[dict[str, str], set[str]]:
-    """Returns why each of ``doomed`` that must stay does, and the names of those for whose sake the others may go."""
+def check(staying: Sequence[Checkpoint], to_delete: Sequence[Checkpoint]) -> tuple[dict[str, str], set[str]]:
+    """Return the reason for each refused deletion, and the names of the checkpoints that make the others safe."""
     whole = sorted(filter(_is_whole, staying), key=lambda each: each.by_time)
     newest, largest = (whole[-1], max(reversed(whole), key=lambda each: each.sound_bytes)) if whole else (None, None)
     refusals, relied_on = {}, set()
-    for each in sorted(doomed, key=lambda each: each.by_time, reverse=True):
+    for each in sorted(to_delete, key=lambda each: each.by_time, reverse=True):
         if successor := next((other for other in (newest, largest) if other and _can_replace(other, each)), None):
             relied_on.add(successor.name)
             continue
@@ -36,6 +36,6 @@ def _is_whole(checkpoint: Checkpoint) -> bool:
     return checkpoint.complete and not checkpoint.fault
 
 
-def _can_replace(staying: Checkpoint, doomed: Checkpoint) -> bool:
-    wanted = min(doomed.sound_bytes, doomed.allocated)
+def _can_replace(staying: Checkpoint, to_delete: Checkpoint) -> bool:
+    wanted = min(to_delete.sound_bytes, to_delete.allocated)
     return staying.sound_bytes >= FAR_SMALLER * wanted or 0 < staying.sound_bytes > wanted - NOTABLE_BYTES

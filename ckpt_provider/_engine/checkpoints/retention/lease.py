@@ -11,100 +11,100 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Collection
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, Sweep
+from ckpt_provider._engine.checkpoints.catalog import Catalog, DeletionLease
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
-from ckpt_provider._engine.state.store import OvertakenError
+from ckpt_provider._engine.state.store import ConflictError
 from ckpt_provider._engine.transport.host import op
-from ckpt_provider._engine.transport.session import Operation
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError, OutageError
 
 SILENT_SECONDS = 20
 _HEARTBEAT_SECONDS = 3
-_PATIENCE_SECONDS = 45
+_GRACE_SECONDS = 45
 _RESERVE_BYTES = 8 << 20
 
 
 async def wait_out(folder: RunFolder, names: Collection[str] | None = None, errors: list[str] | None = None) -> None:
     """If a sweep has a claim on one of ``names``, or there is one at all, see it end, then raise for a new look."""
-    sweep = folder.catalog.sweep
-    if not sweep or (names is not None and set(names).isdisjoint(sweep.names)):
+    lease = folder.catalog.lease
+    if not lease or (names is not None and set(names).isdisjoint(lease.names)):
         return
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _GRACE_SECONDS
     while True:
         ages = await folder.host.one("ages", folder=f"{folder.state}/alive", own="clock")
-        if ages.get(sweep.id, float("inf")) > SILENT_SECONDS:
+        if ages.get(lease.id, float("inf")) > SILENT_SECONDS:
             break
         if time.monotonic() > deadline:
-            raise OutageError(f"{sweep.holder} is deleting in {folder.root}")
+            raise OutageError(f"{lease.holder} is deleting in {folder.root}")
         await asyncio.sleep(0.25)
-    faults = await _close(folder, sweep.id)
+    faults = await _close(folder, lease.id)
     if errors is not None:
         errors += faults
-    raise OvertakenError(f"{sweep.holder} has been deleting in {folder.root}")
+    raise ConflictError(f"{lease.holder} has been deleting in {folder.root}")
 
 
 @contextlib.asynccontextmanager
 async def holding(folder: RunFolder, holder: str, names: list[str], errors: list[str]) -> AsyncIterator[str]:
     """Hold the lease on ``names``. Nobody pins them or gives them an errand meanwhile. Adds to ``errors``."""
-    sweep = Sweep(id=secrets.token_hex(6), holder=holder, names=names)
-    await _take(folder, sweep)
-    heartbeat = asyncio.create_task(_beat(folder, sweep.id))
+    lease = DeletionLease(id=secrets.token_hex(6), holder=holder, names=names)
+    await _take(folder, lease)
+    heartbeat = asyncio.create_task(_beat(folder, lease.id))
     try:
-        yield sweep.id
+        yield lease.id
     except Exception:
         heartbeat.cancel()
         with contextlib.suppress(CkptError):  # the next collector closes it
-            await _close(folder, sweep.id)
+            await _close(folder, lease.id)
         raise
     finally:
         heartbeat.cancel()
-    errors += await _close(folder, sweep.id)
+    errors += await _close(folder, lease.id)
 
 
-def keep_reserve(folder: RunFolder) -> Operation:
+def keep_reserve(folder: RunFolder) -> AgentCall:
     return op("keep_reserve", state=folder.state, size=_RESERVE_BYTES)
 
 
-def spend_reserve(folder: RunFolder) -> Operation:
+def spend_reserve(folder: RunFolder) -> AgentCall:
     return op("keep_reserve", state=folder.state, size=0)
 
 
-async def _take(folder: RunFolder, sweep: Sweep) -> None:
+async def _take(folder: RunFolder, lease: DeletionLease) -> None:
     opening = (
-        op("make_folder", path=f"{folder.state}/trash/{sweep.id}"),
-        op("write", path=f"{folder.state}/alive/{sweep.id}", text=""),
+        op("make_folder", path=f"{folder.state}/trash/{lease.id}"),
+        op("write", path=f"{folder.state}/alive/{lease.id}", text=""),
     )
 
     def claim(catalog: Catalog) -> None:
-        if catalog.sweep and catalog.sweep.id != sweep.id:
+        if catalog.lease and catalog.lease.id != lease.id:
             raise _TakenError
-        catalog.sweep = sweep
-        for name in sweep.names:  # under another collector's rules
+        catalog.lease = lease
+        for name in lease.names:  # under another collector's rules
             catalog.wanted.pop(name, None)
 
     try:
         await folder.change(claim, *opening)
     except _TakenError:
-        await folder.host.one("close", root=folder.root, state=folder.state, sweep=sweep.id)
-        raise OvertakenError(f"another collector is deleting in {folder.root}") from None
+        await folder.host.one("close", root=folder.root, state=folder.state, lease_id=lease.id)
+        raise ConflictError(f"another collector is deleting in {folder.root}") from None
 
 
 class _TakenError(Exception):
     pass
 
 
-async def _beat(folder: RunFolder, sweep_id: str) -> None:
+async def _beat(folder: RunFolder, lease_id: str) -> None:
     while True:
         await asyncio.sleep(_HEARTBEAT_SECONDS)
         with contextlib.suppress(CkptError):
-            await folder.host.one("touch", path=f"{folder.state}/alive/{sweep_id}")
+            await folder.host.one("touch", path=f"{folder.state}/alive/{lease_id}")
 
 
-async def _close(folder: RunFolder, sweep_id: str) -> list[str]:
+async def _close(folder: RunFolder, lease_id: str) -> list[str]:
     def release(catalog: Catalog) -> None:
-        if catalog.sweep and catalog.sweep.id == sweep_id:
-            catalog.sweep = None
+        if catalog.lease and catalog.lease.id == lease_id:
+            catalog.lease = None
 
-    errors: list[str] = await folder.host.one("close", root=folder.root, state=folder.state, sweep=sweep_id)
+    errors: list[str] = await folder.host.one("close", root=folder.root, state=folder.state, lease_id=lease_id)
     await folder.change(release)
     return errors

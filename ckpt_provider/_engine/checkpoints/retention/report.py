@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ckpt_provider._engine.checkpoints.catalog import Errand
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.rules import Decision, Verdict, metrics_of
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -23,23 +23,24 @@ def rows(
     folder: RunFolder,
     decisions: Sequence[Decision],
     unproven: Mapping[str, str],
-    put_away: Mapping[tuple[str, str], list[Errand]] | None = None,
+    archive: Mapping[tuple[str, str], list[CheckpointJob]] | None = None,
 ) -> list[dict[str, Any]]:
-    """:param put_away: Errands that have left the catalog with their checkpoint."""
-    errands = {**(put_away or {}), **folder.catalog.errands_by_save()}
+    """:param archive: Errands that have left the catalog with their checkpoint."""
+    jobs = {**(archive or {}), **folder.catalog.jobs_by_save()}
     return [
-        _row(folder, each, errands.get((each.checkpoint.name, each.checkpoint.save), []), unproven)
-        for each in decisions
+        _row(folder, each, jobs.get((each.checkpoint.name, each.checkpoint.save), []), unproven) for each in decisions
     ]
 
 
-def _row(folder: RunFolder, decision: Decision, errands: list[Errand], unproven: Mapping[str, str]) -> dict[str, Any]:
+def _row(
+    folder: RunFolder, decision: Decision, jobs: list[CheckpointJob], unproven: Mapping[str, str]
+) -> dict[str, Any]:
     checkpoint = decision.checkpoint
     copy, fault = folder.catalog.copy_of(checkpoint), unproven.get(checkpoint.name)
     if fault is None and copy and copy.gone:
         fault = copy.gone
     upload = "unproven" if fault else "proven" if fault == "" or (copy and copy.proven) else copy and "under way"
-    evals = [errand for errand in errands if errand.kind == "eval"]
+    evals = [job for job in jobs if job.kind == "eval"]
     shown = {key: value for key, value in metrics_of(checkpoint, evals).items() if "." in key or "loss" in key}
     return {
         "name": checkpoint.name,
@@ -51,7 +52,7 @@ def _row(folder: RunFolder, decision: Decision, errands: list[Errand], unproven:
         "reasons": decision.reasons,
         "pinned": checkpoint.name in folder.catalog.pins,
         "upload": upload,
-        "evals": {errand.name: errand.state for errand in evals},
+        "evals": {job.name: job.state for job in evals},
         "metric": _finite(decision.metric),
         "metrics": {key: _finite(shown[key]) for key in sorted(shown)[:_NAMES_SHOWN]},
     }
@@ -63,11 +64,11 @@ def _finite(value: float | None) -> float | None:
 
 def room(folder: RunFolder, decisions: Sequence[Decision], request: RetentionRequest) -> dict[str, int]:
     """What carrying out the plan frees at once, and what it frees only after the undo window."""
-    doomed = sum(each.checkpoint.allocated for each in decisions if each.verdict is Verdict.DELETE)
+    to_delete = sum(each.checkpoint.allocated for each in decisions if each.verdict is Verdict.DELETE)
     expired = [item for item in folder.trash if folder.host.now >= item["deleted"] + item["undo_seconds"]]
     purged = 0 if folder.paused or folder.catalog_lost else sum(item.get("allocated", item["size"]) for item in expired)
-    later = doomed if request.undo_window else 0
-    return {"bytes_to_free": doomed - later + purged, "bytes_to_trash": later}
+    later = to_delete if request.undo_window else 0
+    return {"bytes_to_free": to_delete - later + purged, "bytes_to_trash": later}
 
 
 def history(tail: str) -> list[dict[str, Any]]:
@@ -122,7 +123,7 @@ def notes(folder: RunFolder) -> list[str]:
 def _why_idle(folder: RunFolder) -> list[str]:
     """The causes that nobody has chosen."""
     tree = folder.tree
-    found = [f"Keeping everything in {tree.root}: {doubt}" for doubt in (*tree.doubts, *tree.blocks)]
+    found = [f"Keeping everything in {tree.root}: {doubt}" for doubt in (*tree.pointer_errors, *tree.blocks)]
     if not tree.checkpoints:
         what = "holds no checkpoint that we recognise" if tree.unrecognised else "is empty; is its file system mounted?"
         found.append(f"Nothing to do: {tree.root} {what}")

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog, Wanted
-from ckpt_provider._engine.checkpoints.retention.config import Policy
+from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
 from ckpt_provider._engine.checkpoints.retention.rules import metrics_of
-from ckpt_provider._engine.checkpoints.snapshot.model import Tree
+from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.config.spelling import argument
 
 _WARNED_OF_SECONDS = 86400
@@ -17,7 +17,7 @@ _WARNED_OF_SECONDS = 86400
 class _Rules:
     """The rules, as they bear on one series. A save that has left is judged among those that are there now."""
 
-    def __init__(self, policy: Policy, present: Iterable[Wanted]) -> None:
+    def __init__(self, policy: RetentionPolicy, present: Iterable[Wanted]) -> None:
         self._policy, saves = policy, list(present)
         self._steps = sorted({each.step for each in saves})
         self._newest = max((each.saved for each in saves), default=0)
@@ -39,15 +39,15 @@ class _Rules:
         return "keep_last" if len(self._steps) - bisect.bisect_right(self._steps, save.step) < policy.keep_last else ""
 
 
-def compare(tree: Tree, catalog: Catalog, policy: Policy, now: float) -> None:
+def compare(tree: Snapshot, catalog: Catalog, policy: RetentionPolicy, now: float) -> None:
     """Note in the catalog which wanted checkpoints have left since the last collection, and which are wanted now."""
     if not tree.checkpoints:  # the file system may not be mounted
         return
-    errands, metric = catalog.errands_by_save(), policy.keep_best.metric if policy.keep_best else ""
+    jobs, metric = catalog.jobs_by_save(), policy.keep_best.metric if policy.keep_best else ""
     present: dict[str, dict[str, Wanted]] = defaultdict(dict)
     for each in tree.checkpoints:
         if each.step is not None and each.counts:
-            value = metrics_of(each, errands.get((each.name, each.save), [])).get(metric, math.nan)
+            value = metrics_of(each, jobs.get((each.name, each.save), [])).get(metric, math.nan)
             present[each.series][each.name] = Wanted(
                 member=min(each.members),
                 series=each.series,
@@ -64,7 +64,7 @@ def compare(tree: Tree, catalog: Catalog, policy: Policy, now: float) -> None:
             elif rule := rules[save.series].that_wants(save):
                 catalog.note_missed(name, f"{argument(rule)} wanted it", now)
     whole = {each.name for each in tree.checkpoints if each.complete} - set(
-        catalog.sweep.names if catalog.sweep else ()
+        catalog.lease.names if catalog.lease else ()
     )
     catalog.wanted = {
         name: save

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, Errand
+from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, literal
 from ckpt_provider._engine.checkpoints.retention import last_check
-from ckpt_provider._engine.checkpoints.retention.config import Policy
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Tree
+from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.config.parsing import duration_text
 from ckpt_provider._engine.config.spelling import argument
 
@@ -29,7 +29,7 @@ class Decision:
     checkpoint: Checkpoint
     keeps: list[str] = field(default_factory=list)
     blocks: list[str] = field(default_factory=list)
-    grounds: list[str] = field(default_factory=list)
+    delete_reasons: list[str] = field(default_factory=list)
     """Why it may go."""
     metric: float | None = None
     needs_proof: bool = False
@@ -45,13 +45,13 @@ class Decision:
 
     @property
     def reasons(self) -> list[str]:
-        return self.keeps or self.blocks or self.grounds
+        return self.keeps or self.blocks or self.delete_reasons
 
 
 def decide(
-    tree: Tree,
+    tree: Snapshot,
     catalog: Catalog,
-    policy: Policy,
+    policy: RetentionPolicy,
     unproven: Mapping[str, str],
     *,
     paused: bool = False,
@@ -62,17 +62,17 @@ def decide(
     :param leased: The only ones that may go, once a sweep has been opened for them.
     """
     decisions = {each.name: Decision(each) for each in tree.checkpoints}
-    by_save = catalog.errands_by_save()
-    errands = {each.name: by_save.get((each.name, each.save), []) for each in tree.checkpoints}
+    by_save = catalog.jobs_by_save()
+    jobs = {each.name: by_save.get((each.name, each.save), []) for each in tree.checkpoints}
     series: dict[str, list[Checkpoint]] = defaultdict(list)
     for each in tree.checkpoints:
         series[each.series].append(each)
         if policy.keep_best:
-            decisions[each.name].metric = metrics_of(each, errands[each.name]).get(policy.keep_best.metric)
+            decisions[each.name].metric = metrics_of(each, jobs[each.name]).get(policy.keep_best.metric)
     for members in series.values():
         complete = [each for each in members if each.complete and each.step is not None]
         for checkpoint, reason in (
-            *_floor(complete),
+            *_always_keep(complete),
             *_rules(members, complete, policy, decisions),
             *_incomplete(members, complete, policy, tree.now),
         ):
@@ -85,8 +85,12 @@ def decide(
         decision.keeps += decision.checkpoint.protected
         if not decision.keeps:
             assert tree.layout
-            _gate(decision, tree.layout, catalog, errands[name], policy)
-            decision.blocks += [*tree.doubts, *unreadable[:1], *(["the collection is paused"] if paused else [])]
+            _delete_conditions(decision, tree.layout, catalog, jobs[name], policy)
+            decision.blocks += [
+                *tree.pointer_errors,
+                *unreadable[:1],
+                *(["the collection is paused"] if paused else []),
+            ]
             decision.blocks += tree.blocks
             _demand_proof(decision, policy, unproven)
     ordered = list(decisions.values())
@@ -103,18 +107,18 @@ def decide(
     return ordered
 
 
-def metrics_of(checkpoint: Checkpoint, errands: Sequence[Errand]) -> dict[str, float]:
+def metrics_of(checkpoint: Checkpoint, jobs: Sequence[CheckpointJob]) -> dict[str, float]:
     """An eval's metrics go by ``eval.key``, and by the bare key unless that could mean two things."""
     named: dict[str, float] = {}
     bare: dict[str, list[float]] = defaultdict(list)
-    for errand in errands:
-        for key, value in errand.metrics.items():
-            named[f"{errand.name}.{key}"] = math.nan if value is None else value
-            bare[key].append(named[f"{errand.name}.{key}"])
+    for job in jobs:
+        for key, value in job.metrics.items():
+            named[f"{job.name}.{key}"] = math.nan if value is None else value
+            bare[key].append(named[f"{job.name}.{key}"])
     return {key: values[0] for key, values in bare.items() if len(values) == 1} | checkpoint.metrics | named
 
 
-def _floor(complete: Sequence[Checkpoint]) -> Iterator[tuple[Checkpoint, str]]:
+def _always_keep(complete: Sequence[Checkpoint]) -> Iterator[tuple[Checkpoint, str]]:
     resumable = [each for each in complete if each.resumable]
     named = set()
     for kind, members in (("complete", complete), ("resumable", resumable)):
@@ -135,7 +139,10 @@ def _floor(complete: Sequence[Checkpoint]) -> Iterator[tuple[Checkpoint, str]]:
 
 
 def _rules(
-    members: Sequence[Checkpoint], complete: Sequence[Checkpoint], policy: Policy, decisions: Mapping[str, Decision]
+    members: Sequence[Checkpoint],
+    complete: Sequence[Checkpoint],
+    policy: RetentionPolicy,
+    decisions: Mapping[str, Decision],
 ) -> Iterator[tuple[Checkpoint, str]]:
     counted = [each for each in complete if each.counts]
     last_steps = set(sorted({each.by_step[0] for each in counted}, reverse=True)[: policy.keep_last])
@@ -164,45 +171,47 @@ def _rules(
 
 
 def _incomplete(
-    members: Sequence[Checkpoint], complete: Sequence[Checkpoint], policy: Policy, now: float
+    members: Sequence[Checkpoint], complete: Sequence[Checkpoint], policy: RetentionPolicy, now: float
 ) -> Iterator[tuple[Checkpoint, str]]:
     good = [each for each in complete if each.resumable]
     for each in members:
         if each.complete:
             continue
-        patience = policy.remove_incomplete_after
-        is_old = patience is not None and not each.in_doubt and now - each.changed >= patience
+        grace_seconds = policy.remove_incomplete_after
+        is_old = grace_seconds is not None and not each.in_doubt and now - each.changed >= grace_seconds
         is_superseded = is_old and each.step is not None and _is_superseded(each.step, each.saved, good)
         if not is_superseded:
-            yield each, f"{'in doubt' if each.in_doubt and each.damaged else 'incomplete'}: {each.flaw}"
+            yield each, f"{'in doubt' if each.in_doubt and each.damaged else 'incomplete'}: {each.incomplete_reason}"
 
 
 def _is_superseded(step: int, saved: float, good: Sequence[Checkpoint]) -> bool:
     return any((other.step or 0) >= step and other.saved > saved for other in reversed(good))
 
 
-def _holds(tree: Tree, catalog: Catalog) -> Iterator[tuple[str, str]]:
+def _holds(tree: Snapshot, catalog: Catalog) -> Iterator[tuple[str, str]]:
     for source, names in (catalog.pointed | tree.pointed).items():
         verb = "points" if source in tree.pointed else "last pointed"
         yield from ((name, f"{source} {verb} to it") for name in names)
     for name, pin in catalog.pins.items():
         yield name, "pinned" + (f" by {pin.by}" if pin.by else "") + (f": {pin.note}" if pin.note else "")
-    for errand in catalog.errands.values():
-        if errand.state == "due":
-            what = f"eval {errand.name}" if errand.kind == "eval" else f"its {errand.kind}"
-            yield errand.checkpoint, f"leased: {what} is queued or running"
+    for job in catalog.jobs.values():
+        if job.state == "due":
+            what = f"eval {job.name}" if job.kind == "eval" else f"its {job.kind}"
+            yield job.checkpoint, f"leased: {what} is queued or running"
 
 
-def _gate(decision: Decision, layout: Layout, catalog: Catalog, errands: Sequence[Errand], policy: Policy) -> None:
+def _delete_conditions(
+    decision: Decision, layout: Layout, catalog: Catalog, jobs: Sequence[CheckpointJob], policy: RetentionPolicy
+) -> None:
     checkpoint = decision.checkpoint
     if not checkpoint.complete:
-        decision.grounds.append(f"incomplete ({checkpoint.flaw}), old and superseded")
+        decision.delete_reasons.append(f"incomplete ({checkpoint.incomplete_reason}), old and superseded")
         return
-    decision.grounds.append("no rule keeps it")
-    done = {errand.name for errand in errands if errand.kind == "eval" and errand.state == "done"}
+    decision.delete_reasons.append("no rule keeps it")
+    done = {job.name for job in jobs if job.kind == "eval" and job.state == "done"}
     markers = [*policy.require_markers, *(() if policy.skip_evals else layout.eval_markers)]
     if not policy.skip_evals:
-        failed = {e.name for e in errands if e.kind == "eval" and e.state == "failed"}
+        failed = {e.name for e in jobs if e.kind == "eval" and e.state == "failed"}
         decision.blocks += [f"eval {name} failed" for name in sorted(failed)]
         due = [name for name, every in policy.require_evals.items() if (checkpoint.step or 0) % every == 0]
         decision.blocks += [f"eval {name} has not run" for name in due if name not in done | failed]
@@ -224,10 +233,10 @@ def _gate(decision: Decision, layout: Layout, catalog: Catalog, errands: Sequenc
         elif written < checkpoint.saved - _MARKER_SLACK_SECONDS:
             decision.blocks.append(f"{marker} is older than this save")
     decision.blocks += [f"lacks {', '.join(missing)}"] if missing else []
-    decision.grounds += ["has every required marker"] if markers else []
+    decision.delete_reasons += ["has every required marker"] if markers else []
 
 
-def _demand_proof(decision: Decision, policy: Policy, unproven: Mapping[str, str]) -> None:
+def _demand_proof(decision: Decision, policy: RetentionPolicy, unproven: Mapping[str, str]) -> None:
     if not (policy.s3_root and decision.checkpoint.complete):
         return
     fault = unproven.get(decision.checkpoint.name)
@@ -235,13 +244,13 @@ def _demand_proof(decision: Decision, policy: Policy, unproven: Mapping[str, str
         decision.needs_proof, fault = True, "it has not been compared yet"
     if fault:
         decision.blocks.append(f"not proven in S3: {fault}")
-    decision.grounds.append("proven in S3" if policy.proof == "content" else "in S3, by size alone")
+    decision.delete_reasons.append("proven in S3" if policy.proof == "content" else "in S3, by size alone")
 
 
 def _check_last(decisions: Sequence[Decision]) -> None:
     staying = [each.checkpoint for each in decisions if each.verdict is not Verdict.DELETE]
-    doomed = [each.checkpoint for each in decisions if each.verdict is Verdict.DELETE]
-    refusals, relied_on = last_check.check(staying, doomed)
+    to_delete = [each.checkpoint for each in decisions if each.verdict is Verdict.DELETE]
+    refusals, relied_on = last_check.check(staying, to_delete)
     for each in decisions:
         each.refusal, each.relied_on = refusals.get(each.checkpoint.name, ""), each.checkpoint.name in relied_on
         each.blocks += filter(None, [each.refusal])
@@ -251,7 +260,7 @@ def _keep_what_is_linked(decisions: Sequence[Decision]) -> None:
     by_member = {member: each for each in decisions for member in each.checkpoint.members}
     staying = [each for each in decisions if each.verdict is not Verdict.DELETE]
     for source in staying:  # it grows as we go
-        for target in (by_member[name] for name in sorted(source.checkpoint.reaches) if name in by_member):
+        for target in (by_member[name] for name in sorted(source.checkpoint.link_targets) if name in by_member):
             if target.verdict is Verdict.DELETE:
                 target.keeps.append(f"{source.checkpoint.name} links to it")
                 staying.append(target)
@@ -263,14 +272,14 @@ def deletion_order(decisions: Sequence[Decision]) -> list[Decision]:
 
     One that cannot be moved comes last, or it would use up ``max_deletions`` at every run.
     """
-    doomed = [each for each in decisions if each.verdict is Verdict.DELETE]
-    doomed.sort(key=lambda each: each.checkpoint.read_only)
+    to_delete = [each for each in decisions if each.verdict is Verdict.DELETE]
+    to_delete.sort(key=lambda each: each.checkpoint.read_only)
     linkers: dict[str, list[Decision]] = defaultdict(list)
-    for each in doomed:
-        for target in each.checkpoint.reaches:
+    for each in to_delete:
+        for target in each.checkpoint.link_targets:
             linkers[target].append(each)
     ordered, seen = [], set()
-    stack = [(each, False) for each in reversed(doomed)]
+    stack = [(each, False) for each in reversed(to_delete)]
     while stack:
         decision, is_ready = stack.pop()
         if is_ready:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ckpt_provider._engine.checkpoints.catalog import Errand
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.eval_archive import Save
 from ckpt_provider._engine.checkpoints.retention import rotation
-from ckpt_provider._engine.checkpoints.retention.config import Policy
+from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
 from ckpt_provider._engine.checkpoints.retention.rules import metrics_of
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.spelling import argument, either
@@ -29,15 +29,17 @@ def about_state(folder: RunFolder) -> dict[str, str]:
     return found
 
 
-def about_settings(folder: RunFolder, policy: Policy, put_away: Mapping[Save, list[Errand]]) -> dict[str, str]:
+def about_settings(
+    folder: RunFolder, policy: RetentionPolicy, archive: Mapping[Save, list[CheckpointJob]]
+) -> dict[str, str]:
     """
     Settings that have no effect, or not the one that was meant.
 
-    :param put_away: Errands that have left the catalog with their checkpoint.
+    :param archive: Errands that have left the catalog with their checkpoint.
     """
-    errands = {**put_away, **folder.catalog.errands_by_save()}
-    present = [(each, errands.get((each.name, each.save), [])) for each in folder.tree.checkpoints if each.complete]
-    evals = [errand for _, own in present for errand in own if errand.kind == "eval"]
+    jobs = {**archive, **folder.catalog.jobs_by_save()}
+    present = [(each, jobs.get((each.name, each.save), [])) for each in folder.tree.checkpoints if each.complete]
+    evals = [job for _, own in present for job in own if job.kind == "eval"]
     metrics = {name for each, own in present for name in metrics_of(each, own)}
     found = {
         "metric": _unknown_metric(folder.root, policy, metrics, evals) if present else "",
@@ -47,7 +49,7 @@ def about_settings(folder: RunFolder, policy: Policy, put_away: Mapping[Save, li
     return {topic: text for topic, text in found.items() if text}
 
 
-def _unknown_metric(root: str, policy: Policy, known: set[str], evals: Sequence[Errand]) -> str:
+def _unknown_metric(root: str, policy: RetentionPolicy, known: set[str], evals: Sequence[CheckpointJob]) -> str:
     if not policy.keep_best or (metric := policy.keep_best.metric) in known:
         return ""
     expected = {*policy.require_evals, *(each.name for each in evals if each.state == "due")}
@@ -60,7 +62,7 @@ def _unknown_metric(root: str, policy: Policy, known: set[str], evals: Sequence[
     return f"No checkpoint in {root} has the metric {metric}, so {argument('keep_best')} keeps them all. {hint}"
 
 
-def unreadable_metrics(evals: Iterable[Errand]) -> str:
+def unreadable_metrics(evals: Iterable[CheckpointJob]) -> str:
     if not (broken := [each for each in evals if each.has_unreadable_metrics]):
         return ""
     more = f" (evals like it: {len(broken) - 1:,} more)" if broken[1:] else ""

@@ -125,7 +125,12 @@ class _Walk:
             each.checkpoint.protected += [] if reason in each.checkpoint.protected else [reason]
         for each in self.odd:
             checkpoint = each.checkpoint
-            checkpoint.flaw, checkpoint.in_doubt, checkpoint.damaged, checkpoint.caveat = "", False, False, self.caveat
+            checkpoint.incomplete_reason, checkpoint.in_doubt, checkpoint.damaged, checkpoint.caveat = (
+                "",
+                False,
+                False,
+                self.caveat,
+            )
             checkpoint.resumable = checkpoint.resumable or difference.may_be_weights_alone
             self._accept(each)
 
@@ -147,8 +152,8 @@ def _look_back(saves: Sequence[_Save]) -> None:
                     _doubt(save.checkpoint, difference.text)
 
 
-def _doubt(checkpoint: Checkpoint, flaw: str) -> None:
-    checkpoint.flaw, checkpoint.in_doubt, checkpoint.damaged = flaw, True, True
+def _doubt(checkpoint: Checkpoint, incomplete_reason: str) -> None:
+    checkpoint.incomplete_reason, checkpoint.in_doubt, checkpoint.damaged = incomplete_reason, True, True
 
 
 def _difference(save: _Save, other: _Save, earlier: Sequence[_Save] = (), *, strict: bool = True) -> _Difference | None:

@@ -9,36 +9,42 @@ from ckpt_provider._engine.checkpoints.snapshot import compare_saves
 from ckpt_provider._engine.checkpoints.snapshot.file_families import Families, Role, having, role
 from ckpt_provider._engine.checkpoints.snapshot.members import Member, assemble, families_of, faults_of, series_of
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
-from ckpt_provider._engine.checkpoints.snapshot.pointers import Said
+from ckpt_provider._engine.checkpoints.snapshot.pointers import PointerValue
 from ckpt_provider._engine.config.parsing import duration_text
 
 _TRAILING_SECONDS = 2
 """How long after the last file of a save another rank's may come without meaning anything."""
 
 
-def judge(layout: Layout, groups: Mapping[str, Sequence[Member]], said: Sequence[Said], now: float) -> list[Checkpoint]:
+def judge(
+    layout: Layout, groups: Mapping[str, Sequence[Member]], pointer_values: Sequence[PointerValue], now: float
+) -> list[Checkpoint]:
     """The checkpoints in the order of their steps, each with its flaw if it has one."""
     checkpoints = []
-    reached = _reached(layout, said)
+    reached = _reached(layout, pointer_values)
     parts, last_written = _survey_parts(layout, groups)
     assembled = sorted(((assemble(layout, group), group) for group in groups.values()), key=lambda p: p[0].by_time)
     families = {checkpoint.name: families_of(layout, group) for checkpoint, group in assembled}
     fullest = {series_of(group[0]): group for group in sorted(groups.values(), key=len)}
-    usual: list[str] = []
+    optional_files: list[str] = []
     for checkpoint, group in assembled:
-        checkpoint.flaw = _flaw(layout, group)
-        checkpoint.damaged = bool(checkpoint.flaw) and checkpoint.flaw == checkpoint.fault
-        own = [glob for glob in layout.usual if glob in checkpoint.markers]
-        if checkpoint.complete and usual and not own and checkpoint.counts:
-            checkpoint.flaw, checkpoint.in_doubt = f"has no {usual[0]}", True
-        usual = usual or own
-        flaw = _missing_parts(group, parts[checkpoint.series])
-        if checkpoint.complete and flaw and (layout.parts or not _is_resharded(group, fullest[checkpoint.series])):
+        checkpoint.incomplete_reason = _incomplete_reason(layout, group)
+        checkpoint.damaged = bool(checkpoint.incomplete_reason) and checkpoint.incomplete_reason == checkpoint.fault
+        own = [glob for glob in layout.optional_files if glob in checkpoint.markers]
+        if checkpoint.complete and optional_files and not own and checkpoint.counts:
+            checkpoint.incomplete_reason, checkpoint.in_doubt = f"has no {optional_files[0]}", True
+        optional_files = optional_files or own
+        incomplete_reason = _missing_parts(group, parts[checkpoint.series])
+        if (
+            checkpoint.complete
+            and incomplete_reason
+            and (layout.parts or not _is_resharded(group, fullest[checkpoint.series]))
+        ):
             # Unless we were told the number, the run may just have been resumed on more or fewer ranks.
-            checkpoint.flaw, checkpoint.in_doubt = flaw, not layout.parts
+            checkpoint.incomplete_reason, checkpoint.in_doubt = incomplete_reason, not layout.parts
         if checkpoint.complete:
             _check_timing(layout, checkpoint, group, reached, last_written, now)
-            checkpoint.in_doubt = checkpoint.settling
+            checkpoint.in_doubt = checkpoint.too_recent
         if checkpoint.complete:
             _check_files(layout, checkpoint, group, families[checkpoint.name])
         checkpoint.protected += _leases(layout, checkpoint, now)
@@ -87,21 +93,21 @@ def _check_files(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member]
     faults = [each for each in faults_of(group) if is_of_the_save(each.family)]
     weights = set(having(families, Role.WEIGHTS))
     found = checkpoint.markers
-    unmet = [given for given, globs in layout.needs_if.items() if given in found and not found.keys() & globs]
+    unmet = [given for given, globs in layout.required_if.items() if given in found and not found.keys() & globs]
     if unmet:
-        checkpoint.flaw = f"has no {layout.needs_if[unmet[0]][0].lstrip('*')}"
+        checkpoint.incomplete_reason = f"has no {layout.required_if[unmet[0]][0].lstrip('*')}"
         weights = {name for name in weights if not any(fnmatchcase(families[name].example, each) for each in unmet)}
     elif faults:
-        checkpoint.flaw = min(faults, key=lambda each: role(each.family) is not Role.WEIGHTS).text
+        checkpoint.incomplete_reason = min(faults, key=lambda each: role(each.family) is not Role.WEIGHTS).text
     elif not (weights or layout.is_pattern):
-        checkpoint.flaw = checkpoint.fault or "has no weights"
+        checkpoint.incomplete_reason = checkpoint.fault or "has no weights"
     else:
         return
     checkpoint.damaged = True
     checkpoint.in_doubt = bool(weights - {each.family for each in faults if each.is_certain})
 
 
-def _flaw(layout: Layout, group: Sequence[Member]) -> str:
+def _incomplete_reason(layout: Layout, group: Sequence[Member]) -> str:
     if any(member.groups.get("unfinished") or member.rule.staging for member in group):
         return "is marked as unfinished"
     if all((part := member.groups.get("part")) and not part.isdigit() for member in group):
@@ -111,24 +117,24 @@ def _flaw(layout: Layout, group: Sequence[Member]) -> str:
         if "error" in entry:
             return "cannot be read"
         if entry["kind"] == "folder":
-            if flaw := _folder_flaw(layout, member):
-                return flaw
+            if incomplete_reason := _folder_fault(layout, member):
+                return incomplete_reason
         elif entry["faults"]:
             return next((each.text for each in faults_of(group)), entry["faults"][0][1])
     return ""
 
 
-def _folder_flaw(layout: Layout, member: Member) -> str:
+def _folder_fault(layout: Layout, member: Member) -> str:
     found, facts = member.view["found"], member.view["facts"]
     if not member.entry["files"]:
         return "is empty"
-    for globs in layout.needs:
+    for globs in layout.required_files:
         if not any(glob in found for glob in globs):
             return f"has no {globs[0]}"
-    for glob in layout.veto:
+    for glob in layout.incomplete_marker:
         if glob in found:
             return f"holds {glob}"
-    for name in layout.seal:
+    for name in layout.completion_marker:
         if name in facts and facts[name] is None:
             return f"has its {name} cut short"
     if layout.commit:
@@ -138,14 +144,14 @@ def _folder_flaw(layout: Layout, member: Member) -> str:
     return ""
 
 
-def _reached(layout: Layout, said: Sequence[Said]) -> dict[str | None, int]:
+def _reached(layout: Layout, pointer_values: Sequence[PointerValue]) -> dict[str | None, int]:
     """The step that the trainer's pointers have come to, by series. None stands for any."""
     reached: dict[str | None, int] = {}
-    for each in said:
+    for each in pointer_values:
         series, step = None, each.step
         if each.name and (matched := layout.match(each.name)) and (groups := matched[1].groupdict()).get("step"):
             series, step = groups.get("series") or "", int(groups["step"])
-        if each.leads and step is not None:
+        if each.is_resume_pointer and step is not None:
             reached[series] = max(reached.get(series, 0), step)
     return reached
 
@@ -170,12 +176,12 @@ def _check_timing(
 
     if rule.tracked and (limit is not None or layout.needs_pointer):
         if limit is None or (checkpoint.step or 0) > limit:
-            checkpoint.flaw = "has not been reached by the trainer's pointer"
+            checkpoint.incomplete_reason = "has not been reached by the trainer's pointer"
     elif rule.settles and not all(map(has_settled, group)):
-        checkpoint.flaw, checkpoint.settling = "is too fresh to tell whether its save has ended", True
+        checkpoint.incomplete_reason, checkpoint.too_recent = "is too fresh to tell whether its save has ended", True
     ended = checkpoint.saved + _TRAILING_SECONDS
     if checkpoint.complete and any(is_fresh(member.view["saved"], ended) for member in group):
-        checkpoint.flaw, checkpoint.settling = "is being saved again", True
+        checkpoint.incomplete_reason, checkpoint.too_recent = "is being saved again", True
     elif any(is_fresh(member.view["touched"], ended) for member in group):
         checkpoint.protected.append("still being written")
 

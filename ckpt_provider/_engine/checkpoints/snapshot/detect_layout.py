@@ -7,15 +7,15 @@ from ckpt_provider._engine.checkpoints.layouts.added import ADDED
 from ckpt_provider._engine.checkpoints.layouts.model import Layout
 from ckpt_provider._engine.checkpoints.snapshot import pointers
 from ckpt_provider._engine.checkpoints.snapshot.members import Scan
-from ckpt_provider._engine.checkpoints.snapshot.model import Tree
+from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.checkpoints.snapshot.unknown_names import setting
 
 _ADDED = {layout.name for layout in ADDED}
 
 
 def readings(
-    scan: Scan, candidates: Sequence[Layout], read: Callable[[Layout], Tree], *, any_may_go: bool
-) -> list[Tree]:
+    scan: Scan, candidates: Sequence[Layout], read: Callable[[Layout], Snapshot], *, any_may_go: bool
+) -> list[Snapshot]:
     """
     The folder as each layout that fits it sees it.
 
@@ -46,7 +46,9 @@ def claims(layout: Layout, scan: Scan) -> set[str]:
 
 def _is_signed(layout: Layout, scan: Scan) -> bool:
     found = (entry.get("views", {}).get(layout.name, {}).get("found", ()) for entry in scan["entries"])
-    return any(pointers.read(layout, scan["pointers"])) or any(sign in each for each in found for sign in layout.signs)
+    return any(pointers.read(layout, scan["pointers"])) or any(
+        sign in each for each in found for sign in layout.detect_files
+    )
 
 
 def _first_layouts(scan: Scan, candidates: Sequence[Layout]) -> list[Layout]:
@@ -67,7 +69,7 @@ def _added_layouts(scan: Scan, candidates: Sequence[Layout], claimed: set[str]) 
         (layout, names)
         for layout in candidates
         if (names := claims(layout, scan))
-        and (names >= claimed and _is_signed(layout, scan) if layout.signs else names > claimed)
+        and (names >= claimed and _is_signed(layout, scan) if layout.detect_files else names > claimed)
     ]
     return [
         layout

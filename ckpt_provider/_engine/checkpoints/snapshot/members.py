@@ -89,7 +89,7 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
     step, keep = first.groups.get("step"), first.groups.get("keep")
     found = {glob: when for member in group for glob, when in member.view.get("found", {}).items()}
     changed = max(member.entry.get("changed", 0) for member in group)
-    seals = [found[glob] for glob in layout.seal if glob in found]
+    completion_markers = [found[glob] for glob in layout.completion_marker if glob in found]
     checkpoint = Checkpoint(
         name=bare.entry["name"] if bare else first.shared,
         step=None if step is None else int(step),
@@ -102,7 +102,7 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
         sound_bytes=sum(member.entry.get("sound_bytes", 0) for member in group),
         fault=next((each.text for each in faults_of(group) if role(each.family) is not Role.DESCRIPTION), ""),
         signature=str(Signature.of([m.view["signature"] for m in group])) if all(m.view for m in group) else "",
-        saved=max(seals or [member.view.get("saved") or changed for member in group]),
+        saved=max(completion_markers or [member.view.get("saved") or changed for member in group]),
         changed=changed,
         save=digest(*(member.view.get("save") for member in group)),
         resumable=any(glob in found for glob in layout.optimizer) or not any(glob in found for glob in layout.weights),
@@ -111,7 +111,7 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
         unreadable=any("error" in member.entry for member in group),
         read_only=any(member.entry.get("read_only") for member in group),
         markers=found,
-        reaches={target for member in group for target in member.entry.get("reaches", ())},
+        link_targets={target for member in group for target in member.entry.get("link_targets", ())},
     )
     checkpoint.protected += ["the trainer may resume from this name"] if keep else []
     checkpoint.protected += [f"cannot be read: {m.entry['error']}" for m in group if "error" in m.entry]

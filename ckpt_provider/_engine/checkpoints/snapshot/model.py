@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ckpt_provider._engine.checkpoints.layouts.model import Layout
 
-_FLAWS_SHOWN = 3
+_REASONS_SHOWN = 3
 
 
 @dataclass
@@ -34,9 +34,9 @@ class Checkpoint:
     """Goes into each record of the save, so that ``saves`` knows it again after a copy or a loss of files."""
     has_lost_files: bool = False
     """It holds fewer files than when a record of this same save was made."""
-    flaw: str = ""
+    incomplete_reason: str = ""
     """Why it is not complete."""
-    settling: bool = False
+    too_recent: bool = False
     """Its only flaw is that it is too fresh to tell."""
     in_doubt: bool = False
     """It may be whole after all, so it is never removed as incomplete."""
@@ -55,12 +55,12 @@ class Checkpoint:
     metrics: dict[str, float] = field(default_factory=dict)
     markers: dict[str, float] = field(default_factory=dict)
     """When each file that was looked for was written, by its glob."""
-    reaches: set[str] = field(default_factory=set)
+    link_targets: set[str] = field(default_factory=set)
     """The entries of the run's folder that links in it lead to."""
 
     @property
     def complete(self) -> bool:
-        return not self.flaw
+        return not self.incomplete_reason
 
     @property
     def by_step(self) -> tuple[int, float, str]:
@@ -72,7 +72,7 @@ class Checkpoint:
 
 
 @dataclass
-class Tree:
+class Snapshot:
     root: str
     now: float
     layout: Layout | None = None
@@ -85,18 +85,18 @@ class Tree:
     pointer_texts: dict[str, str | None] = field(default_factory=dict)
     pointed: dict[str, list[str]] = field(default_factory=dict)
     """The checkpoints that each pointer or link names."""
-    leaders: list[str] = field(default_factory=list)
+    resume_targets: list[str] = field(default_factory=list)
     """The checkpoints that the trainer itself would resume from."""
-    led_at: float = 0
+    pointer_mtime: float = 0
     """When the pointer to those was written."""
-    doubts: list[str] = field(default_factory=list)
+    pointer_errors: list[str] = field(default_factory=list)
     """Why it cannot be told now what must be protected."""
     disk: dict[str, int] = field(default_factory=dict)
 
     def warnings(self) -> dict[str, str]:
         """By topic, what a person should hear about saves that are in doubt or damaged."""
         settle = self.layout.settle_seconds if self.layout else 0
-        still = [each for each in self.checkpoints if not each.settling and self.now - each.changed >= settle]
+        still = [each for each in self.checkpoints if not each.too_recent and self.now - each.changed >= settle]
         newest = {each.series: each.by_step for each in self.checkpoints if each.complete and each.resumable}
         doubted = [each for each in still if each.in_doubt]
         # Once a later save is whole, a damaged one costs no training.
@@ -104,11 +104,11 @@ class Tree:
         found = {}
         if doubted:
             found["doubt"] = (
-                f"Checkpoints in {self.root} are in doubt, so they stay and do not count: {_flaws(doubted)}. "
+                f"Checkpoints in {self.root} are in doubt, so they stay and do not count: {_reasons(doubted)}. "
                 "Restore what is missing, or remove them"
             )
         if damaged:
-            found["damaged"] = f"The newest checkpoints in {self.root} are damaged: {_flaws(damaged)}"
+            found["damaged"] = f"The newest checkpoints in {self.root} are damaged: {_reasons(damaged)}"
         return found
 
     def named(self, name: str) -> Checkpoint | None:
@@ -122,6 +122,6 @@ class Tree:
         return f"{self.root.rstrip('/')}/{checkpoint.load_name}"
 
 
-def _flaws(checkpoints: list[Checkpoint]) -> str:
-    more = f"; and {len(checkpoints) - _FLAWS_SHOWN:,} older" if len(checkpoints) > _FLAWS_SHOWN else ""
-    return "; ".join(f"{each.name} {each.flaw}" for each in reversed(checkpoints[-_FLAWS_SHOWN:])) + more
+def _reasons(checkpoints: list[Checkpoint]) -> str:
+    more = f"; and {len(checkpoints) - _REASONS_SHOWN:,} older" if len(checkpoints) > _REASONS_SHOWN else ""
+    return "; ".join(f"{each.name} {each.incomplete_reason}" for each in reversed(checkpoints[-_REASONS_SHOWN:])) + more

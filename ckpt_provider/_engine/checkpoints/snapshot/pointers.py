@@ -11,9 +11,9 @@ from ckpt_provider._engine.config.encodings import as_saved
 
 
 @dataclass(frozen=True)
-class Said:
+class PointerValue:
     source: str
-    leads: bool
+    is_resume_pointer: bool
     step: int | None = None
     name: str | None = None
     """Neither a step nor a name means that it cannot be read."""
@@ -25,16 +25,16 @@ def base_name(path: str) -> str:
     return PurePosixPath(path.replace("\\", "/")).name
 
 
-def read(layout: Layout, texts: Mapping[str, Mapping[str, Any]]) -> Iterator[Said]:
+def read(layout: Layout, texts: Mapping[str, Mapping[str, Any]]) -> Iterator[PointerValue]:
     for pointer in layout.pointers:
         for source, found in texts.items():
-            if re.fullmatch(pointer.pattern, source) and (said := _read_one(pointer, source, found)):
-                yield said
+            if re.fullmatch(pointer.pattern, source) and (pointer_value := _read_one(pointer, source, found)):
+                yield pointer_value
 
 
-def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> Said | None:
-    def faulty(fault: str) -> Said:
-        return Said(source, pointer.leads, fault=f"{source} {fault}")
+def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> PointerValue | None:
+    def faulty(fault: str) -> PointerValue:
+        return PointerValue(source, pointer.is_resume_pointer, fault=f"{source} {fault}")
 
     if found["text"] is None:
         return faulty(f"cannot be read: {found['error'] or 'it has just been removed'}")
@@ -42,7 +42,7 @@ def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> Said |
         if found.get("facts") is None:
             return faulty("is not whole JSON; the trainer may be rewriting it")
         if pointer.key not in found["facts"]:
-            return faulty(f"has no {pointer.key}") if pointer.leads else None
+            return faulty(f"has no {pointer.key}") if pointer.is_resume_pointer else None
         value = found["facts"][pointer.key]
     else:
         try:
@@ -53,7 +53,7 @@ def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> Said |
     if not text:
         return faulty("is empty; the trainer may be rewriting it")
     if pointer.holds_step and re.fullmatch(r"[0-9]{1,18}(\.0)?", text):
-        return Said(source, pointer.leads, step=int(text.removesuffix(".0")))
+        return PointerValue(source, pointer.is_resume_pointer, step=int(text.removesuffix(".0")))
     if not text.isprintable():
         return faulty("does not hold one line of text")
-    return Said(source, pointer.leads, name=base_name(text))
+    return PointerValue(source, pointer.is_resume_pointer, name=base_name(text))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
-from ckpt_provider._engine.checkpoints.snapshot.model import Tree
+from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.config.spelling import either
 
 WEIGHTS = r"\.(?:pth|ckpt|safetensors|distcp|ocdbt|nemo|keras|pdparams|pth\.tar)"
@@ -52,12 +52,12 @@ def setting(layout: str) -> str:
     return either(f"layout={json.dumps(layout, ensure_ascii=False)}", f"--layout {shlex.quote(layout)}")
 
 
-def advice(tree: Tree, after_step: int = -1) -> list[str]:
+def advice(tree: Snapshot, after_step: int = -1) -> list[str]:
     """A sentence for each kind of unrecognised name that looks like a checkpoint's, with the layout that fits it."""
     return [each.text for each in offers(tree) if max(each.steps.values()) > after_step][:_OFFERS_SHOWN]
 
 
-def offers(tree: Tree) -> list[Offer]:
+def offers(tree: Snapshot) -> list[Offer]:
     """Those that fit the most names come first."""
     if tree.checkpoints and tree.layout and tree.layout.is_pattern:
         return []  # a person has said which names are meant
@@ -72,7 +72,7 @@ def offers(tree: Tree) -> list[Offer]:
     return sorted(found, key=lambda each: (-len(each.steps), each.layout))
 
 
-def _offer(tree: Tree, texts: Sequence[str], numbers: dict[str, list[str]]) -> Offer | None:
+def _offer(tree: Snapshot, texts: Sequence[str], numbers: dict[str, list[str]]) -> Offer | None:
     """For names that are ``texts`` with a number between each two."""
     columns, example = list(zip(*numbers.values(), strict=True)), next(iter(numbers))
     step = next(_step_columns(texts, columns), None)
@@ -87,7 +87,7 @@ def _offer(tree: Tree, texts: Sequence[str], numbers: dict[str, list[str]]) -> O
     steps = {name: int(found[step]) for name, found in numbers.items()}
     for layout in LAYOUTS.values():
         matched = layout.match(example)
-        if matched and matched[1].groupdict().get("step") and not matched[0].signs:
+        if matched and matched[1].groupdict().get("step") and not matched[0].detect_files:
             if tree.checkpoints and tree.layout and tree.layout.name == layout.name:
                 return None
             if _ENDING.search(example) and not (tree.layout and tree.layout.name == layout.name):

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from ckpt_provider._engine.checkpoints.catalog import Pin
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, Errands
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention import report
 from ckpt_provider._engine.checkpoints.stages.restore import Restore
@@ -27,10 +27,12 @@ class AdminRequest(RestoreRequest):
 
 
 class Admin(Restore):
-    async def _pass(self, request: RestoreRequest, folder: ManagedFolder, errands: Errands) -> dict[str, Any] | None:
+    async def _pass(
+        self, request: RestoreRequest, folder: ManagedFolder, dispatcher: JobDispatcher
+    ) -> dict[str, Any] | None:
         assert isinstance(request, AdminRequest)
         if request.action == "restore":
-            return await super()._pass(request, folder, errands)
+            return await super()._pass(request, folder, dispatcher)
         if request.action == "accept_loss":
             return await self._accept_loss(request, folder)
         catalog, name = folder.catalog, request.checkpoint
@@ -72,12 +74,12 @@ class Admin(Restore):
         await folder.tidy()  # or what is forgotten here would be recalled from records/
         catalog, busy = folder.catalog, set[int]()
         for line in LINES:
-            errands = Errands(folder, line, self.memory.caller, self.log)
-            await errands.settle()
-            busy |= {number for number in errands.due() if not errands.is_idle(number)}
-        for number, errand in list(catalog.errands.items()):
-            if errand.checkpoint == name and errand.state != "done" and number not in busy:
-                del catalog.errands[number]
+            dispatcher = JobDispatcher(folder, line, self.memory.caller, self.log)
+            await dispatcher.settle()
+            busy |= {number for number in dispatcher.due() if not dispatcher.is_idle(number)}
+        for number, job in list(catalog.jobs.items()):
+            if job.checkpoint == name and job.state != "done" and number not in busy:
+                del catalog.jobs[number]
         if name in catalog.copies:
             catalog.copies[name] = [copy for copy in catalog.copies[name] if copy.proven]
         catalog.pointed = {

@@ -4,23 +4,24 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import Errands, Line
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, Pool
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention import lease
-from ckpt_provider._engine.checkpoints.retention.config import Place
 from ckpt_provider._engine.checkpoints.retention.warnings import about_state
-from ckpt_provider._engine.checkpoints.run_folder import RunFolder, despite_races
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot import unknown_names
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
-from ckpt_provider._engine.operation import Caller, Memory, Work
-from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._engine.operation import Operation, ResumeState, TaskAttempt
+from ckpt_provider._engine.state.store import retry_on_conflict
+from ckpt_provider._engine.storage.s3_client import Clients
 
-_R = TypeVar("_R", bound=Place)
+_R = TypeVar("_R", bound=RunLocation)
 
 
-class ChoreMemory(Memory):
-    caller: Caller
+class StageState(ResumeState):
+    caller: TaskAttempt
     root: str = ""
     wanted: dict[str, str] | None = None
     """The saves that this try is about, by name. Those of the first pass, or a live trainer would never let it end."""
@@ -35,11 +36,11 @@ class ChoreMemory(Memory):
     """The checkpoints whose uploads were pending at the last pass, or had left the folder by then."""
 
 
-class Chore(Work[Reach, ChoreMemory], Generic[_R]):
-    memory_type = ChoreMemory
-    line: ClassVar[Line]
+class Stage(Operation[Clients, StageState], Generic[_R]):
+    state_type = StageState
+    line: ClassVar[Pool]
 
-    async def advance(self, request: _R) -> dict[str, Any] | None:
+    async def step(self, request: _R) -> dict[str, Any] | None:
         """Make one pass. Returns the outcome, unless there is something to wait for."""
         root = await self.host.cluster.resolve("the checkpoint folder", request.path, "folder")
         self.memory.root = root
@@ -48,17 +49,17 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
             folder = ManagedFolder(self.host.cluster, root, request.layout)
             await folder.look()
             for topic, text in about_state(folder).items():
-                self.say(topic, text, warn=True)
-            errands = Errands(folder, self.line, self.memory.caller, self.log)
+                self.log_once(topic, text, warn=True)
+            dispatcher = JobDispatcher(folder, self.line, self.memory.caller, self.log)
             self.memory.proving = False
-            result = await self._pass(request, folder, errands)
-            self.memory.under_way, self.memory.running = True, sorted(errands.running)
+            result = await self._pass(request, folder, dispatcher)
+            self.memory.under_way, self.memory.running = True, sorted(dispatcher.running)
             return result
 
-        return await despite_races(attempt)
+        return await retry_on_conflict(attempt)
 
     @abstractmethod
-    async def _pass(self, request: _R, folder: ManagedFolder, errands: Errands) -> dict[str, Any] | None: ...
+    async def _pass(self, request: _R, folder: ManagedFolder, dispatcher: JobDispatcher) -> dict[str, Any] | None: ...
 
     async def watch(self) -> bool:
         if self.memory.proving or not self.memory.running:
@@ -68,29 +69,29 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
 
     async def cancel(self) -> None:
         async def attempt() -> None:
-            errands = await self._observe()
-            owned = [number for number, each in errands.due().items() if each.owner == self.memory.caller.key]
-            await errands.cancel({*owned, *self.memory.owned})
+            dispatcher = await self._observe()
+            owned = [number for number, each in dispatcher.due().items() if each.owner == self.memory.caller.key]
+            await dispatcher.cancel({*owned, *self.memory.owned})
 
         if self.memory.root:
-            await despite_races(attempt)
+            await retry_on_conflict(attempt)
 
-    async def _observe(self, max_age: float = 0) -> Errands:
+    async def _observe(self, max_age: float = 0) -> JobDispatcher:
         folder = RunFolder(self.host.cluster, self.memory.root, LayoutChoice())
         await folder.store.refresh()
-        errands = Errands(folder, self.line, self.memory.caller, self.log, max_age)
-        await errands.settle()
-        return errands
+        dispatcher = JobDispatcher(folder, self.line, self.memory.caller, self.log, max_age)
+        await dispatcher.settle()
+        return dispatcher
 
-    async def _settle(self, folder: ManagedFolder, errands: Errands) -> None:
-        for errand in await errands.settle():
-            if errand.state == "failed" and errand.kind != "restore" and not folder.tree.named(errand.checkpoint):
-                self.log.info("The %s is given up, since the checkpoint has left the folder", errand.title)
-            elif errand.state == "failed":
-                self.log.warning("The %s %s", errand.title, errand.detail)
+    async def _settle(self, folder: ManagedFolder, dispatcher: JobDispatcher) -> None:
+        for job in await dispatcher.settle():
+            if job.state == "failed" and job.kind != "restore" and not folder.tree.named(job.checkpoint):
+                self.log.info("The %s is given up, since the checkpoint has left the folder", job.title)
+            elif job.state == "failed":
+                self.log.warning("The %s %s", job.title, job.detail)
             else:
-                metrics = ", ".join(f"{key} {value}" for key, value in list(errand.metrics.items())[:10])
-                self.log.info("The %s has ended%s", errand.title, f": {metrics or errand.detail}".rstrip(": "))
+                metrics = ", ".join(f"{key} {value}" for key, value in list(job.metrics.items())[:10])
+                self.log.info("The %s has ended%s", job.title, f": {metrics or job.detail}".rstrip(": "))
         await folder.tidy()
 
     def _remember(self, targets: Sequence[Checkpoint]) -> None:
@@ -109,7 +110,7 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
 
         Those that a collector is deleting are left to it.
         """
-        doomed, wanted = folder.catalog.sweep.names if folder.catalog.sweep else (), self.memory.wanted
+        to_delete, wanted = folder.catalog.lease.names if folder.catalog.lease else (), self.memory.wanted
         if wanted is not None:
             found = [each for each in folder.tree.checkpoints if wanted.get(each.name) == each.save]
         elif name:
@@ -118,5 +119,5 @@ class Chore(Work[Reach, ChoreMemory], Generic[_R]):
             found = [each for each in folder.tree.checkpoints if each.step is not None and each.unit != "save"]
         if not folder.tree.checkpoints:
             said = [f"{folder.root} holds no checkpoint that we recognise", *unknown_names.advice(folder.tree)]
-            self.say("idle", ". ".join(said), warn=True)
-        return [each for each in found if each.complete and each.name not in doomed]
+            self.log_once("idle", ". ".join(said), warn=True)
+        return [each for each in found if each.complete and each.name not in to_delete]

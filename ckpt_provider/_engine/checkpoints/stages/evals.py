@@ -7,18 +7,18 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from ckpt_provider._engine.checkpoints.catalog import Errand
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import METRICS_FILE, Errands
-from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env, launch_with
-from ckpt_provider._engine.checkpoints.jobs.slurm_queue import ErrandTemplate
+from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import METRICS_FILE, JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env, spec_with
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-from ckpt_provider._engine.checkpoints.retention.config import Place
 from ckpt_provider._engine.checkpoints.retention.warnings import unreadable_metrics
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
-from ckpt_provider._engine.checkpoints.stages.base import Chore
-from ckpt_provider._engine.config.parsing import Words, whole_number
-from ckpt_provider._engine.slurm.job_spec import Launch, Request
+from ckpt_provider._engine.checkpoints.stages.base import Stage
+from ckpt_provider._engine.config.parsing import StringList, whole_number
+from ckpt_provider._engine.slurm.job_spec import JobSpec, Request
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError
@@ -40,7 +40,7 @@ Every = Annotated[int | str, BeforeValidator(_every)]
 
 class Eval(Request):
     command: str | None = None
-    configs: Words = ()
+    configs: StringList = ()
     every: Every | None = None
 
     @model_validator(mode="after")
@@ -52,7 +52,7 @@ class Eval(Request):
         return self
 
 
-class EvalRequest(Place):
+class EvalRequest(RunLocation):
     evals: dict[str, Eval] = Field(min_length=1)
     every: Every = 1
     checkpoint: str | None = None
@@ -77,47 +77,49 @@ class EvalRequest(Place):
         return {name: every for name, every in spacing.items() if isinstance(every, int)}
 
 
-class Evals(Chore[EvalRequest]):
+class Evals(Stage[EvalRequest]):
     line = "evals"
 
-    async def _pass(self, request: EvalRequest, folder: ManagedFolder, errands: Errands) -> dict[str, Any] | None:
+    async def _pass(
+        self, request: EvalRequest, folder: ManagedFolder, dispatcher: JobDispatcher
+    ) -> dict[str, Any] | None:
         if request.checkpoint and self.memory.wanted is None:
             await self.wait_for_collector(folder, request.checkpoint)
-        await self._settle(folder, errands)
-        await _follow_results(request, folder, errands)
+        await self._settle(folder, dispatcher)
+        await _follow_results(request, folder, dispatcher)
         is_first, targets = self.memory.wanted is None, self._targets(folder, request.checkpoint)
         pairs = list(_pairs(request, targets))
         if is_first and not request.checkpoint:
-            _drop_unwanted(request, folder, errands, pairs)
+            _drop_unwanted(request, folder, dispatcher, pairs)
         pairs += _unfinished(request, folder, targets, pairs)
         # Only a person's request tries again what has failed for good.
         again = is_first and (request.retry_failed or bool(request.checkpoint))
-        await self._enlist(request, folder, pairs, again=again)
+        await self._add_jobs(request, folder, pairs, again=again)
         await folder.store.commit()
         self._remember(targets)
-        ours = [number for number, errand in errands.due().items() if errand.name in request.evals]
-        refusals = await errands.dispatch(ours, request.max_running, lambda _, e: self._prepare(request, folder, e))
+        ours = [number for number, job in dispatcher.due().items() if job.name in request.evals]
+        refusals = await dispatcher.dispatch(ours, request.max_running, lambda _, e: self._prepare(request, folder, e))
         if refusals:
             raise InputError("\n".join(refusals))
         latest = _latest_records(folder)
-        records = [folder.catalog.errands[latest[each.name, each.save, name]] for each, name in pairs]
+        records = [folder.catalog.jobs[latest[each.name, each.save, name]] for each, name in pairs]
         counts = {state: sum(each.state == state for each in records) for state in ("done", "due", "failed")}
-        self.say(
+        self.log_once(
             "status", f"Evals: {counts['done']} done, {counts['due']} queued or running, {counts['failed']} failed"
         )
         if counts["due"] and request.wait_for_completion:
             return None
         return await self._outcome(request, folder, records)
 
-    async def _enlist(self, request: EvalRequest, folder: RunFolder, pairs: Sequence[_Pair], *, again: bool) -> None:
+    async def _add_jobs(self, request: EvalRequest, folder: RunFolder, pairs: Sequence[_Pair], *, again: bool) -> None:
         catalog, latest = folder.catalog, _latest_records(folder)
         new = []
         for checkpoint, name in pairs:
             number = latest.get((checkpoint.name, checkpoint.save, name))
-            if number and again and _can_be_retried(catalog.errands[number]):
-                del catalog.errands[number]
+            if number and again and _can_be_retried(catalog.jobs[number]):
+                del catalog.jobs[number]
             elif number:
-                catalog.errands[number].by_name |= bool(request.checkpoint)
+                catalog.jobs[number].by_name |= bool(request.checkpoint)
                 continue
             # What is tried again gets a new folder, and so new copies of its configs, which may have been mended.
             new.append(
@@ -129,8 +131,8 @@ class Evals(Chore[EvalRequest]):
             await self._check(request.evals[name])
         results = await _results_dir(request, folder)
         for checkpoint, name, own in new:
-            catalog.enlist(
-                Errand(
+            catalog.add_job(
+                CheckpointJob(
                     kind="eval",
                     name=name,
                     checkpoint=checkpoint.name,
@@ -146,34 +148,36 @@ class Evals(Chore[EvalRequest]):
 
     async def _check(self, spec: Eval) -> None:
         host = self.host.cluster
-        launch = await Launch.prepare(host, spec, spec.command)
-        ErrandTemplate.of(launch, "")
+        launch = await JobSpec.prepare(host, spec, spec.command)
+        ArrayScript.of(launch, "")
         for path in spec.configs:
             await host.resolve("the config", path, "file", launch.workdir)
 
-    async def _prepare(self, request: EvalRequest, folder: RunFolder, errand: Errand) -> ErrandTemplate:
-        host, spec, metrics = folder.host, request.evals[errand.name], f"{errand.results}/{METRICS_FILE}"
-        env = checkpoint_env(folder.tree, folder.require(errand.checkpoint))
-        env |= {"CKPT_EVAL": errand.name, "CKPT_RESULTS": errand.results, "CKPT_METRICS": metrics}
-        await host.one("make_folder", path=errand.results)
-        launch = await launch_with(host, spec, spec.command, env, f"eval-{errand.name}", f"{errand.results}/eval.log")
+    async def _prepare(self, request: EvalRequest, folder: RunFolder, job: CheckpointJob) -> ArrayScript:
+        host, spec, metrics = folder.host, request.evals[job.name], f"{job.results}/{METRICS_FILE}"
+        env = checkpoint_env(folder.tree, folder.require(job.checkpoint))
+        env |= {"CKPT_EVAL": job.name, "CKPT_RESULTS": job.results, "CKPT_METRICS": metrics}
+        await host.one("make_folder", path=job.results)
+        launch = await spec_with(host, spec, spec.command, env, f"eval-{job.name}", f"{job.results}/eval.log")
         for config in spec.configs:
             path = await host.resolve("the config", config, "file", launch.workdir)
             text = await host.one("read", path=path, limit=_CONFIG_BYTES) or ""
             if len(text.encode(errors="surrogateescape")) >= _CONFIG_BYTES:
                 raise InputError(f"the config {path} is larger than {_CONFIG_BYTES >> 20} MiB")
             # Written once, so that every attempt runs with the same.
-            await host.call(op("claim", path=f"{errand.results}/{posixpath.basename(config)}", text=text))
-        return ErrandTemplate.of(launch, metrics)
+            await host.call(op("claim", path=f"{job.results}/{posixpath.basename(config)}", text=text))
+        return ArrayScript.of(launch, metrics)
 
-    async def _outcome(self, request: EvalRequest, folder: RunFolder, records: Sequence[Errand]) -> dict[str, Any]:
+    async def _outcome(
+        self, request: EvalRequest, folder: RunFolder, records: Sequence[CheckpointJob]
+    ) -> dict[str, Any]:
         """A failure fails one task, or every task that waits for it. A schedule would raise it for ever."""
         failed = [each for each in records if each.state == "failed"]
         errors = [each for each in failed if request.wait_for_completion or not each.reported]
-        for errand in failed:
-            if errand not in errors:
-                self.log.warning("The %s still holds its checkpoint: it %s", errand.title, errand.detail)
-            errand.reported = True
+        for job in failed:
+            if job not in errors:
+                self.log.warning("The %s still holds its checkpoint: it %s", job.title, job.detail)
+            job.reported = True
         await folder.store.commit()
         if warning := unreadable_metrics(records):
             self.log.warning("%s", warning)
@@ -185,18 +189,18 @@ class Evals(Chore[EvalRequest]):
         }
 
 
-def _can_be_retried(errand: Errand) -> bool:
-    return errand.state == "failed" or errand.has_unreadable_metrics
+def _can_be_retried(job: CheckpointJob) -> bool:
+    return job.state == "failed" or job.has_unreadable_metrics
 
 
-async def _follow_results(request: EvalRequest, folder: RunFolder, errands: Errands) -> None:
+async def _follow_results(request: EvalRequest, folder: RunFolder, dispatcher: JobDispatcher) -> None:
     """An eval that has not begun has no folder to look for, and takes its place from the request."""
-    evals = [each for each in folder.catalog.errands.values() if each.kind == "eval"]
-    await errands.follow_results(each for each in evals if each.started)
+    evals = [each for each in folder.catalog.jobs.values() if each.kind == "eval"]
+    await dispatcher.follow_results(each for each in evals if each.started)
     if waiting := [each for each in evals if not each.started and each.name in request.evals]:
         results = await _results_dir(request, folder)
-        for errand in waiting:
-            errand.results = f"{results}/{errand.name}/{posixpath.basename(errand.results)}"
+        for job in waiting:
+            job.results = f"{results}/{job.name}/{posixpath.basename(job.results)}"
 
 
 def _spacing(request: EvalRequest, name: str) -> int | str:
@@ -219,31 +223,29 @@ def _unfinished(
     request: EvalRequest, folder: RunFolder, targets: Sequence[Checkpoint], pairs: Sequence[_Pair]
 ) -> list[_Pair]:
     """Evals that were asked for earlier, and still hold a checkpoint although they are no longer due on it."""
-    scheduled, errands = {(each.name, name) for each, name in pairs}, folder.catalog.errands_by_save()
+    scheduled, dispatcher = {(each.name, name) for each, name in pairs}, folder.catalog.jobs_by_save()
     return [
-        (checkpoint, errand.name)
+        (checkpoint, job.name)
         for checkpoint in targets
-        for errand in errands.get((checkpoint.name, checkpoint.save), ())
-        if errand.kind == "eval" and errand.name in request.evals and errand.state != "done"
-        if (checkpoint.name, errand.name) not in scheduled
+        for job in dispatcher.get((checkpoint.name, checkpoint.save), ())
+        if job.kind == "eval" and job.name in request.evals and job.state != "done"
+        if (checkpoint.name, job.name) not in scheduled
     ]
 
 
-def _drop_unwanted(request: EvalRequest, folder: RunFolder, errands: Errands, pairs: Sequence[_Pair]) -> None:
+def _drop_unwanted(request: EvalRequest, folder: RunFolder, dispatcher: JobDispatcher, pairs: Sequence[_Pair]) -> None:
     """Forget what waits for a checkpoint that is the latest no more, and, if asked to, evals that exist no more."""
     scheduled = {(each.name, name) for each, name in pairs}
-    for number, errand in list(folder.catalog.errands.items()):
-        if errand.kind != "eval" or errand.state == "done" or not errands.is_idle(number):
+    for number, job in list(folder.catalog.jobs.items()):
+        if job.kind != "eval" or job.state == "done" or not dispatcher.is_idle(number):
             continue
-        if errand.name in request.evals:
-            is_overtaken = (
-                _spacing(request, errand.name) == LATEST and (errand.checkpoint, errand.name) not in scheduled
-            )
-            is_unwanted = is_overtaken and errand.state == "due" and not (errand.by_name or errand.started)
+        if job.name in request.evals:
+            is_overtaken = _spacing(request, job.name) == LATEST and (job.checkpoint, job.name) not in scheduled
+            is_unwanted = is_overtaken and job.state == "due" and not (job.by_name or job.started)
         else:
             is_unwanted = request.forget_other_evals
         if is_unwanted:
-            del folder.catalog.errands[number]
+            del folder.catalog.jobs[number]
 
 
 async def _results_dir(request: EvalRequest, folder: RunFolder) -> str:
@@ -257,5 +259,5 @@ async def _results_dir(request: EvalRequest, folder: RunFolder) -> str:
 
 
 def _latest_records(folder: RunFolder) -> dict[tuple[str, str, str], int]:
-    errands = folder.catalog.errands.items()
-    return {(each.checkpoint, each.save, each.name): number for number, each in errands if each.kind == "eval"}
+    dispatcher = folder.catalog.jobs.items()
+    return {(each.checkpoint, each.save, each.name): number for number, each in dispatcher if each.kind == "eval"}

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
-from ckpt_provider._engine.checkpoints.catalog import Errand, Pin
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import Errands
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob, Pin
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
-from ckpt_provider._engine.checkpoints.stages.base import Chore
+from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.checkpoints.stages.restore_sources import CopyGoneError, RestoreRequest, Source, Sources
-from ckpt_provider._engine.checkpoints.stages.transfer_tools import Carrier
+from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferTool
 from ckpt_provider._engine.config.parsing import size_text
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, decode, encode
 from ckpt_provider._engine.storage.s3_client import S3Error
-from ckpt_provider._engine.storage.verify import Prover, Subject
+from ckpt_provider._engine.storage.verify import Item, Verifier
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError, JobFailedError, OutageError
 
@@ -35,40 +35,42 @@ class _Proven(Stored):
     """The save on disk that has lost these files, if they are not a whole checkpoint."""
 
 
-class Restore(Chore[RestoreRequest]):
+class Restore(Stage[RestoreRequest]):
     line = "transfers"
 
-    async def _pass(self, request: RestoreRequest, folder: ManagedFolder, errands: Errands) -> dict[str, Any] | None:
+    async def _pass(
+        self, request: RestoreRequest, folder: ManagedFolder, dispatcher: JobDispatcher
+    ) -> dict[str, Any] | None:
         name, host = await _full_name(folder, request.checkpoint), folder.host
         await self.wait_for_collector(folder, name)
         staging = _staging(request, folder, name)
         seal = f"{staging}/proven.json"
         undoing, text = await host.call(op("json_facts", path=f"{staging}.undo/entry.json"), op("read", path=seal))
         if text is not None:  # an earlier try was cut short while it gave the files their names
-            return await self._reveal(request, folder, errands, name, decode(_Proven, text, seal))
+            return await self._reveal(request, folder, dispatcher, name, decode(_Proven, text, seal))
         here = folder.tree.named(name)
         if here and not undoing:
             if not here.save.startswith(request.save or ""):
                 raise InputError(f"another save of {name} is in {folder.root}; move it away to restore this one")
-            has_ended = here.complete or here.damaged or (here.in_doubt and not here.settling)
+            has_ended = here.complete or here.damaged or (here.in_doubt and not here.too_recent)
             lost, notes = await self._lost_from(request, folder, here) if has_ended else (None, [])
-            if here.flaw and not lost:
-                raise InputError(f"{name} in {folder.root} {here.flaw}; move it away to restore it whole")
+            if here.incomplete_reason and not lost:
+                raise InputError(f"{name} in {folder.root} {here.incomplete_reason}; move it away to restore it whole")
             if lost:
-                return await self._download(request, folder, errands, lost)
-            await self._pin(request, folder, errands, name, here.save)
+                return await self._download(request, folder, dispatcher, lost)
+            await self._pin(request, folder, dispatcher, name, here.save)
             return await self._done(request, folder, name, "the disk", notes)
         items = [item for item in folder.trash if item["name"] == name and item["save"].startswith(request.save or "")]
         if item := undoing or (items[-1] if items else None):
-            await self._pin(request, folder, errands, name, item["save"])
+            await self._pin(request, folder, dispatcher, name, item["save"])
             fault = await host.one("undelete", root=folder.root, item=item.get("folder"), staging=f"{staging}.undo")
             if not fault:
-                return await self._after_the_trash(request, folder, errands, name, item["size"])
+                return await self._after_the_trash(request, folder, dispatcher, name, item["size"])
             if undoing or not (request.s3_root or (await replicas.on_record(folder, [name]))[name]):
                 raise InputError(f"cannot restore {name}: {fault}")
         with _s3_errors_sorted():
             source = await Sources(folder, self.host.buckets(request.aws_conn_id), request, name).whole()
-        return await self._download(request, folder, errands, source)
+        return await self._download(request, folder, dispatcher, source)
 
     async def _lost_from(
         self, request: RestoreRequest, folder: RunFolder, here: Checkpoint
@@ -83,26 +85,26 @@ class Restore(Chore[RestoreRequest]):
             return None, [f"{here.name} has lost files, and its copy cannot give them back: {error}"]
 
     async def _after_the_trash(
-        self, request: RestoreRequest, folder: ManagedFolder, errands: Errands, name: str, size: int
+        self, request: RestoreRequest, folder: ManagedFolder, dispatcher: JobDispatcher, name: str, size: int
     ) -> dict[str, Any] | None:
         """It may have lost files before it was deleted, or to a purge while it lay in the trash."""
         await folder.look()
         here = folder.tree.named(name)
         lost, notes = await self._lost_from(request, folder, here) if here else (None, [])
         if lost:
-            return await self._download(request, folder, errands, lost)
+            return await self._download(request, folder, dispatcher, lost)
         if here and here.size < size:
             notes.append(f"{name} has lost files in the trash: {size_text(here.size)} of {size_text(size)} are left")
         return await self._done(request, folder, name, "the trash", notes)
 
     async def _download(
-        self, request: RestoreRequest, folder: ManagedFolder, errands: Errands, source: Source
+        self, request: RestoreRequest, folder: ManagedFolder, dispatcher: JobDispatcher, source: Source
     ) -> dict[str, Any] | None:
         staging = _staging(request, folder, source.name)
         await folder.ensure_catalog()
         if source.onto:  # or a collection might take the rest meanwhile
             folder.catalog.pins.setdefault(source.name, _new_pin(request, folder))
-        if not await self._fetch(request, folder, errands, source, staging):
+        if not await self._fetch(request, folder, dispatcher, source, staging):
             return None
         proven = _Proven(
             prefix=source.prefix, save=source.save, members=source.members, notes=source.notes, onto=source.onto
@@ -113,15 +115,17 @@ class Restore(Chore[RestoreRequest]):
         )
         if source.onto:  # hashing takes a while
             await folder.look()
-        return await self._reveal(request, folder, errands, source.name, proven)
+        return await self._reveal(request, folder, dispatcher, source.name, proven)
 
-    async def _pin(self, request: RestoreRequest, folder: RunFolder, errands: Errands, name: str, save: str) -> None:
+    async def _pin(
+        self, request: RestoreRequest, folder: RunFolder, dispatcher: JobDispatcher, name: str, save: str
+    ) -> None:
         catalog = folder.catalog
         catalog.pins.setdefault(name, _new_pin(request, folder))
-        ours = [number for number, each in catalog.errands.items() if (each.kind, each.checkpoint) == ("restore", name)]
-        removals = errands.forget(ours)
+        ours = [number for number, each in catalog.jobs.items() if (each.kind, each.checkpoint) == ("restore", name)]
+        removals = dispatcher.forget(ours)
         await eval_archive.recall(folder, [(name, save)])
-        await replicas.recall_copies(folder, [(name, save)])
+        await replicas.load_archived(folder, [(name, save)])
         await folder.store.commit()
         await folder.host.call(op("make_folder", path=folder.state), *removals)
 
@@ -135,13 +139,13 @@ class Restore(Chore[RestoreRequest]):
         return {"path": folder.root, "checkpoint": name, "source": source, "pinned": True, "notes": list(notes)}
 
     async def _reveal(
-        self, request: RestoreRequest, folder: RunFolder, errands: Errands, name: str, proven: _Proven
+        self, request: RestoreRequest, folder: RunFolder, dispatcher: JobDispatcher, name: str, proven: _Proven
     ) -> dict[str, Any] | None:
         staging, here = _staging(request, folder, name), folder.tree.named(name)
         if proven.onto and not (here and here.save == proven.onto):
             await folder.host.one("remove", path=f"{staging}/proven.json")  # the next pass decides anew
             return None
-        await self._pin(request, folder, errands, name, proven.save)
+        await self._pin(request, folder, dispatcher, name, proven.save)
         how = "fill_in" if proven.onto else "move_in"
         if taken := await folder.host.one(how, source=f"{staging}/files", root=folder.root, members=proven.members):
             raise InputError(f"{folder.root}/{taken} has appeared meanwhile; the restored one waits in {staging}/files")
@@ -149,20 +153,20 @@ class Restore(Chore[RestoreRequest]):
         return await self._done(request, folder, name, proven.prefix, proven.notes)
 
     async def _fetch(
-        self, request: RestoreRequest, folder: ManagedFolder, errands: Errands, source: Source, staging: str
+        self, request: RestoreRequest, folder: ManagedFolder, dispatcher: JobDispatcher, source: Source, staging: str
     ) -> bool:
         """Say whether the staged files are proven, and have the rest downloaded."""
-        await self._settle(folder, errands)
-        ours = {n: e for n, e in folder.catalog.errands.items() if (e.kind, e.checkpoint) == ("restore", source.name)}
-        if errands.running & ours.keys():
+        await self._settle(folder, dispatcher)
+        ours = {n: e for n, e in folder.catalog.jobs.items() if (e.kind, e.checkpoint) == ("restore", source.name)}
+        if dispatcher.running & ours.keys():
             return False
         root = f"{staging}/files"
         await folder.host.one("make_folder", path=root)
-        prover = Prover(
+        verifier = Verifier(
             self.host, root, f"{staging}/state", request.model_copy(update={"exclude": ()}), self.log, lasting=False
         )
-        subject = Subject(source.name, {member: f"{source.prefix}/{member}" for member in source.members})
-        proof = (await prover.prove([subject]))[source.name]
+        subject = Item(source.name, {member: f"{source.prefix}/{member}" for member in source.members})
+        proof = (await verifier.verify([subject]))[source.name]
         wanted = [name for name in source.in_s3 if name not in proof.files or name in proof.having("differs")]
         if litter := proof.files.keys() - source.files.keys():  # what a tool that was cut short left
             await folder.host.call(*(op("remove", path=f"{root}/{name}") for name in litter))
@@ -170,25 +174,25 @@ class Restore(Chore[RestoreRequest]):
             faults = {kind for name, (kind, _) in proof.faults.items() if name in source.in_s3 or name in subject.uris}
             if faults - {"unhashed", "unanswered"}:
                 raise JobFailedError(f"{source.name} is downloaded to {root}, but not proven: {proof.reason}")
-            self.say("status", proof.reason if faults else "")
+            self.log_once("status", proof.reason if faults else "")
             self.memory.proving = bool(faults)
             return not faults
-        carrier = await Carrier.find(self.host, request)
+        tool = await TransferTool.find(self.host, request)
         number = next((number for number, each in ours.items() if each.state == "due"), None)
         if number is None:
             if self.memory.tries >= _DOWNLOADS:
                 last = next((f". The last {each.detail}" for each in reversed(ours.values()) if each.detail), "")
                 raise JobFailedError(f"after {_DOWNLOADS} downloads, {wanted[0]} is still missing or differs{last}")
-            errand = Errand(kind="restore", name="restore", checkpoint=source.name, save="", on_login=carrier.on_login)
-            errand.owner = self.memory.caller.key
-            number = folder.catalog.enlist(errand)
+            job = CheckpointJob(kind="restore", name="restore", checkpoint=source.name, save="", on_login=tool.on_login)
+            job.owner = self.memory.caller.key
+            number = folder.catalog.add_job(job)
             await folder.store.commit()
             self.memory.tries += 1
         # A person waits for it, so it does not queue behind the uploads.
-        refusals = await errands.dispatch(
+        refusals = await dispatcher.dispatch(
             [number],
-            len(errands.running) + 1,
-            lambda n, e: carrier.prepare(folder, errands, n, e, source.prefix, root, wanted),
+            len(dispatcher.running) + 1,
+            lambda n, e: tool.prepare(folder, dispatcher, n, e, source.prefix, root, wanted),
         )
         if refusals:
             raise InputError(refusals[0])

@@ -5,24 +5,24 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ckpt_provider._engine.checkpoints import replicas
-from ckpt_provider._engine.checkpoints.catalog import Copy
+from ckpt_provider._engine.checkpoints.catalog import Replica
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, with_part
 from ckpt_provider._engine.checkpoints.manifests import Files, Manifest, is_same_save, payload
-from ckpt_provider._engine.checkpoints.retention.config import Place
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
 from ckpt_provider._engine.config.parsing import size_text
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.storage.request import S3Uri
-from ckpt_provider._engine.storage.s3_client import Buckets, Listed
+from ckpt_provider._engine.storage.s3_client import Listed, S3Client
 from ckpt_provider.errors import InputError
 
 _NAMES_SHOWN = 3
-_Candidate = tuple[Copy, Manifest | None]
+_Candidate = tuple[Replica, Manifest | None]
 
 
-class RestoreRequest(Place, TransferRequest):
+class RestoreRequest(RunLocation, TransferRequest):
     checkpoint: str
     s3_root: S3Uri | None = None
     save: str | None = None
@@ -61,7 +61,7 @@ class Source:
 
 
 class Sources:
-    def __init__(self, folder: RunFolder, buckets: Buckets, request: RestoreRequest, name: str) -> None:
+    def __init__(self, folder: RunFolder, buckets: S3Client, request: RestoreRequest, name: str) -> None:
         self._folder, self._buckets, self._request, self._name = folder, buckets, request, name
         buckets.try_again()
 
@@ -101,7 +101,7 @@ class Sources:
         source = (await self._first_intact(fuller)).without(present, here.save)
         return source if source.files else None
 
-    async def _ranked(self, copy: Copy, proven: list[Copy]) -> list[_Candidate]:
+    async def _ranked(self, copy: Replica, proven: list[Replica]) -> list[_Candidate]:
         """The copies of the same save as ``copy``, the fullest first, and among equals the latest."""
         listed = await replicas.manifests(
             self._folder, [(self._name, c) for c in proven], strict=not self._request.as_is
@@ -209,7 +209,7 @@ def _as_is() -> str:
     return f"set {argument('as_is')} to restore what is there"
 
 
-def _is_meant(copy: Copy, save: str | None) -> bool:
+def _is_meant(copy: Replica, save: str | None) -> bool:
     return not save or (copy.label.startswith(save) and ("-" in save) == ("-" in copy.label))
 
 

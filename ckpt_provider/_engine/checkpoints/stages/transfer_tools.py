@@ -7,16 +7,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator
 
-from ckpt_provider._engine.checkpoints.catalog import Errand
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import Errands, LoginScript
-from ckpt_provider._engine.checkpoints.jobs.env import launch_with
-from ckpt_provider._engine.checkpoints.jobs.slurm_queue import ErrandTemplate
+from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, LoginScript
+from ckpt_provider._engine.checkpoints.jobs.env import spec_with
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.spelling import extra
 from ckpt_provider._engine.slurm.job_spec import Request
 from ckpt_provider._engine.storage.ownership import METADATA_KEY
 from ckpt_provider._engine.storage.request import ProofRequest
-from ckpt_provider._engine.storage.s3_client import Reach
+from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import SetupError
 
@@ -47,14 +47,14 @@ class TransferRequest(ProofRequest):
 
 
 @dataclass(frozen=True)
-class Carrier:
+class TransferTool:
     tool: str
     on_login: bool
     endpoint: str | None
     request: TransferRequest
 
     @classmethod
-    async def find(cls, reach: Reach, request: TransferRequest) -> Self:
+    async def find(cls, reach: Clients, request: TransferRequest) -> Self:
         request.job()
         tools = ("rclone",) if request.rclone_remote and request.tool == "auto" else _TOOLS
         tools = tools if request.tool == "auto" else (request.tool,)
@@ -71,28 +71,28 @@ class Carrier:
     async def prepare(
         self,
         folder: RunFolder,
-        errands: Errands,
+        dispatcher: JobDispatcher,
         number: int,
-        errand: Errand,
+        job: CheckpointJob,
         source: str,
         target: str,
         names: Sequence[str],
-    ) -> ErrandTemplate | LoginScript:
+    ) -> ArrayScript | LoginScript:
         """
         The errand that copies ``names`` from one folder to another, of which one is an ``s3://`` URI.
 
         An upload may wait in the queue for long, so the tool itself passes over each object that is there by then.
         """
-        listed, log, output = (errands.transfer_file(number, suffix) for suffix in ("list", "log", "none"))
-        tag = f"{METADATA_KEY}={folder.catalog.id}" if errand.kind == "upload" else None
+        listed, log, output = (dispatcher.transfer_file(number, suffix) for suffix in ("list", "log", "none"))
+        tag = f"{METADATA_KEY}={folder.catalog.id}" if job.kind == "upload" else None
         listing, script = self._command(source, target, names, listed, tag)
         await folder.host.one("write", path=listed, text=listing)
-        job = self.request.job().model_copy(update={"workdir": folder.root})
-        if errand.on_login:
-            exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in job.env.items())
+        request = self.request.job().model_copy(update={"workdir": folder.root})
+        if job.on_login:
+            exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in request.env.items())
             return LoginScript(f"{exports}{script}\n")
-        launch = await launch_with(folder.host, job, script, {}, f"ckpt-{errand.kind}", log)
-        return ErrandTemplate.of(launch, output)
+        launch = await spec_with(folder.host, request, script, {}, f"ckpt-{job.kind}", log)
+        return ArrayScript.of(launch, output)
 
     def _command(
         self, source: str, target: str, names: Sequence[str], listing: str, tag: str | None
