@@ -7,6 +7,7 @@ from ckpt_provider._cli import key_values
 from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.arrays.scola import CampaignRequest, Cube, path
 from ckpt_provider._engine.transport.host import Host, op
@@ -77,7 +78,7 @@ class Reader:
         if not given:
             return None
         candidates = path(self.workdir, given), self.cluster.path(given)
-        found = await self.host.call(*(op("locate", path=each, base="~") for each in candidates))
+        found = await self.host.call(*(op(api.locate, path=each, base="~") for each in candidates))
         folders = list(dict.fromkeys(each["path"] for each in found if each["kind"] == "folder"))
         if len(folders) > 1:
             raise InputError(f"{flag} {given} may mean {' or '.join(folders)}; give the whole path")

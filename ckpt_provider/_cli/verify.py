@@ -9,6 +9,7 @@ from ckpt_provider._cli.checkpoint_options import Exclude, Layout, PollInterval,
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.exit_codes import Exit, reworded
 from ckpt_provider._cli.output import Cell, Output, Terse
+from ckpt_provider._engine.agent import api
 from ckpt_provider.errors import InputError, SetupError
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ async def _find(host: "Host", request: "SyncRequest") -> str:
     if request.state_dir:
         await host.resolve("--state-dir", request.state_dir, "folder")
     path = await host.resolve("the path", request.path, None)
-    if not (await host.one("locate", path=path, base="/"))["kind"]:
+    if not (await host.one(api.locate, path=path, base="/"))["kind"]:
         raise SetupError(f"{path} does not exist on {host.where}")
     return path
 

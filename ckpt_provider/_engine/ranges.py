@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,9 +24,9 @@ class Ranges:
     spans: tuple[tuple[int, int], ...] = ()  # inclusive, ascending, never touching
 
     @classmethod
-    def merged(cls, spans: Iterable[tuple[int, int]]) -> Self:
+    def merged(cls, spans: Iterable[Sequence[int]]) -> Self:
         result: list[tuple[int, int]] = []
-        for low, high in sorted(spans):
+        for low, high in sorted(map(tuple, spans)):
             if result and low <= result[-1][1] + 1:
                 result[-1] = (result[-1][0], max(high, result[-1][1]))
             elif low <= high:

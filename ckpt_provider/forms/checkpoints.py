@@ -13,6 +13,7 @@ from airflow.sdk import BaseNotifier, Context, Param, conf, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from pydantic import BaseModel
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import config_file
 from ckpt_provider._engine.checkpoints.config_file import Config, Role, RunConfig
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
@@ -195,7 +196,7 @@ async def _expand(runs: list[RunConfig]) -> list[_Target]:
     async def folders(run: RunConfig) -> list[_Target]:
         try:
             async with ClusterHook(run.ssh_conn_id).host() as host:
-                paths = await host.one("find_folders", pattern=run.path) if run.is_glob else [run.path]
+                paths = await host.one(api.find_folders, pattern=run.path) if run.is_glob else [run.path]
                 if not paths:
                     _log.warning("No folder matches %s yet", run.path)
                 targets = [_Target(run=run.name, match=run.match_of(path) if run.is_glob else "") for path in paths]

@@ -1,5 +1,6 @@
 """The helper, under Python 3.6 in an ASCII locale and under the Python of the tests."""
 
+import inspect
 import json
 import os
 import sys
@@ -7,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from ckpt_provider._engine.agent import outputs, server, state
+from ckpt_provider._engine.agent import api, outputs, state
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.state.store import ConflictError, Store
 from ckpt_provider._engine.transport.host import op
@@ -26,7 +27,9 @@ def host(request, site):
 def test_the_old_python_is_3_6(site):
     site.connect(python=str(OLD_PYTHON))
     argv = ["sh", "-c", "/proc/$PPID/exe -V"]
-    assert site.run(site.host().one("run", argv=argv, seconds=60, unset=[], env={}))["stdout"].startswith("Python 3.6.")
+    assert site.run(site.host().one(api.run, argv=argv, seconds=60, unset=[], env={}))["stdout"].startswith(
+        "Python 3.6."
+    )
 
 
 def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monkeypatch):
@@ -69,14 +72,14 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     for step in (1, 2):
         run.admin("restore", step, run_on="login").finish()
     assert run.contents() == before
-    assert site.run(host.one("find_folders", pattern=f"{site.work}/r*")) == [str(run.root)]
-    assert site.run(host.one("find_files", root=str(run.root), pattern="safetensors", skip=[]))["found"]
-    assert used == set(server._BY_NAME)
+    assert site.run(host.one(api.find_folders, pattern=f"{site.work}/r*")) == [str(run.root)]
+    assert site.run(host.one(api.find_files, root=str(run.root), pattern="safetensors", skip=[]))["found"]
+    assert used == {name for name, value in vars(api).items() if inspect.isfunction(value)}
 
 
 def test_a_program_is_stopped_at_its_deadline_or_its_cue(site, host):
     def run(line, **how):
-        return site.run(host.one("run", argv=["sh", "-c", line], unset=[], env={}, **how))
+        return site.run(host.one(api.run, argv=["sh", "-c", line], unset=[], env={}, **how))
 
     assert run("sleep 600", seconds=0.1)["status"] == "stopped"
     assert run("echo retrying >&2; sleep 600", seconds=600, stop_at="retrying")["status"] == "stopped"
@@ -85,7 +88,7 @@ def test_a_program_is_stopped_at_its_deadline_or_its_cue(site, host):
 
 def test_following_a_log_starts_again_when_it_shrinks(site, host):
     path = site.write("log", "new\n")
-    (chunk,) = site.run(host.call(op("follow", path=path, offset=100, limit=1000, final=False)))
+    (chunk,) = site.run(host.call(op(api.follow, path=path, offset=100, limit=1000, final=False)))
     assert chunk == {"text": "new\n", "offset": 4, "skipped": 0}
 
 

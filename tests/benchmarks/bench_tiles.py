@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import submitit
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider._sandbox.slurm import SlurmSandbox
 from ckpt_provider._sandbox.slurm_conf import SLOTS
@@ -152,7 +153,7 @@ def test_backfill_10_of_1000000(roomy_site, report):
         site.slurm.cancel_all()
         shutil.rmtree(out / ".ckpt")
     here = peak_megabytes(Path("/proc/self/status").read_text()) - before
-    there = peak_megabytes(site.run(run.host.one("read", path="/proc/self/status")))
+    there = peak_megabytes(site.run(run.host.one(api.read, path="/proc/self/status")))
     for _ in range(3):
         began = time.monotonic()
         assert len(os.listdir(out)) == 999_990

@@ -8,13 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._sandbox.daemons import free_port, run
 from ckpt_provider.errors import InputError, OutageError, SetupError
 
 
 def shell(line):
-    return op("run", argv=["sh", "-c", line], seconds=60, unset=[], env={})
+    return op(api.run, argv=["sh", "-c", line], seconds=60, unset=[], env={})
 
 
 @pytest.fixture(params=["local", "asyncssh", "openssh"])
@@ -41,7 +42,7 @@ def test_a_job_runs_each_way(site, host):
 
 def test_large_text_survives_both_directions(site, host):
     text, path = 'é\u2028"\\\n\udcff' * 500_000, str(site.work / "big")
-    assert site.run(host.call(op("write", path=path, text=text), op("read", path=path)))[1] == text
+    assert site.run(host.call(op(api.write, path=path, text=text), op(api.read, path=path)))[1] == text
 
 
 def test_a_slow_request_holds_up_no_other(site, host):
@@ -60,7 +61,7 @@ def test_a_helper_that_dies_gives_an_outage_and_is_started_again(site, host):
 
 def test_airflows_settings_do_not_reach_a_local_job(site, monkeypatch):
     monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", "secret")
-    assert site.run(site.host("").one("environment", patterns=["AIRFLOW*"])) == {}
+    assert site.run(site.host("").one(api.environment, patterns=["AIRFLOW*"])) == {}
 
 
 def test_an_unknown_host_key_is_refused(site, log_in):

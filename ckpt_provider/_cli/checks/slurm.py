@@ -4,6 +4,7 @@ import re
 
 from ckpt_provider._cli.checks import programs
 from ckpt_provider._cli.checks.finding import Finding, State, failed
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.slurm import commands, errors, exit_status, parse, units
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import CkptError
@@ -14,7 +15,7 @@ _OWN_LIMITS = 'exec sacctmgr --noheader --parsable2 show associations user="$(id
 
 async def check(host: Host) -> list[Finding]:
     try:
-        found = await host.call(*(op("which", program=name) for name in _PROGRAMS))
+        found = await host.call(*(op(api.which, program=name) for name in _PROGRAMS))
         if missing := [name for name, path in zip(_PROGRAMS, found, strict=True) if not path]:
             fix = "Load Slurm with --setup 'module load slurm', or name a login node with --ssh HOST."
             return _without_slurm(f"not on the PATH of {host.where}: {', '.join(missing)}", fix)

@@ -4,10 +4,13 @@ import contextlib
 import os
 import stat
 import uuid
-from typing import Any, Dict, Iterator, List, Optional
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import Location
 
 
-def locate(path: str, base: str) -> Dict[str, Optional[str]]:
+def locate(path: str, base: str) -> "Location":
     """Resolve ``~``, links and a path relative to ``base``, and say what is there."""
     real = os.path.realpath(os.path.join(os.path.expanduser(base), os.path.expanduser(path)))
     try:

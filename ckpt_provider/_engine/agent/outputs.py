@@ -8,14 +8,14 @@ import os
 import re
 import stat
 import string
-from typing import Dict, Iterable, Iterator, List, Optional, Pattern, Set, Tuple
+from typing import Dict, Iterable, Iterator, List, Optional, Pattern, Sequence, Set, Tuple
 
 _FEW = 64
 _NAMES_AT_ONCE = 20000
 _PAGE = 256
 
 
-def present(template: str, spans: List[List[int]], expected: bool = False) -> List[List[int]]:
+def present(template: str, spans: Sequence[Sequence[int]], expected: bool = False) -> List[List[int]]:
     """
     The tiles among ``spans`` whose output exists, as spans.
 
@@ -30,11 +30,11 @@ def present(template: str, spans: List[List[int]], expected: bool = False) -> Li
     if not pattern:
         return as_spans(_one_by_one(template, tiles, try_stat))
     if try_stat and all(os.path.lexists(template.format(tile=tile)) for tile in tiles):
-        return spans
+        return [list(span) for span in spans]
     return list(_within(spans, _listed(folder.format() or "/", pattern)))
 
 
-def _tiles(spans: List[List[int]]) -> Iterator[int]:
+def _tiles(spans: Sequence[Sequence[int]]) -> Iterator[int]:
     return (tile for low, high in spans for tile in range(low, high + 1))
 
 
@@ -84,7 +84,7 @@ def _listed(folder: str, pattern: Pattern[str]) -> Dict[int, bytearray]:
     return pages
 
 
-def _within(spans: List[List[int]], pages: Dict[int, bytearray]) -> Iterator[List[int]]:
+def _within(spans: Sequence[Sequence[int]], pages: Dict[int, bytearray]) -> Iterator[List[int]]:
     for low, high in spans:
         first = low // _PAGE
         marks = b"".join(pages.get(page) or bytes(_PAGE) for page in range(first, high // _PAGE + 1))
@@ -109,7 +109,7 @@ def modified(template: str, tiles: List[int]) -> Dict[str, float]:
 
 
 def review(
-    template: str, spans: List[List[int]], min_bytes: int, receipts: Optional[str]
+    template: str, spans: Sequence[Sequence[int]], min_bytes: int, receipts: Optional[str]
 ) -> Dict[str, List[List[int]]]:
     """The tiles whose output is too small, and those whose output, as it now is, is not named in ``receipts``."""
     passed: Dict[str, str] = {}
@@ -127,7 +127,7 @@ def review(
     return {"small": as_spans(small), "unvalidated": as_spans(unvalidated)}
 
 
-def empty(template: str, spans: List[List[int]]) -> List[List[int]]:
+def empty(template: str, spans: Sequence[Sequence[int]]) -> List[List[int]]:
     """The tiles whose output is a file of no bytes, or a folder with nothing in it."""
     found = []
     for tile in _tiles(spans):

@@ -12,7 +12,7 @@ import os
 import re
 import shutil
 import uuid
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Optional, Sequence
 
 from ckpt_provider._engine.agent import files
 
@@ -100,7 +100,7 @@ def commit(folder: str, revision: int, text: str) -> bool:
     return True
 
 
-def records(folder: str, spans: List[List[int]]) -> Dict[str, str]:
+def records(folder: str, spans: Sequence[Sequence[int]]) -> Dict[str, str]:
     """What those of the given tasks that have started wrote about themselves."""
     try:
         names = set(os.listdir(folder))

@@ -2,6 +2,7 @@
 
 import posixpath
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
@@ -24,7 +25,7 @@ async def locate(host: Host, tile_output: str, workdir: str) -> tuple[str, str]:
     if "\\" in folder or "{tile" in folder or "/../" in f"/{name}/":
         raise InputError(f"tile_output cannot lie in {folder}/{name}: no backslash, and no .. after {{tile}}")
     output, campaigns = str(name.inside(folder)), folder.rstrip("/") + _CAMPAIGNS
-    others = await host.one("outputs_of_ledgers", parent=campaigns, unless=digest(output))
+    others = await host.one(api.outputs_of_ledgers, parent=campaigns, unless=digest(output))
     same = (each for each, theirs in others if theirs and _inside(folder, theirs) == output)
     return output, f"{campaigns}/{next(same, digest(output))}"
 

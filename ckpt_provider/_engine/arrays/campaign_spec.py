@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays import array_script, placeholder
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.ledger import Ledger
@@ -36,7 +37,7 @@ class CampaignSpec:
         await launch.prepare_folders(host, found.text)
         if request.validate_command:
             argv = ["bash", "-nc", request.validate_command, "validate"]
-            (result,) = await host.call(op("run", argv=argv, seconds=60, unset=[], env={}))
+            (result,) = await host.call(op(api.run, argv=argv, seconds=60, unset=[], env={}))
             if result["status"] in (1, 2):
                 raise InputError(f"{argument('validate')} is not valid bash: {exit_status.error_text(result)}")
         return cls(launch, whole, found, Ranges() if request.tiles or request.all_tiles else whole.tiles)

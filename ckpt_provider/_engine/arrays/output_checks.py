@@ -3,7 +3,9 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.ledger import INVALID, VANISHED, Failure, Ledger, Limits, Run
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.ranges import Ranges
@@ -27,18 +29,18 @@ class OutputStatus:
 
 async def take(host: Host, campaign: str, ledger: Ledger, policy: Limits, tiles: Ranges) -> OutputStatus:
     template = TilePattern.parse(ledger.output).template
-    present = Ranges.merged(await host.one("present", template=template, spans=tiles.spans) if tiles else ())
+    present = Ranges.merged(await host.one(api.present, template=template, spans=tiles.spans) if tiles else ())
     failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
     # NFS may serve a listing that is older than an output which we have seen.
     unlisted = list((ledger.done & tiles) - present)
-    times = await host.one("modified", template=template, tiles=failed + unlisted) if failed or unlisted else {}
+    times = await host.one(api.modified, template=template, tiles=failed + unlisted) if failed or unlisted else {}
     modified = {tile: times[str(tile)] for tile in failed if str(tile) in times}
     present |= Ranges.of(tile for tile in unlisted if str(tile) in times)
     if not (present and (policy.min_bytes or policy.validator)):
         return OutputStatus(present, modified)
     receipts = _receipts(campaign, policy.validator) if policy.validator else None
     found = await host.one(
-        "review", template=template, spans=present.spans, min_bytes=policy.min_bytes, receipts=receipts
+        api.review, template=template, spans=present.spans, min_bytes=policy.min_bytes, receipts=receipts
     )
     return OutputStatus(present, modified, Ranges.merged(found["small"]), Ranges.merged(found["unvalidated"]))
 
@@ -86,14 +88,14 @@ async def empty_among_full(host: Host, ledger: Ledger) -> Ranges:
     """The outputs that are empty though others are not. Where all are empty, they are markers."""
     tried = ledger.done.first(_MOST_TRIED_FOR_EMPTY)
     template = TilePattern.parse(ledger.output).template
-    empty = Ranges.merged(await host.one("empty", template=template, spans=tried.spans) if tried else ())
+    empty = Ranges.merged(await host.one(api.empty, template=template, spans=tried.spans) if tried else ())
     return empty if tried - empty else Ranges()
 
 
-def note_validated(campaign: str, validator: str, signatures: Mapping[int, str]) -> AgentCall:
+def note_validated(campaign: str, validator: str, signatures: Mapping[int, str]) -> AgentCall[Any]:
     """The line begins with a line end, in case the one before it was cut short."""
     line = json.dumps({"format": 1, "outputs": signatures}, separators=(",", ":"))
-    return op("append", path=_receipts(campaign, validator), text=f"\n{line}\n")
+    return op(api.append, path=_receipts(campaign, validator), text=f"\n{line}\n")
 
 
 def _receipts(campaign: str, validator: str) -> str:

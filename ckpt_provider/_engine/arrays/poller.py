@@ -1,7 +1,9 @@
 """Bring a campaign's ledger up to date in memory. This only reads, so triggers may do it."""
 
 from collections.abc import Iterable
+from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays import attempts, campaign_paths, output_checks, reconcile
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Limits
@@ -117,15 +119,17 @@ class Poller:
     def _output(self) -> str:
         return TilePattern.parse(self.ledger.output).template if self.checks_outputs and self.ledger.output else ""
 
-    def _sign_of_life(self) -> AgentCall:
-        return op("touch", path=f"{self.folder}/alive/{self.key}")
+    def _sign_of_life(self) -> AgentCall[Any]:
+        return op(api.touch, path=f"{self.folder}/alive/{self.key}")
 
     async def present(self, tiles: Ranges) -> Ranges:
-        return Ranges.merged(await self.host.one("present", template=self._output, spans=tiles.spans) if tiles else ())
+        return Ranges.merged(
+            await self.host.one(api.present, template=self._output, spans=tiles.spans) if tiles else ()
+        )
 
     async def alive_runs(self) -> set[str]:
         """The other runs that have looked at the campaign lately."""
-        ages = await self.host.one("ages", folder=f"{self.folder}/alive", own=self.key)
+        ages = await self.host.one(api.ages, folder=f"{self.folder}/alive", own=self.key)
         return {
             key
             for key, run in self.ledger.runs.items()
@@ -168,7 +172,7 @@ class Poller:
             )
             self._validated = {}
 
-    async def commit(self, *first: AgentCall) -> None:
+    async def commit(self, *first: AgentCall[Any]) -> None:
         """Store the ledger, then bar the closed tasks from running again and put finished batches away."""
         closed = self._closed if self._closed_at == self.store.epoch else {}
         is_new = not self.store.revision
@@ -179,10 +183,10 @@ class Poller:
         if closed or is_new:  # a new campaign had no folder for the first sign
             await self.host.call(self._sign_of_life(), *self._tidy(closed))
 
-    def _tidy(self, closed: dict[str, Ranges]) -> Iterable[AgentCall]:
+    def _tidy(self, closed: dict[str, Ranges]) -> Iterable[AgentCall[Any]]:
         unfinished = {batch.folder for batch in self.ledger.batches}
         for folder, tasks in closed.items():
             if folder in unfinished:
-                yield op("append", path=f"{folder}/closed", text="".join(f"{task}\n" for task in tasks))
+                yield op(api.append, path=f"{folder}/closed", text="".join(f"{task}\n" for task in tasks))
             else:
-                yield op("archive", folder=folder, patterns=["owner", "script", "*.rec", "*.log"])
+                yield op(api.archive, folder=folder, patterns=["owner", "script", "*.rec", "*.log"])

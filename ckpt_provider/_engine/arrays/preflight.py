@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays import campaign_paths, join_run
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.cluster_limits import policy_for
@@ -53,7 +54,7 @@ async def _job(host: Host, script: str, workdir: str) -> JobSpec:
 
 
 async def _is_there(host: Host, script: str, workdir: str, prepare: JobSpec | None, log: Log) -> bool:
-    if not prepare or (await host.one("locate", path=script, base=workdir))["kind"]:
+    if not prepare or (await host.one(api.locate, path=script, base=workdir))["kind"]:
         return True
     path = await host.resolve("the script", script, None, workdir)
     if not re.search(rf"(?<![\w.-]){re.escape(posixpath.basename(script))}(?![\w-]|\.\w)", prepare.script.text):

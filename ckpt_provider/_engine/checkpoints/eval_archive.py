@@ -1,9 +1,11 @@
 """The evals of saves that have left the run's folder. They wait in ``records/``, so that the catalog stays small."""
 
 from collections.abc import Collection
+from typing import Any
 
 from pydantic import Field
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import digest
@@ -23,11 +25,11 @@ def path(folder: RunFolder, save: Save) -> str:
     return f"{folder.state}/records/{digest(*save)}.json"
 
 
-def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall]:
+def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall[Any]]:
     """Take these saves' errands out of the catalog, and return what writes their evals to files. Commit both."""
     catalog = folder.catalog
     writes = [
-        op("write", path=path(folder, save), text=encode(_Records(jobs=evals)))
+        op(api.write, path=path(folder, save), text=encode(_Records(jobs=evals)))
         for save, jobs in catalog.jobs_by_save().items()
         if save in saves and (evals := [each for each in jobs if each.kind == "eval" and each.state != "due"])
     ]
@@ -41,6 +43,6 @@ async def recall(folder: RunFolder, saves: Collection[Save]) -> None:
     known = {(each.checkpoint, each.save) for each in catalog.jobs.values() if each.kind == "eval"}
     if not (paths := [path(folder, save) for save in saves if save not in known]):
         return
-    for place, text in zip(paths, await folder.host.call(*(op("read", path=each) for each in paths)), strict=True):
+    for place, text in zip(paths, await folder.host.call(*(op(api.read, path=each) for each in paths)), strict=True):
         for job in decode(_Records, text, place).jobs if text is not None else ():
             catalog.add_job(job)

@@ -3,6 +3,7 @@
 import secrets
 from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
@@ -17,12 +18,12 @@ from ckpt_provider._engine.transport.session import AgentCall
 class _CatalogStore(Store[Catalog]):
     """With the first catalog, it notes where no purge reaches that there is one."""
 
-    async def commit(self, *first: AgentCall) -> None:
+    async def commit(self, *first: AgentCall[Any]) -> None:
         if self.revision or self.value == Catalog():
             await super().commit(*first)
         else:
-            await super().commit(op("expect_catalog", state=self.folder, exists=False), *first)
-            await self.host.one("expect_catalog", state=self.folder, exists=True)
+            await super().commit(op(api.expect_catalog, state=self.folder, exists=False), *first)
+            await self.host.one(api.expect_catalog, state=self.folder, exists=True)
 
 
 class ManagedFolder(RunFolder):
@@ -32,9 +33,9 @@ class ManagedFolder(RunFolder):
         self._index: dict[str, list[str]] = {}
         """What the folders of its state held at the last look."""
 
-    async def look(self, *extras: AgentCall, **how: Any) -> list[Any]:
+    async def look(self, *extras: AgentCall[Any], **how: Any) -> list[Any]:
         """Also brings the records of saves that have come back into the catalog, in memory."""
-        self._index, *results = await super().look(op("state_index", state=self.state), *extras, **how)
+        self._index, *results = await super().look(op(api.state_index, state=self.state), *extras, **how)
         catalog, has_archive, archive = self.catalog, set(self._index["shelf"]), set(self._index["records"])
         catalog.has_archive |= bool(has_archive)  # the shelf may have outlasted a catalog
         unmatched = [each for each in self.tree.checkpoints if not catalog.copy_of(each)]
@@ -72,7 +73,7 @@ class ManagedFolder(RunFolder):
         recalled = {digest(*save): save for save in here}
         removals = [
             *(
-                op("remove", path=eval_archive.path(self, recalled[stem]))
+                op(api.remove, path=eval_archive.path(self, recalled[stem]))
                 for stem in recalled.keys() & self._index["records"]
             ),
             *self.stale_checksums(),
@@ -82,14 +83,14 @@ class ManagedFolder(RunFolder):
             await self.host.call(*removals)
         self._index = {name: [] for name in self._index}
 
-    def stale_checksums(self) -> list[AgentCall]:
+    def stale_checksums(self) -> list[AgentCall[Any]]:
         """What removes the receipts of entries that have left the folder."""
         tree = self.tree
         entries = (*tree.unrecognised, *tree.pointer_texts, *(m for each in tree.checkpoints for m in each.members))
         stale = set(self._index["receipts"]) - set(map(digest, entries))
         return [each for stem in sorted(stale) for each in ChecksumCache(f"{self.state}/receipts/{stem}").remove()]
 
-    def _ended_transfers(self) -> list[AgentCall]:
+    def _ended_transfers(self) -> list[AgentCall[Any]]:
         catalog = self.catalog
 
         def has_ended(catalog_id: str, number: str, *_: str) -> bool:
@@ -99,6 +100,6 @@ class ManagedFolder(RunFolder):
         files = [name for name in self._index["transfers"] if "." in name and has_ended(*name.split("."))]
         folders = [path for path in self._index["processes"] if has_ended(*path.split("/")[1:])]
         return [
-            *(op("remove", path=f"{self.state}/transfers/{name}") for name in files),
-            *(op("discard", folder=f"{self.state}/{path}") for path in folders),
+            *(op(api.remove, path=f"{self.state}/transfers/{name}") for name in files),
+            *(op(api.discard, folder=f"{self.state}/{path}") for path in folders),
         ]

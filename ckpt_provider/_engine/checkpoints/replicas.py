@@ -1,7 +1,9 @@
 """Checkpoints as subjects of a proof, and what is kept of them for a restore."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Replica
 from ckpt_provider._engine.checkpoints.layouts.model import literal
 from ckpt_provider._engine.checkpoints.manifests import Manifest, is_same_save
@@ -35,7 +37,7 @@ async def manifests(
 ) -> list[Manifest | None]:
     """Those of these checkpoints' copies. One that is missing is None, and so is one that is damaged unless strict."""
     paths = [_manifest_path(folder, name, copy) for name, copy in copies]
-    texts = await folder.host.call(*(op("read", path=path) for path in paths)) if paths else []
+    texts = await folder.host.call(*(op(api.read, path=path) for path in paths)) if paths else []
 
     def read(text: str | None, path: str) -> Manifest | None:
         try:
@@ -48,24 +50,24 @@ async def manifests(
     return list(map(read, texts, paths))
 
 
-def write_manifest(folder: RunFolder, name: str, copy: Replica, manifest: Manifest) -> AgentCall:
+def write_manifest(folder: RunFolder, name: str, copy: Replica, manifest: Manifest) -> AgentCall[Any]:
     copy.size, copy.saved = manifest.size, manifest.saved
     copy.members = sorted({*copy.members, *(path.partition("/")[0] for path in manifest.files)})
-    return op("write", path=_manifest_path(folder, name, copy), text=encode(manifest))
+    return op(api.write, path=_manifest_path(folder, name, copy), text=encode(manifest))
 
 
-def _to_archive(folder: RunFolder, name: str, copy: Replica) -> AgentCall:
+def _to_archive(folder: RunFolder, name: str, copy: Replica) -> AgentCall[Any]:
     path = f"{folder.state}/shelf/{digest(name)}.{digest(copy.save, copy.prefix)}.json"
-    return op("write", path=path, text=encode(_Archived(name=name, record=copy)))
+    return op(api.write, path=path, text=encode(_Archived(name=name, record=copy)))
 
 
-async def store(folder: RunFolder, name: str, copy: Replica, *first: AgentCall) -> None:
+async def store(folder: RunFolder, name: str, copy: Replica, *first: AgentCall[Any]) -> None:
     """Store a change to a copy that :func:`on_record` gave, in the catalog or on the shelf."""
     is_in_catalog = any(each is copy for each in folder.catalog.copies.get(name, []))
     await folder.store.commit(*first, *([] if is_in_catalog else [_to_archive(folder, name, copy)]))
 
 
-def archive(folder: RunFolder) -> list[AgentCall]:
+def archive(folder: RunFolder) -> list[AgentCall[Any]]:
     """
     Take the copies of saves that are gone out of the catalog, and return what writes each to a file of its own.
 
@@ -89,7 +91,7 @@ async def on_record(folder: RunFolder, names: Collection[str] | None = None) -> 
     found: dict[str, dict[tuple[str, str], Replica]] = {}
     if folder.catalog.has_archive and (names is None or names):
         stems = None if names is None else [digest(name) for name in names]
-        for path, text in (await folder.host.one("read_all", folder=f"{folder.state}/shelf", stems=stems)).items():
+        for path, text in (await folder.host.one(api.read_all, folder=f"{folder.state}/shelf", stems=stems)).items():
             each = decode(_Archived, text, path)
             found.setdefault(each.name, {})[each.record.save, each.record.prefix] = each.record
     for name in folder.catalog.copies if names is None else names:
@@ -109,7 +111,7 @@ async def load_archived(folder: RunFolder, saves: Collection[tuple[str, str]]) -
 async def local_files(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> list[dict[str, list[int]]]:
     """The files of each, as a manifest lists them."""
     members = [member for each in checkpoints for member in each.members]
-    asked = (op("inventory", root=folder.root, member=member, limit=MOST_FILES) for member in members)
+    asked = (op(api.inventory, root=folder.root, member=member, limit=MOST_FILES) for member in members)
     found = dict(zip(members, await folder.host.call(*asked), strict=True)) if members else {}
     return [{k: v for member in each.members for k, v in found[member]["files"].items()} for each in checkpoints]
 
@@ -137,14 +139,18 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
                 each.signature = each.signature or (checkpoint.signature if each.save == copy.save else "")
 
 
-async def record(folder: RunFolder, proven: Sequence[tuple[Checkpoint, Verification]], s3_root: str) -> list[AgentCall]:
+async def record(
+    folder: RunFolder, proven: Sequence[tuple[Checkpoint, Verification]], s3_root: str
+) -> list[AgentCall[Any]]:
     """Note proven copies in the catalog, and return what writes their manifests."""
     if not proven:
         return []
     catalog, writes = folder.catalog, []
     noted = [(each.name, catalog.note_copy(each, s3_root, catalog.prefix_of(each, s3_root))) for each, _ in proven]
     earlier = await manifests(folder, noted)
-    empty = await folder.host.call(*(op("empty_folders", root=folder.root, members=list(e.members)) for e, _ in proven))
+    empty = await folder.host.call(
+        *(op(api.empty_folders, root=folder.root, members=list(e.members)) for e, _ in proven)
+    )
     for (checkpoint, proof), (name, copy), old, folders in zip(proven, noted, earlier, empty, strict=True):
         copy.partial = checkpoint.has_lost_files and (copy.partial or not copy.proven)
         copy.proven, copy.tries, copy.failed, copy.gone = copy.proven or folder.host.now, 0, None, ""

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.added import ADDED
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
@@ -45,7 +46,7 @@ class RunFolder:
     def catalog(self) -> Catalog:
         return self.store.value
 
-    async def look(self, *extras: AgentCall, only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
+    async def look(self, *extras: AgentCall[Any], only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
         """
         Read the catalog and then the folder, in one round trip with ``extras``.
 
@@ -58,15 +59,21 @@ class RunFolder:
         for layout in (each for each in ADDED if each.name in searches):
             searches[layout.name]["is_fallback"] = True
         pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
-        upkeep, loaded, scan, trashed, *results = await self.host.call(
-            op("upkeep", state=self.state),
+        calls: tuple[AgentCall[Any], ...] = (
+            op(api.upkeep, state=self.state),
             self.store.check(),
             op(
-                "scan", root=self.root, searches=searches, pointers=pointers, only=only, state=self.state, afresh=afresh
+                api.scan,
+                root=self.root,
+                searches=searches,
+                pointers=pointers,
+                only=only,
+                state=self.state,
+                afresh=afresh,
             ),
-            op("trashed", state=self.state),
-            *extras,
+            op(api.trashed, state=self.state),
         )
+        upkeep, loaded, scan, trashed, *results = await self.host.call(*calls, *extras)
         await self.store.accept(loaded)
         # Thousands of checkpoints take long enough to stall a triggerer.
         self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self._choice)
@@ -75,7 +82,7 @@ class RunFolder:
         self.unreadable, self.catalog_lost, self.stale = trashed["unreadable"], upkeep["lost"], upkeep["stale"]
         return results
 
-    async def change(self, edit: Callable[[Catalog], object], *first: AgentCall) -> None:
+    async def change(self, edit: Callable[[Catalog], object], *first: AgentCall[Any]) -> None:
         """Store a change that is right whatever others have stored meanwhile."""
 
         async def attempt() -> None:
@@ -94,9 +101,9 @@ class RunFolder:
         known = f"the newest are {newest}" if newest else "it holds none"
         raise InputError(f"{name!r} does not name one checkpoint in {self.root}; {known}")
 
-    def keep_inspections(self) -> AgentCall:
+    def keep_inspections(self) -> AgentCall[Any]:
         """Spares later processes the reading of files that the last look has read."""
-        return op("keep_inspections", root=self.root, state=self.state)
+        return op(api.keep_inspections, root=self.root, state=self.state)
 
-    def audit(self, event: str, name: str, **details: Any) -> AgentCall:
-        return op("audit", state=self.state, event={"event": event, "name": name, **details})
+    def audit(self, event: str, name: str, **details: Any) -> AgentCall[Any]:
+        return op(api.audit, state=self.state, event={"event": event, "name": name, **details})

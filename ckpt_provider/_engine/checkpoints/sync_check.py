@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import replicas
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.layouts.spec import Choice, LayoutChoice
@@ -97,7 +98,7 @@ class SyncCheck(Operation[Clients, SyncState]):
         if not name:
             raise InputError("path must name a folder or a file, and not /")
         folder = ManagedFolder(self.host.cluster, root, request.layout)
-        if not (await folder.host.one("locate", path=path, base="/"))["kind"]:
+        if not (await folder.host.one(api.locate, path=path, base="/"))["kind"]:
             raise _NotYetError("it does not exist")
         # In a folder of no known layout, a marker's name might be that of data.
         subject = Item(name, {name: request.s3_uri}, _KNOWN_MARKERS, marker_bytes=0)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.build import AmbiguousLayoutError
@@ -33,7 +34,9 @@ class CheckpointWatcher(Operation[Host, WatcherState]):
             self.host, await self.host.resolve("the checkpoint folder", request.path, None), request.layout
         )
         self.memory.under_way = True
-        if (await self.host.one("locate", path=folder.root, base="/"))["kind"]:  # the trainer may not have made it yet
+        if (await self.host.one(api.locate, path=folder.root, base="/"))[
+            "kind"
+        ]:  # the trainer may not have made it yet
             try:
                 await folder.look()
             except AmbiguousLayoutError as error:

@@ -2,9 +2,11 @@
 
 import dataclasses
 import shlex
+from typing import Any
 
 from pydantic import Field
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.jobs import dependencies, logs, results, tracked_job, usage
 from ckpt_provider._engine.jobs import request as asked
 from ckpt_provider._engine.jobs.request import JobRequest
@@ -133,7 +135,7 @@ class Job(Operation[Host, JobState]):
 
     async def _cancel_recorded(self) -> None:
         await self.store.refresh()
-        if (job := self.store.value.job) and job.open and job.is_anothers(await self.host.one("user")):
+        if (job := self.store.value.job) and job.open and job.is_anothers(await self.host.one(api.user)):
             self.log.warning("Job %s goes on, since only its user %s can cancel it", job.reference, job.user)
             return
         if job and not job.job_id:
@@ -262,10 +264,10 @@ class Job(Operation[Host, JobState]):
     def _remove(self, job: TrackedJob) -> None:
         self.store.value.job = None
 
-    def _pointers(self, job: TrackedJob) -> list[AgentCall]:
+    def _pointers(self, job: TrackedJob) -> list[AgentCall[Any]]:
         folder, text = self.memory.folder.rpartition("/")[0], encode(Pointer(job=job))
         paths = (
             pointer_path(folder, reference=job.reference),
             pointer_path(folder, name=split_token(job.name)[0]),
         )
-        return [op("write", path=path, text=text) for path in paths]
+        return [op(api.write, path=path, text=text) for path in paths]

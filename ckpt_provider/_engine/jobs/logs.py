@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.operation import Operation
 from ckpt_provider._engine.slurm.exit_status import readable
 from ckpt_provider._engine.slurm.job_record import Record
@@ -28,7 +29,7 @@ async def stream(
         return
     chunks = await work.host.call(
         *(
-            op("follow", path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in judgement.ended)
+            op(api.follow, path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in judgement.ended)
             for path, task in sources.items()
         )
     )

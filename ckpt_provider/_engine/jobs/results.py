@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.jobs.tracked_job import TrackedJob
 from ckpt_provider._engine.operation import RESULT_MARK, Operation
 from ckpt_provider._engine.ranges import Ranges
@@ -40,7 +41,7 @@ async def publish(work: Operation[Host, Any], job: TrackedJob, earlier: Sequence
     if job.open or not job.folder or (not job.is_array and reading.offsets and not reading.has_gaps):
         return
     folders = [*(posixpath.join(posixpath.dirname(job.folder), token) for token in earlier), job.folder]
-    *before, latest = await work.host.call(*(op("all_records", folder=each) for each in folders))
+    *before, latest = await work.host.call(*(op(api.all_records, folder=each) for each in folders))
     records = {task: text for each in before for task, text in each.items() if int(task) not in rerun} | latest
     results = await _read(work, job, {int(task): _logs(text) for task, text in records.items()})
     if job.is_array:
@@ -78,7 +79,7 @@ async def _search(host: Host, paths: list[str]) -> dict[str, dict[str, str]]:
     found: list[dict[str, str]] = []
     while rest := paths[len(found) : len(found) + _LOGS_PER_CALL]:
         found += await host.one(
-            "last_results", paths=rest, mark=RESULT_MARK, longest=LONGEST_BYTES, depth=SEARCHED_BYTES
+            api.last_results, paths=rest, mark=RESULT_MARK, longest=LONGEST_BYTES, depth=SEARCHED_BYTES
         )
     return dict(zip(paths, found, strict=True))
 

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.jobs import tracked_job
 from ckpt_provider._engine.jobs.references import Reference, References
@@ -146,9 +147,9 @@ class Wait(Operation[Host, WaitState]):
         return rows or []
 
     async def _recorded(self, **key: str) -> TrackedJob | None:
-        state_dir = (await self.host.one("locate", path=self.memory.goal.state_dir, base="~"))["path"]
+        state_dir = (await self.host.one(api.locate, path=self.memory.goal.state_dir, base="~"))["path"]
         path = pointer_path(jobs_folder(state_dir), **key)
-        text = await self.host.one("read", path=path)
+        text = await self.host.one(api.read, path=path)
         if text is None:
             return None
         job = decode(Pointer, text, path).job

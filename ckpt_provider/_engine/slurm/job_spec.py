@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import field_validator
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.slurm import exit_status, options, parent_job, script_checks
 from ckpt_provider._engine.slurm.options import Options
@@ -64,14 +65,15 @@ class JobSpec:
         given = options.from_mapping(request.options)
         workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
         variables, sbatch = await host.call(
-            op("environment", patterns=["SBATCH_*", *parent_job.PATTERNS]), op("which", program="sbatch")
+            op(api.environment, patterns=["SBATCH_*", *parent_job.PATTERNS]), op(api.which, program="sbatch")
         )
         if not sbatch:
             raise exit_status.not_on_path("sbatch", host.where)
         workdir = workdir or await host.resolve("workdir", "~", None)
         if path := request.script_path:
             real = await host.resolve("the script", path, "file", workdir)
-            script = Script.parse(await host.one("read", path=real, limit=MAX_BYTES) or "", real)
+            text = await host.one(api.read, path=real, limit=MAX_BYTES)
+            script = Script.parse(text or "", real)
             path = real if path.startswith("~") or ".." in path else posixpath.normpath(posixpath.join(workdir, path))
         else:
             script = Script.of_command(command or "")
@@ -104,7 +106,7 @@ class JobSpec:
                 await host.resolve(f"--{name}", posixpath.join(self.cwd, pattern), None)
                 fixed = posixpath.dirname(pattern.partition("%")[0].partition(placeholder or "%")[0])
                 if fixed and not varies:
-                    await host.one("make_folder", path=posixpath.join(self.cwd, fixed))
+                    await host.one(api.make_folder, path=posixpath.join(self.cwd, fixed))
 
     def batch_script(self, folder: str, main: str, variables: Mapping[str, str] | None = None) -> str:
         """The user's own header, for sbatch to read; then our wrapper, and ``main`` to end it."""
@@ -150,7 +152,7 @@ async def _with_homes(host: Host, effective: Options) -> Options:
     for name in options.PATHS:
         first, slash, rest = (effective.get(name) or "").partition("/")
         if first.startswith("~"):
-            home = (await host.one("locate", path=first, base="~"))["path"]
+            home = (await host.one(api.locate, path=first, base="~"))["path"]
             written[name] = f"{home if name == 'chdir' else home.replace('%', '%%')}{slash}{rest}"
     return written
 

@@ -6,6 +6,7 @@ It is written once: by that job, by the worker that heard sbatch's answer, or by
 
 import re
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.slurm.submission import Submission
 from ckpt_provider._engine.state.store import DamagedError, require_known_heading
 from ckpt_provider._engine.transport.host import Host
@@ -22,7 +23,7 @@ async def propose(host: Host, submission: Submission, job_id: str | None, cluste
     """
     proposal = f"{job_id};{cluster or ''}" if job_id else _NOBODY
     path = f"{submission.folder}/owner"
-    text = await host.one("claim", path=path, text=f"format 1 job {proposal}\n")
+    text = await host.one(api.claim, path=path, text=f"format 1 job {proposal}\n")
     if text is None:
         return False
     require_known_heading(path, text)

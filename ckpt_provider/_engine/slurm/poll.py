@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.agent.poll import TAIL_BYTES
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, errors, exit_status, parse
@@ -58,7 +59,7 @@ class Poll:
         host: Host,
         submissions: Sequence[Submission],
         clusters: Iterable[str | None] = (),
-        extras: Sequence[AgentCall] = (),
+        extras: Sequence[AgentCall[Any]] = (),
         max_age: float = 0,
         *,
         output: str = "",
@@ -76,7 +77,7 @@ class Poll:
             by_cluster.setdefault(each.cluster, []).append(each)
         looks = [
             op(
-                "survey",
+                api.survey,
                 squeue=commands.squeue(name, max_age)[1],
                 sacct=commands.sacct(name, [])[1],
                 ends=list(TerminalState),
@@ -124,7 +125,7 @@ class Poll:
     async def add_records(self, submission: Submission) -> None:
         """Take in a submission that the queue has only just revealed."""
         if submission.folder:
-            texts = await self.host.one("records", folder=submission.folder, spans=submission.open.spans)
+            texts = await self.host.one(api.records, folder=submission.folder, spans=submission.open.spans)
             self._records[submission.folder] = _parse_records(submission.folder, texts)
 
     def records(self, submission: Submission) -> dict[int, Record]:
@@ -184,7 +185,7 @@ class Poll:
                     logs = [unit.stdout, unit.stderr] if unit else []
                     doubtful.append((ending, list(dict.fromkeys([slurm_log(submission.folder, task), *logs]))))
         if unread := {path for _, paths in doubtful for path in paths} - self.tails.keys():
-            texts = await self.host.call(*(op("tail", path=path, limit=TAIL_BYTES) for path in unread))
+            texts = await self.host.call(*(op(api.tail, path=path, limit=TAIL_BYTES) for path in unread))
             self.tails |= zip(unread, map(exit_status.readable, texts), strict=True)
         for ending, paths in doubtful:
             slurms, *scripts = (self.tails[path].strip() for path in paths)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.slurm import commands, errors, exit_status, owner_file, parse
 from ckpt_provider._engine.slurm.errors import SubmitError
@@ -53,9 +54,9 @@ class Tracker(Generic[_S]):
         """
         folder = str(submission.folder)
         await self.commit(
-            op("write_program", folder=folder, names=["script"], text=launch.script.text),
-            op("write_program", folder=f"{folder}/bin", names=launch.shimmed, text=launch.shim(folder)),
-            op("write", path=f"{folder}/batch.sh", text=batch_script, private=True),  # it holds the env
+            op(api.write_program, folder=folder, names=["script"], text=launch.script.text),
+            op(api.write_program, folder=f"{folder}/bin", names=launch.shimmed, text=launch.shim(folder)),
+            op(api.write, path=f"{folder}/batch.sh", text=batch_script, private=True),  # it holds the env
         )
 
     async def submit(self, submission: _S, launch: JobSpec, options: Options) -> Refused | None:
@@ -94,7 +95,8 @@ class Tracker(Generic[_S]):
     async def _drop(self, submission: _S) -> None:
         self.remove(submission)
         await self.commit()
-        await self.host.one("discard", folder=submission.folder)
+        if submission.folder:
+            await self.host.one(api.discard, folder=submission.folder)
 
     async def cancel(self, submission: _S, target: str = "", *, pending_only: bool = False) -> None:
         """

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._engine.transport.session import AgentCall
@@ -96,8 +97,8 @@ class Store(Generic[_S]):
         self._unknown: dict[str, Any] = {}
         """The fields of the stored ledger that this release does not know."""
 
-    def check(self) -> AgentCall:
-        return op("load", folder=self.folder, known=self.revision)
+    def check(self) -> AgentCall[Any]:
+        return op(api.load, folder=self.folder, known=self.revision)
 
     async def accept(self, loaded: dict[str, Any]) -> bool:
         """Take the result of :meth:`check`, and say whether it replaced ``value``."""
@@ -129,7 +130,7 @@ class Store(Generic[_S]):
             "Let them end or cancel them, check what they left, and run again"
         )
 
-    async def commit(self, *first: AgentCall) -> None:
+    async def commit(self, *first: AgentCall[Any]) -> None:
         """Store ``value`` if it changed, after the operations ``first`` and in the same round trip."""
         text = encode(self.value.model_copy(update=self._unknown))  # also if the holder has made a new value
         if text == self._text:
@@ -138,7 +139,7 @@ class Store(Generic[_S]):
             return
         try:
             *_, won = await self.host.call(
-                *first, op("commit", folder=self.folder, revision=self.revision + 1, text=text)
+                *first, op(api.commit, folder=self.folder, revision=self.revision + 1, text=text)
             )
             if not won:
                 raise ConflictError(f"another run is changing the ledger in {self.folder}")

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, encode
 from ckpt_provider._engine.state.stored_part import StoredPart
@@ -56,11 +57,11 @@ class ChecksumCache:
     def _objects_path(self) -> str:
         return f"{self.base}.objects.json"
 
-    def read_digests(self) -> AgentCall:
-        return op("read", path=self.digests_path)
+    def read_digests(self) -> AgentCall[Any]:
+        return op(api.read, path=self.digests_path)
 
-    def read_objects(self) -> AgentCall:
-        return op("read", path=self._objects_path)
+    def read_objects(self) -> AgentCall[Any]:
+        return op(api.read, path=self._objects_path)
 
     def take_digests(self, text: str | None) -> None:
         for line in filter(None, (text or "").split("\n")):
@@ -73,8 +74,8 @@ class ChecksumCache:
         with contextlib.suppress(ValueError, ValidationError):
             self.objects = _Objects.model_validate(json.loads(text or "{}")).objects
 
-    def write(self) -> AgentCall:
-        return op("write", path=self._objects_path, text=encode(_Objects(objects=self.objects)))
+    def write(self) -> AgentCall[Any]:
+        return op(api.write, path=self._objects_path, text=encode(_Objects(objects=self.objects)))
 
-    def remove(self) -> list[AgentCall]:
-        return [op("remove", path=path) for path in (self.digests_path, self._objects_path)]
+    def remove(self) -> list[AgentCall[Any]]:
+        return [op(api.remove, path=path) for path in (self.digests_path, self._objects_path)]

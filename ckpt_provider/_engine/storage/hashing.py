@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.jobs.job import Job, JobState
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines
@@ -35,18 +36,18 @@ class Hashing:
         self._host, self._state, self._request, self._python, self._log = host, state, request, python, log
         self._process = f"{state}/hashing/process"
 
-    def order(self, where: Where, root: str, member: str, receipts: str, files: Sequence[Any]) -> AgentCall:
+    def order(self, where: Where, root: str, member: str, receipts: str, files: Sequence[Any]) -> AgentCall[Any]:
         text = json.dumps({"format": 1, "root": root, "receipts": receipts, "files": files})
-        return op("write", path=order_path(self._state, where, member), text=text)
+        return op(api.write, path=order_path(self._state, where, member), text=text)
 
-    def inspect(self, wait: float = 0) -> AgentCall:
-        return op("inspect", folder=self._process, wait=min(wait, _LONGEST_WAIT_SECONDS))
+    def inspect(self, wait: float = 0) -> AgentCall[Any]:
+        return op(api.inspect, folder=self._process, wait=min(wait, _LONGEST_WAIT_SECONDS))
 
-    def start_on_login(self, process: Mapping[str, Any]) -> list[AgentCall]:
+    def start_on_login(self, process: Mapping[str, Any]) -> list[AgentCall[Any]]:
         if process["state"] == "running":
             return []
         script = self._script("login")
-        return [op("start", folder=self._process, script=script, after=process["attempt"], cwd=self._state)]
+        return [op(api.start, folder=self._process, script=script, after=process["attempt"], cwd=self._state)]
 
     @staticmethod
     def login_failure(process: Mapping[str, Any]) -> str:
@@ -57,8 +58,9 @@ class Hashing:
     async def start_on_slurm(self) -> tuple[bool, str]:
         """Make sure that a job is queued. Returns whether hashing has failed, and how it stands."""
         note = f"{self._state}/hashing/failure.json"
+        text = await self._host.one(api.read, path=note)
         with contextlib.suppress(ValueError, KeyError, TypeError):
-            earlier = json.loads(await self._host.one("read", path=note) or "")
+            earlier = json.loads(text or "")
             is_the_same = earlier["options"] == digest(self._request.hash_options)
             if is_the_same and self._host.now - earlier["at"] < _PAUSE_AFTER_FAILURE_SECONDS:
                 return True, earlier["text"]
@@ -73,7 +75,7 @@ class Hashing:
         text = f"hashing failed: {' '.join(failure.splitlines()[:3])}"
         self._log.warning("%s", text)
         fields = {"format": 1, "at": self._host.now, "text": text, "options": digest(self._request.hash_options)}
-        await self._host.one("write", path=note, text=json.dumps(fields))
+        await self._host.one(api.write, path=note, text=json.dumps(fields))
         return True, text
 
     async def _submit(self) -> tuple[str | None, str]:

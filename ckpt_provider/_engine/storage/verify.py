@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.storage import checksums, hashing
@@ -150,12 +151,12 @@ class Verifier:
             for subject in subjects
             for name, uri in subject.uris.items()
         ]
-        questions = [op("abilities"), op("which", program="sbatch"), self._hashing().inspect()]
+        questions = [op(api.abilities), op(api.which, program="sbatch"), self._hashing().inspect()]
         for member in members:
-            questions += [op("inventory", root=self._root, member=member.name, limit=MOST_FILES)]
+            questions += [op(api.inventory, root=self._root, member=member.name, limit=MOST_FILES)]
             questions += [member.receipts.read_digests(), member.receipts.read_objects()]
             questions += [
-                op("read", path=hashing.order_path(self._state, w, member.name), limit=1) for w in hashing.PLACES
+                op(api.read, path=hashing.order_path(self._state, w, member.name), limit=1) for w in hashing.PLACES
             ]
         answers = iter(await self._host.call(*questions))
         self._abilities, self._has_slurm, self._process = next(answers), bool(next(answers)), next(answers)
@@ -243,7 +244,7 @@ class Verifier:
         """Order what is unhashed, and say whether there are new digests to compare."""
         sizes = {m.name: sum(m.proof.files[name][0] for name in m.unhashed()) for m in members}
         is_big = self._has_slurm and sum(sizes.values()) > self._request.hash_on_login
-        hashers, orders = self._hashing(), [op("make_folder", path=f"{self._state}/receipts")]
+        hashers, orders = self._hashing(), [op(api.make_folder, path=f"{self._state}/receipts")]
         for member in members:
             self.bytes_ordered += 0 if member.ordered else sizes[member.name]
             member.ordered = member.ordered or ("slurm" if is_big else "login")
@@ -261,7 +262,7 @@ class Verifier:
             _explain(queued, "unhashable" if has_failed else "unhashed", text)
             if has_failed:  # so that the place is chosen anew
                 paths = (hashing.order_path(self._state, "slurm", member.name) for member in queued)
-                await self._host.call(*(op("remove", path=path) for path in paths))
+                await self._host.call(*(op(api.remove, path=path) for path in paths))
         if not here:
             return False
         self._process = answers[-len(here) - 1]

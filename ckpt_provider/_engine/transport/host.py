@@ -2,14 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.session import AgentCall, Session
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
 
+_P = ParamSpec("_P")
+_A = TypeVar("_A")
+_B = TypeVar("_B")
 _REQUEST_SECONDS = 600
 _LASTING_FAULTS = {
     "EACCES",
@@ -30,9 +34,9 @@ class DiskFullError(OutageError):
     """A disk is full, or a quota is spent."""
 
 
-def op(name: str, /, **arguments: Any) -> AgentCall:
-    """A call of the helper's function ``name``."""
-    return name, arguments
+def op(function: Callable[_P, _A], /, *args: _P.args, **kwargs: _P.kwargs) -> AgentCall[_A]:
+    """Describe a call of a function of ``agent.api``, to be sent by :meth:`Host.call`."""
+    return AgentCall(function.__name__, dict(zip(function.__code__.co_varnames, args, strict=False), **kwargs))
 
 
 class Host:
@@ -50,7 +54,11 @@ class Host:
         self.now = 0.0
         """The cluster's clock at its latest reply."""
 
-    async def call(self, *operations: AgentCall, poll: str = "") -> list[Any]:
+    @overload
+    async def call(self, first: AgentCall[_A], second: AgentCall[_B], /, *, poll: str = "") -> tuple[_A, _B]: ...
+    @overload
+    async def call(self, *operations: AgentCall[_A], poll: str = "") -> Sequence[_A]: ...
+    async def call(self, *operations: AgentCall[Any], poll: str = "") -> Sequence[Any]:
         """
         Run the operations in order, in one round trip.
 
@@ -67,8 +75,8 @@ class Host:
         results: list[Any] = reply["results"]
         return results
 
-    async def one(self, name: str, /, **arguments: Any) -> Any:
-        return (await self.call(op(name, **arguments)))[0]
+    async def one(self, function: Callable[_P, _A], /, *args: _P.args, **kwargs: _P.kwargs) -> _A:
+        return (await self.call(op(function, *args, **kwargs)))[0]
 
     async def resolve(self, what: str, path: str, kind: Literal["file", "folder"] | None, base: str = "~") -> str:
         """The real path of something that a user named, which must be allowed and, given a ``kind``, exist."""
@@ -76,9 +84,9 @@ class Host:
             raise InputError(f"{what} {path!r} holds a line break or a NUL")
         allowed = (await self._connect()).login.allowed_paths
         found, *roots = await self.call(
-            op("locate", path=path, base=base), *(op("locate", path=root, base="~") for root in allowed)
+            op(api.locate, path=path, base=base), *(op(api.locate, path=root, base="~") for root in allowed)
         )
-        real: str = found["path"]
+        real = found["path"]
         if roots and not any(PurePosixPath(real).is_relative_to(root["path"]) for root in roots):
             raise InputError(f"{what} {real} is outside the connection's allowed_paths: {', '.join(allowed)}")
         if kind and not found["kind"]:

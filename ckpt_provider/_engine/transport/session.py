@@ -6,7 +6,7 @@ import itertools
 import json
 import secrets
 import shlex
-from typing import Any, Self
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import asyncssh
 
@@ -15,7 +15,15 @@ from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.channel import Channel, Login
 from ckpt_provider.errors import OutageError, SetupError
 
-AgentCall = tuple[str, dict[str, Any]]
+_R = TypeVar("_R", covariant=True)
+
+
+class AgentCall(NamedTuple, Generic[_R]):
+    """A call of a function of the agent that returns ``_R``."""
+
+    name: str
+    arguments: dict[str, Any]
+
 
 _LOGIN_SECONDS = 120
 _STDERR_KEPT = 2000
@@ -81,7 +89,7 @@ class Session:
     def alive(self) -> bool:
         return not self._replies.done()
 
-    async def request(self, operations: list[AgentCall], seconds: float, poll: str = "") -> dict[str, Any]:
+    async def request(self, operations: list[AgentCall[Any]], seconds: float, poll: str = "") -> dict[str, Any]:
         """Given the name of a ``poll``, only what has changed since its last reply is sent."""
         number = next(self._ids)
         base, earlier = self._polls.pop(poll, (None, b""))

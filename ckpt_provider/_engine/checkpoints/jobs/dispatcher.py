@@ -7,8 +7,9 @@ The catalog says what is due, and so what is leased. Only a job's end, or its sc
 import math
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.slurm_queue import Queue
@@ -70,7 +71,7 @@ class JobDispatcher:
         catalog, line = self._folder.catalog, self._line
         if line not in catalog.queues:
             # An older release named it by its path, and so made another after each move.
-            found = [n for n in await self._folder.host.one("names_in", folder=self._place("")) if n.endswith(line)]
+            found = [n for n in await self._folder.host.one(api.names_in, folder=self._place("")) if n.endswith(line)]
             found.sort(key=lambda name: not name.startswith(digest(self._place(line))))
             catalog.queues[line] = found[0] if found else f"{digest(catalog.id, line)}-{line}"
         return catalog.queues[line]
@@ -84,7 +85,7 @@ class JobDispatcher:
             elif job.results and not job.results.startswith(f"{root}/"):
                 elsewhere.append(job)
         if elsewhere:
-            found = await self._folder.host.one("find_moved", paths=[each.results for each in elsewhere], root=root)
+            found = await self._folder.host.one(api.find_moved, paths=[each.results for each in elsewhere], root=root)
             for job, path in zip(elsewhere, found, strict=True):
                 job.results = path
 
@@ -92,7 +93,7 @@ class JobDispatcher:
         """Enter in the catalog, in memory, what has ended. Returns those errands."""
         due, host = self.due(), self._folder.host
         here = [number for number, job in due.items() if job.on_login]
-        processes = await host.call(*(op("inspect", folder=self._place(number)) for number in here)) if here else []
+        processes = await host.call(*(op(api.inspect, folder=self._place(number)) for number in here)) if here else []
         for number, process in zip(here, processes, strict=True):
             if process["state"] == "running":
                 self.running.add(number)
@@ -120,8 +121,8 @@ class JobDispatcher:
 
     async def _read_metrics(self, jobs: Sequence[CheckpointJob]) -> None:
         paths = [f"{job.results}/{METRICS_FILE}" for job in jobs]
-        questions = [
-            each for path in paths for each in (op("json_facts", path=path), op("locate", path=path, base="/"))
+        questions: list[AgentCall[Any]] = [
+            each for path in paths for each in (op(api.json_facts, path=path), op(api.locate, path=path, base="/"))
         ]
         answers = iter(await self._folder.host.call(*questions) if jobs else ())
         for job, path in zip(jobs, paths, strict=True):
@@ -152,7 +153,7 @@ class JobDispatcher:
         if self._queue or any(not due[number].on_login for number in waiting):
             queue = await self._slurm()
             await queue.reconcile_jobs(Ranges.of(due))
-            await self._folder.host.one("prune_ended_arrays", queue=self._place(await self._queue_name()))
+            await self._folder.host.one(api.prune_ended_arrays, queue=self._place(await self._queue_name()))
             self.running = {n for n in self.running if n in due and due[n].on_login} | set(queue.in_flight)
             waiting = [n for n in numbers if n in due and n not in self.running and not queue.succeeded(n)]
             for reason in queue.stuck():
@@ -178,7 +179,7 @@ class JobDispatcher:
         await self._folder.store.commit()  # which fails if the errand has been withdrawn meanwhile
         if isinstance(how, LoginScript):
             folder = self._folder
-            if await folder.host.one("start", folder=self._place(number), script=how.text, after=0, cwd=folder.root):
+            if await folder.host.one(api.start, folder=self._place(number), script=how.text, after=0, cwd=folder.root):
                 self._log.info("Started the %s on the login node", job.title)
             return True
         queue = await self._slurm()
@@ -191,13 +192,13 @@ class JobDispatcher:
     def transfer_file(self, number: int, suffix: str) -> str:
         return f"{self._folder.state}/transfers/{self._folder.catalog.id}.{number}.{suffix}"
 
-    def forget(self, numbers: Iterable[int]) -> list[AgentCall]:
+    def forget(self, numbers: Iterable[int]) -> list[AgentCall[Any]]:
         """Drop transfers from the catalog. Returns what removes their files, once that is stored."""
         removals = []
         for number in numbers:
             del self._folder.catalog.jobs[number]
-            removals += [op("remove", path=self.transfer_file(number, suffix)) for suffix in ("list", "log")]
-            removals.append(op("discard", folder=self._place(number)))
+            removals += [op(api.remove, path=self.transfer_file(number, suffix)) for suffix in ("list", "log")]
+            removals.append(op(api.discard, folder=self._place(number)))
         return removals
 
     async def cancel(self, numbers: Collection[int]) -> None:

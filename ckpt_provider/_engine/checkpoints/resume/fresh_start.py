@@ -3,6 +3,7 @@
 import posixpath
 import re
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot import unknown_names
@@ -49,7 +50,7 @@ async def refuse_if_in_use(folder: RunFolder, fallback_path: str | None, log: Lo
         reasons = f"no checkpoint in {tree.root} can be resumed from: {'; '.join(broken[-5:])}"
         raise InputError(". ".join([reasons, *unknown_names.advice(tree)]))
     skip = [fallback_path] if fallback_path else []
-    below = await folder.host.one("find_files", root=tree.root, pattern=_PART_OF_ONE, skip=skip)
+    below = await folder.host.one(api.find_files, root=tree.root, pattern=_PART_OF_ONE, skip=skip)
     _refuse_names(tree, [path for path in below["found"] if "/" in path])
     if below["unreadable"]:
         raise InputError(f"cannot tell whether {tree.root} holds checkpoints: {below['unreadable'][0]} cannot be read")

@@ -4,6 +4,7 @@ import contextlib
 import posixpath
 import re
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, Name
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -25,7 +26,7 @@ async def open_run(host: Host, request: RunLocation) -> tuple[RunFolder, str | N
     elif "{step" in name or name.count("*") == 1:
         pattern = name if "{step" in name else name.replace("*", "{step}")
         choice = LayoutChoice.read(**choice.model_dump(exclude={"name"}) | {"pattern": pattern})
-    elif (located := await host.one("locate", path=request.path, base="~"))["kind"] == "file":
+    elif (located := await host.one(api.locate, path=request.path, base="~"))["kind"] == "file":
         exact = name
     elif await _is_one_checkpoint(host, located["path"], choice, exists=bool(located["kind"])):
         parent, exact = posixpath.split(located["path"])
@@ -52,7 +53,7 @@ async def _is_one_checkpoint(host: Host, path: str, choice: LayoutChoice, *, exi
     around = LayoutChoice() if name.isdigit() else choice
     with contextlib.suppress(InputError):  # the parent may be missing or out of bounds, or fit several layouts
         outer, inner = await RunFolder.open(host, parent, around), RunFolder(host, path, choice)
-        (state,) = await outer.look(op("locate", path=STATE_FOLDER, base=path), only=None if look_around else name)
+        (state,) = await outer.look(op(api.locate, path=STATE_FOLDER, base=path), only=None if look_around else name)
         tree = outer.tree
         is_a_run = any(each.complete or each.in_doubt for each in tree.checkpoints)
         if is_a_run and tree.layout and _numbering(tree.layout, name) and not state["kind"]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
@@ -205,7 +206,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
             for each in to_delete
         ]
         outcome = await folder.host.one(
-            "move_to_trash",
+            api.move_to_trash,
             root=folder.root,
             state=folder.state,
             lease_id=lease_id,
@@ -244,14 +245,14 @@ class RetentionRun(Operation[Clients, RetentionState]):
     async def _purge(self, folder: ManagedFolder) -> None:
         outcome: dict[str, Any] = {"more": True, "errors": []}
         while outcome["more"]:
-            outcome = await folder.host.one("purge", state=folder.state, seconds=_PURGE_SECONDS)
+            outcome = await folder.host.one(api.purge, state=folder.state, seconds=_PURGE_SECONDS)
             self.memory.freed += outcome["freed"]
         self._errors += outcome["errors"][:100]
-        trashed, self._history = await folder.host.call(op("trashed", state=folder.state), self._read_history(folder))
+        trashed, self._history = await folder.host.call(op(api.trashed, state=folder.state), self._read_history(folder))
         folder.trash = trashed["items"]
         if trashed["purging"] and not (self._errors or folder.paused):
             self.log.warning("Some deleted files are still open or being purged; the next run finishes that")
 
     @staticmethod
-    def _read_history(folder: ManagedFolder) -> AgentCall:
-        return op("tail", path=f"{folder.state}/audit.jsonl", limit=report.HISTORY_BYTES)
+    def _read_history(folder: ManagedFolder) -> AgentCall[Any]:
+        return op(api.tail, path=f"{folder.state}/audit.jsonl", limit=report.HISTORY_BYTES)

@@ -10,7 +10,9 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Collection
+from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Catalog, DeletionLease
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.state.store import ConflictError
@@ -31,7 +33,7 @@ async def wait_out(folder: RunFolder, names: Collection[str] | None = None, erro
         return
     deadline = time.monotonic() + _GRACE_SECONDS
     while True:
-        ages = await folder.host.one("ages", folder=f"{folder.state}/alive", own="clock")
+        ages = await folder.host.one(api.ages, folder=f"{folder.state}/alive", own="clock")
         if ages.get(lease.id, float("inf")) > SILENT_SECONDS:
             break
         if time.monotonic() > deadline:
@@ -61,18 +63,18 @@ async def holding(folder: RunFolder, holder: str, names: list[str], errors: list
     errors += await _close(folder, lease.id)
 
 
-def keep_reserve(folder: RunFolder) -> AgentCall:
-    return op("keep_reserve", state=folder.state, size=_RESERVE_BYTES)
+def keep_reserve(folder: RunFolder) -> AgentCall[Any]:
+    return op(api.keep_reserve, state=folder.state, size=_RESERVE_BYTES)
 
 
-def spend_reserve(folder: RunFolder) -> AgentCall:
-    return op("keep_reserve", state=folder.state, size=0)
+def spend_reserve(folder: RunFolder) -> AgentCall[Any]:
+    return op(api.keep_reserve, state=folder.state, size=0)
 
 
 async def _take(folder: RunFolder, lease: DeletionLease) -> None:
     opening = (
-        op("make_folder", path=f"{folder.state}/trash/{lease.id}"),
-        op("write", path=f"{folder.state}/alive/{lease.id}", text=""),
+        op(api.make_folder, path=f"{folder.state}/trash/{lease.id}"),
+        op(api.write, path=f"{folder.state}/alive/{lease.id}", text=""),
     )
 
     def claim(catalog: Catalog) -> None:
@@ -85,7 +87,7 @@ async def _take(folder: RunFolder, lease: DeletionLease) -> None:
     try:
         await folder.change(claim, *opening)
     except _TakenError:
-        await folder.host.one("close", root=folder.root, state=folder.state, lease_id=lease.id)
+        await folder.host.one(api.close, root=folder.root, state=folder.state, lease_id=lease.id)
         raise ConflictError(f"another collector is deleting in {folder.root}") from None
 
 
@@ -97,7 +99,7 @@ async def _beat(folder: RunFolder, lease_id: str) -> None:
     while True:
         await asyncio.sleep(_HEARTBEAT_SECONDS)
         with contextlib.suppress(CkptError):
-            await folder.host.one("touch", path=f"{folder.state}/alive/{lease_id}")
+            await folder.host.one(api.touch, path=f"{folder.state}/alive/{lease_id}")
 
 
 async def _close(folder: RunFolder, lease_id: str) -> list[str]:
@@ -105,6 +107,6 @@ async def _close(folder: RunFolder, lease_id: str) -> list[str]:
         if catalog.lease and catalog.lease.id == lease_id:
             catalog.lease = None
 
-    errors: list[str] = await folder.host.one("close", root=folder.root, state=folder.state, lease_id=lease_id)
+    errors: list[str] = await folder.host.one(api.close, root=folder.root, state=folder.state, lease_id=lease_id)
     await folder.change(release)
     return errors

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Pin
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
@@ -47,7 +48,7 @@ class Admin(Restore):
             await self._release(folder, name)
         await folder.store.commit()
         await folder.host.call(
-            op("make_folder", path=folder.state), folder.audit(request.action, name, by=request.by, note=request.note)
+            op(api.make_folder, path=folder.state), folder.audit(request.action, name, by=request.by, note=request.note)
         )
         self.log.info("%s is %s", name, {"pin": "pinned", "unpin": "not pinned", "release": "released"}[request.action])
         return {"path": folder.root, "checkpoint": name, "pinned": name in catalog.pins}
@@ -56,7 +57,7 @@ class Admin(Restore):
         """Let collections delete again. If the audit log has outlasted the catalog, its pins are put back first."""
         catalog = folder.catalog
         if folder.catalog_lost:
-            log = await folder.host.one("tail", path=f"{folder.state}/audit.jsonl", limit=_AUDIT_BYTES)
+            log = await folder.host.one(api.tail, path=f"{folder.state}/audit.jsonl", limit=_AUDIT_BYTES)
             last = {e.get("name"): e for e in report.events(log) if e.get("event") in ("pin", "unpin", "restore")}
             for name in (each.name for each in folder.tree.checkpoints):
                 if (event := last.get(name)) and event["event"] != "unpin":
@@ -65,7 +66,7 @@ class Admin(Restore):
             await folder.ensure_catalog()
             await folder.store.commit()
             audit = folder.audit("accept loss", "the catalog", by=request.by, note=request.note)
-            await folder.host.call(audit, op("accept_loss", state=folder.state))
+            await folder.host.call(audit, op(api.accept_loss, state=folder.state))
         self.log.info("The loss is accepted" if folder.catalog_lost else "The catalog was not lost")
         return {"path": folder.root, "was_lost": folder.catalog_lost, "pins": sorted(catalog.pins)}
 

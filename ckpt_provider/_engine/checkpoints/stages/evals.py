@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import METRICS_FILE, JobDispatcher
@@ -157,15 +158,15 @@ class Evals(Stage[EvalRequest]):
         host, spec, metrics = folder.host, request.evals[job.name], f"{job.results}/{METRICS_FILE}"
         env = checkpoint_env(folder.tree, folder.require(job.checkpoint))
         env |= {"CKPT_EVAL": job.name, "CKPT_RESULTS": job.results, "CKPT_METRICS": metrics}
-        await host.one("make_folder", path=job.results)
+        await host.one(api.make_folder, path=job.results)
         launch = await spec_with(host, spec, spec.command, env, f"eval-{job.name}", f"{job.results}/eval.log")
         for config in spec.configs:
             path = await host.resolve("the config", config, "file", launch.workdir)
-            text = await host.one("read", path=path, limit=_CONFIG_BYTES) or ""
+            text = await host.one(api.read, path=path, limit=_CONFIG_BYTES) or ""
             if len(text.encode(errors="surrogateescape")) >= _CONFIG_BYTES:
                 raise InputError(f"the config {path} is larger than {_CONFIG_BYTES >> 20} MiB")
             # Written once, so that every attempt runs with the same.
-            await host.call(op("claim", path=f"{job.results}/{posixpath.basename(config)}", text=text))
+            await host.call(op(api.claim, path=f"{job.results}/{posixpath.basename(config)}", text=text))
         return ArrayScript.of(launch, metrics)
 
     async def _outcome(

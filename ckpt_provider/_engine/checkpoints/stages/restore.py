@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob, Pin
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
@@ -45,7 +46,7 @@ class Restore(Stage[RestoreRequest]):
         await self.wait_for_collector(folder, name)
         staging = _staging(request, folder, name)
         seal = f"{staging}/proven.json"
-        undoing, text = await host.call(op("json_facts", path=f"{staging}.undo/entry.json"), op("read", path=seal))
+        undoing, text = await host.call(op(api.json_facts, path=f"{staging}.undo/entry.json"), op(api.read, path=seal))
         if text is not None:  # an earlier try was cut short while it gave the files their names
             return await self._reveal(request, folder, dispatcher, name, decode(_Proven, text, seal))
         here = folder.tree.named(name)
@@ -63,7 +64,9 @@ class Restore(Stage[RestoreRequest]):
         items = [item for item in folder.trash if item["name"] == name and item["save"].startswith(request.save or "")]
         if item := undoing or (items[-1] if items else None):
             await self._pin(request, folder, dispatcher, name, item["save"])
-            fault = await host.one("undelete", root=folder.root, item=item.get("folder"), staging=f"{staging}.undo")
+            fault = await host.one(
+                api.undelete, root=folder.root, item=item.get("folder", ""), staging=f"{staging}.undo"
+            )
             if not fault:
                 return await self._after_the_trash(request, folder, dispatcher, name, item["size"])
             if undoing or not (request.s3_root or (await replicas.on_record(folder, [name]))[name]):
@@ -110,8 +113,8 @@ class Restore(Stage[RestoreRequest]):
             prefix=source.prefix, save=source.save, members=source.members, notes=source.notes, onto=source.onto
         )
         await folder.host.call(
-            op("stamp", root=f"{staging}/files", manifest=source.files, folders=source.folders),
-            op("write", path=f"{staging}/proven.json", text=encode(proven)),
+            op(api.stamp, root=f"{staging}/files", manifest=source.files, folders=source.folders),
+            op(api.write, path=f"{staging}/proven.json", text=encode(proven)),
         )
         if source.onto:  # hashing takes a while
             await folder.look()
@@ -127,7 +130,7 @@ class Restore(Stage[RestoreRequest]):
         await eval_archive.recall(folder, [(name, save)])
         await replicas.load_archived(folder, [(name, save)])
         await folder.store.commit()
-        await folder.host.call(op("make_folder", path=folder.state), *removals)
+        await folder.host.call(op(api.make_folder, path=folder.state), *removals)
 
     async def _done(
         self, request: RestoreRequest, folder: RunFolder, name: str, source: str, notes: Sequence[str]
@@ -143,13 +146,13 @@ class Restore(Stage[RestoreRequest]):
     ) -> dict[str, Any] | None:
         staging, here = _staging(request, folder, name), folder.tree.named(name)
         if proven.onto and not (here and here.save == proven.onto):
-            await folder.host.one("remove", path=f"{staging}/proven.json")  # the next pass decides anew
+            await folder.host.one(api.remove, path=f"{staging}/proven.json")  # the next pass decides anew
             return None
         await self._pin(request, folder, dispatcher, name, proven.save)
-        how = "fill_in" if proven.onto else "move_in"
+        how = api.fill_in if proven.onto else api.move_in
         if taken := await folder.host.one(how, source=f"{staging}/files", root=folder.root, members=proven.members):
             raise InputError(f"{folder.root}/{taken} has appeared meanwhile; the restored one waits in {staging}/files")
-        await folder.host.one("discard", folder=staging)
+        await folder.host.one(api.discard, folder=staging)
         return await self._done(request, folder, name, proven.prefix, proven.notes)
 
     async def _fetch(
@@ -161,7 +164,7 @@ class Restore(Stage[RestoreRequest]):
         if dispatcher.running & ours.keys():
             return False
         root = f"{staging}/files"
-        await folder.host.one("make_folder", path=root)
+        await folder.host.one(api.make_folder, path=root)
         verifier = Verifier(
             self.host, root, f"{staging}/state", request.model_copy(update={"exclude": ()}), self.log, lasting=False
         )
@@ -169,7 +172,7 @@ class Restore(Stage[RestoreRequest]):
         proof = (await verifier.verify([subject]))[source.name]
         wanted = [name for name in source.in_s3 if name not in proof.files or name in proof.having("differs")]
         if litter := proof.files.keys() - source.files.keys():  # what a tool that was cut short left
-            await folder.host.call(*(op("remove", path=f"{root}/{name}") for name in litter))
+            await folder.host.call(*(op(api.remove, path=f"{root}/{name}") for name in litter))
         if not wanted:
             faults = {kind for name, (kind, _) in proof.faults.items() if name in source.in_s3 or name in subject.uris}
             if faults - {"unhashed", "unanswered"}:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, LoginScript
@@ -58,7 +59,7 @@ class TransferTool:
         request.job()
         tools = ("rclone",) if request.rclone_remote and request.tool == "auto" else _TOOLS
         tools = tools if request.tool == "auto" else (request.tool,)
-        sbatch, *found = await reach.cluster.call(*(op("which", program=name) for name in ("sbatch", *tools)))
+        sbatch, *found = await reach.cluster.call(*(op(api.which, program=name) for name in ("sbatch", *tools)))
         if not any(found):
             raise SetupError(
                 f"{' or '.join(tools)} must be on the PATH of the login to {reach.cluster.where}; "
@@ -86,7 +87,7 @@ class TransferTool:
         listed, log, output = (dispatcher.transfer_file(number, suffix) for suffix in ("list", "log", "none"))
         tag = f"{METADATA_KEY}={folder.catalog.id}" if job.kind == "upload" else None
         listing, script = self._command(source, target, names, listed, tag)
-        await folder.host.one("write", path=listed, text=listing)
+        await folder.host.one(api.write, path=listed, text=listing)
         request = self.request.job().model_copy(update={"workdir": folder.root})
         if job.on_login:
             exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in request.env.items())
