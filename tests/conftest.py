@@ -46,7 +46,7 @@ from tests.support.bucket import TOOLS, Bucket  # noqa: E402
 from tests.support.lanes import pytest_collection_modifyitems  # noqa: E402, F401
 from tests.support.local_site import LocalSite  # noqa: E402
 from tests.support.platform import Platform  # noqa: E402
-from tests.support.services import pytest_itemcollected  # noqa: E402, F401
+from tests.support.services import SERVICES, pytest_itemcollected  # noqa: E402, F401
 from tests.support.site import Site  # noqa: E402
 from tests.support.training_run import TrainingRun  # noqa: E402
 
@@ -105,8 +105,8 @@ def forgetful_site(forgetful_slurm, sshd, tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(request, tmp_path):
-    """A run's folder. It is on the cluster if the test also uses ``site``, and otherwise needs no service."""
-    if "site" in request.fixturenames:
+    """A run's folder. It is on the cluster if the test uses any service, and otherwise needs none."""
+    if SERVICES.intersection(request.fixturenames):
         yield TrainingRun(request.getfixturevalue("site"))
     else:
         with LocalSite(tmp_path) as site:

@@ -110,7 +110,7 @@ def test_a_pointer_that_is_unreadable_or_dangling_keeps_everything(run, layout, 
     run.write({name: text})
     plan = run.collect(keep_last=1)
     assert plan["deleted"] == []
-    assert plan["notes"][0].startswith(f"Keeping everything: {name}")
+    assert plan["notes"][0].startswith(f"Keeping everything in {run.root}: {name}")
 
 
 def test_a_pointer_that_has_vanished_still_protects(run):

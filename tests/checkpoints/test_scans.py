@@ -40,7 +40,7 @@ def let_the_clock_tick():
 
 
 @pytest.fixture
-def opened(run):
+def opened(site, run):
     """Gives the files of checkpoints that were opened since it was last called, and starts a new helper."""
     log = run.site.work / "opened"
 
@@ -86,7 +86,7 @@ def test_nor_by_a_later_process_once_the_run_has_a_folder_of_ours(run, opened):
     assert set(json.loads((run.state / "inspected.json").read_text())["entries"]) == {"checkpoint-2", "checkpoint-3"}
 
 
-def test_a_deletion_does_not_rest_on_what_was_read_long_ago(run):
+def test_a_deletion_does_not_rest_on_what_was_read_long_ago(site, run):
     """A disk that loses data changes no times. Here the stored verdict is made as wrong as it would then be."""
     for step in (1, 2):
         run.write(hf(step), when(step))
@@ -104,7 +104,7 @@ def test_a_deletion_does_not_rest_on_what_was_read_long_ago(run):
     assert run.collect(keep_last=1)["deleted"] == []
 
 
-def test_a_login_node_whose_clock_is_ahead_does_not_age_a_save(run):
+def test_a_login_node_whose_clock_is_ahead_does_not_age_a_save(site, run):
     log_in_again(run, CLOCK_AHEAD)
     run.write({"net_1.dat": shapes.noise()}, when(1))
     run.write({"net_2.dat": shapes.noise()}, time.time())
@@ -154,7 +154,7 @@ def with_python(root):
 
 
 @pytest.fixture
-def evaluated(run):
+def evaluated(site, run):
     """The eval of step 1 has failed."""
     for step in (1, 2, 3):
         run.write(hf(step))

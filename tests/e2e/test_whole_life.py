@@ -89,11 +89,11 @@ def succeed(*runs):
 def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, site, bucket):
     airflow, hf, hulk = world
 
-    def reconcile_jobs():
+    def run_both_dags():
         succeed(airflow.trigger("checkpoint_lifecycle", {}), airflow.trigger("checkpoint_gc", {}))
 
-    def tend_until(condition, what):
-        wait_until(lambda: reconcile_jobs() or condition(), what, seconds=900)
+    def run_dags_until(condition, what):
+        wait_until(lambda: run_both_dags() or condition(), what, seconds=900)
 
     def saves_announced():
         found = airflow.api("GET", "assets/events", params={"order_by": "timestamp"})["asset_events"]
@@ -114,13 +114,13 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
         ),
     ]
     wait_until(lambda: hf.hung("mid-save") and hulk.hung("mid-save"), "saves to be half done", 300)
-    reconcile_jobs()
+    run_both_dags()
     for chain in (hf, hulk):
         os.kill(chain.hung("mid-save"), signal.SIGKILL)
-    tend_until(lambda: hf.hung("between-saves") and hulk.hung("between-saves"), "the second jobs to reach step 5")
+    run_dags_until(lambda: hf.hung("between-saves") and hulk.hung("between-saves"), "the second jobs to reach step 5")
     for chain in (hf, hulk):
         site.slurm.run("scontrol", "update", f"JobId={chain.job()}", "TimeLimit=1")
-    tend_until(lambda: all(run.outcome for run in trainings), "training to end")
+    run_dags_until(lambda: all(run.outcome for run in trainings), "training to end")
     succeed(*trainings)
 
     kept = {
@@ -134,13 +134,13 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
             chain.root.glob(".ckpt/checkpoints/ledger.*"), key=lambda path: -int(path.suffixes[0][1:])
         )
         catalog = json.loads(ledger.read_text())
-        has_archive = [json.loads(path.read_text())["record"] for path in ledger.parent.glob("shelf/*.json")]
-        copies = [*has_archive, *(each[-1] for each in catalog["copies"].values())]
+        archived = [json.loads(path.read_text())["record"] for path in ledger.parent.glob("shelf/*.json")]
+        copies = [*archived, *(each[-1] for each in catalog["copies"].values())]
         proven = {copy["step"] for copy in copies if copy["proven"]}
         unfinished = [job for job in catalog["errands"].values() if job["state"] != "done"]
         return (proven, unfinished, set(os.listdir(chain.root)) - {".ckpt"}) == (set(STEPS), [], kept[chain])
 
-    tend_until(lambda: is_settled(hf) and is_settled(hulk), "every checkpoint to be looked after")
+    run_dags_until(lambda: is_settled(hf) and is_settled(hulk), "every checkpoint to be looked after")
     for chain, training, prefix in zip((hf, hulk), trainings, ("hf/one/", "hulk/"), strict=True):
         events = chain.events()
         assert [event["step"] for event in events if event["event"] == "train"] == [0, 2, 5]
