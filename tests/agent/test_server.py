@@ -71,7 +71,13 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     assert run.collect(undo_window="1h")["deleted"] == ["checkpoint-2"]
     for step in (1, 2):
         run.admin("restore", step, run_on="login").finish()
+    (run.root / "checkpoint-3/optimizer.pt").unlink()
+    run.admin("restore", 3, run_on="login").finish()
     assert run.contents() == before
+    assert site.run(host.one(api.find_moved, paths=["/gone/é/1"], root=str(run.root))) == ["/gone/é/1"]
+    for ledger in run.state.glob("ledger.*"):
+        ledger.unlink()
+    run.admin("accept_loss", None).finish()
     assert site.run(host.one(api.find_folders, pattern=f"{site.work}/r*")) == [str(run.root)]
     assert site.run(host.one(api.find_files, root=str(run.root), pattern="safetensors", skip=[]))["found"]
     assert used == {name for name, value in vars(api).items() if inspect.isfunction(value)}

@@ -95,7 +95,7 @@ class TestAColleague:
         return hand_over
 
     def test_their_tiles_are_waited_for_and_not_cancelled(self, site, hand_over, monkeypatch):
-        monkeypatch.setattr("ckpt_provider._engine.arrays.poller._LEAST_PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("ckpt_provider._engine.arrays.poller._LEAST_GRACE_SECONDS", 0)
         site.tile_script("gate")
         site.campaign(tiles="1-2").until(lambda: len(site.starts()) == 2)
         hand_over()
@@ -111,7 +111,7 @@ class TestAColleague:
         assert (site.starts(), site.calls("scancel")) == ({1: 1, 2: 1}, [])
 
     def test_their_job_is_waited_for(self, site, hand_over, monkeypatch):
-        monkeypatch.setattr("ckpt_provider._engine.jobs.tracked_job.PATIENCE_SECONDS", 0)
+        monkeypatch.setattr("ckpt_provider._engine.jobs.tracked_job.GRACE_SECONDS", 0)
         arguments = {"command": f"echo ran >> runs; {GATE}", "job_key": "k"}
         site.job(**arguments).until(lambda: site.read("runs"))
         hand_over()

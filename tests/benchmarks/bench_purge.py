@@ -40,7 +40,7 @@ def purges(run, monkeypatch):
     async def tapped(name, /, **arguments):
         began = time.perf_counter()
         result = await one(name, **arguments)
-        seconds.extend([time.perf_counter() - began] * (name == "purge"))
+        seconds.extend([time.perf_counter() - began] * (name.__name__ == "purge"))
         return result
 
     monkeypatch.setattr(run.reach.cluster, "one", tapped)

@@ -241,7 +241,7 @@ def test_a_long_purge_takes_several_requests(run, monkeypatch):
     monkeypatch.setattr(
         run.reach.cluster,
         "one",
-        lambda name, **how: one(name, **how | ({"seconds": next(budgets)} if name == "purge" else {})),
+        lambda name, **how: one(name, **how | ({"seconds": next(budgets)} if name.__name__ == "purge" else {})),
     )
     assert run.collect()["bytes_freed"] > 300
     assert next(budgets, None) is None

@@ -145,7 +145,7 @@ def test_weights_alone_are_collected_and_the_last_full_save_stays(lay, trainer, 
 
 
 @pytest.mark.parametrize(
-    ("trainer", "save", "damaged", "flaw"),
+    ("trainer", "save", "damaged", "incomplete_reason"),
     [
         ("hf", hf, without(hf, "model"), "has no weights"),
         ("hf", hf, changed(hf, "model", lambda data: b""), "has model.safetensors empty"),
@@ -178,7 +178,7 @@ def test_a_save_without_whole_weights_is_incomplete_even_if_alone(lay, trainer, 
 
 
 @pytest.mark.parametrize(
-    ("trainer", "save", "odd", "flaw"),
+    ("trainer", "save", "odd", "incomplete_reason"),
     [
         ("hf", hf, changed(hf, "optimizer", lambda data: data[:-1]), "has optimizer.pt cut short"),
         ("hf", hf, without(hf, "scheduler"), "lacks scheduler.pt, which checkpoint-2 has"),

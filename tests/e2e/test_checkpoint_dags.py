@@ -170,7 +170,7 @@ def test_the_s3_sensor(inline, run, bucket, monkeypatch, how):
             bucket.upload(run.root / "checkpoint-1")
         return proofs
 
-    monkeypatch.setattr(Verifier, "prove", upload_after_the_first_look)
+    monkeypatch.setattr(Verifier, "verify", upload_after_the_first_look)
     assert inline.run("synced", **conf).state == "success"
 
 

@@ -160,7 +160,8 @@ def test_marking_tiled_array_failed_cancels_its_own_prepare_and_merge_jobs(trigg
     site.await_empty_queue()
     assert len(site.calls("scancel")) == 2
 
-    site.fault("sbatch", f"cd {site.work}; touch asked; until [ -e answer ]; do sleep 0.1; done")
+    hang = f"cd {site.work}; touch asked; until [ -e answer ]; do sleep 0.1; done"
+    site.fault("sbatch", f"[[ $* == *--test-only* ]] || {{ {hang}; }}")
     early = trigger("tiled_array", prepare_script="step.sh", **form)
     wait_until((site.work / "asked").exists, "sbatch to be called")
     give_up(early)

@@ -113,7 +113,12 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
             | {"path": f"{hulk.root}/ckpt_task_iter_N.pth.tar"},
         ),
     ]
-    wait_until(lambda: hf.hung("mid-save") and hulk.hung("mid-save"), "saves to be half done", 300)
+
+    def are_in_mid_save():
+        assert not (ended := [run.post_mortem() for run in trainings if run.outcome]), ended[0]
+        return hf.hung("mid-save") and hulk.hung("mid-save")
+
+    wait_until(are_in_mid_save, "saves to be half done", 300, every=0.5)
     run_both_dags()
     for chain in (hf, hulk):
         os.kill(chain.hung("mid-save"), signal.SIGKILL)

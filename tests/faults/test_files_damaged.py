@@ -263,7 +263,7 @@ class TestCollection:
         one = run.reach.cluster.one
 
         async def cut_off(name, **arguments):
-            if name == "move_in":
+            if name.__name__ == "move_in":
                 raise OutageError("cut off")
             return await one(name, **arguments)
 

@@ -34,7 +34,7 @@ def last_writer_wins(create):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "spoil", "complaint"),
+    ("owner", "name", "spoil", "error_text"),
     [
         (planner, "_share_out", one_slot_more, "tiles run at once"),
         (planner, "_raise", lambda _: lambda batches, slots: [], "a slot is idle"),

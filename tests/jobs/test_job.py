@@ -254,7 +254,7 @@ class TestWithoutAccounting:
             run.finish()
 
     def test_a_job_that_left_no_trace_is_lost_and_not_done(self, forgetful_site, monkeypatch):
-        monkeypatch.setattr(tracked_job, "PATIENCE_SECONDS", 1)
+        monkeypatch.setattr(tracked_job, "GRACE_SECONDS", 1)
         run = forgetful_site.job(command="true", options={"hold": True})
         run.step()
         forgetful_site.slurm.cancel_all()

@@ -26,12 +26,13 @@ def newest_ledger(folder):
 
 
 def assert_read_whole(value, written, place="the file"):
-    """Each written field has arrived in a declared field of its name, at every depth, with its value."""
+    """Each written field has arrived in a declared field of its name or alias, at every depth, with its value."""
     if isinstance(value, BaseModel):
+        fields = {field.alias or name: name for name, field in type(value).model_fields.items()}
         for name, inner in written.items():
-            assert name in type(value).model_fields, f"{place}: {type(value).__name__} has no field {name}"
+            assert name in fields, f"{place}: {type(value).__name__} has no field {name}"
             if name != "format":
-                assert_read_whole(getattr(value, name), inner, f"{place}.{name}")
+                assert_read_whole(getattr(value, fields[name]), inner, f"{place}.{name}")
     elif isinstance(value, Ranges):
         assert str(value) == written, place
     elif isinstance(value, dict):

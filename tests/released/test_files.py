@@ -48,7 +48,7 @@ def test_every_field_arrives_with_its_value(pattern, kind):
 
 def test_a_field_that_is_no_longer_declared_is_noticed():
     written = {"name": "a", "attempt": 2}
-    with pytest.raises(AssertionError, match="Caller has no field attempt"):
+    with pytest.raises(AssertionError, match="TaskAttempt has no field attempt"):
         assert_read_whole(TaskAttempt.model_validate(written), written)
 
 
