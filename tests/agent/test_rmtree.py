@@ -115,7 +115,7 @@ def test_a_purge_counts_only_what_it_freed(tmp_path, monkeypatch, shared, stuck)
     entry = {"name": "c", "step": 1, "size": 111, "undo_seconds": 0}
     item = {"members": {"c": walk.condition(walk.walk(f"{root}/c"))}, "link_targets": [], "entry": entry}
     assert trash.move_to_trash(root, state, "sweep", [item], {}) == {"spared": {}, "errors": [], "no_room": ""}
-    trash.close(root, state, "sweep")
+    trash.close_lease(root, state, "sweep")
     unlink = os.unlink
     with monkeypatch.context() as patch:
         patch.setattr(os, "unlink", lambda name, **how: (stuck and os.fsdecode(name) == "stuck") or unlink(name, **how))

@@ -201,7 +201,9 @@ def test_it_checks_again(run, before, change, operation, skip):
 
 def test_a_collector_whose_lease_was_taken_over_moves_nothing(run, before):
     run.save("hf", 1, 2, 3)
-    before("move_to_trash", lambda: trash.close(str(run.root), str(run.state), os.listdir(run.state / "trash")[0]))
+    before(
+        "move_to_trash", lambda: trash.close_lease(str(run.root), str(run.state), os.listdir(run.state / "trash")[0])
+    )
     assert run.collect().why(1) == "another collector took over"
     assert len(run.names()) == 3
 

@@ -46,7 +46,10 @@ def test_a_pause_file_that_cannot_be_touched_is_named(tmp_path, monkeypatch):
 
     trees.write(tmp_path, {".ckpt/PAUSE": ""}, trees.when(0))
     monkeypatch.setattr(os, "utime", refuse)
-    assert state_upkeep.upkeep(f"{tmp_path}/.ckpt/checkpoints") == {"lost": False, "stale": [f"{tmp_path}/.ckpt/PAUSE"]}
+    assert state_upkeep.maintain_state(f"{tmp_path}/.ckpt/checkpoints") == {
+        "lost": False,
+        "stale": [f"{tmp_path}/.ckpt/PAUSE"],
+    }
 
 
 @pytest.mark.parametrize("release", ["this", "the last"])

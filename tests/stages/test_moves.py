@@ -82,5 +82,5 @@ def test_results_are_looked_for_in_the_run_then_where_they_were_then_beside_it(t
     for place in places:
         place.mkdir(parents=True)
     for place in (*places, old):
-        assert state_upkeep.find_moved([str(old)], str(root)) == [str(place)]
+        assert state_upkeep.find_moved_results([str(old)], str(root)) == [str(place)]
         shutil.rmtree(place, ignore_errors=True)

@@ -12,7 +12,7 @@ from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import local_login
 from tests.support.driver import complete
 
-_STARTS_PROGRAMS = {"run", "start", "survey"}
+_STARTS_PROGRAMS = {"run", "start_process", "poll_cluster"}
 
 
 class _InProcessSession:

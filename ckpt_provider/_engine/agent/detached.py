@@ -32,7 +32,7 @@ def _attempts(folder: str) -> List[int]:
         return []
 
 
-def inspect(folder: str, wait: float = 0) -> Dict[str, Any]:
+def process_status(folder: str, wait: float = 0) -> Dict[str, Any]:
     """How the latest attempt stands, after waiting a while for its end: none, running, ended or lost."""
     attempts, deadline = _attempts(folder), time.monotonic() + wait
     if not attempts:
@@ -40,20 +40,20 @@ def inspect(folder: str, wait: float = 0) -> Dict[str, Any]:
     attempt = os.path.join(folder, str(attempts[-1]))
     outcome = {"attempt": attempts[-1], "log": os.path.join(attempt, "log")}
     try:
-        ages = state.ages(os.path.join(folder, "alive"), "clock")
+        ages = state.heartbeat_ages(os.path.join(folder, "alive"), "clock")
         lost = ages.get(str(attempts[-1]), float("inf")) > _SILENT_SECONDS
         while "exit" not in os.listdir(attempt):
             if lost or time.monotonic() >= deadline:
                 return dict(outcome, state="lost" if lost else "running")
             time.sleep(0.02)
     except FileNotFoundError:  # later attempts have pushed it out
-        return inspect(folder)
+        return process_status(folder)
     code = (files.read(os.path.join(attempt, "exit")) or "").strip()
     tail = files.tail(os.path.join(attempt, "log"), 2000)
     return dict(outcome, state="ended", code=int(code) if code.isdigit() else 1, tail=tail)
 
 
-def start(folder: str, script: str, after: int, cwd: str) -> bool:
+def start_process(folder: str, script: str, after: int, cwd: str) -> bool:
     """Begin the attempt that follows ``after``, unless someone else has."""
     number = str(after + 1)
     attempt, sign = os.path.join(folder, number), os.path.join(folder, "alive", number)

@@ -21,7 +21,7 @@ _CHUNK_BYTES = 1 << 18  # what was read is still in the processor's cache when i
 _CRC_PIECE_BYTES = 1 << 25
 
 
-def abilities() -> Dict[str, Any]:
+def hash_support() -> Dict[str, Any]:
     """The algorithms that run at full speed here. The other CRCs are a last resort."""
     crcs = [name for name, each in crc.CRCS.items() if each.compiled()]
     return {"algorithms": [*crcs, "md5", "sha1", "sha256"], "python": sys.executable}
@@ -102,7 +102,7 @@ class _Hasher:
     """Threads take pieces from one stream, so none stands idle at the end of a file or of an order."""
 
     def __init__(self, orders: List[str]) -> None:
-        self._fast = abilities()["algorithms"]
+        self._fast = hash_support()["algorithms"]
         self._pieces = ((file, piece) for path in orders for file in self._files(path) for piece in sorted(file.pieces))
         self._taking, self._noting = threading.Lock(), threading.Lock()
         self.failed = False

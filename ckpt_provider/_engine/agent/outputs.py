@@ -100,7 +100,7 @@ def _names(folder: str) -> Iterator[str]:
     return (entry.name for entry in entries)
 
 
-def modified(template: str, tiles: List[int]) -> Dict[str, float]:
+def output_mtimes(template: str, tiles: List[int]) -> Dict[str, float]:
     times = {}
     for tile in tiles:
         with contextlib.suppress(FileNotFoundError):
@@ -108,7 +108,7 @@ def modified(template: str, tiles: List[int]) -> Dict[str, float]:
     return times
 
 
-def review(
+def check_outputs(
     template: str, spans: Sequence[Sequence[int]], min_bytes: int, receipts: Optional[str]
 ) -> Dict[str, List[List[int]]]:
     """The tiles whose output is too small, and those whose output, as it now is, is not named in ``receipts``."""
@@ -127,7 +127,7 @@ def review(
     return {"small": as_spans(small), "unvalidated": as_spans(unvalidated)}
 
 
-def empty(template: str, spans: Sequence[Sequence[int]]) -> List[List[int]]:
+def empty_outputs(template: str, spans: Sequence[Sequence[int]]) -> List[List[int]]:
     """The tiles whose output is a file of no bytes, or a folder with nothing in it."""
     found = []
     for tile in _tiles(spans):

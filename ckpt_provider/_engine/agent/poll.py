@@ -20,7 +20,7 @@ _UNIT_LOGS = re.compile(r"^stdout (.*)\n(?:stderr (.*)\n)?", re.M)
 _UNIT_SUCCESS = re.compile(r"^exit (\d+) 0 ", re.M)
 
 
-def survey(
+def poll_cluster(
     squeue: Dict[str, Any], sacct: Dict[str, Any], ends: List[str], jobs: List[Dict[str, Any]], output: str, logs: int
 ) -> Dict[str, Any]:
     """

@@ -13,7 +13,7 @@ def empty_folders(root: str, members: List[str]) -> List[str]:
     return sorted(os.path.relpath(top, root) for walk in walks for top, folders, names in walk if not folders + names)
 
 
-def stamp(root: str, manifest: Dict[str, List[int]], folders: List[str]) -> None:
+def restore_metadata(root: str, manifest: Dict[str, List[int]], folders: List[str]) -> None:
     """Give restored files the times and modes that they had, and make the empty files and folders."""
     for folder in folders:
         files.make_folder(os.path.join(root, folder))
@@ -27,7 +27,7 @@ def stamp(root: str, manifest: Dict[str, List[int]], folders: List[str]) -> None
             os.utime(path, ns=(modified, modified))
 
 
-def fill_in(source: str, root: str, members: List[str]) -> None:
+def link_missing_files(source: str, root: str, members: List[str]) -> None:
     """Link what is in ``source`` into a checkpoint that lacks it, never in place of a file that is there."""
     tops = [os.path.join(root, member) for member in members]
     dates = {top: os.stat(top) for top in tops if os.path.isdir(top)}

@@ -137,7 +137,7 @@ def touch(path: str) -> None:
             os.utime(path)
 
 
-def ages(folder: str, own: str) -> Dict[str, float]:
+def heartbeat_ages(folder: str, own: str) -> Dict[str, float]:
     """How long ago each file was touched, by the file system's clock as ``own`` shows it."""
     touch(os.path.join(folder, own))
     try:

@@ -98,7 +98,7 @@ def _refresh(state: str) -> List[str]:
     return list(filter(_is_stale, vital))
 
 
-def upkeep(state: str) -> Dict[str, object]:
+def maintain_state(state: str) -> Dict[str, object]:
     """Runs at each look at a run's folder. It makes nothing where there is no state."""
     return {"lost": _find_loss(state), "stale": _refresh(state)}
 
@@ -124,7 +124,7 @@ def state_index(state: str) -> Dict[str, List[str]]:
     return index
 
 
-def find_moved(paths: List[str], root: str) -> List[str]:
+def find_moved_results(paths: List[str], root: str) -> List[str]:
     """
     Where each eval's folder of results is now: in the run's folder, where it was, or beside a folder above the run.
 

@@ -143,7 +143,7 @@ def _forget(folder: str) -> None:
     _remove_empty(folder, os.path.dirname(folder))
 
 
-def close(root: str, state: str, lease_id: str) -> List[str]:
+def close_lease(root: str, state: str, lease_id: str) -> List[str]:
     """End a sweep, and put back any checkpoint that it moved only a part of. Returns what went wrong."""
     folder = os.path.join(state, "trash", lease_id)
     with contextlib.suppress(FileNotFoundError):
@@ -173,7 +173,7 @@ def _held(item: str) -> List[str]:
         return []
 
 
-def trashed(state: str) -> Dict[str, Any]:
+def list_trash(state: str) -> Dict[str, Any]:
     """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
     items, unreadable = [], []
     for lease_id in state_upkeep.names_in(os.path.join(state, "trash")):
@@ -210,7 +210,7 @@ def undelete(root: str, item: str, staging: str) -> Optional[str]:
 def _take_what_is_due(state: str, purging: str) -> Set[str]:
     """Returns the names in ``purging`` that this call put there."""
     taken = set()
-    for item in trashed(state)["items"]:
+    for item in list_trash(state)["items"]:
         if time.time() >= item["deleted"] + item["undo_seconds"]:
             files.make_folder(purging)
             lease_id, number = item["folder"].split("/")[-2:]
@@ -266,7 +266,7 @@ def purge(state: str, seconds: float) -> Dict[str, Any]:
     return outcome
 
 
-def keep_reserve(state: str, size: int) -> None:
+def reserve_space(state: str, size: int) -> None:
     """Hold some room, or with a size of 0 give it up, so that a full disk can still take a collection's ledger."""
     path = os.path.join(state, "reserve")
     spares = [os.path.join(state, "spares", str(number)) for number in range(_SPARE_INODES)]

@@ -33,14 +33,14 @@ async def take(host: Host, campaign: str, ledger: Ledger, policy: Limits, tiles:
     failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
     # NFS may serve a listing that is older than an output which we have seen.
     unlisted = list((ledger.done & tiles) - present)
-    times = await host.one(api.modified, template=template, tiles=failed + unlisted) if failed or unlisted else {}
+    times = await host.one(api.output_mtimes, template=template, tiles=failed + unlisted) if failed or unlisted else {}
     modified = {tile: times[str(tile)] for tile in failed if str(tile) in times}
     present |= Ranges.of(tile for tile in unlisted if str(tile) in times)
     if not (present and (policy.min_bytes or policy.validator)):
         return OutputStatus(present, modified)
     receipts = _receipts(campaign, policy.validator) if policy.validator else None
     found = await host.one(
-        api.review, template=template, spans=present.spans, min_bytes=policy.min_bytes, receipts=receipts
+        api.check_outputs, template=template, spans=present.spans, min_bytes=policy.min_bytes, receipts=receipts
     )
     return OutputStatus(present, modified, Ranges.merged(found["small"]), Ranges.merged(found["unvalidated"]))
 
@@ -88,7 +88,7 @@ async def empty_among_full(host: Host, ledger: Ledger) -> Ranges:
     """The outputs that are empty though others are not. Where all are empty, they are markers."""
     tried = ledger.done.first(_MOST_TRIED_FOR_EMPTY)
     template = TilePattern.parse(ledger.output).template
-    empty = Ranges.merged(await host.one(api.empty, template=template, spans=tried.spans) if tried else ())
+    empty = Ranges.merged(await host.one(api.empty_outputs, template=template, spans=tried.spans) if tried else ())
     return empty if tried - empty else Ranges()
 
 

@@ -129,7 +129,7 @@ class Poller:
 
     async def alive_runs(self) -> set[str]:
         """The other runs that have looked at the campaign lately."""
-        ages = await self.host.one(api.ages, folder=f"{self.folder}/alive", own=self.key)
+        ages = await self.host.one(api.heartbeat_ages, folder=f"{self.folder}/alive", own=self.key)
         return {
             key
             for key, run in self.ledger.runs.items()

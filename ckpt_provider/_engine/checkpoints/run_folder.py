@@ -60,7 +60,7 @@ class RunFolder:
             searches[layout.name]["is_fallback"] = True
         pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
         calls: tuple[AgentCall[Any], ...] = (
-            op(api.upkeep, state=self.state),
+            op(api.maintain_state, state=self.state),
             self.store.check(),
             op(
                 api.scan,
@@ -71,7 +71,7 @@ class RunFolder:
                 state=self.state,
                 afresh=afresh,
             ),
-            op(api.trashed, state=self.state),
+            op(api.list_trash, state=self.state),
         )
         upkeep, loaded, scan, trashed, *results = await self.host.call(*calls, *extras)
         await self.store.accept(loaded)

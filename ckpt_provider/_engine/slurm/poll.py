@@ -77,7 +77,7 @@ class Poll:
             by_cluster.setdefault(each.cluster, []).append(each)
         looks = [
             op(
-                api.survey,
+                api.poll_cluster,
                 squeue=commands.squeue(name, max_age)[1],
                 sacct=commands.sacct(name, [])[1],
                 ends=list(TerminalState),

@@ -41,13 +41,13 @@ class Hashing:
         return op(api.write, path=order_path(self._state, where, member), text=text)
 
     def inspect(self, wait: float = 0) -> AgentCall[Any]:
-        return op(api.inspect, folder=self._process, wait=min(wait, _LONGEST_WAIT_SECONDS))
+        return op(api.process_status, folder=self._process, wait=min(wait, _LONGEST_WAIT_SECONDS))
 
     def start_on_login(self, process: Mapping[str, Any]) -> list[AgentCall[Any]]:
         if process["state"] == "running":
             return []
         script = self._script("login")
-        return [op(api.start, folder=self._process, script=script, after=process["attempt"], cwd=self._state)]
+        return [op(api.start_process, folder=self._process, script=script, after=process["attempt"], cwd=self._state)]
 
     @staticmethod
     def login_failure(process: Mapping[str, Any]) -> str:

@@ -151,7 +151,7 @@ class Verifier:
             for subject in subjects
             for name, uri in subject.uris.items()
         ]
-        questions = [op(api.abilities), op(api.which, program="sbatch"), self._hashing().inspect()]
+        questions = [op(api.hash_support), op(api.which, program="sbatch"), self._hashing().inspect()]
         for member in members:
             questions += [op(api.inventory, root=self._root, member=member.name, limit=MOST_FILES)]
             questions += [member.receipts.read_digests(), member.receipts.read_objects()]

@@ -41,7 +41,7 @@ class Login(Host):
             if name in _CONSTANT:
                 results.append(_constant(name, json.dumps(arguments)))
                 continue
-            step = arguments["argv"][0] if "argv" in arguments else {"survey": "squeue"}.get(name, name)
+            step = arguments["argv"][0] if "argv" in arguments else {"poll_cluster": "squeue"}.get(name, name)
             await self._hazard(step)
             reply = server.answer({"id": 0, "operations": [(name, arguments)]})
             assert "crash" not in reply, reply["crash"]

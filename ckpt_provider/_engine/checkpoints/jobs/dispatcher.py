@@ -85,7 +85,9 @@ class JobDispatcher:
             elif job.results and not job.results.startswith(f"{root}/"):
                 elsewhere.append(job)
         if elsewhere:
-            found = await self._folder.host.one(api.find_moved, paths=[each.results for each in elsewhere], root=root)
+            found = await self._folder.host.one(
+                api.find_moved_results, paths=[each.results for each in elsewhere], root=root
+            )
             for job, path in zip(elsewhere, found, strict=True):
                 job.results = path
 
@@ -93,7 +95,9 @@ class JobDispatcher:
         """Enter in the catalog, in memory, what has ended. Returns those errands."""
         due, host = self.due(), self._folder.host
         here = [number for number, job in due.items() if job.on_login]
-        processes = await host.call(*(op(api.inspect, folder=self._place(number)) for number in here)) if here else []
+        processes = (
+            await host.call(*(op(api.process_status, folder=self._place(number)) for number in here)) if here else []
+        )
         for number, process in zip(here, processes, strict=True):
             if process["state"] == "running":
                 self.running.add(number)
@@ -179,7 +183,9 @@ class JobDispatcher:
         await self._folder.store.commit()  # which fails if the errand has been withdrawn meanwhile
         if isinstance(how, LoginScript):
             folder = self._folder
-            if await folder.host.one(api.start, folder=self._place(number), script=how.text, after=0, cwd=folder.root):
+            if await folder.host.one(
+                api.start_process, folder=self._place(number), script=how.text, after=0, cwd=folder.root
+            ):
                 self._log.info("Started the %s on the login node", job.title)
             return True
         queue = await self._slurm()

@@ -248,7 +248,9 @@ class RetentionRun(Operation[Clients, RetentionState]):
             outcome = await folder.host.one(api.purge, state=folder.state, seconds=_PURGE_SECONDS)
             self.memory.freed += outcome["freed"]
         self._errors += outcome["errors"][:100]
-        trashed, self._history = await folder.host.call(op(api.trashed, state=folder.state), self._read_history(folder))
+        trashed, self._history = await folder.host.call(
+            op(api.list_trash, state=folder.state), self._read_history(folder)
+        )
         folder.trash = trashed["items"]
         if trashed["purging"] and not (self._errors or folder.paused):
             self.log.warning("Some deleted files are still open or being purged; the next run finishes that")

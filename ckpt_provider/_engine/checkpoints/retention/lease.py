@@ -33,7 +33,7 @@ async def wait_out(folder: RunFolder, names: Collection[str] | None = None, erro
         return
     deadline = time.monotonic() + _GRACE_SECONDS
     while True:
-        ages = await folder.host.one(api.ages, folder=f"{folder.state}/alive", own="clock")
+        ages = await folder.host.one(api.heartbeat_ages, folder=f"{folder.state}/alive", own="clock")
         if ages.get(lease.id, float("inf")) > SILENT_SECONDS:
             break
         if time.monotonic() > deadline:
@@ -64,11 +64,11 @@ async def holding(folder: RunFolder, holder: str, names: list[str], errors: list
 
 
 def keep_reserve(folder: RunFolder) -> AgentCall[Any]:
-    return op(api.keep_reserve, state=folder.state, size=_RESERVE_BYTES)
+    return op(api.reserve_space, state=folder.state, size=_RESERVE_BYTES)
 
 
 def spend_reserve(folder: RunFolder) -> AgentCall[Any]:
-    return op(api.keep_reserve, state=folder.state, size=0)
+    return op(api.reserve_space, state=folder.state, size=0)
 
 
 async def _take(folder: RunFolder, lease: DeletionLease) -> None:
@@ -87,7 +87,7 @@ async def _take(folder: RunFolder, lease: DeletionLease) -> None:
     try:
         await folder.change(claim, *opening)
     except _TakenError:
-        await folder.host.one(api.close, root=folder.root, state=folder.state, lease_id=lease.id)
+        await folder.host.one(api.close_lease, root=folder.root, state=folder.state, lease_id=lease.id)
         raise ConflictError(f"another collector is deleting in {folder.root}") from None
 
 
@@ -107,6 +107,6 @@ async def _close(folder: RunFolder, lease_id: str) -> list[str]:
         if catalog.lease and catalog.lease.id == lease_id:
             catalog.lease = None
 
-    errors: list[str] = await folder.host.one(api.close, root=folder.root, state=folder.state, lease_id=lease_id)
+    errors: list[str] = await folder.host.one(api.close_lease, root=folder.root, state=folder.state, lease_id=lease_id)
     await folder.change(release)
     return errors

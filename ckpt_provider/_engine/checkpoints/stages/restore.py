@@ -113,7 +113,7 @@ class Restore(Stage[RestoreRequest]):
             prefix=source.prefix, save=source.save, members=source.members, notes=source.notes, onto=source.onto
         )
         await folder.host.call(
-            op(api.stamp, root=f"{staging}/files", manifest=source.files, folders=source.folders),
+            op(api.restore_metadata, root=f"{staging}/files", manifest=source.files, folders=source.folders),
             op(api.write, path=f"{staging}/proven.json", text=encode(proven)),
         )
         if source.onto:  # hashing takes a while
@@ -149,7 +149,7 @@ class Restore(Stage[RestoreRequest]):
             await folder.host.one(api.remove, path=f"{staging}/proven.json")  # the next pass decides anew
             return None
         await self._pin(request, folder, dispatcher, name, proven.save)
-        how = api.fill_in if proven.onto else api.move_in
+        how = api.link_missing_files if proven.onto else api.move_in
         if taken := await folder.host.one(how, source=f"{staging}/files", root=folder.root, members=proven.members):
             raise InputError(f"{folder.root}/{taken} has appeared meanwhile; the restored one waits in {staging}/files")
         await folder.host.one(api.discard, folder=staging)
