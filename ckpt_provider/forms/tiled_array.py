@@ -1,26 +1,11 @@
-"""The form of ``tiled_array``, and what turns it into arguments."""
+"""The form of ``tiled_array``."""
 
-import asyncio
-import contextlib
-import logging
-from collections.abc import Callable
-from typing import Any
-
-from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowSkipException
-
-from ckpt_provider._engine.arrays import preflight
-from ckpt_provider._engine.arrays.scola import TILES_PER_DIM, CampaignRequest, Cube, missing_text
-from ckpt_provider._engine.slurm import array_option
-from ckpt_provider._runtime.ssh_connection import ClusterHook
-from ckpt_provider._runtime.worker import fail_without_retry
-from ckpt_provider.errors import InputError, OutageError
+from ckpt_provider._dag_tasks.tiled_array import all_tiles_done, check, skip_without
+from ckpt_provider._engine.arrays.scola import TILES_PER_DIM, Cube
 from ckpt_provider.forms._fields import section
 
 __all__ = ["FORM", "Cube", "all_tiles_done", "check", "skip_without"]
 
-_log = logging.getLogger(__name__)
-_UPDATE = "replace the DAG's file with the one that `ckpt init` writes"
 _POSITIVE = {"minimum": 1}
 _NOT_NEGATIVE = {"minimum": 0}
 
@@ -118,45 +103,3 @@ FORM = {
         output_wait=(60.0, "Seconds for an output to show after its tile has exited 0.", _NOT_NEGATIVE),
     ),
 }
-
-
-def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str, params: Any = None) -> None:
-    """
-    Find now the mistakes that would otherwise show only after the prepare job, or after the last tile.
-
-    :param params: The filled form, which Airflow passes to a task.
-    """
-    form = dict(params) if params and all(name in params for name in FORM) else {}
-
-    async def on_the_cluster(request: CampaignRequest) -> None:
-        prepare_script = Cube(form).script("prepare_script") if (form.get("prepare_script") or "").strip() else ""
-        async with ClusterHook(ssh_conn_id).host() as host:
-            template = await preflight.check(host, request, prepare_script, merge_script, _log)
-        array = template and template.launch.effective.get("array")
-        ignores_the_array = form and "default_all_tiles" not in campaign and not Cube(form).given_all_tiles
-        if array and ignores_the_array and (indices := array_option.parse(array)[0]) != request.all_tiles:
-            raise InputError(f"write {indices} in all_tiles, as the script's --array line does; or {_UPDATE}")
-
-    # The tasks that follow wait an outage out, and check again.
-    with fail_without_retry(), contextlib.suppress(OutageError):
-        for name in ("reset_all_tiles", "min_size", "validate"):
-            if form.get(name) and name not in campaign:
-                raise InputError(f"this copy of the DAG would ignore {name}. Leave it empty, or {_UPDATE}")
-        asyncio.run(on_the_cluster(CampaignRequest.read(**campaign)))
-
-
-def all_tiles_done(summary: Any) -> bool:
-    """Whether the campaign's full set is done, by the report of its task."""
-    if not summary["complete"]:
-        _log.warning("The merge job and the asset event are skipped. %s", missing_text(summary))
-    return bool(summary["complete"])
-
-
-def skip_without(field: str) -> Callable[[Context], None]:
-    """A ``pre_execute`` hook that skips its task if the form leaves ``field`` empty."""
-
-    def skip(context: Context) -> None:
-        if not (context["params"][field] or "").strip():
-            raise AirflowSkipException(f"No {field} was given")
-
-    return skip
