@@ -10,10 +10,13 @@ import signal
 import subprocess
 import threading
 import time
-from typing import Any, Dict, List, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Tuple
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import CommandResult
 
 _locks: Dict[Tuple[str, ...], threading.Lock] = {}
-_recent: Dict[Tuple[str, ...], Tuple[float, Dict[str, Any]]] = {}
+_recent: Dict[Tuple[str, ...], Tuple[float, "CommandResult"]] = {}
 
 
 def _matches(name: str, patterns: List[str]) -> bool:
@@ -36,12 +39,8 @@ def which(program: str) -> Optional[str]:
     return shutil.which(program)
 
 
-def run(argv: List[str], max_age: float = 0, **how: Any) -> Dict[str, Any]:
-    """
-    Run a program, or share the result of the same one if that began at most ``max_age`` seconds ago.
-
-    The result's ``status`` is the exit code, "missing", or "stopped" if we gave up on it.
-    """
+def run(argv: List[str], max_age: float = 0, **how: Any) -> "CommandResult":
+    """Run a program, or share the result of the same one if that began at most ``max_age`` seconds ago."""
     if not max_age:
         return _run(argv, **how)
     key = tuple(argv)
@@ -59,7 +58,7 @@ def _run(
     env: Dict[str, str],
     cwd: Optional[str] = None,
     stop_at: Optional[str] = None,
-) -> Dict[str, Any]:
+) -> "CommandResult":
     program = shutil.which(argv[0])
     if program is None:
         return {"status": "missing", "stdout": "", "stderr": ""}
@@ -78,11 +77,10 @@ def _run(
         if not ended:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-    status = process.returncode if ended else "stopped"
-    return {"status": status, "stdout": os.fsdecode(stdout), "stderr": os.fsdecode(stderr)}
+    return {"status": process.returncode if ended else "stopped", "stdout": stdout, "stderr": stderr}
 
 
-def _collect(process: "subprocess.Popen[bytes]", deadline: float, stop_at: Optional[str]) -> Tuple[bytes, bytes, bool]:
+def _collect(process: "subprocess.Popen[bytes]", deadline: float, stop_at: Optional[str]) -> Tuple[str, str, bool]:
     """Read both pipes until the program ends, even if a child of it keeps them open."""
     stdout, stderr = bytearray(), bytearray()
     with selectors.DefaultSelector() as selector:
@@ -93,10 +91,10 @@ def _collect(process: "subprocess.Popen[bytes]", deadline: float, stop_at: Optio
             exited = process.poll() is not None
             ready = selector.select(0 if exited else 0.1 if selector.get_map() else 0.002)
             if exited and not ready:
-                return bytes(stdout), bytes(stderr), True
+                return os.fsdecode(bytes(stdout)), os.fsdecode(bytes(stderr)), True
             for key, _ in ready:
                 chunk = os.read(key.fd, 1 << 16)
                 key.data.extend(chunk)
                 if not chunk:
                     selector.unregister(key.fileobj)
-    return bytes(stdout), bytes(stderr), False
+    return os.fsdecode(bytes(stdout)), os.fsdecode(bytes(stderr)), False

@@ -14,10 +14,9 @@ def locate(path: str, base: str) -> "Location":
     """Resolve ``~``, links and a path relative to ``base``, and say what is there."""
     real = os.path.realpath(os.path.join(os.path.expanduser(base), os.path.expanduser(path)))
     try:
-        kind: Optional[str] = "folder" if stat.S_ISDIR(os.stat(real).st_mode) else "file"
+        return {"path": real, "kind": "folder" if stat.S_ISDIR(os.stat(real).st_mode) else "file"}
     except (FileNotFoundError, NotADirectoryError):
-        kind = None
-    return {"path": real, "kind": kind}
+        return {"path": real, "kind": None}
 
 
 def exists(path: str) -> bool:

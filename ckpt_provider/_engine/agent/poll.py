@@ -7,9 +7,12 @@ This only fetches, and judges nothing. Whatever it leaves out is asked for in an
 import collections
 import os
 import re
-from typing import Any, Dict, Iterable, List, Optional, Set, Tuple
+from typing import TYPE_CHECKING, Any, Dict, Iterable, List, Optional, Set, Tuple
 
 from ckpt_provider._engine.agent import commands, files, outputs, state
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import ClusterPoll
 
 TAIL_BYTES = 3000
 
@@ -22,7 +25,7 @@ _UNIT_SUCCESS = re.compile(r"^exit (\d+) 0 ", re.M)
 
 def poll_cluster(
     squeue: Dict[str, Any], sacct: Dict[str, Any], ends: List[str], jobs: List[Dict[str, Any]], output: str, logs: int
-) -> Dict[str, Any]:
+) -> "ClusterPoll":
     """
     Look at one cluster. The queue comes first, so a job that it shows as over has written all that it will.
 
@@ -49,7 +52,8 @@ def poll_cluster(
     if forgotten:
         sacct["argv"].append("--jobs=" + ",".join(forgotten))
         accounts = commands.run(**sacct)
-    accounted = {(job, int(task or 0)) for job, task in _ACCOUNTED_SUCCESS.findall((accounts or {}).get("stdout", ""))}
+    successes = _ACCOUNTED_SUCCESS.findall(accounts["stdout"]) if accounts else []
+    accounted = {(job, int(task or 0)) for job, task in successes}
 
     running: List[str] = []
     ended: List[str] = []

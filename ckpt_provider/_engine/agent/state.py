@@ -12,9 +12,12 @@ import os
 import re
 import shutil
 import uuid
-from typing import Any, Dict, List, Optional, Sequence
+from typing import TYPE_CHECKING, Dict, List, Optional, Sequence
 
 from ckpt_provider._engine.agent import files
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import LoadedLedger
 
 _KEPT_REVISIONS = 4
 
@@ -52,7 +55,7 @@ def _revisions(folder: str) -> List[int]:
     return sorted(int(match.group(1)) for match in matches if match)
 
 
-def load(folder: str, known: int) -> Dict[str, Any]:
+def load(folder: str, known: int) -> "LoadedLedger":
     """The ledger's newest revision, 0 if it has none, with its text unless the caller has it."""
     while True:
         revision = max(_revisions(folder), default=0)

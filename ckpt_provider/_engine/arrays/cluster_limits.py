@@ -2,6 +2,7 @@
 
 import math
 
+from ckpt_provider._engine.agent.replies import CommandResult
 from ckpt_provider._engine.arrays.array_script import validator_of
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.ledger import Limits
@@ -60,7 +61,7 @@ async def partition_of(host: Host, launch: JobSpec) -> Partition | None:
     return _roomiest(launch, sinfo)
 
 
-def _roomiest(launch: JobSpec, sinfo: exit_status.Result) -> Partition | None:
+def _roomiest(launch: JobSpec, sinfo: CommandResult) -> Partition | None:
     """The largest of the partitions that the job may run in."""
     names = (launch.effective.get("partition") or "").split(",")
     partitions = parse.partitions(exit_status.stdout("sinfo", sinfo))

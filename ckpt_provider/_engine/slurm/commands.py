@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.agent.replies import CommandResult
 from ckpt_provider._engine.slurm import errors, options, parse
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
@@ -19,58 +20,58 @@ _SECONDS = 90
 
 def _command(
     program: str, cluster: str | None, *arguments: str, unset: Sequence[str] = (), **how: Any
-) -> AgentCall[Any]:
+) -> AgentCall[CommandResult]:
     argv = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
     # Without SLURM_BITSTR_LEN=0, a sparse list of array tasks is cut short.
     env = {} if program == "sbatch" else {"SLURM_BITSTR_LEN": "0"}
     return op(api.run, argv=argv, seconds=_SECONDS, unset=[*_UNSET, *unset], env=env, **how)
 
 
-def squeue(cluster: str | None, max_age: float = 0) -> AgentCall[Any]:
+def squeue(cluster: str | None, max_age: float = 0) -> AgentCall[CommandResult]:
     """``--me`` is one cheap per-user call, where ``--jobs`` and ``--name`` load the whole cluster's queue."""
     arguments = ("--me", "--all", "--states=all", "--noheader", f"--format={parse.SQUEUE_FORMAT}")
     return _command("squeue", cluster, *arguments, max_age=max_age)
 
 
-def scripts_in_queue(cluster: str | None) -> AgentCall[Any]:
+def scripts_in_queue(cluster: str | None) -> AgentCall[CommandResult]:
     return _command("squeue", cluster, "--me", "--all", "--noheader", f"--format={parse.SCRIPTS_FORMAT}")
 
 
-def _sacct(cluster: str | None, fields: str, *selection: str) -> AgentCall[Any]:
+def _sacct(cluster: str | None, fields: str, *selection: str) -> AgentCall[CommandResult]:
     return _command("sacct", cluster, "--noheader", "--parsable2", f"--format={fields}", *selection)
 
 
-def sacct(cluster: str | None, job_ids: Iterable[str]) -> AgentCall[Any]:
+def sacct(cluster: str | None, job_ids: Iterable[str]) -> AgentCall[CommandResult]:
     """With no ``job_ids``, it is for the helper to add them."""
     jobs = ",".join(sorted(job_ids))
     return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", *([f"--jobs={jobs}"] if jobs else []))
 
 
-def sacct_recent(cluster: str | None) -> AgentCall[Any]:
+def sacct_recent(cluster: str | None) -> AgentCall[CommandResult]:
     return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", "--starttime=now-7days")
 
 
-def usage(cluster: str | None, job_id: str) -> AgentCall[Any]:
+def usage(cluster: str | None, job_id: str) -> AgentCall[CommandResult]:
     return _sacct(cluster, parse.USAGE_FORMAT, f"--jobs={job_id}")
 
 
-def config(cluster: str | None) -> AgentCall[Any]:
+def config(cluster: str | None) -> AgentCall[CommandResult]:
     return _command("scontrol", cluster, "show", "config")
 
 
-def sinfo(cluster: str | None) -> AgentCall[Any]:
+def sinfo(cluster: str | None) -> AgentCall[CommandResult]:
     return _command("sinfo", cluster, "--all", "--noheader", f"--format={parse.SINFO_FORMAT}")
 
 
-def sbatch(given: options.Options, script: str, cwd: str, unset: Sequence[str]) -> AgentCall[Any]:
+def sbatch(given: options.Options, script: str, cwd: str, unset: Sequence[str]) -> AgentCall[CommandResult]:
     arguments = ("--parsable", *options.arguments(given), script)
     return _command("sbatch", None, *arguments, unset=unset, cwd=cwd, stop_at=errors.QUEUE_FULL)
 
 
-def scancel(cluster: str | None, job_id: str, name: str, *, pending_only: bool = False) -> AgentCall[Any]:
+def scancel(cluster: str | None, job_id: str, name: str, *, pending_only: bool = False) -> AgentCall[CommandResult]:
     """Job ids are reused, so the name must match too."""
     return _command("scancel", cluster, f"--name={name}", *(["--state=PENDING"] if pending_only else []), job_id)
 
 
-def throttle(cluster: str | None, job_id: str, limit: int) -> AgentCall[Any]:
+def throttle(cluster: str | None, job_id: str, limit: int) -> AgentCall[CommandResult]:
     return _command("scontrol", cluster, "update", f"JobId={job_id}", f"ArrayTaskThrottle={limit}")

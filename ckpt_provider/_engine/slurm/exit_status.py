@@ -1,14 +1,9 @@
 """Tell a command's answer from its silence."""
 
-from collections.abc import Mapping
-from typing import Any
-
+from ckpt_provider._engine.agent.replies import CommandResult
 from ckpt_provider._engine.config.spelling import extra
 from ckpt_provider._engine.slurm import errors, parse
 from ckpt_provider.errors import OutageError, SetupError
-
-Result = Mapping[str, Any]
-"""What the helper's ``run`` returns."""
 
 
 def readable(text: str) -> str:
@@ -16,7 +11,7 @@ def readable(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace").replace("\0", "")
 
 
-def error_text(result: Result) -> str:
+def error_text(result: CommandResult) -> str:
     said = " / ".join(readable(result["stderr"]).strip().splitlines()[-5:])[-1000:]
     return said or ("no answer in time" if result["status"] == "stopped" else f"exit code {result['status']}")
 
@@ -28,12 +23,12 @@ def not_on_path(command: str, where: str = "the cluster") -> SetupError:
     )
 
 
-def require_program(command: str, result: Result) -> None:
+def require_program(command: str, result: CommandResult) -> None:
     if result["status"] == "missing":
         raise not_on_path(command)
 
 
-def stdout(command: str, result: Result) -> str:
+def stdout(command: str, result: CommandResult) -> str:
     """The output of a query that was answered in full."""
     require_program(command, result)
     if errors.is_misconfigured(result["stderr"]):
@@ -43,19 +38,19 @@ def stdout(command: str, result: Result) -> str:
     return readable(result["stdout"])
 
 
-def delivered(command: str, result: Result) -> None:
+def delivered(command: str, result: CommandResult) -> None:
     """Check an order to the controller. These exit 1 if any one task has ended, though they obey for the rest."""
     stderr = result["stderr"]
     if not (("already" in stderr or "Invalid job id" in stderr) and not errors.is_outage(stderr)):
         stdout(command, result)
 
 
-def is_denied(result: Result) -> bool:
+def is_denied(result: CommandResult) -> bool:
     """Whether the site does not let users give this order at all."""
     return result["status"] != 0 and errors.is_denied(result["stderr"])
 
 
-def accounting(result: Result) -> list[parse.Row] | None:
+def accounting(result: CommandResult) -> list[parse.Row] | None:
     """sacct's rows: none if the cluster keeps no accounts, and None if it does but they cannot be had now."""
     if result["status"] == "missing" or errors.lacks_accounting(result["stderr"] + result["stdout"][:200]):
         return []

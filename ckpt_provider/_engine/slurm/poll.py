@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.agent.poll import TAIL_BYTES
+from ckpt_provider._engine.agent.replies import ClusterPoll
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, errors, exit_status, parse
 from ckpt_provider._engine.slurm.job_record import Record
@@ -98,14 +99,14 @@ class Poll:
         await run_in_thread(lambda: survey._read(by_cluster, results))
         return survey
 
-    def _read(self, by_cluster: dict[str | None, list[Submission]], results: list[Any]) -> None:
+    def _read(self, by_cluster: dict[str | None, list[Submission]], results: Sequence[ClusterPoll]) -> None:
         for (name, jobs), found in zip(by_cluster.items(), results, strict=False):
             self.queues[name] = parse.squeue(exit_status.stdout("squeue", found["queue"]))
             self._add_other_users(name, jobs, found)
             self._records |= {
                 job.folder: _parse_records(job.folder, r) for job, r in zip(jobs, found["records"], strict=True)
             }
-            if found["forgotten"]:
+            if found["accounts"]:
                 self._accounts[name] = (set(found["forgotten"]), exit_status.accounting(found["accounts"]))
             self.tails |= {
                 exit_status.readable(path): exit_status.readable(text) for path, text in found["tails"].items()
@@ -113,7 +114,7 @@ class Poll:
             self.sought |= Ranges.merged(found["sought"])
             self.present |= Ranges.merged(found["present"])
 
-    def _add_other_users(self, cluster: str | None, jobs: list[Submission], found: dict[str, Any]) -> None:
+    def _add_other_users(self, cluster: str | None, jobs: list[Submission], found: ClusterPoll) -> None:
         self.user, queue = found["me"], self.queues[cluster]
         for user, result in found["queues_of_others"].items():
             rows, mine = parse.squeue(exit_status.stdout("squeue", result)), {row.job_id for row in queue}

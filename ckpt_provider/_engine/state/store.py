@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from pydantic import Field, ValidationError, model_validator
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.agent.replies import LoadedLedger
 from ckpt_provider._engine.state.stored_part import StoredPart
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._engine.transport.session import AgentCall
@@ -97,14 +98,14 @@ class Store(Generic[_S]):
         self._unknown: dict[str, Any] = {}
         """The fields of the stored ledger that this release does not know."""
 
-    def check(self) -> AgentCall[Any]:
+    def check(self) -> AgentCall[LoadedLedger]:
         return op(api.load, folder=self.folder, known=self.revision)
 
-    async def accept(self, loaded: dict[str, Any]) -> bool:
+    async def accept(self, loaded: LoadedLedger) -> bool:
         """Take the result of :meth:`check`, and say whether it replaced ``value``."""
         if not loaded["revision"] and self.revision:
             await self.report_loss()
-        if loaded["revision"] <= self.revision:
+        if loaded["revision"] <= self.revision or loaded["text"] is None:
             return False
         path = posixpath.join(self.folder, f"ledger.{loaded['revision']}.json")
         self.value = decode(type(self.value), loaded["text"], path)

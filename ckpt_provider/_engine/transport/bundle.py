@@ -26,8 +26,8 @@ sys.exit(package.{call})
 def bundle(call: str, *only: str) -> str:
     """
     :param call: What the program does, such as ``server.serve(sys.argv[1])``. Its value is the exit status.
-    :param only: The modules to pack, if not all.
+    :param only: The modules to pack, if not all that the agent imports.
     """
     files = {file.name[:-3]: file for file in resources.files(agent).iterdir() if file.name.endswith(".py")}
-    sources = {name: files[name].read_text("utf-8") for name in only or sorted(files)}
+    sources = {name: files[name].read_text("utf-8") for name in only or sorted(files.keys() - {"replies"})}
     return _PROGRAM.format(sources=sources, package=agent.__name__, call=call)
