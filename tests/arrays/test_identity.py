@@ -111,7 +111,7 @@ class TestAColleague:
         assert (site.starts(), site.calls("scancel")) == ({1: 1, 2: 1}, [])
 
     def test_their_job_is_waited_for(self, site, hand_over, monkeypatch):
-        monkeypatch.setattr("ckpt_provider._engine.jobs.tracked_job.GRACE_SECONDS", 0)
+        monkeypatch.setattr("ckpt_provider._engine.jobs.ledger.JobSubmission.GRACE_SECONDS", 0)
         arguments = {"command": f"echo ran >> runs; {GATE}", "job_key": "k"}
         site.job(**arguments).until(lambda: site.read("runs"))
         hand_over()

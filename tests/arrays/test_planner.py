@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from ckpt_provider._engine.arrays import join_run, planner, reconcile
 from ckpt_provider._engine.arrays.cluster_limits import most_queued
-from ckpt_provider._engine.arrays.ledger import Failure, Ledger, Limits, Resources
-from ckpt_provider._engine.arrays.run_status import FREE_RETRIES, standing
+from ckpt_provider._engine.arrays.ledger import Failure, Ledger, Resources, RunSettings
+from ckpt_provider._engine.arrays.run_status import FREE_RETRIES, status_of
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.errors import SubmitError
-from ckpt_provider._engine.slurm.job_record import Record, ScriptRun
+from ckpt_provider._engine.slurm.job_record import JobRecord, ScriptRun
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.slurm.submission import StatusSources, TaskResult, judge
@@ -21,13 +21,13 @@ CALLER = TaskAttempt(name="run")
 KEY = CALLER.key
 
 
-def joined(tiles, max_running=48, done=Ranges(), **policy):
+def joined(tiles, max_running=48, done=Ranges(), **settings):
     ledger = Ledger(done=done)
-    policy = Limits(
-        **{"max_attempts": 3, "max_resubmits": 10, "max_errors": 10, "poll_interval": 1, **policy},
+    settings = RunSettings(
+        **{"max_attempts": 3, "max_resubmits": 10, "max_errors": 10, "poll_interval": 1, **settings},
         max_running=max_running,
     )
-    join_run.join(ledger, CALLER, policy, tiles, Ranges(), [], 0)
+    join_run.join(ledger, CALLER, settings, tiles, Ranges(), [], 0)
     return ledger
 
 
@@ -115,7 +115,7 @@ class Schedule:
                     assert len(busy) == len(set(busy)), "a tile runs twice at once"
                 elif state == "RUNNING" and self.rng.random() < 0.5:
                     job["states"][task] = self.play(
-                        job["tiles"][task], job["records"].setdefault(task, Record(node="n"))
+                        job["tiles"][task], job["records"].setdefault(task, JobRecord(node="n"))
                     )
 
     def play(self, tiles, record):
@@ -123,7 +123,7 @@ class Schedule:
         for tile in tiles:
             assert tile not in self.made, "a tile runs again after success"
             fate = self.rng.choice(["FAILED", "TIMEOUT", "PREEMPTED"]) if self.rng.random() < self.trouble else ""
-            record.units[tile] = ScriptRun(0, exit_code={"": 0, "FAILED": 1}.get(fate))
+            record.script_runs[tile] = ScriptRun(0, exit_code={"": 0, "FAILED": 1}.get(fate))
             self.charged[tile] += fate in ("FAILED", "TIMEOUT")
             if fate in ("TIMEOUT", "PREEMPTED"):
                 return fate
@@ -134,34 +134,34 @@ class Schedule:
         return state
 
     def observe(self, now):
-        for batch in self.ledger.batches:
-            job = self.jobs[batch.job_id]
+        for array in self.ledger.arrays:
+            job = self.jobs[array.job_id]
             rows = [
-                Row(batch.job_id, Ranges.of([task]), state, "", 10, "n" if task in job["records"] else "", "Priority")
+                Row(array.job_id, Ranges.of([task]), state, "", 10, "n" if task in job["records"] else "", "Priority")
                 for task, state in job["states"].items()
             ]
-            judgement = judge(batch, StatusSources(rows, job["records"]), now, 0)
-            reconcile.settle(self.ledger, batch, judgement, reconcile.ReconcileContext(now, Ranges.of(self.made), 0, 0))
-        self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
+            judgement = judge(array, StatusSources(rows, job["records"]), now, 0)
+            reconcile.settle(self.ledger, array, judgement, reconcile.ReconcileContext(now, Ranges.of(self.made), 0, 0))
+        self.ledger.arrays = [array for array in self.ledger.arrays if array.open]
 
     def act(self, plan, now):
-        for batch in plan.withdraw:
-            batch.withdrawn, batch.pending, states = True, {}, self.jobs[batch.job_id]["states"]
+        for array in plan.withdraw:
+            array.withdrawn, array.pending, states = True, {}, self.jobs[array.job_id]["states"]
             states |= {task: "CANCELLED" for task, state in states.items() if state == "PENDING"}
-        for batch, limit in plan.throttles:
-            assert limit >= batch.throttle
-            batch.throttle = batch.told_throttle = self.jobs[batch.job_id]["throttle"] = limit
-        for array in plan.submit:
-            batch = array.as_batch(KEY)
-            if self.count("PENDING", "RUNNING") + array.tasks > self.submit_limit:
-                planner.note_refusal(self.ledger, self.ledger.runs[KEY], batch, SubmitError.SUBMIT_LIMIT, "", now)
+        for array, limit in plan.throttles:
+            assert limit >= array.throttle
+            array.throttle = array.told_throttle = self.jobs[array.job_id]["throttle"] = limit
+        for planned in plan.submit:
+            array = planned.as_submission(KEY)
+            if self.count("PENDING", "RUNNING") + planned.tasks > self.submit_limit:
+                planner.note_refusal(self.ledger, self.ledger.runs[KEY], array, SubmitError.SUBMIT_LIMIT, "", now)
                 return
-            batch.job_id, batch.folder = str(len(self.jobs)), "/"
-            self.ledger.batches.append(batch)
-            self.jobs[batch.job_id] = {
+            array.job_id, array.folder = str(len(self.jobs)), "/"
+            self.ledger.arrays.append(array)
+            self.jobs[array.job_id] = {
                 "throttle": array.throttle,
-                "tiles": {task: list(batch.tiles_of(Ranges.of([task]))) for task in batch.open},
-                "states": dict.fromkeys(batch.open, "PENDING"),
+                "tiles": {task: list(array.tiles_of(Ranges.of([task]))) for task in array.open},
+                "states": dict.fromkeys(array.open, "PENDING"),
                 "records": {},
             }
 
@@ -191,30 +191,30 @@ def test_no_schedule_breaks_a_promise(
             break
         schedule.tick()  # the cluster does not wait for us
         schedule.act(plan, now)
-        where = standing(ledger, ledger.runs[KEY])
+        status = status_of(ledger, ledger.runs[KEY])
         if (
             submit_limit == 1000
-            and not where.halt
-            and (where.untried or any(b.live > b.throttle for b in ledger.batches))
+            and not status.halt
+            and (status.untried or any(b.live > b.throttle for b in ledger.arrays))
         ):
-            assert sum(batch.slots for batch in ledger.batches) == cap, "a slot is idle while work remains"
+            assert sum(array.slots for array in ledger.arrays) == cap, "a slot is idle while work remains"
         schedule.tick()
-    where = standing(ledger, ledger.runs[KEY])
+    status = status_of(ledger, ledger.runs[KEY])
     assert plan.finished
     assert not schedule.count("PENDING", "RUNNING")
-    assert set(where.done) == schedule.made
+    assert set(status.done) == schedule.made
     assert max(schedule.charged.values()) <= max_attempts
     assert sum(max(0, count - (tile not in schedule.made)) for tile, count in schedule.charged.items()) <= max_resubmits
-    if not where.halt:
-        assert all(schedule.charged[tile] == max_attempts for tile in tiles - where.done)
+    if not status.halt:
+        assert all(schedule.charged[tile] == max_attempts for tile in tiles - status.done)
 
 
 @pytest.mark.parametrize(
-    ("policy", "sizes"),
+    ("settings", "sizes"),
     [({}, [2000, 4000, 4000]), ({"max_megabytes": 7000}, [2000, 4000, 7000]), ({"node_megabytes": 1500}, [1500] * 3)],
 )
-def test_memory_doubles_to_its_ceiling(policy, sizes):
-    ledger, resources = joined(Ranges.of([1]), max_attempts=9, **policy), 1000
+def test_memory_doubles_to_its_ceiling(settings, sizes):
+    ledger, resources = joined(Ranges.of([1]), max_attempts=9, **settings), 1000
     for size in sizes:
         fail(ledger, 1, TerminalState.OUT_OF_MEMORY, memory_option="mem-per-cpu", megabytes=resources, minutes=30)
         (array,) = planner.plan(ledger, KEY, 0).submit
@@ -229,7 +229,7 @@ def test_raised_resources_add_up_survive_other_failures_and_fall_back_when_refus
     fail(ledger, 1, TerminalState.OUT_OF_MEMORY, memory_option="mem", megabytes=10, minutes=50)
     (array,) = planner.plan(ledger, KEY, 0).submit
     assert array.escalated == Resources(memory_option="mem", megabytes=20, minutes=50)
-    planner.note_refusal(ledger, ledger.runs[KEY], array.as_batch(KEY), SubmitError.BAD_INPUT, "", 0)
+    planner.note_refusal(ledger, ledger.runs[KEY], array.as_submission(KEY), SubmitError.BAD_INPUT, "", 0)
     assert planner.plan(ledger, KEY, 0).submit[0].escalated == Resources(minutes=50)
     assert ledger.runs[KEY].errors == 0
 
@@ -260,8 +260,8 @@ def test_attempts_come_back_with_any_try_and_budgets_with_a_new_request(later, r
     fail(ledger, 1)
     first = ledger.runs[KEY]
     first.finished = True
-    run = join_run.join(ledger, CALLER.model_copy(update=later), first.policy, first.tiles, Ranges(), [], 1)
-    assert (standing(ledger, run).untried, standing(ledger, run).resubmits) == (first.tiles, resubmits)
+    run = join_run.join(ledger, CALLER.model_copy(update=later), first.settings, first.tiles, Ranges(), [], 1)
+    assert (status_of(ledger, run).untried, status_of(ledger, run).resubmits) == (first.tiles, resubmits)
 
 
 @pytest.mark.parametrize(
@@ -278,5 +278,5 @@ def test_attempts_come_back_with_any_try_and_budgets_with_a_new_request(later, r
     ],
 )
 def test_who_in_a_pack_is_to_blame(state, exits, expected):
-    record = Record(units={tile: ScriptRun(0, exit_code=code) for tile, code in enumerate(exits)})
+    record = JobRecord(script_runs={tile: ScriptRun(0, exit_code=code) for tile, code in enumerate(exits)})
     assert " ".join(reconcile.outcomes([0, 1, 2], TaskResult(state, record=record)).values()) == expected

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider._engine.jobs.tracked_job import pointer_path
+from ckpt_provider._engine.jobs.ledger import index_path
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, OutageError
 from tests.support.site import GATE
@@ -152,7 +152,7 @@ class TestJob:
         reference = site.job(command="true").finish().reference
         refuses(
             site.wait(job_ids=reference).step,
-            pointer := Path(pointer_path(f"{site.work}/.ckpt/jobs", reference=reference)),
+            pointer := Path(index_path(f"{site.work}/.ckpt/jobs", reference=reference)),
         )
         pointer.unlink()
         assert site.wait(job_ids=reference).finish()

@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from ckpt_provider._engine.jobs import logs, tracked_job
+from ckpt_provider._engine.jobs import logs
+from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, JobFailedError
 from tests.support.site import GATE, refuse
@@ -254,7 +255,7 @@ class TestWithoutAccounting:
             run.finish()
 
     def test_a_job_that_left_no_trace_is_lost_and_not_done(self, forgetful_site, monkeypatch):
-        monkeypatch.setattr(tracked_job, "GRACE_SECONDS", 1)
+        monkeypatch.setattr(JobSubmission, "GRACE_SECONDS", 1)
         run = forgetful_site.job(command="true", options={"hold": True})
         run.step()
         forgetful_site.slurm.cancel_all()

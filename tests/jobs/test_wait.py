@@ -1,6 +1,6 @@
 import pytest
 
-from ckpt_provider._engine.jobs import tracked_job
+from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, JobFailedError
 from tests.support.site import GATE, refuse
@@ -68,7 +68,7 @@ def test_our_own_jobs_outcome_is_known_with_no_accounting(forgetful_site, by):
 
 
 def test_an_id_that_nobody_knows_is_not_a_success(site, monkeypatch):
-    monkeypatch.setattr(tracked_job, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(JobSubmission, "GRACE_SECONDS", 0.5)
     site.fault("sacct", refuse("sacct: error: Problem talking to the database: Connection refused"))
     run = site.wait(job_ids=987654)
     run.stays_unfinished(8)

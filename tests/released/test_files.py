@@ -10,7 +10,7 @@ from ckpt_provider._engine.checkpoints.eval_archive import _Records
 from ckpt_provider._engine.checkpoints.manifests import Manifest
 from ckpt_provider._engine.checkpoints.replicas import _Archived
 from ckpt_provider._engine.jobs.job import JobLedger
-from ckpt_provider._engine.jobs.tracked_job import Pointer
+from ckpt_provider._engine.jobs.ledger import JobIndexEntry
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.state.store import decode
 from ckpt_provider._engine.storage.checksum_cache import _Objects
@@ -20,7 +20,7 @@ KINDS = {
     "**/tiles/*/ledger.*.json": Ledger,
     "**/errands/*/*/ledger.*.json": Ledger,
     "**/jobs/*/ledger.*.json": JobLedger,
-    "**/jobs/by-*/*.json": Pointer,
+    "**/jobs/by-*/*.json": JobIndexEntry,
     "**/checkpoints/ledger.*.json": Catalog,
     "**/copies/*.json": Manifest,
     "**/shelf/*.json": _Archived,
@@ -63,19 +63,19 @@ def test_a_campaign_with_failures_and_a_live_array():
         2: [("FAILED", 3, "7700001_1"), ("FAILED", 3, "7700005_0")],
         3: [("NO_OUTPUT", 0, "7700001_2"), ("NO_OUTPUT", 0, "7700006_0")],
     }
-    (batch,) = ledger.batches
+    (batch,) = ledger.arrays
     assert batch.tiles_by_task(batch.open) == {1: [7], 2: [9], 3: [10], 4: [11], 5: [12]}
     assert [batch.outline.job_of(tile) for tile in (5, 9)] == ["7700007_0", "7700007_2"]
     assert [array.job_of(4) for array in ledger.trace.arrays if 4 in array.tiles] == ["7700001_3"]
     first, second = (ledger.runs[TaskAttempt(name=f"cube/{name}/tiles/-1").key] for name in ("first", "second"))
-    assert (first.finished, first.policy.max_attempts, first.policy.max_megabytes) == (True, 2, 1024)
+    assert (first.finished, first.settings.max_attempts, first.settings.max_megabytes) == (True, 2, 1024)
     assert (second.finished, second.since, ledger.max_running) == (False, 4, 2)
 
 
 def test_a_packed_campaign():
     ledger = newest(Ledger, "packed/.ckpt/tiles/*")
     assert texts(ledger, "full", "done", "suspect", "in_flight") == ["10-17", "10,12", "11", "13-17"]
-    (batch,) = ledger.batches
+    (batch,) = ledger.arrays
     assert batch.tiles_by_task(batch.open) == {1: [13, 14, 15], 2: [16, 17]}
     assert batch.outline.job_of(16) == f"{batch.job_id}_2"
 

@@ -1,12 +1,12 @@
 import pytest
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.submission import StatusSources, Submission, judge
 
 NAME = "sim.ck0123456789abcdef"
-SUCCEEDED, STARTED = {0: Record(exit_code=0)}, {0: Record()}
+SUCCEEDED, STARTED = {0: JobRecord(exit_code=0)}, {0: JobRecord()}
 
 
 def row(state, tasks="0", name=NAME):

@@ -5,7 +5,7 @@ import pytest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import errors, options, parse, states, units
 from ckpt_provider._engine.slurm.errors import SubmitError
-from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.script import Script
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider.errors import InputError, OutageError
@@ -77,7 +77,7 @@ def test_usage_waits_for_the_end():
 
 def test_max_array_tasks_also_limits_an_array():
     config = "MaxArraySize = 40001\nMaxJobCount  = 9\nSchedulerParameters = bf_window=5,max_array_tasks=300\n"
-    assert parse.limits(config) == parse.Limits(array_size=300, job_count=9, index_limit=40001)
+    assert parse.limits(config) == parse.ClusterLimits(array_size=300, job_count=9, index_limit=40001)
 
 
 @pytest.mark.parametrize(
@@ -142,10 +142,10 @@ def test_reasons(reason, stuck):
 
 def test_a_cut_off_record_never_says_success():
     text = "format 1\njob 5 n1\nstart 7 100\nstdout /a b\nexit 7 10 101\nend 10 USR1\n"
-    assert Record.parse(text).end is TerminalState.FAILED
-    assert Record.parse(text).units[7].stdout == "/a b"
-    assert {Record.parse(text[:length]).end for length in range(len(text))} == {None}
-    assert Record.parse(text + "job 5 n2\n").end is None
+    assert JobRecord.parse(text).end is TerminalState.FAILED
+    assert JobRecord.parse(text).script_runs[7].stdout == "/a b"
+    assert {JobRecord.parse(text[:length]).end for length in range(len(text))} == {None}
+    assert JobRecord.parse(text + "job 5 n2\n").end is None
 
 
 def test_directives_are_read_as_sbatch_reads_them():

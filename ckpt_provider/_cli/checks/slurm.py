@@ -44,7 +44,7 @@ def _setting(config: str, name: str) -> str:
     return match[1] if match else "unknown"
 
 
-async def _limits(host: Host, limits: parse.Limits, partitions: list[parse.Partition]) -> Finding:
+async def _limits(host: Host, limits: parse.ClusterLimits, partitions: list[parse.Partition]) -> Finding:
     if not limits.array_size:
         return failed("Limits", "job arrays are turned off", "Ask the admins to raise MaxArraySize; tiles need arrays.")
     lines = [f"{limits.array_size:,} tasks in an array, {limits.job_count:,} jobs on the cluster"]

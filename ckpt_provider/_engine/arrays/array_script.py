@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Self
 
-from ckpt_provider._engine.arrays.ledger import Batch
+from ckpt_provider._engine.arrays.ledger import ArraySubmission
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
@@ -29,7 +29,7 @@ Piece = tuple[str, str | None]
 
 @dataclass(frozen=True)
 class ArrayScript:
-    launch: JobSpec
+    job_spec: JobSpec
     output: TilePattern
     placeholder: str = ""
     whole: Ranges = Ranges()
@@ -38,20 +38,20 @@ class ArrayScript:
     validate: str = ""
 
     @classmethod
-    def of(cls, launch: JobSpec, output: str) -> Self:
+    def of(cls, job_spec: JobSpec, output: str) -> Self:
         """
         For a script that runs as one job.
 
         :param output: A file that it may write. What a failed attempt left of it is moved aside.
         """
-        if "array" in launch.effective:
+        if "array" in job_spec.effective:
             raise InputError("remove --array: this script runs as one job for each checkpoint")
-        check_options(launch, "")
-        return cls(launch, TilePattern((output,), ()))
+        check_options(job_spec, "")
+        return cls(job_spec, TilePattern((output,), ()))
 
     @property
     def tile_name(self) -> str:
-        return self.launch.effective.get("job-name") or posixpath.basename(self.launch.request.script_path or "job")
+        return self.job_spec.effective.get("job-name") or posixpath.basename(self.job_spec.request.script_path or "job")
 
     @property
     def array_name(self) -> str:
@@ -62,28 +62,28 @@ class ArrayScript:
         return validator_of(self.validate)
 
     def _varies(self, option: str) -> bool:
-        return bool(self.placeholder) and self.placeholder in (self.launch.effective.get(option) or "")
+        return bool(self.placeholder) and self.placeholder in (self.job_spec.effective.get(option) or "")
 
-    def options(self, batch: Batch, pack_minutes: int | None) -> Options:
-        assert batch.folder
-        log = slurm_log(batch.folder.replace("%", "%%"), "%a")
-        added: Options = {"array": f"{batch.open}%{batch.throttle}", "output": log, "error": log}
-        added["chdir"] = self.launch.workdir if self._varies("chdir") else self.launch.cwd
-        added |= {"input": "/dev/null"} if "input" in self.launch.effective else {}  # each tile opens its own
-        escalated, own = batch.escalated, self.launch.effective
+    def options(self, array: ArraySubmission, pack_minutes: int | None) -> Options:
+        assert array.folder
+        log = slurm_log(array.folder.replace("%", "%%"), "%a")
+        added: Options = {"array": f"{array.open}%{array.throttle}", "output": log, "error": log}
+        added["chdir"] = self.job_spec.workdir if self._varies("chdir") else self.job_spec.cwd
+        added |= {"input": "/dev/null"} if "input" in self.job_spec.effective else {}  # each tile opens its own
+        escalated, own = array.escalated, self.job_spec.effective
         # Never less than the script asks for, which its owner may have raised meanwhile.
         if escalated.memory_option and (escalated.megabytes or 0) > (
             units.megabytes(own.get(escalated.memory_option) or "") or 0
         ):
             added[escalated.memory_option] = units.size(escalated.megabytes or 0)
-        minutes = pack_minutes if batch.pack > 1 and not batch.validates_only else escalated.minutes
+        minutes = pack_minutes if array.pack > 1 and not array.validates_only else escalated.minutes
         if minutes and minutes > (units.minutes(own.get("time") or "") or 0):
             added["time"] = units.clock(minutes * 60)
         return added
 
-    def batch_script(self, batch: Batch, campaign: str) -> str:
-        assert batch.folder
-        own, output = self.launch.effective, self.output
+    def batch_script(self, array: ArraySubmission, campaign: str) -> str:
+        assert array.folder
+        own, output = self.job_spec.effective, self.output
         stdout = self._expand(own.get("output") or "") or [_text(f"{campaign}/logs/"), ("%d.out", "$TILE")]
         fields: list[Piece] = [(f"%{width}d", "$TILE") for width in output.widths]
         names = {
@@ -98,23 +98,23 @@ class ArrayScript:
         }
         function = "".join(f"    {_printf(f'ckpt_{name}', pieces)}\n" for name, pieces in names.items())
         variables = {
-            "spans": bash_array(str(end) for span in batch.tiles.spans for end in span if not batch.indexed_by_tile),
-            "pack": str(batch.pack),
-            "placeholder": shlex.quote(self.placeholder if self.placeholder in self.launch.script.text else ""),
+            "spans": bash_array(str(end) for span in array.tiles.spans for end in span if not array.indexed_by_tile),
+            "pack": str(array.pack),
+            "placeholder": shlex.quote(self.placeholder if self.placeholder in self.job_spec.script.text else ""),
             "aside": shlex.quote(f"{campaign}/aside"),
             "is_array": "yes" if self.whole else "",
             "min_bytes": str(self.min_bytes),
             "validate": shlex.quote(self.validate),
-            "validates_only": "yes" if batch.validates_only else "",
+            "validates_only": "yes" if array.validates_only else "",
         }
         shape = array_option.exports(self.whole) if self.whole else ""
         loop = shell_source("arrays/validate.sh") + shell_source("arrays/pack.sh")
-        return self.launch.batch_script(batch.folder, f"{shape}ckpt_name() {{\n{function}}}\n{loop}", variables)
+        return self.job_spec.batch_script(array.folder, f"{shape}ckpt_name() {{\n{function}}}\n{loop}", variables)
 
     def _chdir(self) -> list[Piece]:
-        own = self.launch.effective["chdir"] or ""
+        own = self.job_spec.effective["chdir"] or ""
         return [
-            _text("" if own.startswith("/") else f"{self.launch.workdir}/"),
+            _text("" if own.startswith("/") else f"{self.job_spec.workdir}/"),
             *self._expand(own, slurm_fields=False),
         ]
 
@@ -137,9 +137,9 @@ def validator_of(validate: str) -> str:
     return digest(validate) if validate else ""
 
 
-def check_options(launch: JobSpec, placeholder: str) -> None:
+def check_options(job_spec: JobSpec, placeholder: str) -> None:
     """Refuse the sbatch options that an array of ours cannot have."""
-    own = launch.effective
+    own = job_spec.effective
     for name, value in own.items():
         if placeholder and placeholder in (value or "") and name not in _PER_TILE:
             raise InputError(

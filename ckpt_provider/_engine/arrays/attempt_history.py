@@ -13,7 +13,7 @@ _MOST_TAILS = 250
 _MOST_TAIL_CHARACTERS = 100_000
 
 
-class Array(StoredPart):
+class ArrayOutline(StoredPart):
     """Enough of a batch to name the job of any of its tiles."""
 
     job_id: str
@@ -46,11 +46,11 @@ class AttemptInfo(StoredPart):
 
 
 class AttemptHistory(StoredPart):
-    arrays: list[Array] = []
+    arrays: list[ArrayOutline] = []
     ended: list[AttemptInfo] = []
     """Both oldest first."""
 
-    def add_successes(self, array: Array, by_node: Mapping[str, Ranges]) -> None:
+    def add_successes(self, array: ArrayOutline, by_node: Mapping[str, Ranges]) -> None:
         if not any(by_node.values()):
             return
         array = next((each for each in self.arrays if (each.job_id, each.tiles) == (array.job_id, array.tiles)), array)
@@ -59,9 +59,9 @@ class AttemptHistory(StoredPart):
                 array.made[node] = array.made.get(node, Ranges()) | tiles
         self.arrays = newest_arrays([*(each for each in self.arrays if each is not array), array])
 
-    def add_tails(self, sightings: Iterable[AttemptInfo], done: Ranges) -> None:
+    def add_tails(self, attempts: Iterable[AttemptInfo], done: Ranges) -> None:
         """The logs of tiles that are not done are the last to be forgotten."""
-        known = [*self.ended, *(each for each in sightings if each.tail is not None)]
+        known = [*self.ended, *(each for each in attempts if each.tail is not None)]
         by_worth = sorted(range(len(known)), key=lambda index: (known[index].tile in done, -index))
         kept, room = [], _MOST_TAIL_CHARACTERS
         for index in by_worth[:_MOST_TAILS]:
@@ -71,7 +71,7 @@ class AttemptHistory(StoredPart):
         self.ended = [known[index] for index in sorted(kept)]
 
 
-def newest_arrays(arrays: list[Array]) -> list[Array]:
+def newest_arrays(arrays: list[ArrayOutline]) -> list[ArrayOutline]:
     """What fits the bounds. Nodes take the most room, so the older arrays lose those first."""
     kept = arrays[-_MOST_ARRAYS:]
     excess = sum(array.spans for array in kept) - _MOST_SPANS

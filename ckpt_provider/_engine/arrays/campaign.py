@@ -8,12 +8,12 @@ from pydantic import Field
 from ckpt_provider._engine.arrays import campaign_paths, join_run, output_checks, planner, progress, reconcile, report
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
-from ckpt_provider._engine.arrays.cluster_limits import policy_for
-from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Limits, Resources, Run
+from ckpt_provider._engine.arrays.cluster_limits import settings_for
+from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Ledger, Resources, RunSettings
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.progress import ProgressReporter
 from ckpt_provider._engine.arrays.request import TileRequest
-from ckpt_provider._engine.arrays.run_status import standing
+from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
@@ -33,7 +33,7 @@ class CampaignState(ResumeState):
     caller: TaskAttempt
     folder: str = ""
     token_prefix: str = ""
-    policy: Limits | None = None
+    settings: RunSettings | None = Field(None, alias="policy")
     """Set once this try is in the ledger."""
     unconfirmed_since: dict[str, dict[int, float]] = Field({}, alias="doubted")
     reporter: ProgressReporter = Field(ProgressReporter(), alias="narrator")
@@ -49,7 +49,7 @@ class Campaign(Operation[Host, CampaignState]):
         self._poller = Poller(host, memory.folder, self._key, memory.unconfirmed_since)
 
     @property
-    def _arrays(self) -> ArraySubmitter:
+    def _submitter(self) -> ArraySubmitter:
         return ArraySubmitter(self._poller, self.log)
 
     @property
@@ -57,7 +57,7 @@ class Campaign(Operation[Host, CampaignState]):
         return self._poller.ledger
 
     @property
-    def _run(self) -> Run:
+    def _run(self) -> CampaignRun:
         if self._key not in self._ledger.runs:
             raise InputError(f"this run is no longer in the ledger in {self.memory.folder}; run it again")
         return self._ledger.runs[self._key]
@@ -67,10 +67,10 @@ class Campaign(Operation[Host, CampaignState]):
         return await retry_on_conflict(lambda: self._step(request))
 
     async def watch(self) -> bool:
-        if not self.memory.policy:
+        if not self.memory.settings:
             await self.host.call(commands.squeue(None, self.memory.shareable_age))
             return True
-        await self._look(self.memory.shareable_age)
+        await self._poll(self.memory.shareable_age)
         return await run_in_thread(self._has_news)
 
     def _has_news(self) -> bool:
@@ -78,53 +78,53 @@ class Campaign(Operation[Host, CampaignState]):
         self._report()
         # Failures are handed over at once, to be stored before Slurm forgets their cause.
         failed = self._ledger.serial > self.memory.reporter.logged_serial
-        news = failed or adopted or self._arrays.unanswered(self._key) or self._poller.orphans()
+        news = failed or adopted or self._submitter.unanswered(self._key) or self._poller.orphans()
         return bool(news or planner.plan(self._ledger, self._key, self.host.now))
 
     async def cancel(self) -> None:
         """Cancel our jobs, except those that another live run is waiting for."""
-        if not self.memory.policy:
+        if not self.memory.settings:
             return
         try:
             await self._cancel_ours()
         except DamagedError as error:  # no run can go on, so none is waiting
             self.log.warning("Cancelling all of the campaign's jobs: %s", error)
             prefix = self.memory.token_prefix or self._poller.token_prefix
-            await self._arrays.tracker.cancel_without_ledger(self.memory.policy.cluster, prefix)
+            await self._submitter.tracker.cancel_without_ledger(self.memory.settings.cluster, prefix)
 
     async def _cancel_ours(self) -> None:
-        await self._look()
+        await self._poll()
         if self._run.caller != self.memory.caller:
             return  # a later try has taken over
-        await self._arrays.recover_to_cancel(self._key)
+        await self._submitter.recover_to_cancel(self._key)
         others = Ranges.union(self._ledger.runs[key].tiles for key in await self._poller.alive_runs())
         for user, jobs in self._poller.jobs_of_others().items():
             self.log.warning("Jobs %s go on, since only their user %s can cancel them", jobs, user)
         self._run.finished = True
-        unwanted = [batch for batch in self._ledger.batches if (batch.tiles_of(batch.open) & self._run.tiles) - others]
-        await self._arrays.cancel(unwanted, spare=others)
+        unwanted = [array for array in self._ledger.arrays if (array.tiles_of(array.open) & self._run.tiles) - others]
+        await self._submitter.cancel(unwanted, spare=others)
 
     async def leave(self) -> None:
         """End this run and let its jobs go on, so that the next run takes them over at once."""
-        if self.memory.policy:
-            await self._look()
-            await self._arrays.recover(self._key)
+        if self.memory.settings:
+            await self._poll()
+            await self._submitter.recover(self._key)
             self._run.finished = True
             await self._poller.commit()
 
     async def _step(self, request: TileRequest) -> dict[str, Any] | None:
-        if self.memory.policy:
-            await self._look()
+        if self.memory.settings:
+            await self._poll()
             if self.host.now < self._store_by and not (self._run.abandoned or await run_in_thread(self._has_news)):
                 return None
             self._run.abandoned = False
             self._adopt(self._ledger.full - self._ledger.done)
         else:
             await self._join(request)
-        if await self._arrays.recover(self._key):
-            await self._look()
+        if await self._submitter.recover(self._key):
+            await self._poll()
         self.memory.reporter.failures(self, self._ledger, self._run)
-        await self._arrays.cancel_orphans()
+        await self._submitter.cancel_orphans()
         while not (plan := await self._plan()).finished:
             if await self._carry_out(plan, request):
                 await self._poller.commit()
@@ -138,14 +138,14 @@ class Campaign(Operation[Host, CampaignState]):
         if not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
             return plan
         await self._poller.store_validated()
-        found = await self._poller.check_outputs(self._run.policy, self._ledger.full | self._run.tiles)
+        found = await self._poller.check_outputs(self._run.settings, self._ledger.full | self._run.tiles)
         output_checks.enter_at_the_end(self._ledger, self._run, found, self.host.now)
         self.memory.reporter.failures(self, self._ledger, self._run)
         return planner.plan(self._ledger, self._key, self.host.now)
 
-    async def _look(self, max_age: float = 0) -> None:
-        assert self.memory.policy
-        await self._poller.look(self.memory.policy.cluster, self.memory.policy.output_wait, max_age)
+    async def _poll(self, max_age: float = 0) -> None:
+        assert self.memory.settings
+        await self._poller.poll(self.memory.settings.cluster, self.memory.settings.output_wait, max_age)
         if not self._poller.store.revision:
             await self._poller.store.report_loss()
         self._name_other_users()
@@ -157,14 +157,12 @@ class Campaign(Operation[Host, CampaignState]):
         )
 
     async def _join(self, request: TileRequest) -> None:
-        template = await CampaignSpec.prepare(self.host, request)
-        request = template.request
-        output, self.memory.folder = await campaign_paths.locate(
-            self.host, request.tile_output, template.launch.workdir
-        )
+        spec = await CampaignSpec.prepare(self.host, request)
+        request = spec.request
+        output, self.memory.folder = await campaign_paths.locate(self.host, request.tile_output, spec.job_spec.workdir)
         poller = self._poller = Poller(self.host, self.memory.folder, self._key, self.memory.unconfirmed_since)
-        policy = await policy_for(self.host, template, self.memory.poll_interval)
-        await poller.look(policy.cluster, policy.output_wait)
+        settings = await settings_for(self.host, spec, self.memory.poll_interval)
+        await poller.poll(settings.cluster, settings.output_wait)
         self._name_other_users()
         ledger = poller.ledger
         poller.require_ledger_of_live_jobs()
@@ -174,68 +172,68 @@ class Campaign(Operation[Host, CampaignState]):
         await poller.store_validated()
         alive = await poller.alive_runs()
         wanted = Ranges.union([ledger.full, *(ledger.runs[key].tiles for key in alive)])
-        found = await poller.check_outputs(policy, wanted)
+        found = await poller.check_outputs(settings, wanted)
         output_checks.enter(ledger, found)
-        run = join_run.join(ledger, self.memory.caller, policy, request.tiles, request.redo, alive, self.host.now)
+        run = join_run.join(ledger, self.memory.caller, settings, request.tiles, request.redo, alive, self.host.now)
         run.user, run.unvalidated = poller.user, found.unvalidated
         run.added_to_full |= ledger.full - before
         run.removed_from_full |= before - ledger.full
         if adopted := self._adopt(ledger.full):
             run.done_at_start = min(run.done_at_start, len(ledger.done & run.tiles))
-            self.log.info("Adopted the jobs of tiles %s", Ranges.union(batch.tiles for batch in adopted).brief())
+            self.log.info("Adopted the jobs of tiles %s", Ranges.union(array.tiles for array in adopted).brief())
         await poller.commit()
-        self.memory.policy, self.memory.under_way = policy, True
+        self.memory.settings, self.memory.under_way = settings, True
         self.memory.reporter = ProgressReporter(report_every=request.report_every, logged_serial=ledger.serial)
-        progress.opening(self.log, ledger, run, template, found)
+        progress.opening(self.log, ledger, run, spec, found)
 
-    def _adopt(self, wanted: Ranges) -> list[Batch]:
-        return reconcile.adopt(self._ledger, self._key, self._poller.queues[self._run.policy.cluster], wanted)
+    def _adopt(self, wanted: Ranges) -> list[ArraySubmission]:
+        return reconcile.adopt(self._ledger, self._key, self._poller.queues[self._run.settings.cluster], wanted)
 
     async def _carry_out(self, plan: planner.Plan, request: TileRequest) -> bool:
         """Each order is stored before it is given. Returns False if a refusal calls for a new plan."""
-        for batch in plan.withdraw:
-            if planner.cannot_start(batch) and batch.escalated not in self._run.unobtainable:
-                self._run.unobtainable.append(batch.escalated)
-            batch.withdrawn = True
-        for batch, limit in plan.throttles:
-            batch.throttle = limit
+        for array in plan.withdraw:
+            if planner.cannot_start(array) and array.escalated not in self._run.unobtainable:
+                self._run.unobtainable.append(array.escalated)
+            array.withdrawn = True
+        for array, limit in plan.throttles:
+            array.throttle = limit
         if plan.withdraw or plan.throttles:
             await self._poller.commit()
-        for batch in plan.withdraw:
-            await self._arrays.tracker.cancel(batch, pending_only=True)
-            batch.pending = {}
-        for batch, limit in plan.throttles:
-            (result,) = await self.host.call(commands.throttle(batch.cluster, str(batch.job_id), limit))
+        for array in plan.withdraw:
+            await self._submitter.tracker.cancel(array, pending_only=True)
+            array.pending = {}
+        for array, limit in plan.throttles:
+            (result,) = await self.host.call(commands.throttle(array.cluster, str(array.job_id), limit))
             if exit_status.is_denied(result):
-                batch.throttle, batch.throttle_is_fixed = batch.told_throttle, True
+                array.throttle, array.throttle_is_fixed = array.told_throttle, True
                 self.log_once("throttle", "This cluster does not let us raise a throttle, so slots may idle", warn=True)
                 return False
             exit_status.delivered("scontrol", result)
-            batch.told_throttle = limit
+            array.told_throttle = limit
         if plan.submit:
-            template = await CampaignSpec.prepare(self.host, request)  # again, so that a mended script is used
-            for number, array in enumerate(plan.submit):
+            spec = await CampaignSpec.prepare(self.host, request)  # again, so that a mended script is used
+            for number, planned in enumerate(plan.submit):
                 await asyncio.sleep(request.submit_interval if number else 0)
-                if not await self._submit(array, template.array_script(self._ledger)):
+                if not await self._submit(planned, spec.array_script(self._ledger)):
                     return False
         return True
 
-    async def _submit(self, array: planner.NewArray, script: ArrayScript) -> bool:
-        batch = array.as_batch(self._key, self._run.policy.index_limit)
-        refused = await self._arrays.submit(batch, script, self._run.policy.pack_minutes)
+    async def _submit(self, planned: planner.PlannedArray, script: ArrayScript) -> bool:
+        array = planned.as_submission(self._key, self._run.settings.index_limit)
+        refused = await self._submitter.submit(array, script, self._run.settings.pack_minutes)
         run = self._run
         if not refused:
             run.accepted = True
-            what = f"{'the validation of ' if batch.validates_only else ''}tiles {batch.tiles.brief()}"
-            self.log.info("Submitted %s as job %s, %d at a time", what, batch.reference, batch.throttle)
+            what = f"{'the validation of ' if array.validates_only else ''}tiles {array.tiles.brief()}"
+            self.log.info("Submitted %s as job %s, %d at a time", what, array.reference, array.throttle)
             return True
         if (
-            refused.kind is SubmitError.BAD_INPUT and not run.accepted and batch.escalated == Resources()
+            refused.kind is SubmitError.BAD_INPUT and not run.accepted and array.escalated == Resources()
         ):  # the user's mistake
             join_run.retract(self._ledger, run)
             await self._poller.commit()
             raise refused.as_error()
-        planner.note_refusal(self._ledger, run, batch, refused.kind, refused.message, self.host.now)
+        planner.note_refusal(self._ledger, run, array, refused.kind, refused.message, self.host.now)
         self.log_once(
             "refusal", f"Slurm refused an array: {refused.message}", warn=refused.kind is not SubmitError.SUBMIT_LIMIT
         )
@@ -243,7 +241,7 @@ class Campaign(Operation[Host, CampaignState]):
 
     async def _finish(self) -> dict[str, Any]:
         self._report(final=True)
-        where = standing(self._ledger, self._run)
+        status = status_of(self._ledger, self._run)
         if empty := await output_checks.empty_among_full(self.host, self._ledger):
             self.log.warning(
                 "The outputs of tiles %s are empty, and others are not. They count as done; %s would run them again",
@@ -252,7 +250,7 @@ class Campaign(Operation[Host, CampaignState]):
             )
         self._run.finished = True
         await self._poller.commit()
-        summary = report.summary(self._ledger, self._run, where, self.host.now) | {"empty_tiles": str(empty)}
+        summary = report.summary(self._ledger, self._run, status, self.host.now) | {"empty_tiles": str(empty)}
         self.published["report"] = summary
         return summary
 

@@ -20,7 +20,7 @@ from ckpt_provider.errors import InputError
 
 @dataclass(frozen=True)
 class CampaignSpec:
-    launch: JobSpec
+    job_spec: JobSpec
     request: TileRequest
     """With its tiles and its cap filled in."""
     placeholder: Placeholder
@@ -29,25 +29,25 @@ class CampaignSpec:
 
     @classmethod
     async def prepare(cls, host: Host, request: TileRequest) -> Self:
-        launch = await JobSpec.prepare(host, request)
-        whole = request.completed_by(launch.effective.get("array"))
-        found = placeholder.find(launch.script, request.placeholder, [*filter(None, launch.effective.values())])
-        script_checks.refuse_commands_by_path(launch.script, is_array=True)
-        array_script.check_options(launch, found.text)
-        await launch.prepare_folders(host, found.text)
+        job_spec = await JobSpec.prepare(host, request)
+        whole = request.completed_by(job_spec.effective.get("array"))
+        found = placeholder.find(job_spec.script, request.placeholder, [*filter(None, job_spec.effective.values())])
+        script_checks.refuse_commands_by_path(job_spec.script, is_array=True)
+        array_script.check_options(job_spec, found.text)
+        await job_spec.prepare_folders(host, found.text)
         if request.validate_command:
             argv = ["bash", "-nc", request.validate_command, "validate"]
             (result,) = await host.call(op(api.run, argv=argv, seconds=60, unset=[], env={}))
             if result["status"] in (1, 2):
                 raise InputError(f"{argument('validate')} is not valid bash: {exit_status.error_text(result)}")
-        return cls(launch, whole, found, Ranges() if request.tiles or request.all_tiles else whole.tiles)
+        return cls(job_spec, whole, found, Ranges() if request.tiles or request.all_tiles else whole.tiles)
 
     def check_indices(self, index_limit: int) -> None:
         """Refuse what needs Slurm's own indices to be the tiles, if they cannot be."""
         if self.request.tiles_per_job == 1 and self.request.tiles.spans[-1][1] < index_limit:
             return
-        script_checks.refuse_commands_by_path(self.launch.script, is_array=True, index_is_its_own=False)
-        if "aftercorr" in (self.launch.effective.get("dependency") or ""):
+        script_checks.refuse_commands_by_path(self.job_spec.script, is_array=True, index_is_its_own=False)
+        if "aftercorr" in (self.job_spec.effective.get("dependency") or ""):
             raise InputError(
                 "--dependency=aftercorr would pair the wrong tasks, since these tiles are packed or past MaxArraySize "
                 f"({index_limit}); write afterok"
@@ -55,7 +55,7 @@ class CampaignSpec:
 
     def array_script(self, ledger: Ledger) -> ArrayScript:
         return ArrayScript(
-            self.launch,
+            self.job_spec,
             TilePattern.parse(ledger.output),
             placeholder=self.placeholder.text,
             whole=self.declared or ledger.full,

@@ -5,7 +5,7 @@ import math
 from ckpt_provider._engine.agent.replies import CommandResult
 from ckpt_provider._engine.arrays.array_script import validator_of
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
-from ckpt_provider._engine.arrays.ledger import Limits
+from ckpt_provider._engine.arrays.ledger import RunSettings
 from ckpt_provider._engine.arrays.request import MAX_RUNNING
 from ckpt_provider._engine.slurm import commands, exit_status, parse, units
 from ckpt_provider._engine.slurm.job_spec import JobSpec
@@ -24,22 +24,22 @@ def most_queued(max_running: int, pack: int, job_count: int) -> int:
     return max(1, min(job_count // 2, wanted))
 
 
-async def policy_for(host: Host, template: CampaignSpec, poll_interval: float) -> Limits:
-    request, launch = template.request, template.launch
-    cluster, max_running = launch.effective.get("clusters"), request.max_running or MAX_RUNNING
+async def settings_for(host: Host, spec: CampaignSpec, poll_interval: float) -> RunSettings:
+    request, job_spec = spec.request, spec.job_spec
+    cluster, max_running = job_spec.effective.get("clusters"), request.max_running or MAX_RUNNING
     config, sinfo = await host.call(commands.config(cluster), commands.sinfo(cluster))
     limits = parse.limits(exit_status.stdout("scontrol", config))
     if not limits.array_size:
         raise InputError("this cluster has job arrays turned off (MaxArraySize=0), and campaigns need them")
-    template.check_indices(limits.index_limit)
-    partition = _roomiest(launch, sinfo)
-    return Limits(
+    spec.check_indices(limits.index_limit)
+    partition = _roomiest(job_spec, sinfo)
+    return RunSettings(
         max_running=max_running,
         max_attempts=request.max_attempts,
         max_resubmits=request.resubmit_budget,
         max_errors=request.max_errors,
         pack=request.tiles_per_job,
-        pack_minutes=_pack_minutes(launch, request.tiles_per_job, partition),
+        pack_minutes=_pack_minutes(job_spec, request.tiles_per_job, partition),
         output_wait=request.output_wait,
         poll_interval=poll_interval,
         adopt_name=request.adopt_name,
@@ -56,26 +56,26 @@ async def policy_for(host: Host, template: CampaignSpec, poll_interval: float) -
     )
 
 
-async def partition_of(host: Host, launch: JobSpec) -> Partition | None:
-    (sinfo,) = await host.call(commands.sinfo(launch.effective.get("clusters")))
-    return _roomiest(launch, sinfo)
+async def partition_of(host: Host, job_spec: JobSpec) -> Partition | None:
+    (sinfo,) = await host.call(commands.sinfo(job_spec.effective.get("clusters")))
+    return _roomiest(job_spec, sinfo)
 
 
-def _roomiest(launch: JobSpec, sinfo: CommandResult) -> Partition | None:
+def _roomiest(job_spec: JobSpec, sinfo: CommandResult) -> Partition | None:
     """The largest of the partitions that the job may run in."""
-    names = (launch.effective.get("partition") or "").split(",")
+    names = (job_spec.effective.get("partition") or "").split(",")
     partitions = parse.partitions(exit_status.stdout("sinfo", sinfo))
     usable = [each for each in partitions if each.name in names or (each.default and names == [""])]
     return max(usable, key=lambda each: (each.max_minutes or math.inf, each.node_megabytes), default=None)
 
 
-def _pack_minutes(launch: JobSpec, pack: int, partition: Partition | None) -> int | None:
+def _pack_minutes(job_spec: JobSpec, pack: int, partition: Partition | None) -> int | None:
     """The time limit of a job that runs ``pack`` tiles, or None to leave it as it is."""
     if pack == 1:
         return None
     longest = partition.max_minutes if partition else None
-    if not (own := units.minutes(launch.effective.get("time") or "")):
-        usual = partition.default_minutes if partition and not launch.effective.get("time") else None
+    if not (own := units.minutes(job_spec.effective.get("time") or "")):
+        usual = partition.default_minutes if partition and not job_spec.effective.get("time") else None
         return min(usual * pack, longest or usual * pack) if usual else None
     if longest and own * pack > longest:
         raise InputError(

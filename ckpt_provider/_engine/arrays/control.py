@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 from ckpt_provider._engine.arrays import campaign_paths, output_checks, report
-from ckpt_provider._engine.arrays.ledger import Run
+from ckpt_provider._engine.arrays.ledger import CampaignRun
 from ckpt_provider._engine.arrays.poller import Poller
-from ckpt_provider._engine.arrays.run_status import standing
+from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
 from ckpt_provider._engine.operation import Log, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
@@ -21,8 +21,8 @@ class CampaignControl:
     """It submits nothing, and judges outputs as the campaign's latest run did."""
 
     def __init__(self, poller: Poller, log: Log) -> None:
-        self._poller, self._arrays = poller, ArraySubmitter(poller, log)
-        self._policy = list(poller.ledger.runs.values())[-1].policy
+        self._poller, self._submitter = poller, ArraySubmitter(poller, log)
+        self._settings = list(poller.ledger.runs.values())[-1].settings
 
     @classmethod
     async def find(cls, host: Host, tile_output: str, workdir: str, log: Log) -> Self:
@@ -35,14 +35,14 @@ class CampaignControl:
 
     async def status(self) -> dict[str, Any]:
         """How the full set stands, by the queue and the disk as they are now. Nothing is stored."""
-        await self._poller.look(self._policy.cluster, self._policy.output_wait)
+        await self._poller.poll(self._settings.cluster, self._settings.output_wait)
         ledger, now = self._poller.ledger, self._poller.host.now
-        found = await self._poller.check_outputs(self._policy, ledger.full)
+        found = await self._poller.check_outputs(self._settings, ledger.full)
         output_checks.enter(ledger, found)
-        ledger.done -= found.unvalidated - self._poller.just_validated(self._policy.validator)
+        ledger.done -= found.unvalidated - self._poller.just_validated(self._settings.validator)
         failed = (ledger.suspect & ledger.full) - ledger.done - ledger.in_flight
         whole, part = self._since_the_start(ledger.full), self._since_the_start(failed)
-        counts = report.progress(ledger, whole, standing(ledger, whole), now)
+        counts = report.progress(ledger, whole, status_of(ledger, whole), now)
         missing = ledger.full - ledger.done
         return {
             "tile_output": ledger.output,
@@ -52,8 +52,8 @@ class CampaignControl:
             "complete": not missing,
             "missing_tiles": str(missing),
             "failed_tiles": str(failed),
-            "failures": report.summary(ledger, part, standing(ledger, part), now)["failures"],
-            "jobs": [batch.reference for batch in ledger.batches if batch.job_id],
+            "failures": report.summary(ledger, part, status_of(ledger, part), now)["failures"],
+            "jobs": [array.reference for array in ledger.arrays if array.job_id],
             "pending_reasons": [states.explain(reason) for reason in report.pending_reasons(ledger)],
             "runs": await self._live_runs(),
         }
@@ -68,23 +68,23 @@ class CampaignControl:
             "tile_output": ledger.output,
             "cancelled_tiles": str(Ranges.union(cancelled)),
             "stopped_runs": stopped,
-            "adopted_jobs": [batch.reference for batch in ledger.batches if batch.adopted],
+            "adopted_jobs": [array.reference for array in ledger.arrays if array.adopted],
         }
 
     async def _stop(self, cancelled: list[Ranges]) -> None:
         poller = self._poller
-        await poller.look(self._policy.cluster, self._policy.output_wait)
+        await poller.poll(self._settings.cluster, self._settings.output_wait)
         for user, jobs in poller.jobs_of_others().items():
             raise InputError(f"nothing was cancelled: jobs {jobs} belong to the user {user}, who must cancel them")
-        await self._arrays.recover_to_cancel(None)
+        await self._submitter.recover_to_cancel(None)
         for run in poller.ledger.runs.values():
             run.finished = True
-        cancelled += (batch.tiles_of(batch.open) for batch in poller.ledger.batches if not batch.adopted)
-        await self._arrays.cancel(poller.ledger.batches)
-        await self._arrays.cancel_orphans()
+        cancelled += (array.tiles_of(array.open) for array in poller.ledger.arrays if not array.adopted)
+        await self._submitter.cancel(poller.ledger.arrays)
+        await self._submitter.cancel_orphans()
 
-    def _since_the_start(self, tiles: Ranges) -> Run:
-        return Run(caller=_CALLER, policy=self._policy, tiles=tiles, since=0, started=self._poller.host.now)
+    def _since_the_start(self, tiles: Ranges) -> CampaignRun:
+        return CampaignRun(caller=_CALLER, settings=self._settings, tiles=tiles, since=0, started=self._poller.host.now)
 
     async def _live_runs(self) -> list[str]:
         return sorted(self._poller.ledger.runs[key].caller.name for key in await self._poller.alive_runs())

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from ckpt_provider._engine.arrays.ledger import Ledger, Limits, Run
-from ckpt_provider._engine.arrays.run_status import standing
+from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger, RunSettings
+from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider.errors import InputError
@@ -24,7 +24,7 @@ def full_set(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None, *, reset: 
     return known | tiles | (all_tiles or Ranges()) if tiles - known else known
 
 
-def retract(ledger: Ledger, run: Run) -> None:
+def retract(ledger: Ledger, run: CampaignRun) -> None:
     """End a run that Slurm refused outright, and leave the campaign as it found it."""
     run.finished = True
     ledger.redo -= run.added_to_redo
@@ -35,12 +35,12 @@ def retract(ledger: Ledger, run: Run) -> None:
 def join(
     ledger: Ledger,
     caller: TaskAttempt,
-    policy: Limits,
+    settings: RunSettings,
     tiles: Ranges,
     redo: Ranges,
     alive: Collection[str],
     now: float,
-) -> Run:
+) -> CampaignRun:
     """
     Enter a try in the ledger.
 
@@ -49,11 +49,11 @@ def join(
     """
     key, earlier = caller.key, ledger.runs.pop(caller.key, None)
     if earlier and not earlier.finished:
-        run = earlier.model_copy(update={"caller": caller, "policy": policy, "tiles": tiles})
+        run = earlier.model_copy(update={"caller": caller, "policy": settings, "tiles": tiles})
     else:
-        run = Run(caller=caller, policy=policy, tiles=tiles, since=ledger.serial, started=now)
+        run = CampaignRun(caller=caller, settings=settings, tiles=tiles, since=ledger.serial, started=now)
         if earlier and caller.retries(earlier.caller):
-            run.earlier_resubmits = standing(ledger, earlier).resubmits
+            run.earlier_resubmits = status_of(ledger, earlier).resubmits
             run.errors, run.last_error = earlier.errors, earlier.last_error
         else:
             run.added_to_redo = redo - ledger.redo
@@ -63,9 +63,9 @@ def join(
     for other_key, other in ledger.runs.items():
         other.abandoned = other_key not in alive
     ledger.runs[key], run.abandoned = run, False
-    for batch in ledger.batches:
-        if batch.run not in alive and batch.tiles_of(batch.open) & tiles:
-            batch.run = key
+    for array in ledger.arrays:
+        if array.run not in alive and array.tiles_of(array.open) & tiles:
+            array.run = key
     _forget_old(ledger, {key, *alive})
     return run
 

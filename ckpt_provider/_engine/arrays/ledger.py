@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from pydantic import ConfigDict, Field
 
-from ckpt_provider._engine.arrays.attempt_history import Array, AttemptHistory
+from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHistory
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.parse import Partition
@@ -49,7 +49,7 @@ class Failure(StoredPart):
     resources: Resources = Field(Resources(), alias="had")
 
 
-class Batch(Submission):
+class ArraySubmission(Submission):
     """An array of ours, or one adopted job."""
 
     run: str
@@ -103,9 +103,9 @@ class Batch(Submission):
         return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(chosen)}
 
     @property
-    def outline(self) -> Array:
+    def outline(self) -> ArrayOutline:
         shape = self.model_dump(include={"is_array", "pack", "indexed_by_tile"})
-        return Array(job_id=str(self.job_id), tiles=self.tiles, **shape)
+        return ArrayOutline(job_id=str(self.job_id), tiles=self.tiles, **shape)
 
 
 class Ceilings(NamedTuple):
@@ -121,7 +121,7 @@ class Ceilings(NamedTuple):
         return cls(None, None, partition.node_megabytes, partition.max_minutes) if partition else cls()
 
 
-class Limits(StoredPart):
+class RunSettings(StoredPart):
     max_running: int
     max_attempts: int
     max_resubmits: int
@@ -151,11 +151,11 @@ class Limits(StoredPart):
         return Ceilings(self.max_megabytes, self.max_minutes, self.node_megabytes, self.partition_minutes)
 
 
-class Run(StoredPart):
+class CampaignRun(StoredPart):
     """One DAG run's part in the campaign."""
 
     caller: TaskAttempt
-    policy: Limits
+    settings: RunSettings = Field(alias="policy")
     tiles: Ranges
     since: int
     """Only failures with a higher serial count against this run."""
@@ -197,20 +197,20 @@ class Ledger(Stored):
     generation: int = 0
     """Rises with every tile that succeeds."""
     serial: int = 0
-    batches: list[Batch] = []
+    arrays: list[ArraySubmission] = Field([], alias="batches")
     failures: dict[int, list[Failure]] = {}
-    runs: dict[str, Run] = {}
+    runs: dict[str, CampaignRun] = {}
     trace: AttemptHistory = AttemptHistory()
 
-    def done_for(self, run: Run) -> Ranges:
+    def done_for(self, run: CampaignRun) -> Ranges:
         return self.done - run.unvalidated
 
     @property
     def max_running(self) -> int:
         """Runs that overlap share one cap: the lowest."""
-        caps = [run.policy.max_running for run in self.runs.values() if not (run.finished or run.abandoned)]
-        return min(caps or [run.policy.max_running for run in self.runs.values()])
+        caps = [run.settings.max_running for run in self.runs.values() if not (run.finished or run.abandoned)]
+        return min(caps or [run.settings.max_running for run in self.runs.values()])
 
     @property
     def in_flight(self) -> Ranges:
-        return Ranges.union(batch.tiles_of(batch.open) for batch in self.batches)
+        return Ranges.union(array.tiles_of(array.open) for array in self.arrays)

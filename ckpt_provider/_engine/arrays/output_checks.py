@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.arrays.ledger import INVALID, VANISHED, Failure, Ledger, Limits, Run
+from ckpt_provider._engine.arrays.ledger import INVALID, VANISHED, CampaignRun, Failure, Ledger, RunSettings
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.transport.host import Host, op
@@ -27,7 +27,7 @@ class OutputStatus:
     """``validate`` has not passed these as they now are."""
 
 
-async def take(host: Host, campaign: str, ledger: Ledger, policy: Limits, tiles: Ranges) -> OutputStatus:
+async def take(host: Host, campaign: str, ledger: Ledger, settings: RunSettings, tiles: Ranges) -> OutputStatus:
     template = TilePattern.parse(ledger.output).template
     present = Ranges.merged(await host.one(api.present, template=template, spans=tiles.spans) if tiles else ())
     failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
@@ -36,41 +36,41 @@ async def take(host: Host, campaign: str, ledger: Ledger, policy: Limits, tiles:
     times = await host.one(api.output_mtimes, template=template, tiles=failed + unlisted) if failed or unlisted else {}
     modified = {tile: times[str(tile)] for tile in failed if str(tile) in times}
     present |= Ranges.of(tile for tile in unlisted if str(tile) in times)
-    if not (present and (policy.min_bytes or policy.validator)):
+    if not (present and (settings.min_bytes or settings.validator)):
         return OutputStatus(present, modified)
-    receipts = _receipts(campaign, policy.validator) if policy.validator else None
+    receipts = _receipts(campaign, settings.validator) if settings.validator else None
     found = await host.one(
-        api.check_outputs, template=template, spans=present.spans, min_bytes=policy.min_bytes, receipts=receipts
+        api.check_outputs, template=template, spans=present.spans, min_bytes=settings.min_bytes, receipts=receipts
     )
     return OutputStatus(present, modified, Ranges.merged(found["small"]), Ranges.merged(found["unvalidated"]))
 
 
-def enter(ledger: Ledger, stock: OutputStatus) -> None:
+def enter(ledger: Ledger, found: OutputStatus) -> None:
     """Count as done what is on disk, unless it is too small, or a failed or running attempt may have left it."""
     # A file written well after its tile last failed is someone's repair.
     ledger.suspect -= Ranges.of(
         tile
-        for tile, when in stock.modified.items()
+        for tile, when in found.modified.items()
         if ledger.failures.get(tile) and when > ledger.failures[tile][-1].at + _CLOCK_SKEW_SECONDS
     )
-    being_made = Ranges.union(batch.tiles_of(batch.open) for batch in ledger.batches if not batch.validates_only)
-    done = stock.present - stock.small - ledger.suspect - ledger.redo - being_made
+    being_made = Ranges.union(array.tiles_of(array.open) for array in ledger.arrays if not array.validates_only)
+    done = found.present - found.small - ledger.suspect - ledger.redo - being_made
     ledger.generation += len(done - ledger.done)
     ledger.done = done
 
 
-def enter_at_the_end(ledger: Ledger, run: Run, stock: OutputStatus, now: float) -> None:
+def enter_at_the_end(ledger: Ledger, run: CampaignRun, found: OutputStatus, now: float) -> None:
     """
     Take back those of the run's outputs that are no longer good.
 
     Each counts as a failed attempt, or a script that removes the outputs of others would run for ever.
     """
     was_done = (ledger.done & run.tiles) - run.unvalidated - ledger.in_flight
-    enter(ledger, stock)
-    changed = was_done & stock.unvalidated & ledger.done
+    enter(ledger, found)
+    changed = was_done & found.unvalidated & ledger.done
     faults = [
-        (was_done - stock.present, VANISHED, "is gone"),
-        (was_done & stock.small, INVALID, f"has fewer than the {run.policy.min_bytes} bytes of min_size"),
+        (was_done - found.present, VANISHED, "is gone"),
+        (was_done & found.small, INVALID, f"has fewer than the {run.settings.min_bytes} bytes of min_size"),
         (changed & run.validated_again, INVALID, "keeps changing after validate has passed it"),
     ]
     template = TilePattern.parse(ledger.output).template
@@ -81,7 +81,7 @@ def enter_at_the_end(ledger: Ledger, run: Run, stock: OutputStatus, now: float) 
             failure = Failure(serial=ledger.serial, cause=cause, charged=True, at=now, job="", detail=detail)
             ledger.failures.setdefault(tile, []).append(failure)
     run.validated_again |= changed
-    run.unvalidated = stock.unvalidated
+    run.unvalidated = found.unvalidated
 
 
 async def empty_among_full(host: Host, ledger: Ledger) -> Ranges:

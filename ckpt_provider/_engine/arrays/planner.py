@@ -10,8 +10,8 @@ import heapq
 import math
 from dataclasses import dataclass, field, replace
 
-from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Resources, Run
-from ckpt_provider._engine.arrays.run_status import RunStatus, standing
+from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Ledger, Resources
+from ckpt_provider._engine.arrays.run_status import RunStatus, status_of
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.slurm.errors import SubmitError
@@ -25,7 +25,7 @@ _MOST_VALIDATED_PER_JOB = 100
 
 
 @dataclass(frozen=True)
-class NewArray:
+class PlannedArray:
     tiles: Ranges
     pack: int
     throttle: int
@@ -37,11 +37,11 @@ class NewArray:
     def tasks(self) -> int:
         return math.ceil(len(self.tiles) / self.pack)
 
-    def as_batch(self, key: str, index_limit: int = 0) -> Batch:
+    def as_submission(self, key: str, index_limit: int = 0) -> ArraySubmission:
         """The indices are the tiles if those are below ``index_limit``, so that squeue and sacct speak of tiles."""
         fits = self.tiles.spans[-1][1] < index_limit and len(str(self.tiles)) <= _LONGEST_INDEX_LIST
         by_tile = fits and self.pack == 1
-        return Batch(
+        return ArraySubmission(
             name="",
             is_array=True,
             open=self.tiles if by_tile else Ranges(((0, self.tasks - 1),)),
@@ -59,9 +59,9 @@ class NewArray:
 
 @dataclass
 class Plan:
-    withdraw: list[Batch] = field(default_factory=list)
-    throttles: list[tuple[Batch, int]] = field(default_factory=list)
-    submit: list[NewArray] = field(default_factory=list)
+    withdraw: list[ArraySubmission] = field(default_factory=list)
+    throttles: list[tuple[ArraySubmission, int]] = field(default_factory=list)
+    submit: list[PlannedArray] = field(default_factory=list)
     finished: bool = False
 
     def __bool__(self) -> bool:
@@ -70,63 +70,65 @@ class Plan:
 
 def plan(ledger: Ledger, key: str, now: float) -> Plan:
     run = ledger.runs[key]
-    where = standing(ledger, run)
-    waiting = _waiting(ledger, run, where)
+    status = status_of(ledger, run)
+    waiting = _waiting(ledger, run, status)
     # A halted run does not wait for the jobs of another that goes on.
-    busy = any(batch.run == key for batch in ledger.batches) if where.halt else where.in_flight
+    busy = any(array.run == key for array in ledger.arrays) if status.halt else status.in_flight
     if run.finished or not (waiting or busy):
         return Plan(finished=True)
-    arrays = [batch for batch in ledger.batches if batch.job_id and batch.is_controlled_by(run.user)]
+    ours = [array for array in ledger.arrays if array.job_id and array.is_controlled_by(run.user)]
     # Throttles only rise, so a lower cap takes effect by queueing the pending work anew.
-    over_cap = sum(batch.slots for batch in ledger.batches if not batch.adopted) > ledger.max_running
+    over_cap = sum(array.slots for array in ledger.arrays if not array.adopted) > ledger.max_running
     result = Plan()
     throttled = []
-    for batch in arrays:
-        unwanted = where.broken and batch.run == key and not batch.is_retry
-        if batch.withdrawn or over_cap or unwanted or cannot_start(batch):
-            result.withdraw += [batch] if batch.pending else []
-        elif batch.live > batch.throttle and not batch.throttle_is_fixed:
-            throttled.append(batch)
-        elif batch.told_throttle < batch.throttle:
-            result.throttles.append((batch, batch.throttle))
-    room = _room(run, now) - sum(batch.live for batch in ledger.batches) if now >= run.not_before else 0
+    for array in ours:
+        unwanted = status.broken and array.run == key and not array.is_retry
+        if array.withdrawn or over_cap or unwanted or cannot_start(array):
+            result.withdraw += [array] if array.pending else []
+        elif array.live > array.throttle and not array.throttle_is_fixed:
+            throttled.append(array)
+        elif array.told_throttle < array.throttle:
+            result.throttles.append((array, array.throttle))
+    room = _room(run, now) - sum(array.live for array in ledger.arrays) if now >= run.not_before else 0
     groups = []
     for group in waiting:
         if (tasks := min(group.tasks, room)) > 0:
             groups.append(replace(group, tiles=group.tiles.first(tasks * group.pack)))
             room -= tasks
-    free = ledger.max_running - sum(batch.slots for batch in ledger.batches)
+    free = ledger.max_running - sum(array.slots for array in ledger.arrays)
     shares = _share_out(free, [(group.tasks, 0) for group in groups] + [(b.live, b.throttle) for b in throttled])
     for group, share in zip(groups, shares, strict=False):
-        result.submit += _split(group, share, run.policy.array_size)
+        result.submit += _split(group, share, run.settings.array_size)
     result.throttles += _raise(throttled, sum(shares[len(groups) :]))
     return result
 
 
-def cannot_start(batch: Batch) -> bool:
+def cannot_start(array: ArraySubmission) -> bool:
     """Whether what we raised is more than the site will ever run."""
-    return batch.escalated != Resources() and any(map(states.asks_too_much, batch.pending))
+    return array.escalated != Resources() and any(map(states.asks_too_much, array.pending))
 
 
-def note_refusal(ledger: Ledger, run: Run, batch: Batch, kind: SubmitError, message: str, now: float) -> None:
+def note_refusal(
+    ledger: Ledger, run: CampaignRun, array: ArraySubmission, kind: SubmitError, message: str, now: float
+) -> None:
     """Make sure that the next plan does not ask for the same again."""
     if kind is SubmitError.SUBMIT_LIMIT:
-        queued = sum(other.live for other in ledger.batches if other is not batch)
-        run.room = (now, queued + batch.live // 2)
-    elif kind is SubmitError.BAD_INPUT and batch.escalated != Resources():
-        run.unobtainable.append(batch.escalated)
+        queued = sum(other.live for other in ledger.arrays if other is not array)
+        run.room = (now, queued + array.live // 2)
+    elif kind is SubmitError.BAD_INPUT and array.escalated != Resources():
+        run.unobtainable.append(array.escalated)
     else:
         run.errors, run.last_error = run.errors + 1, f"sbatch said: {message}"
-        run.not_before = now + run.policy.poll_interval * 0.9
+        run.not_before = now + run.settings.poll_interval * 0.9
 
 
-def _waiting(ledger: Ledger, run: Run, where: RunStatus) -> list[NewArray]:
-    if where.out_of_errors:
+def _waiting(ledger: Ledger, run: CampaignRun, status: RunStatus) -> list[PlannedArray]:
+    if status.out_of_errors:
         return []
     # A retry has its job to itself, so that a second failure is surely its own.
-    groups = [NewArray(tiles, 1, 0, resources, True) for resources, tiles in where.retries.items()]
-    if where.untried and not where.broken:
-        groups.append(NewArray(where.untried, run.policy.pack, 0, Resources(), False))
+    groups = [PlannedArray(tiles, 1, 0, resources, True) for resources, tiles in status.retries.items()]
+    if status.untried and not status.broken:
+        groups.append(PlannedArray(status.untried, run.settings.pack, 0, Resources(), False))
     result = []
     for group in groups:
         # A tile that waits though it has an output waits for that to be validated, which is quick beside making it.
@@ -137,13 +139,13 @@ def _waiting(ledger: Ledger, run: Run, where: RunStatus) -> list[NewArray]:
     return [group for group in result if group.tiles]
 
 
-def _room(run: Run, now: float) -> int:
+def _room(run: CampaignRun, now: float) -> int:
     """How many tasks to keep queued. After a refusal it doubles now and then, since others' jobs end too."""
     if not run.room:
-        return run.policy.max_queued
+        return run.settings.max_queued
     refused_at, tasks = run.room
-    doublings = int(max(0, now - refused_at) / (_POLLS_BETWEEN_PROBES * run.policy.poll_interval))
-    return min(run.policy.max_queued, ((tasks + 1) << min(doublings, 32)) - 1)
+    doublings = int(max(0, now - refused_at) / (_POLLS_BETWEEN_PROBES * run.settings.poll_interval))
+    return min(run.settings.max_queued, ((tasks + 1) << min(doublings, 32)) - 1)
 
 
 def _share_out(free: int, takers: list[tuple[int, int]]) -> list[int]:
@@ -161,7 +163,7 @@ def _share_out(free: int, takers: list[tuple[int, int]]) -> list[int]:
     return shares
 
 
-def _split(group: NewArray, slots: int, array_size: int) -> list[NewArray]:
+def _split(group: PlannedArray, slots: int, array_size: int) -> list[PlannedArray]:
     arrays = []
     tiles, tasks = group.tiles, group.tasks
     for remaining in range(min(slots, math.ceil(tasks / array_size)), 0, -1):
@@ -175,12 +177,12 @@ def _split(group: NewArray, slots: int, array_size: int) -> list[NewArray]:
     return arrays
 
 
-def _raise(batches: list[Batch], slots: int) -> list[tuple[Batch, int]]:
+def _raise(arrays: list[ArraySubmission], slots: int) -> list[tuple[ArraySubmission, int]]:
     """Each order costs a command, so the slots go to as few arrays as can use them."""
     orders = []
-    for batch in sorted(batches, key=lambda each: -each.live / each.throttle):
-        extra = min(slots, batch.live - batch.throttle)
+    for array in sorted(arrays, key=lambda each: -each.live / each.throttle):
+        extra = min(slots, array.live - array.throttle)
         slots -= extra
-        if extra or batch.told_throttle < batch.throttle:
-            orders.append((batch, batch.throttle + extra))
+        if extra or array.told_throttle < array.throttle:
+            orders.append((array, array.throttle + extra))
     return orders

@@ -6,7 +6,7 @@ from typing import Any
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays import attempts, campaign_paths, output_checks, reconcile
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
-from ckpt_provider._engine.arrays.ledger import Batch, Ledger, Limits
+from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ledger, RunSettings
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
@@ -20,7 +20,7 @@ from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._engine.transport.session import AgentCall
 
 _LEAST_GRACE_SECONDS = 10
-_LOGS_PER_LOOK = 64
+_LOGS_PER_POLL = 64
 """Of tiles that run, and as many again of tiles that have ended."""
 
 
@@ -69,50 +69,54 @@ class Poller:
     async def follow_move(self) -> None:
         if self.checks_outputs:
             campaign_paths.follow_move(self.ledger, self.folder)
-        await moved_folders.follow(self.host, self.ledger.batches, f"{self.folder}/arrays")
+        await moved_folders.follow(self.host, self.ledger.arrays, f"{self.folder}/arrays")
 
-    async def look(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:
+    async def poll(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:
         if not self.store.revision:
             await self.store.refresh()
         while True:
             await self.follow_move()
             # The ledger is checked last: if it is unchanged, it describes all that the survey saw.
             extras = [self._sign_of_life(), self.store.check()]
-            survey = await Poll.take(
-                self.host, self.ledger.batches, [cluster], extras, max_age, output=self._output, logs=_LOGS_PER_LOOK
+            poll = await Poll.take(
+                self.host, self.ledger.arrays, [cluster], extras, max_age, output=self._output, logs=_LOGS_PER_POLL
             )
-            if not await self.store.accept(survey.extras[-1]):
+            if not await self.store.accept(poll.extras[-1]):
                 break
-        self.queues, self.user = survey.queues, survey.user
-        batches = [batch for batch in self.ledger.batches if batch.job_id]
-        for batch in batches:
-            batch.unconfirmed_since |= self.unconfirmed_since.get(batch.reference, {})
+        self.queues, self.user = poll.queues, poll.user
+        arrays = [array for array in self.ledger.arrays if array.job_id]
+        for array in arrays:
+            array.unconfirmed_since |= self.unconfirmed_since.get(array.reference, {})
         grace_seconds = max(output_wait, _LEAST_GRACE_SECONDS)
-        judgements = await survey.judge(batches, grace_seconds)
-        claimed = await run_in_thread(lambda: reconcile.claimed_successes(batches, judgements))
-        present = survey.present | await self.present(claimed - survey.sought) if self.checks_outputs else claimed
-        moment = reconcile.ReconcileContext(survey.now, present, output_wait, grace_seconds)
-        await run_in_thread(lambda: self._enter(survey, batches, judgements, moment))
+        statuses = await poll.judge(arrays, grace_seconds)
+        claimed = await run_in_thread(lambda: reconcile.claimed_successes(arrays, statuses))
+        present = poll.present | await self.present(claimed - poll.sought) if self.checks_outputs else claimed
+        context = reconcile.ReconcileContext(poll.now, present, output_wait, grace_seconds)
+        await run_in_thread(lambda: self._enter(poll, arrays, statuses, context))
 
     def _enter(
-        self, survey: Poll, batches: list[Batch], judgements: list[StatusSummary], moment: reconcile.ReconcileContext
+        self,
+        poll: Poll,
+        arrays: list[ArraySubmission],
+        statuses: list[StatusSummary],
+        context: reconcile.ReconcileContext,
     ) -> None:
         if self._closed_at != self.store.epoch:
             self._closed, self._validated, self._closed_at = {}, {}, self.store.epoch
         running: list[AttemptInfo] = []
-        for batch, judgement in zip(batches, judgements, strict=True):
-            queue, records = survey.queues[batch.cluster], survey.records(batch)
-            running += attempts.running(batch, queue, records, survey.tails, survey.now)
-            closed = reconcile.settle(self.ledger, batch, judgement, moment)
-            attempts.remember(self.ledger, batch, {task: judgement.ended[task] for task in closed}, survey.tails)
-            if batch.validator and (valid := reconcile.validated(judgement, closed)):
-                self._validated.setdefault(batch.validator, {}).update(valid)
-            if closed and batch.folder:
-                self._closed[batch.folder] = self._closed.get(batch.folder, Ranges()) | closed
+        for array, status in zip(arrays, statuses, strict=True):
+            queue, records = poll.queues[array.cluster], poll.records(array)
+            running += attempts.running(array, queue, records, poll.tails, poll.now)
+            closed = reconcile.settle(self.ledger, array, status, context)
+            attempts.remember(self.ledger, array, {task: status.ended[task] for task in closed}, poll.tails)
+            if array.validator and (valid := reconcile.validated(status, closed)):
+                self._validated.setdefault(array.validator, {}).update(valid)
+            if closed and array.folder:
+                self._closed[array.folder] = self._closed.get(array.folder, Ranges()) | closed
         self.running = running
-        self.ledger.batches = [batch for batch in self.ledger.batches if batch.open]
+        self.ledger.arrays = [array for array in self.ledger.arrays if array.open]
         self.unconfirmed_since |= {
-            batch.reference: batch.timers(self.unconfirmed_since.get(batch.reference, {})) for batch in batches
+            array.reference: array.timers(self.unconfirmed_since.get(array.reference, {})) for array in arrays
         }
 
     @property
@@ -133,20 +137,22 @@ class Poller:
         return {
             key
             for key, run in self.ledger.runs.items()
-            if key != self.key and not run.finished and ages.get(key, float("inf")) < 120 + 3 * run.policy.poll_interval
+            if key != self.key
+            and not run.finished
+            and ages.get(key, float("inf")) < 120 + 3 * run.settings.poll_interval
         }
 
     def jobs_of_others(self) -> dict[str, str]:
         """The ids of the campaign's jobs that other users have submitted, by user."""
         jobs: dict[str, list[str]] = {}
-        for batch in self.ledger.batches:
-            if batch.job_id and batch.is_anothers(self.user):
-                jobs.setdefault(str(batch.user), []).append(batch.reference)
+        for array in self.ledger.arrays:
+            if array.job_id and array.is_anothers(self.user):
+                jobs.setdefault(str(array.user), []).append(array.reference)
         return {user: ", ".join(ids) for user, ids in jobs.items()}
 
     def orphans(self) -> dict[str | None, list[Row]]:
         """By cluster, our live jobs that no batch waits for: late twins, and those requeued after their end."""
-        owners = {batch.name: batch.job_id for batch in self.ledger.batches}
+        owners = {array.name: array.job_id for array in self.ledger.arrays}
         live = {cluster: live_with_prefix(queue, self.token_prefix) for cluster, queue in self.queues.items()}
         unowned = {
             cluster: [row for row in rows if owners.get(row.name, "") not in (None, row.job_id)]
@@ -158,8 +164,8 @@ class Poller:
         if not self.store.revision and (orphans := self.orphans()):
             raise self.store.lost_while_live([row.job_id for rows in orphans.values() for row in rows])
 
-    async def check_outputs(self, policy: Limits, tiles: Ranges) -> output_checks.OutputStatus:
-        return await output_checks.take(self.host, self.folder, self.ledger, policy, tiles)
+    async def check_outputs(self, settings: RunSettings, tiles: Ranges) -> output_checks.OutputStatus:
+        return await output_checks.take(self.host, self.folder, self.ledger, settings, tiles)
 
     def just_validated(self, validator: str) -> Ranges:
         """The tiles whose validation has been seen, and is not stored yet."""
@@ -184,7 +190,7 @@ class Poller:
             await self.host.call(self._sign_of_life(), *self._tidy(closed))
 
     def _tidy(self, closed: dict[str, Ranges]) -> Iterable[AgentCall[Any]]:
-        unfinished = {batch.folder for batch in self.ledger.batches}
+        unfinished = {array.folder for array in self.ledger.arrays}
         for folder, tasks in closed.items():
             if folder in unfinished:
                 yield op(api.append, path=f"{folder}/closed", text="".join(f"{task}\n" for task in tasks))

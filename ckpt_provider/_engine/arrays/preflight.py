@@ -6,7 +6,7 @@ import re
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays import campaign_paths, join_run
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
-from ckpt_provider._engine.arrays.cluster_limits import policy_for
+from ckpt_provider._engine.arrays.cluster_limits import settings_for
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.jobs.request import JobRequest, array_of
@@ -29,28 +29,28 @@ async def check(
     options.from_mapping(request.options)
     workdir = await host.resolve("workdir", request.workdir or "~", "folder")
     prepare = await _job(host, prepare_script, workdir) if prepare_script else None
-    template = merge = None
+    spec = merge = None
     if await _is_there(host, request.script_path, workdir, prepare, log):
-        template = await CampaignSpec.prepare(host, request)
-        request = template.request
-        await policy_for(host, template, poll_interval=0)
+        spec = await CampaignSpec.prepare(host, request)
+        request = spec.request
+        await settings_for(host, spec, poll_interval=0)
     elif request.tiles or request.all_tiles:
         request = TileRequest.completed_by(request, None)
     await _check_tiles(host, request, workdir)
     if merge_script and await _is_there(host, merge_script, workdir, prepare, log):
         merge = await _job(host, merge_script, workdir)
     # The first job needs no trial, since Slurm is about to be asked for it in earnest.
-    for launch in (template.launch if template and prepare else None, merge):
-        if launch:
-            await test_only.try_options(host, launch, log)
-    return template
+    for job_spec in (spec.job_spec if spec and prepare else None, merge):
+        if job_spec:
+            await test_only.try_options(host, job_spec, log)
+    return spec
 
 
 async def _job(host: Host, script: str, workdir: str) -> JobSpec:
     request = JobRequest(script_path=script, workdir=workdir, wait_for_completion=False)
-    launch = await JobSpec.prepare(host, request)
-    array_of(request, launch)
-    return launch
+    job_spec = await JobSpec.prepare(host, request)
+    array_of(request, job_spec)
+    return job_spec
 
 
 async def _is_there(host: Host, script: str, workdir: str, prepare: JobSpec | None, log: Log) -> bool:

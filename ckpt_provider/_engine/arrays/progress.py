@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from ckpt_provider._engine.arrays import report, ui_models
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
-from ckpt_provider._engine.arrays.ledger import Ledger, Run
+from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger
 from ckpt_provider._engine.arrays.output_checks import OutputStatus
-from ckpt_provider._engine.arrays.run_status import history, standing
+from ckpt_provider._engine.arrays.run_status import history, status_of
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log, Operation
 from ckpt_provider._engine.ranges import Ranges
@@ -21,21 +21,21 @@ _FAILURES_LOGGED = 20
 _SAMPLES = 60
 
 
-def opening(log: Log, ledger: Ledger, run: Run, template: CampaignSpec, found: OutputStatus) -> None:
+def opening(log: Log, ledger: Ledger, run: CampaignRun, spec: CampaignSpec, found: OutputStatus) -> None:
     """What a run has found as it joins its campaign."""
     done, queued = len(ledger.done_for(run) & run.tiles), len(ledger.in_flight & run.tiles)
     log.info("%s: %d tiles, of which %d are done and %d already queued", ledger.output, len(run.tiles), done, queued)
     if small := (found.small & run.tiles) - ledger.in_flight:
         log.warning("The outputs of tiles %s are below min_size, so those tiles run again", small.brief())
-    if (asked := template.request.all_tiles or template.declared) and asked != ledger.full:
+    if (asked := spec.request.all_tiles or spec.declared) and asked != ledger.full:
         log.warning(
             "The campaign's full set is %s, by its earlier runs. To make it %s, run once with %s",
             ledger.full.brief(),
             asked.brief(),
             argument("reset_all_tiles"),
         )
-    if template.placeholder.warning:
-        log.warning("%s", template.placeholder.warning)
+    if spec.placeholder.warning:
+        log.warning("%s", spec.placeholder.warning)
 
 
 class ProgressReporter(BaseModel):
@@ -45,41 +45,41 @@ class ProgressReporter(BaseModel):
     logged_serial: int = 0
     done_over_time: list[tuple[int, int]] = []
 
-    def failures(self, work: Operation[Any, Any], ledger: Ledger, run: Run) -> None:
+    def failures(self, operation: Operation[Any, Any], ledger: Ledger, run: CampaignRun) -> None:
         known = max(self.logged_serial, run.since)
         fresh = [tile for tile, past in ledger.failures.items() if past[-1].serial > known]
         for tile in fresh[:_FAILURES_LOGGED]:
-            work.log.warning("tile %d %s", tile, report.describe(history(ledger, run, tile)))
+            operation.log.warning("tile %d %s", tile, report.describe(history(ledger, run, tile)))
         if rest := Ranges.of(fresh[_FAILURES_LOGGED:]):
-            work.log.warning("Tiles %s failed too", rest.brief())
+            operation.log.warning("Tiles %s failed too", rest.brief())
         self.logged_serial = ledger.serial
 
     def progress(
         self,
-        work: Operation[Any, Any],
+        operation: Operation[Any, Any],
         ledger: Ledger,
-        run: Run,
+        run: CampaignRun,
         now: float,
         *,
         final: bool,
         running: Sequence[AttemptInfo] = (),
     ) -> None:
-        where, reasons = standing(ledger, run), report.pending_reasons(ledger)
+        status, reasons = status_of(ledger, run), report.pending_reasons(ledger)
         pending = "; ".join(map(states.explain, reasons))
-        work.log_once("pending", pending and f"Pending: {pending}", warn=any(map(states.needs_a_person, reasons)))
-        work.log_once("halt", where.halt and f"Stopped submitting: {where.halt}", warn=True)
-        counts = work.published["progress"] = report.progress(ledger, run, where, now)
+        operation.log_once("pending", pending and f"Pending: {pending}", warn=any(map(states.needs_a_person, reasons)))
+        operation.log_once("halt", status.halt and f"Stopped submitting: {status.halt}", warn=True)
+        counts = operation.published["progress"] = report.progress(ledger, run, status, now)
         is_due = counts["done"] - self.reported_done >= self.report_every or now - self.reported_at >= _REPORT_SECONDS
         if final or is_due:
-            work.log_once("progress", report.progress_line(counts))
+            operation.log_once("progress", report.progress_line(counts))
             self.reported_at, self.reported_done = now, counts["done"]
         self.sample(max(0, round(now - run.started)), counts["done"], run.done_at_start)
         for value in (
             ui_models.tile_history(ledger, run),
             ui_models.tile_jobs(ledger, running),
-            ui_models.tile_map(ledger, run, where, running, self.done_over_time, now, final=final),
+            ui_models.tile_map(ledger, run, status, running, self.done_over_time, now, final=final),
         ):
-            work.published[value.key] = value.model_dump(mode="json")
+            operation.published[value.key] = value.model_dump(mode="json")
 
     def sample(self, seconds: int, done: int, done_at_start: int) -> None:
         """Keep the first and the latest count, and between them a bounded number that are evenly spread."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, VANISHED, Failure, Ledger, Run
+from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, VANISHED, CampaignRun, Failure, Ledger
 from ckpt_provider._engine.arrays.run_status import RunStatus, history
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states, units
@@ -18,19 +18,19 @@ _OUTPUT_FAULTS = {
 }
 
 
-def progress(ledger: Ledger, run: Run, where: RunStatus, now: float) -> dict[str, Any]:
-    total, done, failed = len(run.tiles), len(where.done), len(where.given_up | where.denied)
-    running = min(len(where.in_flight), sum(b.running for b in ledger.batches if b.tiles & run.tiles))
+def progress(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float) -> dict[str, Any]:
+    total, done, failed = len(run.tiles), len(status.done), len(status.given_up | status.denied)
+    running = min(len(status.in_flight), sum(b.running for b in ledger.arrays if b.tiles & run.tiles))
     made, left = done - run.done_at_start, total - done - failed
     return {
         "total": total,
         "done": done,
         "running": running,
-        "queued": len(where.in_flight) - running,
-        "waiting": left - len(where.in_flight),
+        "queued": len(status.in_flight) - running,
+        "waiting": left - len(status.in_flight),
         "failed": failed,
-        "resubmits": where.resubmits,
-        "resubmission_rate": round(where.resubmits / max(1, total - run.done_at_start), 4),
+        "resubmits": status.resubmits,
+        "resubmission_rate": round(status.resubmits / max(1, total - run.done_at_start), 4),
         "errors": run.errors,
         "eta_seconds": round(left * (now - run.started) / made) if made > 0 and left else None,
     }
@@ -48,8 +48,8 @@ def progress_line(counts: dict[str, Any]) -> str:
 def pending_reasons(ledger: Ledger) -> list[str]:
     """Why tasks wait, leaving out the wait that our own cap causes."""
     reasons = Counter[str]()
-    for batch in ledger.batches:
-        reasons.update(batch.pending)
+    for array in ledger.arrays:
+        reasons.update(array.pending)
     return sorted(reasons.keys() - {"None", "JobArrayTaskLimit"})
 
 
@@ -77,16 +77,16 @@ def describe(failures: list[Failure]) -> str:
     return "; ".join(filter(None, parts))
 
 
-def summary(ledger: Ledger, run: Run, where: RunStatus, now: float) -> dict[str, Any]:
+def summary(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float) -> dict[str, Any]:
     """``failures`` has one entry for each cause."""
-    unfinished, missing = run.tiles - where.done, ledger.full - ledger.done_for(run)
+    unfinished, missing = run.tiles - status.done, ledger.full - ledger.done_for(run)
     histories = {tile: history(ledger, run, tile) for tile in sorted(ledger.failures) if tile in unfinished}
     by_cause: dict[str, list[int]] = {}
     for tile, failures in histories.items():
         if failures:
             by_cause.setdefault(cause(failures[-1]), []).append(tile)
     failed = Ranges.of(tile for tiles in by_cause.values() for tile in tiles)
-    return progress(ledger, run, where, now) | {
+    return progress(ledger, run, status, now) | {
         "tile_output": ledger.output,
         "skipped": run.done_at_start,
         "failed_tiles": str(failed),
@@ -94,7 +94,7 @@ def summary(ledger: Ledger, run: Run, where: RunStatus, now: float) -> dict[str,
         "missing_tiles": str(missing),
         "complete": not missing,
         "generation": ledger.generation,
-        "halted": where.halt,
+        "halted": status.halt,
         "failures": [
             {
                 "cause": text,

@@ -10,7 +10,7 @@ from ckpt_provider._engine.config.parsing import Bytes, Elapsed
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import array_option, units
-from ckpt_provider._engine.slurm.job_spec import Request
+from ckpt_provider._engine.slurm.job_spec import ScriptRequest
 from ckpt_provider.errors import InputError
 
 MAX_RUNNING = 48
@@ -32,7 +32,7 @@ def _placeholder(value: Any) -> Any:
     return "" if value is False or str(value).lower() in ("off", "false") else value
 
 
-class TileRequest(Request):
+class TileRequest(ScriptRequest):
     script_path: str
     tiles: Ranges = Ranges()
     tile_output: str

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ckpt_provider._engine.arrays.ledger import Ceilings, Failure, Ledger, Resources, Run
+from ckpt_provider._engine.arrays.ledger import CampaignRun, Ceilings, Failure, Ledger, Resources
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.states import TerminalState
 
@@ -36,7 +36,7 @@ class RunStatus:
         return self.out_of_errors or self.broken
 
 
-def history(ledger: Ledger, run: Run, tile: int) -> list[Failure]:
+def history(ledger: Ledger, run: CampaignRun, tile: int) -> list[Failure]:
     return [failure for failure in ledger.failures.get(tile, ()) if failure.serial > run.since]
 
 
@@ -45,28 +45,30 @@ def charged(failures: Sequence[Failure]) -> list[Failure]:
     return [failure for failure in failures if failure.serial not in free]
 
 
-def standing(ledger: Ledger, run: Run) -> RunStatus:
-    policy = run.policy
+def status_of(ledger: Ledger, run: CampaignRun) -> RunStatus:
+    settings = run.settings
     in_flight = ledger.in_flight & run.tiles
     done = (ledger.done_for(run) & run.tiles) - in_flight
     idle = run.tiles - done - in_flight
     counted = {tile: charged(history(ledger, run, tile)) for tile in ledger.failures if tile in run.tiles}
     counted = {tile: failures for tile, failures in counted.items() if failures}
     # Retries are granted in the order that they were needed, whether or not a slot is free for them yet.
-    needs = sorted((f.serial, tile) for tile, failures in counted.items() for f in failures[: policy.max_attempts - 1])
-    allowance = max(0, policy.max_resubmits - run.earlier_resubmits)
-    given_up = Ranges.of(tile for tile, failures in counted.items() if len(failures) >= policy.max_attempts) & idle
+    needs = sorted(
+        (f.serial, tile) for tile, failures in counted.items() for f in failures[: settings.max_attempts - 1]
+    )
+    allowance = max(0, settings.max_resubmits - run.earlier_resubmits)
+    given_up = Ranges.of(tile for tile, failures in counted.items() if len(failures) >= settings.max_attempts) & idle
     denied = (Ranges.of(tile for _, tile in needs[allowance:]) & idle) - given_up
     retries: dict[Resources, list[int]] = {}
     for tile in (Ranges.of(counted) & idle) - given_up - denied:
-        retries.setdefault(next_resources(counted[tile], policy.ceilings, run.unobtainable), []).append(tile)
+        retries.setdefault(next_resources(counted[tile], settings.ceilings, run.unobtainable), []).append(tile)
     broken = out_of_errors = ""
     if denied:
-        broken = f"max_resubmits ({policy.max_resubmits}) is spent"
-    elif len(done) <= run.done_at_start and len(given_up) > max(policy.max_resubmits, policy.max_errors):
+        broken = f"max_resubmits ({settings.max_resubmits}) is spent"
+    elif len(done) <= run.done_at_start and len(given_up) > max(settings.max_resubmits, settings.max_errors):
         broken = f"{len(given_up)} tiles have failed and none has succeeded"
-    if run.errors and run.errors >= policy.max_errors:
-        out_of_errors = f"max_errors ({policy.max_errors}) is spent; the last: {run.last_error}"
+    if run.errors and run.errors >= settings.max_errors:
+        out_of_errors = f"max_errors ({settings.max_errors}) is spent; the last: {run.last_error}"
     return RunStatus(
         done=done,
         in_flight=in_flight,

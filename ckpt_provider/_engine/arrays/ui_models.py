@@ -7,8 +7,8 @@ from typing import ClassVar, Literal, Self
 from pydantic import BaseModel
 
 from ckpt_provider._engine.arrays import report
-from ckpt_provider._engine.arrays.attempt_history import Array, AttemptHistory, AttemptInfo, newest_arrays
-from ckpt_provider._engine.arrays.ledger import Batch, Failure, Ledger, Run
+from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHistory, AttemptInfo, newest_arrays
+from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Failure, Ledger
 from ckpt_provider._engine.arrays.run_status import RunStatus, history
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import exit_status, states, units
@@ -70,7 +70,7 @@ class Attempt(AttemptInfo):
     last_line: str = ""
 
     @classmethod
-    def of(cls, tile: int, failure: Failure, run: Run) -> Self:
+    def of(cls, tile: int, failure: Failure, run: CampaignRun) -> Self:
         resources = _memory([failure]) or _time([failure])
         return cls(
             tile=tile,
@@ -96,14 +96,14 @@ class TileJobs(BaseModel):
 
     key: ClassVar[str] = "tile_jobs"
 
-    arrays: list[Array] = []
+    arrays: list[ArrayOutline] = []
     running: list[AttemptInfo] = []
 
 
 def tile_map(
     ledger: Ledger,
-    run: Run,
-    where: RunStatus,
+    run: CampaignRun,
+    status: RunStatus,
     running: Sequence[AttemptInfo],
     done_over_time: list[tuple[int, int]],
     now: float,
@@ -111,18 +111,18 @@ def tile_map(
     final: bool,
 ) -> TileMap:
     latest = {tile: past[-1] for tile in ledger.failures if tile in run.tiles and (past := history(ledger, run, tile))}
-    active = Ranges.of(each.tile for each in running) & where.in_flight
+    active = Ranges.of(each.tile for each in running) & status.in_flight
     at_tile = {each.job: each.tile for each in running}
-    checking = (Ranges.union(_had_their_turn(batch, at_tile) for batch in ledger.batches) & where.in_flight) - active
+    checking = (Ranges.union(_had_their_turn(array, at_tile) for array in ledger.arrays) & status.in_flight) - active
     # A run that halts leaves tiles that failed and had a retry still to come.
-    failed = Ranges.of(latest) - where.done - where.in_flight if final else where.given_up | where.denied
+    failed = Ranges.of(latest) - status.done - status.in_flight if final else status.given_up | status.denied
     elsewhere = ledger.full - run.tiles
     by_state: dict[State, Ranges] = {
-        "done": where.done,
+        "done": status.done,
         "checking": checking,
         "running": active,
-        "queued": where.in_flight - active - checking,
-        "waiting": run.tiles - where.done - where.in_flight - failed,
+        "queued": status.in_flight - active - checking,
+        "waiting": run.tiles - status.done - status.in_flight - failed,
         "failed": failed,
         "done_elsewhere": elsewhere & ledger.done_for(run),
         "missing_elsewhere": elsewhere - ledger.done_for(run),
@@ -134,21 +134,21 @@ def tile_map(
     return TileMap(
         output=exit_status.readable(ledger.output),
         at=now,
-        poll_interval=run.policy.poll_interval,
+        poll_interval=run.settings.poll_interval,
         final=final,
         states={state: tiles & shown for state, tiles in by_state.items()},
         counts={state: len(tiles) for state, tiles in by_state.items()},
-        causes=_causes({tile: failure for tile, failure in latest.items() if tile in shown}, failed, where.done),
+        causes=_causes({tile: failure for tile, failure in latest.items() if tile in shown}, failed, status.done),
         done_over_time=done_over_time,
-        eta_seconds=report.progress(ledger, run, where, now)["eta_seconds"],
-        resubmits=where.resubmits,
-        halted=where.halt,
+        eta_seconds=report.progress(ledger, run, status, now)["eta_seconds"],
+        resubmits=status.resubmits,
+        halted=status.halt,
         pending=[states.explain(reason) for reason in reasons[:_MOST_REASONS]],
         stuck=any(map(states.needs_a_person, reasons)),
     )
 
 
-def tile_history(ledger: Ledger, run: Run) -> TileHistory:
+def tile_history(ledger: Ledger, run: CampaignRun) -> TileHistory:
     """Where not all failures fit, tiles that are not done come first, and the causes take turns."""
     groups: dict[bool, dict[str, list[int]]] = {False: {}, True: {}}
     for tile, past in ledger.failures.items():
@@ -164,7 +164,7 @@ def tile_history(ledger: Ledger, run: Run) -> TileHistory:
 
 
 def tile_jobs(ledger: Ledger, running: Sequence[AttemptInfo]) -> TileJobs:
-    arrays = [batch.outline for batch in ledger.batches if batch.job_id]
+    arrays = [array.outline for array in ledger.arrays if array.job_id]
     return TileJobs(arrays=newest_arrays(arrays), running=list(running[:_MOST_RUNNING]))
 
 
@@ -185,11 +185,11 @@ def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs)
     return sorted(found.values(), key=lambda each: int(each.job.partition("_")[0]))
 
 
-def _had_their_turn(batch: Batch, at_tile: Mapping[str, int]) -> Ranges:
+def _had_their_turn(array: ArraySubmission, at_tile: Mapping[str, int]) -> Ranges:
     """The tiles of jobs that are gone but not settled, and those that a running job has left behind."""
-    packs = batch.tiles_by_task(task for task in batch.open if batch.label(task) in at_tile) if batch.pack > 1 else {}
-    passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[batch.label(task)])]
-    return batch.tiles_of(Ranges.of(batch.unconfirmed_since)) | (batch.tiles & Ranges.merged(passed))
+    packs = array.tiles_by_task(task for task in array.open if array.label(task) in at_tile) if array.pack > 1 else {}
+    passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[array.label(task)])]
+    return array.tiles_of(Ranges.of(array.unconfirmed_since)) | (array.tiles & Ranges.merged(passed))
 
 
 def _causes(latest: Mapping[int, Failure], failed: Ranges, done: Ranges) -> list[Cause]:

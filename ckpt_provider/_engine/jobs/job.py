@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import Field
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.jobs import dependencies, logs, results, tracked_job, usage
+from ckpt_provider._engine.jobs import dependencies, logs, results, usage
 from ckpt_provider._engine.jobs import request as asked
+from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, index_path, jobs_folder
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.jobs.tracked_job import Pointer, TrackedJob, jobs_folder, pointer_path
 from ckpt_provider._engine.operation import Log, LogCursor, Operation, ResumeState, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import array_option, errors, moved_folders, script_checks, states
@@ -26,7 +26,7 @@ from ckpt_provider.errors import InputError, JobFailedError
 
 
 class JobLedger(Stored):
-    job: TrackedJob | None = None
+    job: JobSubmission | None = None
     submitted_by: TaskAttempt | None = None
     delivered_to: TaskAttempt | None = None
     """The last try that returned this job as its result."""
@@ -60,17 +60,17 @@ class Job(Operation[Host, JobState]):
         super().__init__(host, memory, log)
         self.store = Store(host, memory.folder, JobLedger())
         self._tracker = Tracker(host, log, self._remove, self.store.commit)
-        self.replaced: TrackedJob | None = None
+        self.replaced: JobSubmission | None = None
         """The ended job of an earlier try or run, if this one has taken its place."""
 
     async def step(self, request: JobRequest) -> JobResult | None:
         """Take the next step. Returns the result once there is one, and raises if the job failed."""
-        survey = await self.catch_up(request)
+        poll = await self.catch_up(request)
         if (job := self.store.value.job) and request.once and not self.memory.attached and job.has_succeeded:
             await self.store.commit()
             return JobResult(job.reference, done_before=True)
         if self.needs_a_job():
-            await self.submit(request, survey)
+            await self.submit(request, poll)
         if not (job := await self.outcome(request)):
             return None
         if job.failed and not job.open:
@@ -81,12 +81,12 @@ class Job(Operation[Host, JobState]):
         """Find out what has become of the ledger's job."""
         if not self.memory.folder:
             await self.locate(request)
-        survey, _ = await self._look()
+        poll, _ = await self._poll()
         self.memory.under_way |= self.store.value.job is not None
-        await self._recover(survey)
-        return survey
+        await self._recover(poll)
+        return poll
 
-    async def outcome(self, request: JobRequest) -> TrackedJob | None:
+    async def outcome(self, request: JobRequest) -> JobSubmission | None:
         """Store the ledger. Once this try's job has ended, or is queued and not waited for, publish and return it."""
         ledger = self.store.value
         job = ledger.job
@@ -114,7 +114,7 @@ class Job(Operation[Host, JobState]):
         if not self.memory.folder:
             await self.host.call()
             return True
-        _, failures = await self._look(share=True)
+        _, failures = await self._poll(share=True)
         ledger = self.store.value
         job = ledger.job
         # A failure is handed over at once, to be stored before Slurm forgets its cause.
@@ -139,7 +139,7 @@ class Job(Operation[Host, JobState]):
             self.log.warning("Job %s goes on, since only its user %s can cancel it", job.reference, job.user)
             return
         if job and not job.job_id:
-            await self._recover((await self._look())[0])
+            await self._recover((await self._poll())[0])
         ledger = self.store.value
         if (job := ledger.job) and job.job_id and job.open and not ledger.cancelled:
             await self._tracker.cancel(job)
@@ -148,15 +148,15 @@ class Job(Operation[Host, JobState]):
         await self.store.commit()
 
     async def locate(self, request: JobRequest) -> None:
-        launch = await JobSpec.prepare(self.host, request, request.command)
-        state_dir = launch.workdir
+        job_spec = await JobSpec.prepare(self.host, request, request.command)
+        state_dir = job_spec.workdir
         if request.state_dir:
-            state_dir = await self.host.resolve("state_dir", request.state_dir, "folder", launch.workdir)
+            state_dir = await self.host.resolve("state_dir", request.state_dir, "folder", job_spec.workdir)
         key = digest(request.job_key) if request.job_key else self.memory.caller.key
-        self.memory.cluster = asked.cluster_of(request, launch)
+        self.memory.cluster = asked.cluster_of(request, job_spec)
         self.memory.folder = self.store.folder = f"{jobs_folder(state_dir)}/{key}"
 
-    async def _look(self, *, share: bool = False) -> tuple[Poll, bool]:
+    async def _poll(self, *, share: bool = False) -> tuple[Poll, bool]:
         """Bring the ledger in memory up to date. Also says whether a task has newly failed."""
         if not self.store.revision:
             await self.store.refresh()
@@ -166,33 +166,33 @@ class Job(Operation[Host, JobState]):
             max_age = self.memory.shareable_age if share and self.memory.attached else 0
             clusters = [] if job and job.job_id and self.memory.attached else [self.memory.cluster]
             jobs = [job] if job and job.open else []
-            survey = await Poll.take(self.host, jobs, clusters, [self.store.check()], max_age)
-            if not await self.store.accept(survey.extras[0]):
+            poll = await Poll.take(self.host, jobs, clusters, [self.store.check()], max_age)
+            if not await self.store.accept(poll.extras[0]):
                 break
         if self.memory.attached and not self.store.revision:
             await self.store.report_loss()
         if not (job and job.job_id and job.open):
-            return survey, False
-        if job.is_anothers(survey.user):
+            return poll, False
+        if job.is_anothers(poll.user):
             self.log_once(
                 "user", f"The user {job.user} is running this, as job {job.reference}. We wait for it", warn=True
             )
         job.unconfirmed_since |= self.memory.unconfirmed_since
-        (judgement,) = await survey.judge([job], tracked_job.GRACE_SECONDS)
-        await logs.stream(self, job, survey.records(job), judgement)
-        failures = job.absorb(judgement, survey.now)
+        (status,) = await poll.judge([job], JobSubmission.GRACE_SECONDS)
+        await logs.stream(self, job, poll.records(job), status)
+        failures = job.absorb(status, poll.now)
         self.memory.unconfirmed_since = job.timers(self.memory.unconfirmed_since)
-        self.log_once("status", job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
-        return survey, failures
+        self.log_once("status", job.status(status), warn=any(map(states.needs_a_person, status.pending)))
+        return poll, failures
 
-    async def _recover(self, survey: Poll) -> None:
+    async def _recover(self, poll: Poll) -> None:
         """Deal with a submission whose answer never reached the ledger."""
         job = self.store.value.job
-        if not job or job.job_id or not (self.is_submitter or job.is_overdue(survey.now)):
+        if not job or job.job_id or not (self.is_submitter or job.is_overdue(poll.now)):
             return
-        if await self._tracker.recover(job, survey.queues[job.cluster]):
-            await self.store.commit(*self._pointers(job))
-            await self._look()
+        if await self._tracker.recover(job, poll.queues[job.cluster]):
+            await self.store.commit(*self._index_entries(job))
+            await self._poll()
 
     def needs_a_job(self) -> bool:
         """Whether to submit. The job of an earlier try or run may serve this one too, or may have to make way."""
@@ -212,25 +212,25 @@ class Job(Operation[Host, JobState]):
             self.store.value.earlier = [*ledger.earlier, str(job.folder).rpartition("/")[2]]
         return True
 
-    async def submit(self, request: JobRequest, survey: Poll) -> None:
+    async def submit(self, request: JobRequest, poll: Poll) -> None:
         prefix = digest(self.memory.folder)
-        if not self.store.revision and (live := live_with_prefix(survey.queues[self.memory.cluster], prefix)):
+        if not self.store.revision and (live := live_with_prefix(poll.queues[self.memory.cluster], prefix)):
             raise self.store.lost_while_live([row.job_id for row in live])
-        launch = await JobSpec.prepare(self.host, request, request.command)
-        options = asked.sbatch_options(request, launch)
-        await launch.prepare_folders(self.host)
+        job_spec = await JobSpec.prepare(self.host, request, request.command)
+        options = asked.sbatch_options(request, job_spec)
+        await job_spec.prepare_folders(self.host)
         dependency, cluster = options.get("dependency") or "", self.memory.cluster
-        await dependencies.require_none_failed(self.host, cluster, dependency, survey.queues.get(cluster, []))
-        ledger, token, name = self.store.value, new_token(prefix), asked.job_name(request, launch)
+        await dependencies.require_none_failed(self.host, cluster, dependency, poll.queues.get(cluster, []))
+        ledger, token, name = self.store.value, new_token(prefix), asked.job_name(request, job_spec)
         tasks, main = WHOLE_JOB, asked.MAIN
-        if array := asked.array_of(request, launch):
+        if array := asked.array_of(request, job_spec):
             whole, limit = array
             tasks = (ledger.rerun & whole) or whole
             options["array"] = f"{tasks}%{limit}" if limit else str(tasks)
             main = array_option.exports(whole) + main
-            script_checks.refuse_commands_by_path(launch.script, is_array=True)
+            script_checks.refuse_commands_by_path(job_spec.script, is_array=True)
         folder = f"{self.memory.folder}/{token}"
-        job = ledger.job = TrackedJob(
+        job = ledger.job = JobSubmission(
             # singleton goes by the exact name. Such a job cannot be looked up, but still cannot run twice.
             name=name if "singleton" in dependency else with_token(name, token),
             folder=folder,
@@ -238,36 +238,36 @@ class Job(Operation[Host, JobState]):
             is_array=bool(array),
             open=tasks,
             created=self.host.now,
-            user=survey.user,
+            user=poll.user,
         )
         ledger.submitted_by = self.memory.caller
-        script = launch.batch_script(folder, main, {"job_name": shlex.quote(name)})
-        await self._tracker.stage(job, launch, script)
+        script = job_spec.batch_script(folder, main, {"job_name": shlex.quote(name)})
+        await self._tracker.stage(job, job_spec, script)
         self.memory.attached = self.memory.under_way = True
-        if refused := await self._tracker.submit(job, launch, options):
-            await self._wait_or_raise(refused, job, survey)
+        if refused := await self._tracker.submit(job, job_spec, options):
+            await self._wait_or_raise(refused, job, poll)
         else:
             self.log.info("Submitted job %s", job.reference)
-            await self.store.commit(*self._pointers(job))
+            await self.store.commit(*self._index_entries(job))
 
-    async def _wait_or_raise(self, refused: Refused, job: TrackedJob, survey: Poll) -> None:
+    async def _wait_or_raise(self, refused: Refused, job: JobSubmission, poll: Poll) -> None:
         if refused.kind is SubmitError.BAD_INPUT:
             raise refused.as_error()
         if refused.kind is SubmitError.UNEXPLAINED:
             raise JobFailedError(f"sbatch failed: {refused.message}")
         if job.is_array and errors.is_users_own_limit(refused.message):
-            queues = survey.queues, (await Poll.take(self.host, [], survey.queues)).queues
+            queues = poll.queues, (await Poll.take(self.host, [], poll.queues)).queues
             if all(row.end for each in queues for queue in each.values() for row in queue):
                 raise InputError(f"{len(job.open)} tasks exceed your submit limit even alone: {refused.message}")
         self.log_once("status", f"Waiting for room under a submit limit: {refused.message}")
 
-    def _remove(self, job: TrackedJob) -> None:
+    def _remove(self, job: JobSubmission) -> None:
         self.store.value.job = None
 
-    def _pointers(self, job: TrackedJob) -> list[AgentCall[Any]]:
-        folder, text = self.memory.folder.rpartition("/")[0], encode(Pointer(job=job))
+    def _index_entries(self, job: JobSubmission) -> list[AgentCall[Any]]:
+        folder, text = self.memory.folder.rpartition("/")[0], encode(JobIndexEntry(job=job))
         paths = (
-            pointer_path(folder, reference=job.reference),
-            pointer_path(folder, name=split_token(job.name)[0]),
+            index_path(folder, reference=job.reference),
+            index_path(folder, name=split_token(job.name)[0]),
         )
         return [op(api.write, path=path, text=text) for path in paths]

@@ -6,7 +6,7 @@ from typing import Any
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.operation import Operation
 from ckpt_provider._engine.slurm.exit_status import readable
-from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.submission import StatusSummary, Submission
 from ckpt_provider._engine.transport.host import Host, op
 
@@ -15,10 +15,10 @@ STREAMED_FILES = 8
 
 
 async def stream(
-    work: Operation[Host, Any], job: Submission, records: dict[int, Record], judgement: StatusSummary
+    operation: Operation[Host, Any], job: Submission, records: dict[int, JobRecord], status: StatusSummary
 ) -> None:
     """Log the new lines of the first few files that the job writes."""
-    offsets = work.memory.reading.offsets
+    offsets = operation.memory.reading.offsets
     sources: dict[str, int] = {}
     for task, record in sorted(records.items()):
         for path in (record.last.stdout, record.last.stderr) if record.last else ():
@@ -27,16 +27,18 @@ async def stream(
                 sources[path] = task
     if not sources:
         return
-    chunks = await work.host.call(
+    chunks = await operation.host.call(
         *(
-            op(api.follow, path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in judgement.ended)
+            op(api.follow, path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in status.ended)
             for path, task in sources.items()
         )
     )
     for (path, task), chunk in zip(sources.items(), chunks, strict=True):
         offsets[path] = chunk["offset"]
         if chunk["skipped"]:
-            work.memory.reading.has_gaps = True
-            work.log.info("[%s] (%s bytes left out; they are in %s)", job.label(task), f"{chunk['skipped']:,}", path)
+            operation.memory.reading.has_gaps = True
+            operation.log.info(
+                "[%s] (%s bytes left out; they are in %s)", job.label(task), f"{chunk['skipped']:,}", path
+            )
         for line in re.findall(r"[^\n]*\n|[^\n]+", readable(chunk["text"])):
-            work.relay(job.label(task), line)
+            operation.relay(job.label(task), line)

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, model_validator
 from ckpt_provider._engine.jobs.references import References
 from ckpt_provider._engine.ranges import Ranges, range_list
 from ckpt_provider._engine.slurm import array_option
-from ckpt_provider._engine.slurm.job_spec import JobSpec, Request
+from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider.errors import InputError
 
@@ -23,7 +23,7 @@ ckpt_end "$ckpt_code"
 """
 
 
-class JobRequest(Request):
+class JobRequest(ScriptRequest):
     command: str | None = None
     default_name: str = "job"
     array: Annotated[str, BeforeValidator(range_list)] | None = None
@@ -48,43 +48,43 @@ class JobRequest(Request):
         return not (self.wait_for_completion or self.cancel_with)
 
 
-def job_name(request: JobRequest, launch: JobSpec) -> str:
-    return launch.effective.get("job-name") or posixpath.basename(request.script_path or request.default_name)
+def job_name(request: JobRequest, job_spec: JobSpec) -> str:
+    return job_spec.effective.get("job-name") or posixpath.basename(request.script_path or request.default_name)
 
 
-def array_of(request: JobRequest, launch: JobSpec) -> tuple[Ranges, int | None] | None:
+def array_of(request: JobRequest, job_spec: JobSpec) -> tuple[Ranges, int | None] | None:
     """The array's indices, and its ``%N`` if it has one."""
-    text = request.array or launch.effective.get("array")
+    text = request.array or job_spec.effective.get("array")
     return array_option.parse(text) if text else None
 
 
-def cluster_of(request: JobRequest, launch: JobSpec) -> str | None:
-    asked = launch.effective.get("clusters")
+def cluster_of(request: JobRequest, job_spec: JobSpec) -> str | None:
+    asked = job_spec.effective.get("clusters")
     clusters = {each.cluster for each in request.depends_on if each.cluster} | ({asked} if asked else set())
     if len(clusters) > 1:
         raise InputError(f"a job can only depend on jobs of its own cluster, not across {sorted(clusters)}")
     return next(iter(clusters), None)
 
 
-def sbatch_options(request: JobRequest, launch: JobSpec) -> Options:
+def sbatch_options(request: JobRequest, job_spec: JobSpec) -> Options:
     """What we add to the user's own options."""
     added: Options = {}
-    if cluster := cluster_of(request, launch):
+    if cluster := cluster_of(request, job_spec):
         added["clusters"] = cluster
     # %x would show our token, and a user's tools look for the log under the plain name.
-    plain = job_name(request, launch).replace("%", "%%")
+    plain = job_name(request, job_spec).replace("%", "%%")
     for name in ("output", "error"):
-        pattern = launch.effective.get(name) or ""
-        if pattern and "%" in launch.cwd:  # Slurm would put the folder before it, and take that for a pattern too
-            pattern = added[name] = posixpath.join(launch.cwd.replace("%", "%%"), pattern)
+        pattern = job_spec.effective.get(name) or ""
+        if pattern and "%" in job_spec.cwd:  # Slurm would put the folder before it, and take that for a pattern too
+            pattern = added[name] = posixpath.join(job_spec.cwd.replace("%", "%%"), pattern)
         if "%x" in pattern:
             added[name] = re.sub(r"%[%x]", lambda match: plain if match[0] == "%x" else "%%", pattern)
     # An upstream task's id may carry ";cluster", which --dependency does not take.
-    conditions = [re.sub(r";[\w.-]+", "", launch.effective.get("dependency") or "")]
+    conditions = [re.sub(r";[\w.-]+", "", job_spec.effective.get("dependency") or "")]
     if request.depends_on:
         conditions.append(":".join([request.dependency_type, *(each.label for each in request.depends_on)]))
     if any(conditions):
         added["dependency"] = ",".join(filter(None, conditions))
         # Otherwise a job whose dependency failed would stay pending for ever.
-        added["kill-on-invalid-dep"] = launch.effective.get("kill-on-invalid-dep") or "yes"
+        added["kill-on-invalid-dep"] = job_spec.effective.get("kill-on-invalid-dep") or "yes"
     return added

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.jobs.tracked_job import TrackedJob
+from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.operation import RESULT_MARK, Operation
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.exit_status import readable
-from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.transport.host import Host, op
 
 LONGEST_BYTES = 1 << 20
@@ -30,35 +30,35 @@ _FAULTS = {
 }
 
 
-async def publish(work: Operation[Host, Any], job: TrackedJob, earlier: Sequence[str], rerun: Ranges) -> None:
+async def publish(operation: Operation[Host, Any], job: JobSubmission, earlier: Sequence[str], rerun: Ranges) -> None:
     """
     Publish an array's ``results``, by task, and complete the ``result`` of any job.
 
     :param earlier: The tokens of the submissions that this one retries, oldest first.
     :param rerun: The tasks that it retries. The others have their results from those submissions.
     """
-    reading = work.memory.reading
+    reading = operation.memory.reading
     if job.open or not job.folder or (not job.is_array and reading.offsets and not reading.has_gaps):
         return
     folders = [*(posixpath.join(posixpath.dirname(job.folder), token) for token in earlier), job.folder]
-    *before, latest = await work.host.call(*(op(api.all_records, folder=each) for each in folders))
+    *before, latest = await operation.host.call(*(op(api.all_records, folder=each) for each in folders))
     records = {task: text for each in before for task, text in each.items() if int(task) not in rerun} | latest
-    results = await _read(work, job, {int(task): _logs(text) for task, text in records.items()})
+    results = await _read(operation, job, {int(task): _logs(text) for task, text in records.items()})
     if job.is_array:
-        work.published["results"] = {str(task): result for task, result in results.items()}
+        operation.published["results"] = {str(task): result for task, result in results.items()}
     if results and (reading.result is None or not job.is_array):
         reading.result = results[max(results)]
 
 
 def _logs(record: str) -> list[str]:
-    unit = Record.parse(readable(record)).last
-    return [path for path in dict.fromkeys([unit.stdout, unit.stderr]) if path] if unit else []
+    script_run = JobRecord.parse(readable(record)).last
+    return [path for path in dict.fromkeys([script_run.stdout, script_run.stderr]) if path] if script_run else []
 
 
-async def _read(work: Operation[Host, Any], job: TrackedJob, logs: dict[int, list[str]]) -> dict[int, Any]:
+async def _read(operation: Operation[Host, Any], job: JobSubmission, logs: dict[int, list[str]]) -> dict[int, Any]:
     """A task's standard output counts before its standard error."""
     writers = Counter(path for paths in logs.values() for path in paths)
-    found = await _search(work.host, list(writers))
+    found = await _search(operation.host, list(writers))
     results: dict[int, Any] = {}
     faults: dict[str, dict[int, str]] = defaultdict(dict)
     for task, paths in sorted(logs.items()):
@@ -71,7 +71,7 @@ async def _read(work: Operation[Host, Any], job: TrackedJob, logs: dict[int, lis
     for fault, paths_by_task in faults.items():
         who = f"tasks {Ranges.of(paths_by_task).brief()} of job" if job.is_array else "job"
         example = next(iter(paths_by_task.values()))
-        work.log.warning("No result was taken from %s %s (%s): %s", who, job.reference, example, _FAULTS[fault])
+        operation.log.warning("No result was taken from %s %s (%s): %s", who, job.reference, example, _FAULTS[fault])
     return results
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from ckpt_provider._engine.jobs.tracked_job import TrackedJob
+from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.slurm import commands, parse, states, units
 from ckpt_provider._engine.transport.host import Host
@@ -11,7 +11,7 @@ from ckpt_provider._engine.transport.host import Host
 _ACCOUNTING_LAG_SECONDS = (0, 1, 3)
 
 
-async def describe(host: Host, job: TrackedJob, log: Log) -> dict[str, Any]:
+async def describe(host: Host, job: JobSubmission, log: Log) -> dict[str, Any]:
     description: dict[str, Any] = {"job_id": job.job_id, "cluster": job.cluster, "name": job.name}
     if job.open or not job.job_id:
         return description

@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.jobs import tracked_job
+from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, index_path, jobs_folder
 from ckpt_provider._engine.jobs.references import Reference, References
-from ckpt_provider._engine.jobs.tracked_job import Pointer, TrackedJob, jobs_folder, pointer_path
 from ckpt_provider._engine.operation import Operation, ResumeState
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, exit_status, moved_folders, states
@@ -51,7 +50,7 @@ class Goal(BaseModel):
 
 class WaitState(ResumeState):
     goal: Goal
-    jobs: dict[str, TrackedJob] = {}
+    jobs: dict[str, JobSubmission] = {}
     searched_history: bool = False
     over: bool = False
 
@@ -62,42 +61,42 @@ class Wait(Operation[Host, WaitState]):
     async def step(self) -> bool:
         """Whether the wait is over. Raises if a job failed."""
         if not self.memory.over:
-            await self._look(0)
+            await self._poll(0)
         if self.memory.over and (failures := [job.failure() for job in self.memory.jobs.values() if job.failed]):
             raise JobFailedError("\n".join(failures))
         return self.memory.over
 
     async def watch(self) -> bool:
-        await self._look(self.memory.shareable_age)
+        await self._poll(self.memory.shareable_age)
         return self.memory.over
 
     async def cancel(self) -> None:
         """The jobs are not ours to cancel."""
 
-    async def _look(self, max_age: float) -> None:
+    async def _poll(self, max_age: float) -> None:
         memory, goal = self.memory, self.memory.goal
         clusters = [each.cluster for each in goal.references] or [goal.cluster]
-        survey = await Poll.take(self.host, self._open_jobs(), clusters, max_age=max_age)
+        poll = await Poll.take(self.host, self._open_jobs(), clusters, max_age=max_age)
         memory.under_way = True
         if goal.max_jobs is not None:
-            count = sum(len(row.tasks or WHOLE_JOB) for row in survey.queues[goal.cluster] if not row.end)
+            count = sum(len(row.tasks or WHOLE_JOB) for row in poll.queues[goal.cluster] if not row.end)
             self.log_once("status", f"{count} jobs in the queue; there is room below {goal.max_jobs}")
             memory.over = count < max(goal.max_jobs, 1)
             return
-        for reference in goal.references or await self._named(survey.queues[goal.cluster]):
+        for reference in goal.references or await self._named(poll.queues[goal.cluster]):
             key = f"{reference.label};{reference.cluster or ''}"
             if key not in memory.jobs:
-                memory.jobs[key] = await self._discover(reference, survey.queues[reference.cluster])
-                await survey.add_records(memory.jobs[key])
+                memory.jobs[key] = await self._discover(reference, poll.queues[reference.cluster])
+                await poll.add_records(memory.jobs[key])
         jobs = self._open_jobs()
-        for job, judgement in zip(jobs, await survey.judge(jobs, tracked_job.GRACE_SECONDS), strict=True):
-            job.absorb(judgement, survey.now)
-            self.log_once(job.reference, job.status(judgement), warn=any(map(states.needs_a_person, judgement.pending)))
+        for job, status in zip(jobs, await poll.judge(jobs, JobSubmission.GRACE_SECONDS), strict=True):
+            job.absorb(status, poll.now)
+            self.log_once(job.reference, job.status(status), warn=any(map(states.needs_a_person, status.pending)))
         memory.over = not self._open_jobs() and (bool(memory.jobs) or goal.missing_ok)
         if not memory.jobs:
             self.log_once("status", f"No job of yours is named {goal.job_name}")
 
-    def _open_jobs(self) -> list[TrackedJob]:
+    def _open_jobs(self) -> list[JobSubmission]:
         return [job for job in self.memory.jobs.values() if job.open]
 
     async def _named(self, queue: list[Row]) -> list[Reference]:
@@ -118,9 +117,9 @@ class Wait(Operation[Host, WaitState]):
             ids = {max(past, key=int)} if past else set()
         return [Reference(job_id=job_id, cluster=goal.cluster) for job_id in sorted(ids, key=int)]
 
-    async def _discover(self, reference: Reference, queue: list[Row]) -> TrackedJob:
+    async def _discover(self, reference: Reference, queue: list[Row]) -> JobSubmission:
         """Learn a job's name and tasks: from our own records if it is ours, else from what Slurm still knows."""
-        job = TrackedJob(name="", job_id=reference.job_id, cluster=reference.cluster)
+        job = JobSubmission(name="", job_id=reference.job_id, cluster=reference.cluster)
         recorded = await self._recorded(reference=job.reference)
         rows = [row for row in queue if row.job_id == job.job_id]
         if not rows or (not recorded and any(row.tasks or row.end for row in rows)):
@@ -146,13 +145,13 @@ class Wait(Operation[Host, WaitState]):
             raise OutageError(f"sacct failed: {exit_status.error_text(result)}")
         return rows or []
 
-    async def _recorded(self, **key: str) -> TrackedJob | None:
+    async def _recorded(self, **key: str) -> JobSubmission | None:
         state_dir = (await self.host.one(api.locate, path=self.memory.goal.state_dir, base="~"))["path"]
-        path = pointer_path(jobs_folder(state_dir), **key)
+        path = index_path(jobs_folder(state_dir), **key)
         text = await self.host.one(api.read, path=path)
         if text is None:
             return None
-        job = decode(Pointer, text, path).job
+        job = decode(JobIndexEntry, text, path).job
         task = posixpath.basename(posixpath.dirname(job.folder or ""))
         await moved_folders.follow(self.host, [job], f"{jobs_folder(state_dir)}/{task}")
         return job

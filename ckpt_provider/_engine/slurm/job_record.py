@@ -26,13 +26,13 @@ class ScriptRun:
 
 
 @dataclass
-class Record:
+class JobRecord:
     job_id: str = ""
     """The task's own id, not its array's."""
     node: str = ""
     memory: tuple[str, int] | None = None
     """The option that memory was granted under, and the megabytes."""
-    units: dict[int, ScriptRun] = field(default_factory=dict)
+    script_runs: dict[int, ScriptRun] = field(default_factory=dict)
     """In the order that they started."""
     exit_code: int | None = None
     terminated: bool = False
@@ -41,7 +41,7 @@ class Record:
 
     @property
     def last(self) -> ScriptRun | None:
-        return next(reversed(self.units.values()), None)
+        return next(reversed(self.script_runs.values()), None)
 
     @property
     def end(self) -> TerminalState | None:
@@ -72,17 +72,17 @@ class Record:
             case "memory", [option, amount], _:
                 self.memory = (option, int(amount))
             case "start", [number, when], _:
-                self.units[int(number)] = ScriptRun(int(when))
-            case "stdout", _, ScriptRun() as unit:
-                unit.stdout = unit.stderr = rest
-            case "stderr", _, ScriptRun() as unit:
-                unit.stderr = rest
+                self.script_runs[int(number)] = ScriptRun(int(when))
+            case "stdout", _, ScriptRun() as script_run:
+                script_run.stdout = script_run.stderr = rest
+            case "stderr", _, ScriptRun() as script_run:
+                script_run.stderr = rest
             case "exit", [number, code, when], _:
-                unit = self.units[int(number)]
-                unit.exit_code, unit.ended = int(code), int(when)
+                script_run = self.script_runs[int(number)]
+                script_run.exit_code, script_run.ended = int(code), int(when)
             case "valid", [number, signature], _:
-                self.units[int(number)].valid = signature
+                self.script_runs[int(number)].valid = signature
             case "invalid", [number, *reason], _:
-                self.units[int(number)].invalid = " ".join(reason)
+                self.script_runs[int(number)].invalid = " ".join(reason)
             case "end", [code, *signals], _:
                 self.exit_code, self.terminated, self.signals = int(code), SLURM_SIGNAL in signals, tuple(signals)

@@ -21,7 +21,7 @@ _LOG_OPTIONS = ("output", "error")
 _SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
 
 
-class Request(Arguments):
+class ScriptRequest(Arguments):
     """The arguments that jobs and campaigns share."""
 
     script_path: str | None = None
@@ -56,12 +56,12 @@ class JobSpec:
     overruled: list[str]
     """Variables to unset: those of a job around us, and SBATCH_ ones that would beat the script's own lines."""
     workdir: str
-    request: Request
+    request: ScriptRequest
     path: str | None = None
     """Where the script is, as sbatch would give it. None for a command."""
 
     @classmethod
-    async def prepare(cls, host: Host, request: Request, command: str | None = None) -> Self:
+    async def prepare(cls, host: Host, request: ScriptRequest, command: str | None = None) -> Self:
         given = options.from_mapping(request.options)
         workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
         variables, sbatch = await host.call(
@@ -86,11 +86,11 @@ class JobSpec:
         given, effective = given | homed, effective | homed
         if effective.get("clusters"):
             given["clusters"] = effective["clusters"]
-        launch = cls(script, given, effective, [*overruled, *of_the_parent], workdir, request, path)
+        spec = cls(script, given, effective, [*overruled, *of_the_parent], workdir, request, path)
         if not request.may_resubmit_itself:
-            script_checks.refuse_resubmission(script, path, launch.cwd)
+            script_checks.refuse_resubmission(script, path, spec.cwd)
         script_checks.refuse_commands_by_path(script, is_array=False)
-        return launch
+        return spec
 
     @property
     def cwd(self) -> str:

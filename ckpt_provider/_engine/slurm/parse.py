@@ -43,7 +43,7 @@ class Row:
         return _ENDS.get(self.state)
 
 
-class Limits(BaseModel):
+class ClusterLimits(BaseModel):
     array_size: int
     job_count: int
     index_limit: int = 0
@@ -156,7 +156,7 @@ def usage(stdout: str) -> Usage | None:
     )
 
 
-def limits(config: str) -> Limits:
+def limits(config: str) -> ClusterLimits:
     def number(pattern: str) -> int | None:
         match = re.search(pattern + r"\s*=\s*(\d+)", config)
         return int(match[1]) if match else None
@@ -165,7 +165,7 @@ def limits(config: str) -> Limits:
     if array_size is None or job_count is None:
         raise OutageError("`scontrol show config` did not give MaxArraySize and MaxJobCount")
     most_tasks = min(array_size, number("max_array_tasks") or array_size)
-    return Limits(array_size=most_tasks, job_count=job_count, index_limit=array_size)
+    return ClusterLimits(array_size=most_tasks, job_count=job_count, index_limit=array_size)
 
 
 def partitions(stdout: str) -> list[Partition]:

@@ -10,7 +10,7 @@ from ckpt_provider._engine.agent.poll import TAIL_BYTES
 from ckpt_provider._engine.agent.replies import ClusterPoll
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, errors, exit_status, parse
-from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.slurm.submission import (
@@ -34,10 +34,10 @@ def slurm_log(folder: str, task: int | str) -> str:
     return f"{folder}/{task}.log"
 
 
-def _parse_records(folder: str | None, texts: dict[str, str]) -> dict[int, Record]:
+def _parse_records(folder: str | None, texts: dict[str, str]) -> dict[int, JobRecord]:
     for task, text in texts.items():
         require_known_heading(f"{folder}/{task}.rec", text)
-    return {int(task): Record.parse(exit_status.readable(text)) for task, text in texts.items()}
+    return {int(task): JobRecord.parse(exit_status.readable(text)) for task, text in texts.items()}
 
 
 class Poll:
@@ -51,7 +51,7 @@ class Poll:
         """The ends of logs, by path."""
         self.sought = self.present = Ranges()
         """The tiles whose output was looked for, and those that had one."""
-        self._records: dict[str | None, dict[int, Record]] = {}
+        self._records: dict[str | None, dict[int, JobRecord]] = {}
         self._accounts: dict[str | None, tuple[set[str], list[Row] | None]] = {}
 
     @classmethod
@@ -76,7 +76,7 @@ class Poll:
         by_cluster: dict[str | None, list[Submission]] = {name: [] for name in clusters}
         for each in submissions:
             by_cluster.setdefault(each.cluster, []).append(each)
-        looks = [
+        queries = [
             op(
                 api.poll_cluster,
                 squeue=commands.squeue(name, max_age)[1],
@@ -93,11 +93,11 @@ class Poll:
             for name, jobs in by_cluster.items()
         ]
         # The submissions of one job or campaign share a folder, which thus names its poll.
-        poll = next((posixpath.dirname(each.folder or "") or each.reference for each in submissions), "the queue")
-        results = await host.call(*looks, *extras, poll=poll)
-        survey = cls(host, results[len(looks) :])
-        await run_in_thread(lambda: survey._read(by_cluster, results))
-        return survey
+        label = next((posixpath.dirname(each.folder or "") or each.reference for each in submissions), "the queue")
+        results = await host.call(*queries, *extras, poll=label)
+        poll = cls(host, results[len(queries) :])
+        await run_in_thread(lambda: poll._read(by_cluster, results))
+        return poll
 
     def _read(self, by_cluster: dict[str | None, list[Submission]], results: Sequence[ClusterPoll]) -> None:
         for (name, jobs), found in zip(by_cluster.items(), results, strict=False):
@@ -129,7 +129,7 @@ class Poll:
             texts = await self.host.one(api.records, folder=submission.folder, spans=submission.open.spans)
             self._records[submission.folder] = _parse_records(submission.folder, texts)
 
-    def records(self, submission: Submission) -> dict[int, Record]:
+    def records(self, submission: Submission) -> dict[int, JobRecord]:
         return self._records.get(submission.folder, {})
 
     async def judge(self, submissions: Sequence[Submission], grace_seconds: float) -> list[StatusSummary]:
@@ -149,12 +149,12 @@ class Poll:
         def judged(each: Submission) -> StatusSummary:
             is_hidden = each.cluster in private and each.is_anothers(self.user)
             accounted = None if is_hidden else accounts.get(each.cluster, ())
-            evidence = StatusSources(rows[each.cluster, each.job_id], self.records(each), accounted)
-            return judge(each, evidence, self.now, grace_seconds) if each.job_id else StatusSummary()
+            sources = StatusSources(rows[each.cluster, each.job_id], self.records(each), accounted)
+            return judge(each, sources, self.now, grace_seconds) if each.job_id else StatusSummary()
 
-        judgements = await run_in_thread(lambda: list(map(judged, submissions)))
-        await self._read_last_words(submissions, judgements)
-        return judgements
+        statuses = await run_in_thread(lambda: list(map(judged, submissions)))
+        await self._read_last_words(submissions, statuses)
+        return statuses
 
     async def _private_clusters(self, clusters: set[str | None]) -> set[str | None]:
         """Those on which another user's job may be live, though no command shows it to us."""
@@ -172,25 +172,25 @@ class Poll:
                 self._accounts[cluster] = (ids, exit_status.accounting(result))
         return {cluster: self._accounts[cluster][1] for cluster in wanted}
 
-    async def _read_last_words(self, submissions: Sequence[Submission], judgements: Sequence[StatusSummary]) -> None:
+    async def _read_last_words(self, submissions: Sequence[Submission], statuses: Sequence[StatusSummary]) -> None:
         """Take in the log tails of doubtful ends. Slurm names there the causes that its states leave out."""
         doubtful: list[tuple[TaskResult, list[str]]] = []
-        for submission, judgement in zip(submissions, judgements, strict=True):
-            for task, ending in judgement.ended.items():
+        for submission, status in zip(submissions, statuses, strict=True):
+            for task, result in status.ended.items():
                 if (
                     submission.folder
-                    and ending.node
-                    and (ending.state is not TerminalState.COMPLETED or not ending.row)
+                    and result.node
+                    and (result.state is not TerminalState.COMPLETED or not result.row)
                 ):
-                    unit = ending.record.last if ending.record else None
-                    logs = [unit.stdout, unit.stderr] if unit else []
-                    doubtful.append((ending, list(dict.fromkeys([slurm_log(submission.folder, task), *logs]))))
+                    script_run = result.record.last if result.record else None
+                    logs = [script_run.stdout, script_run.stderr] if script_run else []
+                    doubtful.append((result, list(dict.fromkeys([slurm_log(submission.folder, task), *logs]))))
         if unread := {path for _, paths in doubtful for path in paths} - self.tails.keys():
             texts = await self.host.call(*(op(api.tail, path=path, limit=TAIL_BYTES) for path in unread))
             self.tails |= zip(unread, map(exit_status.readable, texts), strict=True)
-        for ending, paths in doubtful:
+        for result, paths in doubtful:
             slurms, *scripts = (self.tails[path].strip() for path in paths)
-            ending.log_tail = "\n".join(filter(None, scripts)) or slurms
-            said = ending.record and errors.end_in_log(f"{slurms}\n{ending.log_tail}", ending.record.job_id)
-            if said and (ending.state in _VAGUE or not ending.row):
-                ending.state = said
+            result.log_tail = "\n".join(filter(None, scripts)) or slurms
+            said = result.record and errors.end_in_log(f"{slurms}\n{result.log_tail}", result.record.job_id)
+            if said and (result.state in _VAGUE or not result.row):
+                result.state = said

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.job_record import Record
+from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.state.stored_part import StoredPart
@@ -96,7 +96,7 @@ class Submission(StoredPart):
 @dataclass
 class StatusSources:
     queue: Sequence[Row] = ()
-    records: dict[int, Record] = field(default_factory=dict)
+    records: dict[int, JobRecord] = field(default_factory=dict)
     accounts: Sequence[Row] | None = ()
     """None while accounting is down, or if the site hides this user's jobs from us."""
 
@@ -105,7 +105,7 @@ class StatusSources:
 class TaskResult:
     state: TerminalState
     row: Row | None = None
-    record: Record | None = None
+    record: JobRecord | None = None
     log_tail: str = ""
 
     @property
@@ -158,17 +158,17 @@ def needs_accounting(submission: Submission, queue: Sequence[Row]) -> bool:
     return len(_Rows(submission, queue).exact) < len(submission.open)
 
 
-def judge(submission: Submission, evidence: StatusSources, now: float, grace_seconds: float) -> StatusSummary:
+def judge(submission: Submission, sources: StatusSources, now: float, grace_seconds: float) -> StatusSummary:
     """
     Account for every open task: the queue first, then accounting, then the task's own record.
 
     ``evidence.queue`` must be an answer that the controller really gave. A task that nothing accounts
     for is LOST after ``grace_seconds`` seconds, but never while accounting is down.
     """
-    queue, accounts = _Rows(submission, evidence.queue), _Rows(submission, evidence.accounts or ())
-    judgement = StatusSummary()
+    queue, accounts = _Rows(submission, sources.queue), _Rows(submission, sources.accounts or ())
+    status = StatusSummary()
     for task in submission.open:
-        record, accounted = evidence.records.get(task), accounts.exact.get(task)
+        record, accounted = sources.records.get(task), accounts.exact.get(task)
         row = queue.exact.get(task) or (accounted if accounted and accounted.end else None)
         if not row and (loose := queue.loose(task)) and not (loose.end and record):
             row = loose
@@ -176,27 +176,27 @@ def judge(submission: Submission, evidence: StatusSources, now: float, grace_sec
             row = loose
         if row and row.end is TerminalState.COMPLETED and submission.may_be_a_copy and not (record and record.end):
             if submission.grace_left(task, now, grace_seconds):
-                judgement.unknown.append(task)
+                status.unknown.append(task)
             else:
-                judgement.ended[task] = TaskResult(TerminalState.LOST, row, record)
+                status.ended[task] = TaskResult(TerminalState.LOST, row, record)
         elif row and row.end:
-            judgement.ended[task] = TaskResult(row.end, row, record)
+            status.ended[task] = TaskResult(row.end, row, record)
         elif row and row.state in states.WAITING:
-            judgement.pending[row.reason] += 1
+            status.pending[row.reason] += 1
         elif row or (accounted and not submission.folder):  # only accounting shows another user's job
-            judgement.running += 1
+            status.running += 1
         elif record and record.end:
-            judgement.ended[task] = TaskResult(record.end, None, record)
-        elif evidence.accounts is None or submission.grace_left(
+            status.ended[task] = TaskResult(record.end, None, record)
+        elif sources.accounts is None or submission.grace_left(
             task, now, max(grace_seconds, _RUNAWAY_SECONDS) if accounted else grace_seconds
         ):
-            judgement.unknown.append(task)
+            status.unknown.append(task)
         else:
-            judgement.ended[task] = TaskResult(TerminalState.LOST, None, record)
-    return judgement
+            status.ended[task] = TaskResult(TerminalState.LOST, None, record)
+    return status
 
 
-def record_is_late(submission: Submission, task: int, ending: TaskResult, now: float, grace_seconds: float) -> bool:
+def record_is_late(submission: Submission, task: int, result: TaskResult, now: float, grace_seconds: float) -> bool:
     """Whether a task that had a node may have written a record that NFS does not show here yet."""
-    expected = submission.folder is not None and bool(ending.node) and ending.record is None
+    expected = submission.folder is not None and bool(result.node) and result.record is None
     return expected and submission.grace_left(task, now, grace_seconds)

@@ -46,7 +46,7 @@ class Tracker(Generic[_S]):
     commit: Commit
     """Stores the ledger, after the given operations and in the same round trip."""
 
-    async def stage(self, submission: _S, launch: JobSpec, batch_script: str) -> None:
+    async def stage(self, submission: _S, job_spec: JobSpec, batch_script: str) -> None:
         """
         Make the folder of a submission that the caller has just put in its ledger, and store that.
 
@@ -54,19 +54,19 @@ class Tracker(Generic[_S]):
         """
         folder = str(submission.folder)
         await self.commit(
-            op(api.write_program, folder=folder, names=["script"], text=launch.script.text),
-            op(api.write_program, folder=f"{folder}/bin", names=launch.shimmed, text=launch.shim(folder)),
+            op(api.write_program, folder=folder, names=["script"], text=job_spec.script.text),
+            op(api.write_program, folder=f"{folder}/bin", names=job_spec.shimmed, text=job_spec.shim(folder)),
             op(api.write, path=f"{folder}/batch.sh", text=batch_script, private=True),  # it holds the env
         )
 
-    async def submit(self, submission: _S, launch: JobSpec, options: Options) -> Refused | None:
+    async def submit(self, submission: _S, job_spec: JobSpec, options: Options) -> Refused | None:
         """
         Call sbatch for a staged submission, and fill in its job id. One that is refused leaves the ledger.
 
         If there is no answer this raises, and the submission stays in the ledger for :meth:`recover`.
         """
-        given = overlaid(launch.given, options, {"job-name": submission.name})
-        order = commands.sbatch(given, f"{submission.folder}/batch.sh", launch.workdir, launch.overruled)
+        given = overlaid(job_spec.given, options, {"job-name": submission.name})
+        order = commands.sbatch(given, f"{submission.folder}/batch.sh", job_spec.workdir, job_spec.overruled)
         (result,) = await self.host.call(order)
         status, said = result["status"], exit_status.error_text(result)
         if status == 0 and (answer := parse.job_id(result["stdout"])):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from ckpt_provider._engine.agent import commands, state
 from ckpt_provider._engine.arrays.ledger import Ledger
-from ckpt_provider._engine.arrays.run_status import standing
+from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.ranges import Ranges
 from tests.arrays.simulation.clock import SimulatedLoop, now
 from tests.arrays.simulation.cluster import Quirks
@@ -70,10 +70,10 @@ async def see_through(schedule, request, meddling, **how):
 def check_that_no_slot_idles(schedule):
     (folder,) = schedule.folder.glob(".ckpt/tiles/*")
     ledger = Ledger.model_validate(json.loads(state.load(str(folder), -1)["text"]))
-    where = standing(ledger, *ledger.runs.values())
-    if not where.halt and (where.untried or any(batch.live > batch.throttle for batch in ledger.batches)):
+    status = status_of(ledger, *ledger.runs.values())
+    if not status.halt and (status.untried or any(array.live > array.throttle for array in ledger.arrays)):
         schedule.seen["slots checked"] += 1
-        assert sum(batch.slots for batch in ledger.batches) == ledger.max_running, "a slot is idle while work remains"
+        assert sum(array.slots for array in ledger.arrays) == ledger.max_running, "a slot is idle while work remains"
 
 
 async def overlapping(schedule, tiles):

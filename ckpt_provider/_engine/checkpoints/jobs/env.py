@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
-from ckpt_provider._engine.slurm.job_spec import JobSpec, Request
+from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
 from ckpt_provider._engine.transport.host import Host
 
 
@@ -18,7 +18,7 @@ def checkpoint_env(tree: Snapshot, checkpoint: Checkpoint) -> dict[str, str]:
 
 
 async def spec_with(
-    host: Host, request: Request, command: str | None, env: Mapping[str, str], name: str, log: str
+    host: Host, request: ScriptRequest, command: str | None, env: Mapping[str, str], name: str, log: str
 ) -> JobSpec:
     """The user's job, with our variables, and with a name and a log unless it has its own."""
     launch = await JobSpec.prepare(host, request.model_copy(update={"env": request.env | dict(env)}), command)

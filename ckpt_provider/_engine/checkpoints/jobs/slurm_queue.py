@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ckpt_provider._engine.arrays import cluster_limits, report
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.ledger import Ceilings, Ledger, Resources
-from ckpt_provider._engine.arrays.planner import NewArray
+from ckpt_provider._engine.arrays.planner import PlannedArray
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.run_status import charged, next_resources
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
@@ -36,7 +36,7 @@ class Queue:
         return self._poller.ledger
 
     async def look(self, max_age: float = 0) -> None:
-        await self._poller.look(None, _RECORD_WAIT_SECONDS, max_age)
+        await self._poller.poll(None, _RECORD_WAIT_SECONDS, max_age)
         self._poller.require_ledger_of_live_jobs()
 
     @property
@@ -55,7 +55,7 @@ class Queue:
         return "" if number in self.in_flight or len(charged(failures)) < attempts else report.describe(failures)
 
     def job_of(self, number: int) -> str:
-        return next(batch.reference for batch in self._ledger.batches if number in batch.tiles)
+        return next(batch.reference for batch in self._ledger.arrays if number in batch.tiles)
 
     async def reconcile_jobs(self, due: Ranges) -> None:
         """Store what has ended, and deal with submissions that went unanswered."""
@@ -68,11 +68,11 @@ class Queue:
     async def submit(self, number: int, script: ArrayScript) -> bool:
         """Say whether there was room for its job. Raises if Slurm refused it for another reason."""
         failures = charged(self._ledger.failures.get(number, []))
-        ceilings = Ceilings.of(await cluster_limits.partition_of(self._host, script.launch) if failures else None)
+        ceilings = Ceilings.of(await cluster_limits.partition_of(self._host, script.job_spec) if failures else None)
         too_large: list[Resources] = []
         while True:
             resources = next_resources(failures, ceilings, too_large)
-            batch = NewArray(Ranges.of([number]), 1, 1, resources, bool(failures)).as_batch(self._key)
+            batch = PlannedArray(Ranges.of([number]), 1, 1, resources, bool(failures)).as_submission(self._key)
             if not (refused := await self._arrays.submit(batch, script)):
                 await self._poller.commit()
                 return True
@@ -85,4 +85,4 @@ class Queue:
             too_large.append(resources)
 
     async def withdraw(self, numbers: Sequence[int]) -> None:
-        await self._arrays.cancel([batch for batch in self._ledger.batches if batch.tiles & Ranges.of(numbers)])
+        await self._arrays.cancel([batch for batch in self._ledger.arrays if batch.tiles & Ranges.of(numbers)])

@@ -1,7 +1,7 @@
 """What the jobs that train into one folder have done so far. It is kept on the cluster, and so outlives a try."""
 
 from ckpt_provider._engine.checkpoints.resume.latest import Named, Start
-from ckpt_provider._engine.jobs.tracked_job import TrackedJob
+from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.state.store import Stored
 
@@ -30,7 +30,7 @@ class Progress(Stored):
     def begin_anew(self) -> None:
         self.named, self.began_from, self.furthest, self.stalls = None, None, {}, 0
 
-    def count_end(self, job: TrackedJob) -> None:
+    def count_end(self, job: JobSubmission) -> None:
         if job.folder != self.last_ended:
             self.stalls, self.last_ended = self.stalls + 1, job.folder
 

@@ -11,8 +11,8 @@ from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.parsing import StringList
 from ckpt_provider._engine.jobs.job import Job, JobState
+from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.jobs.request import JobRequest
-from ckpt_provider._engine.jobs.tracked_job import TrackedJob
 from ckpt_provider._engine.operation import Log, Operation
 from ckpt_provider._engine.slurm import states, units
 from ckpt_provider._engine.slurm.job_spec import JobSpec
@@ -107,7 +107,7 @@ class Training(Operation[Host, TrainingState]):
                 return
         await self._job.cancel()
 
-    async def _make_way_for_the_next(self, job: TrackedJob) -> None:
+    async def _make_way_for_the_next(self, job: JobSubmission) -> None:
         warned = f"Job {job.reference} stopped at the warning before its time limit"
         self.log.warning("%s", job.failure() if job.failed else warned)
         progress = await self._progress()
@@ -139,7 +139,7 @@ class Training(Operation[Host, TrainingState]):
             await progress.commit()
             memory.joined = True
 
-    async def _was_interrupted(self, request: TrainingRequest, job: TrackedJob) -> bool:
+    async def _was_interrupted(self, request: TrainingRequest, job: JobSubmission) -> bool:
         end = job.state
         if end in request.resume_on:
             return True

@@ -19,7 +19,7 @@ from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.config.parsing import StringList, whole_number
-from ckpt_provider._engine.slurm.job_spec import JobSpec, Request
+from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError
@@ -39,7 +39,7 @@ def _every(value: Any) -> Any:
 Every = Annotated[int | str, BeforeValidator(_every)]
 
 
-class Eval(Request):
+class Eval(ScriptRequest):
     command: str | None = None
     configs: StringList = ()
     every: Every | None = None

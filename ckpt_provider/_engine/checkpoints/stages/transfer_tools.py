@@ -14,7 +14,7 @@ from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, Log
 from ckpt_provider._engine.checkpoints.jobs.env import spec_with
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.spelling import extra
-from ckpt_provider._engine.slurm.job_spec import Request
+from ckpt_provider._engine.slurm.job_spec import ScriptRequest
 from ckpt_provider._engine.storage.ownership import METADATA_KEY
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.storage.s3_client import Clients
@@ -43,8 +43,8 @@ class TransferRequest(ProofRequest):
     options: Any = None
     env: Any = None
 
-    def job(self) -> Request:
-        return Request.read(options=self.options, env=self.env)
+    def job(self) -> ScriptRequest:
+        return ScriptRequest.read(options=self.options, env=self.env)
 
 
 @dataclass(frozen=True)
