@@ -10,9 +10,12 @@ import os
 import shutil
 import subprocess
 import time
-from typing import Any, Dict, List
+from typing import TYPE_CHECKING, List
 
 from ckpt_provider._engine.agent import files, state
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import ProcessStatus
 
 _SILENT_SECONDS = 180
 # It runs in the process's folder and names its files from there, so that it can go on after the run has been moved.
@@ -32,25 +35,25 @@ def _attempts(folder: str) -> List[int]:
         return []
 
 
-def process_status(folder: str, wait: float = 0) -> Dict[str, Any]:
+def process_status(folder: str, wait: float = 0) -> "ProcessStatus":
     """How the latest attempt stands, after waiting a while for its end: none, running, ended or lost."""
     attempts, deadline = _attempts(folder), time.monotonic() + wait
     if not attempts:
         return {"state": "none", "attempt": 0}
     attempt = os.path.join(folder, str(attempts[-1]))
-    outcome = {"attempt": attempts[-1], "log": os.path.join(attempt, "log")}
+    log = os.path.join(attempt, "log")
     try:
         ages = state.heartbeat_ages(os.path.join(folder, "alive"), "clock")
         lost = ages.get(str(attempts[-1]), float("inf")) > _SILENT_SECONDS
         while "exit" not in os.listdir(attempt):
             if lost or time.monotonic() >= deadline:
-                return dict(outcome, state="lost" if lost else "running")
+                return {"state": "lost" if lost else "running", "attempt": attempts[-1], "log": log}
             time.sleep(0.02)
     except FileNotFoundError:  # later attempts have pushed it out
         return process_status(folder)
-    code = (files.read(os.path.join(attempt, "exit")) or "").strip()
-    tail = files.tail(os.path.join(attempt, "log"), 2000)
-    return dict(outcome, state="ended", code=int(code) if code.isdigit() else 1, tail=tail)
+    text = (files.read(os.path.join(attempt, "exit")) or "").strip()
+    code = int(text) if text.isdigit() else 1
+    return {"state": "ended", "attempt": attempts[-1], "log": log, "code": code, "tail": files.tail(log, 2000)}
 
 
 def start_process(folder: str, script: str, after: int, cwd: str) -> bool:

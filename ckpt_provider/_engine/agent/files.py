@@ -4,10 +4,10 @@ import contextlib
 import os
 import stat
 import uuid
-from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
+from typing import TYPE_CHECKING, Dict, Iterator, List, Optional
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.agent.replies import Location
+    from ckpt_provider._engine.agent.replies import Location, NewLines
 
 
 def locate(path: str, base: str) -> "Location":
@@ -54,10 +54,10 @@ def remove(path: str) -> None:
 
 def tail(path: str, limit: int) -> str:
     """The end of a log. Logs only add detail, so one that cannot be read counts as empty."""
-    return str(follow(path, 0, limit, True)["text"])
+    return follow(path, 0, limit, True)["text"]
 
 
-def follow(path: str, offset: int, limit: int, final: bool) -> Dict[str, Any]:
+def follow(path: str, offset: int, limit: int, final: bool) -> "NewLines":
     """The whole lines that a log gained after ``offset``; only the last ``limit`` bytes if it gained more."""
     try:
         if not os.path.isfile(path):  # opening a pipe would hang

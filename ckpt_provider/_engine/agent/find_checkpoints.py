@@ -3,7 +3,10 @@
 import itertools
 import os
 import re
-from typing import Any, Dict, List
+from typing import TYPE_CHECKING, List
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import FoundFiles
 
 _DEPTH = 6
 _MOST_IN_A_FOLDER = 5000  # a data set must not use up the search
@@ -12,7 +15,7 @@ _MOST_FOUND = 50
 _SKIPPED = re.compile(r"\..*|lost\+found|site-packages|node_modules|__pycache__")
 
 
-def find_files(root: str, pattern: str, skip: List[str]) -> Dict[str, Any]:
+def find_files(root: str, pattern: str, skip: List[str]) -> "FoundFiles":
     """
     Files whose path below ``root`` matches, the nearest first and one for each folder. Links to folders are followed.
 

@@ -13,15 +13,18 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Dict, Iterable, Iterator, List, Set, Tuple
+from typing import TYPE_CHECKING, Any, Dict, Iterable, Iterator, List, Set, Tuple
 
 from ckpt_provider._engine.agent import crc
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import HashSupport
 
 _CHUNK_BYTES = 1 << 18  # what was read is still in the processor's cache when it is hashed
 _CRC_PIECE_BYTES = 1 << 25
 
 
-def hash_support() -> Dict[str, Any]:
+def hash_support() -> "HashSupport":
     """The algorithms that run at full speed here. The other CRCs are a last resort."""
     crcs = [name for name, each in crc.CRCS.items() if each.compiled()]
     return {"algorithms": [*crcs, "md5", "sha1", "sha256"], "python": sys.executable}

@@ -5,7 +5,8 @@ Python 3.6 has no TypedDict, so the agent imports these for mypy alone, and this
 Replies travel as JSON, which turns each tuple into a list and each key into text.
 """
 
-from typing import Literal, TypedDict
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, TypedDict
 
 
 class Location(TypedDict):
@@ -42,3 +43,135 @@ class ClusterPoll(TypedDict, total=False):
     sought: list[list[int]]
     """The tiles whose output was looked for, as spans. ``present`` holds those that have one."""
     present: list[list[int]]
+
+
+class View(TypedDict, total=False):
+    """An entry of a training run's folder as one layout sees it. It is empty if the entry cannot be read."""
+
+    save: str
+    signature: Sequence[str | float]
+    """The fields of ``Signature``, in order."""
+    saved: float | None
+    """When the trainer last wrote one of its files. ``touched`` counts others' files too, except sidecar markers."""
+    touched: float | None
+    found: dict[str, float]
+    """For each glob that matches a file, the newest such file's mtime."""
+    facts: dict[str, dict[str, Any] | None]
+    """The scalars of each JSON file that the layout reads, or None if the file is cut short."""
+    families: dict[str, list[Any]]
+    """For each family of files, the fields of ``Family``, in order."""
+
+
+class Entry(TypedDict, total=False):
+    """One name in a training run's folder. Only one that a layout matches has ``views`` and the keys after it."""
+
+    name: str
+    kind: str
+    ctime: float
+    link_targets: list[str]
+    error: str
+    views: dict[str, View]
+    size: int
+    allocated: int
+    sound_bytes: int
+    files: int
+    changed: float
+    faults: Sequence[Sequence[Any]]
+    """Each holds the fields of ``Fault``, in order."""
+    whole: bool
+    """It is a single file, and its format shows that it was written to the end."""
+    condition: str
+    """A hash that changes with any change to any of its files."""
+    read_only: bool
+
+
+class PointerFile(TypedDict):
+    text: str | None
+    error: str | None
+    written: NotRequired[float]
+    facts: NotRequired[dict[str, Any] | None]
+
+
+class Scan(TypedDict):
+    now: float
+    entries: list[Entry]
+    pointers: dict[str, PointerFile]
+    disk: dict[str, int]
+
+
+class TrashEntry(TypedDict):
+    """The ``entry.json`` of a checkpoint in the trash, as far as it is read."""
+
+    name: str
+    step: int | None
+    save: str
+    size: int
+    members: list[str]
+    allocated: NotRequired[int]
+    deleted: float
+    undo_seconds: float
+    unshared: NotRequired[bool]
+    """No file has a second hard link, so purging it frees all of ``size``."""
+    folder: str
+    """Where it is in the trash. This is not stored."""
+
+
+class Trash(TypedDict):
+    items: list[TrashEntry]
+    unreadable: list[str]
+    purging: bool
+    paused: bool
+
+
+class MoveResult(TypedDict):
+    spared: dict[str, str]
+    """Why each checkpoint that was not moved to the trash stayed."""
+    errors: list[str]
+    no_room: str
+    """The error, if one was a full disk."""
+
+
+class PurgeResult(TypedDict):
+    freed: int
+    errors: list[str]
+    more: bool
+    """Time ran out, so call again."""
+
+
+class StateHealth(TypedDict):
+    lost: bool
+    """The catalog is missing, and nobody has accepted that."""
+    stale: list[str]
+    """Files that a scratch purge may take, since they are old and cannot be touched."""
+
+
+class Inventory(TypedDict):
+    files: dict[str, list[int]]
+    """By path: size, mtime and ctime in nanoseconds, and mode."""
+    odd: dict[str, str]
+    """By path, why a file cannot be compared with a copy."""
+
+
+class ProcessStatus(TypedDict):
+    state: Literal["none", "running", "ended", "lost"]
+    attempt: int
+    log: NotRequired[str]
+    code: NotRequired[int]
+    tail: NotRequired[str]
+
+
+class HashSupport(TypedDict):
+    algorithms: list[str]
+    python: str
+
+
+class NewLines(TypedDict):
+    text: str
+    offset: int
+    skipped: int
+
+
+class FoundFiles(TypedDict):
+    found: list[str]
+    unreadable: list[str]
+    cut_short: bool

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from typing import Any, BinaryIO, Dict, Iterator, List
+from typing import BinaryIO, Dict, Iterator, List
 
 from ckpt_provider._engine.agent import files
 
@@ -34,7 +34,7 @@ def _marks(file: BinaryIO, mark: bytes, floor: int, end: int) -> Iterator[int]:
         end = start
 
 
-def _last_result(path: str, mark: bytes, longest: int, depth: int) -> Dict[str, Any]:
+def _last_result(path: str, mark: bytes, longest: int, depth: int) -> Dict[str, str]:
     if not os.path.isfile(path):  # opening a pipe would hang
         return {}
     with open(path, "rb") as file:
@@ -52,14 +52,14 @@ def _last_result(path: str, mark: bytes, longest: int, depth: int) -> Dict[str, 
     return {"fault": "too deep"} if size > depth else {}
 
 
-def last_results(paths: List[str], mark: str, longest: int, depth: int) -> List[Dict[str, Any]]:
+def last_results(paths: List[str], mark: str, longest: int, depth: int) -> List[Dict[str, str]]:
     """
     For each log, the ``text`` of the last JSON that follows ``mark`` in its last ``depth`` bytes, or a ``fault``.
 
     It answers for only the first of the logs if they take long. Ask again for the rest.
     """
     deadline = time.monotonic() + _SECONDS
-    found: List[Dict[str, Any]] = []
+    found: List[Dict[str, str]] = []
     for path in paths:
         try:
             found.append(_last_result(path, mark.encode(), longest, depth))

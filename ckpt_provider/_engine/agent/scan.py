@@ -10,9 +10,12 @@ import re
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO, Dict, List, Optional, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO, Dict, List, Optional, Sequence
 
 from ckpt_provider._engine.agent import clock, contents, file_formats, files, inspection_cache, walk
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import Entry, Inventory, PointerFile, Scan, View
 
 _THREADS = 8  # a network file system answers several questions as fast as one
 _MOST_ENTRIES = 200000  # all are described in one reply
@@ -98,7 +101,7 @@ def _of_the_save(own: walk.Listing, payload: walk.Listing, search: Dict[str, Any
 
 def _view(
     path: str, listing: walk.Listing, held: contents.Contents, reader: inspection_cache.Reader, search: Dict[str, Any]
-) -> Dict[str, Any]:
+) -> "View":
     """An entry as one layout sees it."""
     is_late, is_payload = search["is_late"], search["is_payload"]
     own = [item for item in listing if not is_late(item[0])]
@@ -131,7 +134,7 @@ def _view(
 
 def _views(
     path: str, listing: walk.Listing, held: contents.Contents, reader: inspection_cache.Reader, searches: Dict[str, Any]
-) -> Dict[str, Any]:
+) -> Dict[str, "View"]:
     """A layout that is only a fallback has no say once one that is not has found its signs."""
     views, is_signed = {}, False
     for layout, search in searches.items():
@@ -152,9 +155,9 @@ def _shows(path: str, is_sign: Any) -> bool:
 
 def _describe(
     root: str, name: str, searches: Dict[str, Any], links: walk.Links, reader: inspection_cache.Reader
-) -> Optional[Dict[str, Any]]:
+) -> Optional["Entry"]:
     path = os.path.join(root, name)
-    entry: Dict[str, Any] = {"name": name, "kind": "other"}
+    entry: Entry = {"name": name, "kind": "other"}
     try:
         top = os.lstat(path)
         entry["ctime"] = top.st_ctime
@@ -177,18 +180,20 @@ def _describe(
         listing = walk.walk(path)
         held = contents.Contents(path, listing, reader)
         entry.update(
-            views=_views(path, listing, held, reader, {layout: searches[layout] for layout in matching}),
-            size=sum(facts.st_size for _, facts in listing),
-            allocated=sum(walk.allocated(facts) for _, facts in listing),
-            files=len(listing),
-            changed=max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
-            ctime=max([top.st_ctime] + [facts.st_ctime for _, facts in listing]),
-            faults=held.faults(),
-            sound_bytes=held.sound_bytes(),
-            whole=held.states.get("") == file_formats.WHOLE,
-            condition=walk.condition(listing),
-            link_targets=links.needed_by(path, listing),
-            read_only=entry["kind"] == "folder" and not os.access(path, os.W_OK),
+            {
+                "views": _views(path, listing, held, reader, {layout: searches[layout] for layout in matching}),
+                "size": sum(facts.st_size for _, facts in listing),
+                "allocated": sum(walk.allocated(facts) for _, facts in listing),
+                "files": len(listing),
+                "changed": max([top.st_mtime] + [facts.st_mtime for _, facts in listing]),
+                "ctime": max([top.st_ctime] + [facts.st_ctime for _, facts in listing]),
+                "faults": held.faults(),
+                "sound_bytes": held.sound_bytes(),
+                "whole": held.states.get("") == file_formats.WHOLE,
+                "condition": walk.condition(listing),
+                "link_targets": links.needed_by(path, listing),
+                "read_only": entry["kind"] == "folder" and not os.access(path, os.W_OK),
+            }
         )
         reader.close()
     except FileNotFoundError:
@@ -218,7 +223,7 @@ def scan(
     only: Optional[str] = None,
     state: Optional[str] = None,
     afresh: Sequence[str] = (),
-) -> Dict[str, Any]:
+) -> "Scan":
     """
     Describe each entry of ``root``, in full those that a layout's search names.
 
@@ -243,14 +248,14 @@ def scan(
     began = now or time.time()
     run.forget_all_but(run.entries if only else listed)
 
-    def describe_share(first: int) -> List[Optional[Dict[str, Any]]]:
+    def describe_share(first: int) -> List[Optional["Entry"]]:
         return [
             _describe(root, name, searches, links, inspection_cache.Reader(run, name, began, name in afresh))
             for name in listed[first::_THREADS]
         ]
 
     # Pointers come first: a trainer moves one after its save, so what it names here is whole below.
-    texts: Dict[str, Any] = {}
+    texts: Dict[str, PointerFile] = {}
     for name in os.listdir(root):
         if re.fullmatch(pointers, name):
             path = os.path.join(root, name)
@@ -279,7 +284,7 @@ def scan(
     }
 
 
-def inventory(root: str, member: str, limit: int) -> Dict[str, Any]:
+def inventory(root: str, member: str, limit: int) -> "Inventory":
     """
     The files of one entry as ``[size, mtime, ctime, mode]``, and why any of them cannot be compared.
 

@@ -11,9 +11,12 @@ import fnmatch
 import glob
 import os
 import time
-from typing import Dict, Iterator, List
+from typing import TYPE_CHECKING, Dict, Iterator, List
 
 from ckpt_provider._engine.agent import files
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import StateHealth
 
 _FRESH_SECONDS = 12 * 3600
 _MADE_WITH_A_CATALOG = {"copies", "errands", "purging", "records", "restoring", "shelf", "transfers", "trash"}
@@ -98,7 +101,7 @@ def _refresh(state: str) -> List[str]:
     return list(filter(_is_stale, vital))
 
 
-def maintain_state(state: str) -> Dict[str, object]:
+def maintain_state(state: str) -> "StateHealth":
     """Runs at each look at a run's folder. It makes nothing where there is no state."""
     return {"lost": _find_loss(state), "stale": _refresh(state)}
 

@@ -12,9 +12,12 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Dict, List, Optional, Set
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Set, cast
 
 from ckpt_provider._engine.agent import files, rmtree, scan, state_upkeep, walk
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import MoveResult, PurgeResult, Trash, TrashEntry
 
 _CLOSED = ".closed"
 _SPARE_INODES = 64
@@ -68,13 +71,13 @@ def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
 
 def move_to_trash(
     root: str, state: str, lease_id: str, items: List[Dict[str, Any]], pointers: Dict[str, Any]
-) -> Dict[str, Any]:
+) -> "MoveResult":
     """
     Move each item's members to the trash, if they and the pointers are still as they were judged.
 
     An item comes before those that it links to, which stay if it does.
     """
-    outcome: Dict[str, Any] = {"spared": {}, "errors": [], "no_room": ""}
+    outcome: MoveResult = {"spared": {}, "errors": [], "no_room": ""}
     opened = os.path.join(state, "trash", lease_id)
     needed: Set[str] = set()
     links_read = float("-inf")
@@ -107,11 +110,11 @@ def move_to_trash(
     return outcome
 
 
-def _entry(folder: str) -> Optional[Dict[str, Any]]:
+def _entry(folder: str) -> Optional["TrashEntry"]:
     with contextlib.suppress(ValueError):
         entry = json.loads(files.read(os.path.join(folder, "entry.json")) or "")
         if isinstance(entry, dict) and entry.get("format") == 1:
-            return entry
+            return cast("TrashEntry", dict(entry, folder=folder))
     return None
 
 
@@ -173,7 +176,7 @@ def _held(item: str) -> List[str]:
         return []
 
 
-def list_trash(state: str) -> Dict[str, Any]:
+def list_trash(state: str) -> "Trash":
     """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
     items, unreadable = [], []
     for lease_id in state_upkeep.names_in(os.path.join(state, "trash")):
@@ -183,7 +186,7 @@ def list_trash(state: str) -> Dict[str, Any]:
             folder = os.path.join(state, "trash", lease_id, number)
             entry = _entry(folder)
             if entry and _held(folder) == entry["members"]:
-                items.append(dict(entry, folder=folder))
+                items.append(entry)
             elif not entry and _held(folder):
                 unreadable.append(folder)
     items.sort(key=lambda item: item["deleted"])
@@ -231,10 +234,10 @@ def _bytes_left(top: str, unknown: int) -> int:
         return unknown
 
 
-def purge(state: str, seconds: float) -> Dict[str, Any]:
+def purge(state: str, seconds: float) -> "PurgeResult":
     """Unlink what is past its undo window, and what an earlier purge left. Any number may run at once."""
     deadline, purging = time.monotonic() + seconds, os.path.join(state, "purging")
-    outcome: Dict[str, Any] = {"freed": 0, "errors": [], "more": False}
+    outcome: PurgeResult = {"freed": 0, "errors": [], "more": False}
     if scan.is_paused(state) or state_upkeep.is_catalog_lost(state):
         return outcome
     taken = _take_what_is_due(state, purging)

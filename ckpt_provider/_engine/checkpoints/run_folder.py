@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.agent.replies import StateHealth, Trash, TrashEntry
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.added import ADDED
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
@@ -30,7 +31,7 @@ class RunFolder:
         self.state = state_folder(root)
         self.store = Store(host, self.state, Catalog())
         self.tree = Snapshot(root, 0)
-        self.trash: list[dict[str, Any]] = []
+        self.trash: list[TrashEntry] = []
         """What is deleted and can still be brought back, oldest first."""
         self.unreadable: list[str] = []
         """Items of the trash whose entry is damaged or of a newer format."""
@@ -73,6 +74,8 @@ class RunFolder:
             ),
             op(api.list_trash, state=self.state),
         )
+        upkeep: StateHealth
+        trashed: Trash
         upkeep, loaded, scan, trashed, *results = await self.host.call(*calls, *extras)
         await self.store.accept(loaded)
         # Thousands of checkpoints take long enough to stall a triggerer.

@@ -3,10 +3,11 @@
 import contextlib
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.agent.replies import ProcessStatus
 from ckpt_provider._engine.jobs.job import Job, JobState
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines
@@ -40,17 +41,17 @@ class Hashing:
         text = json.dumps({"format": 1, "root": root, "receipts": receipts, "files": files})
         return op(api.write, path=order_path(self._state, where, member), text=text)
 
-    def inspect(self, wait: float = 0) -> AgentCall[Any]:
+    def inspect(self, wait: float = 0) -> AgentCall[ProcessStatus]:
         return op(api.process_status, folder=self._process, wait=min(wait, _LONGEST_WAIT_SECONDS))
 
-    def start_on_login(self, process: Mapping[str, Any]) -> list[AgentCall[Any]]:
+    def start_on_login(self, process: ProcessStatus) -> list[AgentCall[Any]]:
         if process["state"] == "running":
             return []
         script = self._script("login")
         return [op(api.start_process, folder=self._process, script=script, after=process["attempt"], cwd=self._state)]
 
     @staticmethod
-    def login_failure(process: Mapping[str, Any]) -> str:
+    def login_failure(process: ProcessStatus) -> str:
         if process["state"] == "ended" and process["code"]:
             return f"hashing failed: {''.join(last_lines(process['tail'])[-1:])}; log: {process['log']}"
         return ""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.agent.replies import HashSupport, Inventory, ProcessStatus
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.storage import checksums, hashing
@@ -17,6 +18,7 @@ from ckpt_provider._engine.storage.object_metadata import ObjectMetadata
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.storage.s3_client import Clients, Listed, S3Error
 from ckpt_provider._engine.transport.host import op
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError
 
 _ROUNDS = 3
@@ -103,9 +105,9 @@ class Verifier:
     ) -> None:
         self._host, self._buckets = reach.cluster, reach.buckets(request.aws_conn_id)
         self._root, self._state, self._request, self._log, self._lasting = root, state, request, log, lasting
-        self._abilities: dict[str, Any] = {}
+        self._abilities: HashSupport = {"algorithms": [], "python": ""}
         self._has_slurm = False
-        self._process: dict[str, Any] = {}
+        self._process: ProcessStatus = {"state": "none", "attempt": 0}
         self.bytes_ordered = 0
         self.needs_a_hasher = False
         """Files wait to be hashed, and nobody has been told to."""
@@ -151,7 +153,11 @@ class Verifier:
             for subject in subjects
             for name, uri in subject.uris.items()
         ]
-        questions = [op(api.hash_support), op(api.which, program="sbatch"), self._hashing().inspect()]
+        questions: list[AgentCall[Any]] = [
+            op(api.hash_support),
+            op(api.which, program="sbatch"),
+            self._hashing().inspect(),
+        ]
         for member in members:
             questions += [op(api.inventory, root=self._root, member=member.name, limit=MOST_FILES)]
             questions += [member.receipts.read_digests(), member.receipts.read_objects()]
@@ -161,7 +167,7 @@ class Verifier:
         answers = iter(await self._host.call(*questions))
         self._abilities, self._has_slurm, self._process = next(answers), bool(next(answers)), next(answers)
         for member in members:
-            inventory = next(answers)
+            inventory: Inventory = next(answers)
             member.receipts.take_digests(next(answers))
             member.receipts.take_objects(next(answers))
             member.ordered = next(iter([where for where in hashing.PLACES if next(answers)]), None)

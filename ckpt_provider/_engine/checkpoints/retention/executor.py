@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.agent.replies import PurgeResult
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
@@ -243,7 +244,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
             await folder.store.commit(*await replicas.record(folder, proven, request.s3_root))
 
     async def _purge(self, folder: ManagedFolder) -> None:
-        outcome: dict[str, Any] = {"more": True, "errors": []}
+        outcome: PurgeResult = {"more": True, "freed": 0, "errors": []}
         while outcome["more"]:
             outcome = await folder.host.one(api.purge, state=folder.state, seconds=_PURGE_SECONDS)
             self.memory.freed += outcome["freed"]

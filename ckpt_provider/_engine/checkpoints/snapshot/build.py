@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from ckpt_provider._engine.agent.replies import Scan
 from ckpt_provider._engine.checkpoints.layouts.model import Layout
 from ckpt_provider._engine.checkpoints.layouts.spec import ANY, LayoutChoice
 from ckpt_provider._engine.checkpoints.snapshot import completeness, detect_layout, members, pointers
-from ckpt_provider._engine.checkpoints.snapshot.members import Member, Scan
+from ckpt_provider._engine.checkpoints.snapshot.members import Member
 from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.checkpoints.snapshot.pointers import PointerValue
 from ckpt_provider._engine.config.spelling import argument

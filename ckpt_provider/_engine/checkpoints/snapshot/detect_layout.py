@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ckpt_provider._engine.agent.replies import Scan
 from ckpt_provider._engine.checkpoints.layouts.added import ADDED
 from ckpt_provider._engine.checkpoints.layouts.model import Layout
 from ckpt_provider._engine.checkpoints.snapshot import pointers
-from ckpt_provider._engine.checkpoints.snapshot.members import Scan
 from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.checkpoints.snapshot.unknown_names import setting
 

@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ckpt_provider._engine.agent.replies import Entry, Scan, View
 from ckpt_provider._engine.checkpoints.layouts.builtin import VALUE
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, Name, with_part
 from ckpt_provider._engine.checkpoints.snapshot.file_families import Families, Family, Role, role
@@ -13,13 +14,11 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
 from ckpt_provider._engine.operation import digest
 
-Scan = Mapping[str, Any]
-
 
 @dataclass(frozen=True)
 class Member:
-    entry: Mapping[str, Any]
-    view: Mapping[str, Any]
+    entry: Entry
+    view: View
     rule: Name
     groups: Mapping[str, str | None]
     shared: str
@@ -42,7 +41,7 @@ def grouped(layout: Layout, scan: Scan) -> dict[str, list[Member]]:
     return {key: group for key, group in groups.items() if not all(m.groups.get("unfinished") for m in group)}
 
 
-def _member(layout: Layout, entry: Mapping[str, Any]) -> Member | None:
+def _member(layout: Layout, entry: Entry) -> Member | None:
     if not (matched := layout.match(entry["name"], entry["kind"])):
         return None
     rule, match = matched

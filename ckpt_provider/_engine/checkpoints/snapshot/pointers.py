@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
 
+from ckpt_provider._engine.agent.replies import PointerFile
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, Pointer
 from ckpt_provider._engine.config.encodings import as_saved
 
@@ -25,25 +25,25 @@ def base_name(path: str) -> str:
     return PurePosixPath(path.replace("\\", "/")).name
 
 
-def read(layout: Layout, texts: Mapping[str, Mapping[str, Any]]) -> Iterator[PointerValue]:
+def read(layout: Layout, texts: Mapping[str, PointerFile]) -> Iterator[PointerValue]:
     for pointer in layout.pointers:
         for source, found in texts.items():
             if re.fullmatch(pointer.pattern, source) and (pointer_value := _read_one(pointer, source, found)):
                 yield pointer_value
 
 
-def _read_one(pointer: Pointer, source: str, found: Mapping[str, Any]) -> PointerValue | None:
+def _read_one(pointer: Pointer, source: str, found: PointerFile) -> PointerValue | None:
     def faulty(fault: str) -> PointerValue:
         return PointerValue(source, pointer.is_resume_pointer, fault=f"{source} {fault}")
 
     if found["text"] is None:
         return faulty(f"cannot be read: {found['error'] or 'it has just been removed'}")
     if pointer.key:
-        if found.get("facts") is None:
+        if (facts := found.get("facts")) is None:
             return faulty("is not whole JSON; the trainer may be rewriting it")
-        if pointer.key not in found["facts"]:
+        if pointer.key not in facts:
             return faulty(f"has no {pointer.key}") if pointer.is_resume_pointer else None
-        value = found["facts"][pointer.key]
+        value = facts[pointer.key]
     else:
         try:
             value = as_saved(found["text"])
