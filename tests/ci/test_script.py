@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ckpt_provider._dag_tasks.ci_tests import _cells
 from ckpt_provider._engine.ci import backends, script, verdict
 from ckpt_provider._engine.ci.description import CiRun
 from ckpt_provider._engine.operation import RESULT_MARK
@@ -157,7 +158,7 @@ def test_the_llm_foundry_example_is_the_old_recipe():
     form = ci_tests.form(str(ROOT / "examples/llm_foundry.yaml"))
     old_flags = {"name", "cluster", "gpu_type", "gpu_num", "image", "git_branch", "git_commit", "pr_number"}
     assert old_flags | {"pytest_markers", "pytest_command", "timeout"} <= form.keys()
-    (run,) = ci_tests._cells({name: param.resolve() for name, param in form.items()} | {"pytest_markers": "gpu"})
+    (run,) = _cells({name: param.resolve() for name, param in form.items()} | {"pytest_markers": "gpu"})
     tests = "coverage run -m pytest -v --durations=20 -m gpu"
     assert {name: " ".join(words) for name, words in script.passes(run).items()} == {
         "tests": f"env LOCAL_WORLD_SIZE=1 python3 -m {tests} --codeblocks",
