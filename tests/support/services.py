@@ -3,6 +3,7 @@
 import pytest
 
 SERVICES = {"slurm", "forgetful_slurm", "sshd", "own_sshd", "minio", "moto", "airflow", "inline", "platform", "browser"}
+SERVICES |= {"tutorial"}
 
 
 def pytest_itemcollected(item):
