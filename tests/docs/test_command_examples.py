@@ -44,13 +44,19 @@ def bash(site, ssh_config):
     return run
 
 
-def test_the_readmes_commands_and_the_old_loops_flags(bash, site, run):
+def test_the_readmes_commands(bash, site, run):
     run.save("hf", 1, 2, 3)
+    site.write("run/job.sh", example("README.md", "--array").replace("1-100", "1-2"))
+    site.write("run/samples.txt", "".join(site.write(f"sample{n}", "x\n" * n) + "\n" for n in (3, 4)))
+    (site.work / "run/out").mkdir()
+    assert "Add --delete" in bash(example("README.md", "ckpt doctor"))
+    assert [site.read(f"run/out/{tile}.txt") for tile in (1, 2)] == ["3\n", "4\n"]
+    assert {f"checkpoint-{step}" for step in (1, 2, 3)} <= run.names()
+
+
+def test_the_old_loops_flags(bash, site):
     site.write("sim/slurm_scripts/scola_sCOLA.sh", "#!/bin/sh\necho BOX > work/scola_tileBOX.h5\n")
     (site.work / "sim/work").mkdir()
-    assert "Add --delete" in bash(example("README.md", "ckpt doctor"))
-    assert len(run.names()) == 3
-    (site.work / "sim/work/scola_tile8.h5").unlink()
     bash(example("docs/migrating.md", "ckpt tiles run"))
     assert [site.read(f"sim/work/scola_tile{tile}.h5") for tile in range(1, 9)] == [f"{n}\n" for n in range(1, 9)]
 

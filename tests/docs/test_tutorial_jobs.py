@@ -1,0 +1,28 @@
+"""The jobs tutorial, typed into the shell of the demo's sandbox."""
+
+import re
+
+from tests.support.manual import example, tokens
+
+
+def test_a_tile_fails_and_is_backfilled(tutorial):
+    tutorial.type(example("docs/tutorial-jobs.md", "damaged"))
+    tutorial.type(example("docs/tutorial-jobs.md", "#SBATCH"))
+    tutorial.type(example("docs/tutorial-jobs.md", "SlurmTileOperator"))
+    tutorial.await_dag("count_lines")
+    trigger = example("docs/tutorial-jobs.md", "airflow dags trigger")
+    tutorial.type(trigger)
+    assert tutorial.finished_run("count_lines").outcome == "failed"
+
+    (shown,) = (t.content for t in tokens("docs/tutorial-jobs.md") if t.type == "fence" and "tile 5" in t.content)
+    status = tutorial.type(example("docs/tutorial-jobs.md", "ckpt tiles status"))
+    assert shown.replace("…", str(tutorial.home)) in re.sub(r"job \d+_", "job 81_", status)
+    listed = tutorial.type(example("docs/tutorial-jobs.md", "ls ~/run/out"))
+    assert listed.split() == [f"{tile}.txt" for tile in (1, 2, 3, 4, 6, 7, 8, 9)]
+
+    tutorial.type(example("docs/tutorial-jobs.md", "seq 500"))
+    tutorial.type(trigger)
+    backfill = tutorial.finished_run("count_lines")
+    assert (backfill.outcome, backfill.xcom("count")["skipped"]) == ("success", 8)
+    counts = tutorial.type(example("docs/tutorial-jobs.md", "cat ~/run/out"))
+    assert counts.split() == [str(100 * tile) for tile in range(1, 10)]
