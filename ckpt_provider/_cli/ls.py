@@ -24,9 +24,9 @@ async def ls(run: Run, cluster: Cluster, output: Output) -> None:
     place = checkpoint_request.read(RunLocation, cluster, run)
     async with cluster.host() as host:
         folder = await ManagedFolder.open(host, place.path, place.layout)
-        await folder.look()
+        await folder.scan()
         elsewhere = await _elsewhere(folder)
-    tree = folder.tree
+    tree = folder.snapshot
     for text in (*tree.pointer_errors, *about_state(folder).values(), *unknown_names.advice(tree)):
         output.warning(text)
     result = {
@@ -46,7 +46,7 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
     from ckpt_provider._engine.checkpoints.retention import report
     from ckpt_provider._engine.checkpoints.retention.rules import Decision
 
-    tree, pins = folder.tree, folder.catalog.pins
+    tree, pins = folder.snapshot, folder.catalog.pins
     rows = report.rows(folder, [Decision(each) for each in tree.checkpoints], {})
     return [
         {key: value for key, value in row.items() if key not in _OF_A_POLICY}
@@ -54,7 +54,7 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
             "flaw": each.incomplete_reason or None,
             "resumable": each.resumable,
             "pin": pins[each.name].model_dump() if each.name in pins else None,
-            "pointers": [source for source, names in tree.pointed.items() if each.name in names],
+            "pointers": [source for source, names in tree.pointer_targets.items() if each.name in names],
         }
         for row, each in zip(rows, tree.checkpoints, strict=True)
     ]
@@ -68,7 +68,7 @@ async def _elsewhere(folder: "RunFolder") -> list[dict[str, Any]]:
     unmeasured = [(name, copy) for name, copy in proven if copy.size is None]
     for (_, copy), manifest in zip(unmeasured, await replicas.manifests(folder, unmeasured), strict=True):
         copy.size, copy.saved = (manifest.size, manifest.saved) if manifest else (None, None)
-    sizes = {(each.name, each.save): each.size for each in folder.tree.checkpoints}
+    sizes = {(each.name, each.save): each.size for each in folder.snapshot.checkpoints}
     found = [
         {key: item.get(key) for key in ("name", "step", "save", "size", "saved")}
         | {"source": "the trash", "copied": item["deleted"], "gone": None}

@@ -83,7 +83,7 @@ def with_replicas(step, ranks):
 def test_a_run_that_is_resumed_on_other_ranks_is_collected(lay, trainer, save, ranks):
     before, after = (on(save, each) for each in ranks)
     look = lay(before, before, after, after, trainer=trainer, layout=trainer)
-    assert (look.doomed, look.resumed, look.tree.warnings()) == ([1, 2, 3], 4, {})
+    assert (look.doomed, look.resumed, look.snapshot.warnings()) == ([1, 2, 3], 4, {})
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_run_that_is_resumed_on_other_ranks_is_collected(lay, trainer, save, r
 )
 def test_sound_saves_are_collected(lay, saves):
     look = lay(*saves)
-    assert (look.doomed, look.resumed, look.tree.warnings()) == ([1, 2], 3, {})
+    assert (look.doomed, look.resumed, look.snapshot.warnings()) == ([1, 2], 3, {})
 
 
 def test_what_an_eval_adds_later_is_no_part_of_a_save(lay, tmp_path):
@@ -141,7 +141,7 @@ def test_what_an_eval_adds_later_is_no_part_of_a_save(lay, tmp_path):
 def test_weights_alone_are_collected_and_the_last_full_save_stays(lay, trainer, full, small):
     look = lay(full, small, full, small, small, trainer=trainer)
     assert (look.doomed, look.why(3), look.resumed) == ([1, 2, 4], "the newest resumable checkpoint", 3)
-    assert look.tree.warnings() == {}
+    assert look.snapshot.warnings() == {}
 
 
 @pytest.mark.parametrize(
@@ -171,9 +171,9 @@ def test_weights_alone_are_collected_and_the_last_full_save_stays(lay, trainer, 
 def test_a_save_without_whole_weights_is_incomplete_even_if_alone(lay, trainer, save, damaged, incomplete_reason):
     alone = lay(damaged, trainer=trainer)
     assert (alone[1].incomplete_reason, alone.resumed) == (incomplete_reason, None)
-    assert incomplete_reason in alone.tree.warnings()["damaged"]
+    assert incomplete_reason in alone.snapshot.warnings()["damaged"]
     later = lay(damaged, save, trainer=trainer)
-    assert (later.doomed, later.why(1), later.tree.warnings()) == ([], f"incomplete: {incomplete_reason}", {})
+    assert (later.doomed, later.why(1), later.snapshot.warnings()) == ([], f"incomplete: {incomplete_reason}", {})
     assert lay(remove_incomplete_after="1d").doomed == [1]
 
 
@@ -197,7 +197,7 @@ def test_a_save_in_doubt_stays_does_not_count_and_is_warned_of(lay, trainer, sav
     assert (look.doomed, look.resumed) == ([1], 2)
     assert incomplete_reason in look[3].incomplete_reason
     assert look.why(3).startswith("in doubt: ")
-    assert look[3].incomplete_reason in look.tree.warnings()["doubt"]
+    assert look[3].incomplete_reason in look.snapshot.warnings()["doubt"]
     look = lay(save, save, odd, save, trainer=trainer, keep_last=2, remove_incomplete_after=0)
     assert (look.doomed, look.resumed) == ([1], 4)
 
@@ -219,12 +219,12 @@ def test_four_saves_that_agree_show_that_the_run_has_changed(lay, tmp_path):
     assert lay(before, before, after, after, after).resumed == 2
     look = lay(before, before, *[after] * 6)
     assert (look.doomed, look.resumed) == ([1, 7], 8)
-    assert look[8].caveat == "lacks ema.pt, which checkpoint-2 has, like the saves before it"
+    assert look[8].resume_warning == "lacks ema.pt, which checkpoint-2 has, like the saves before it"
     assert "remove that one if they were meant to" in look.why(2)
     for step in (1, 2, 7):
         os.rename(tmp_path / f"checkpoint-{step}", tmp_path / f"removed-{step}")
     look = Look(tmp_path)
-    assert (look.doomed, look[8].caveat) == ([3, 4, 5, 6], "")
+    assert (look.doomed, look[8].resume_warning) == ([3, 4, 5, 6], "")
 
 
 def test_no_number_of_saves_makes_lost_shards_right(lay):
@@ -275,7 +275,7 @@ def test_after_a_change_to_lora_one_save_of_all_the_weights_stays(lay):
     ],
 )
 def test_the_last_check_needs_no_layout_to_be_right(lay, monkeypatch, damaged, refusal):
-    monkeypatch.setitem(LAYOUTS, "hf", dataclasses.replace(LAYOUTS["hf"], weights=()))
+    monkeypatch.setitem(LAYOUTS, "hf", dataclasses.replace(LAYOUTS["hf"], weight_files=()))
     monkeypatch.setattr(completeness, "_check_files", lambda *arguments: None)
     monkeypatch.setattr(compare_saves, "compare", lambda *arguments: None)
     look = lay(hf, hf, damaged, layout="hf")

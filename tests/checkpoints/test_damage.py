@@ -65,12 +65,12 @@ class Run:
 def test_the_last_undamaged_save_stays_and_no_damaged_one_is_resumed_from(tmp_path, shape):
     chance, run = random.Random(shape), Run(tmp_path / "run", shape)
     whole = run.look()
-    assert (whole.doomed, whole.resumed, whole.tree.warnings()) == ([10, 20, 30, 40], 50, {})
+    assert (whole.doomed, whole.resumed, whole.snapshot.warnings()) == ([10, 20, 30, 40], 50, {})
 
     for name, way in itertools.product(run.victims(50), WAYS):
         run.damage(50, name, way, chance)
         look = run.check(40, (name, way))
-        assert look.doomed[:2] == [10, 20] or look.tree.pointer_errors, "the older ones are still collected"
+        assert look.doomed[:2] == [10, 20] or look.snapshot.pointer_errors, "the older ones are still collected"
         run.write(50)
 
     for _ in range(8):

@@ -90,7 +90,7 @@ def test_an_incomplete_one_goes_only_when_asked_old_and_superseded():
 
 
 def test_a_marker_of_an_earlier_save_does_not_count():
-    some = [checkpoint(1000, markers={"ok": 1}), checkpoint(2000, markers={"ok": 2000}), checkpoint(3000)]
+    some = [checkpoint(1000, found_files={"ok": 1}), checkpoint(2000, found_files={"ok": 2000}), checkpoint(3000)]
     assert decisions(some, keep_last=1, require_markers="ok")[0].reasons == ["ok is older than this save"]
     assert kept(some, keep_last=1, require_markers="ok") == [1000, 3000]
 
@@ -145,15 +145,15 @@ def worlds(draw):
             changed=draw(st.sampled_from([saved, saved, NOW])),
             incomplete_reason=draw(st.sampled_from(["", "", "is cut short"])),
             resumable=draw(st.sampled_from([True, True, False])),
-            protected=draw(st.sampled_from([[], [], [], [], ["leased"]])),
+            keep_reasons=draw(st.sampled_from([[], [], [], [], ["leased"]])),
             metrics=draw(st.dictionaries(st.just("m"), st.floats())),
-            markers=draw(st.sampled_from([{}, {"ok": 20}, {"ok": 20}])),
+            found_files=draw(st.sampled_from([{}, {"ok": 20}, {"ok": 20}])),
             link_targets=draw(st.one_of(st.just(set()), st.just(set()), some_names)),
         )
         for name in NAMES[: draw(st.integers(1, len(NAMES)))]
     ]
     tree = Snapshot("/run", NOW, LAYOUTS["hf"], sorted(checkpoints, key=lambda each: each.by_step))
-    tree.pointed = {"latest": sorted(draw(some_names))}
+    tree.pointer_targets = {"latest": sorted(draw(some_names))}
     catalog = Catalog(pins=dict.fromkeys(draw(some_names), Pin()))
     for name in sorted(draw(some_names)):
         catalog.add_job(CheckpointJob(kind="eval", name="e", checkpoint=name, save=""))
@@ -188,17 +188,21 @@ def test_no_policy_and_no_tree_breaks_the_floor(world):
             assert max((c.saved for c in before), default=None) == max((c.saved for c in after), default=None)
         complete = [c for c in tree.checkpoints if c.series == series and c.complete]
         assert sum(c.name not in gone for c in complete) >= min(policy.keep_last, len(complete))
-    assert not gone & {*tree.pointed["latest"], *catalog.pins, *(each.checkpoint for each in catalog.jobs.values())}
+    assert not gone & {
+        *tree.pointer_targets["latest"],
+        *catalog.pins,
+        *(each.checkpoint for each in catalog.jobs.values()),
+    }
     assert not gone & {name for each in staying for name in each.link_targets}
     assert all(each.reasons for each in found)
     assert policy.max_deletions is None or len(gone) <= policy.max_deletions
     assert sorted(each.checkpoint.name for each in deletion_order(found)) == sorted(gone)
     for each in (each for each in tree.checkpoints if each.name in gone):
-        assert not each.protected
+        assert not each.keep_reasons
         assert each.step not in policy.keep_steps
         if each.complete:
             assert not (policy.s3_root and unproven[each.name])
-            assert set(policy.require_markers) <= set(each.markers)
+            assert set(policy.require_markers) <= set(each.found_files)
         else:
             assert NOW - each.changed >= policy.remove_incomplete_after
             assert any(c.complete and c.step >= each.step and c.saved > each.saved for c in tree.checkpoints)

@@ -12,7 +12,7 @@ from tests.support import trees
 
 def look(run, root, **layout):
     folder = RunFolder(run.reach.cluster, str(root), LayoutChoice(**layout))
-    run.site.run(folder.look())
+    run.site.run(folder.scan())
     return folder
 
 
@@ -60,16 +60,16 @@ def test_a_retry_reattaches_to_the_live_job(released, site):
 
 @pytest.mark.parametrize(("layout", "saves"), listed("saves.json").items())
 def test_a_save_has_the_same_name_in_the_catalog(released, run, layout, saves):
-    tree = look(run, released.work / "layouts" / layout, name=layout).tree
+    tree = look(run, released.work / "layouts" / layout, name=layout).snapshot
     assert {each.name: each.save for each in tree.checkpoints} == saves
 
 
 def test_the_copies_and_evals_are_those_of_the_saves_on_disk(released, run):
     folder = look(run, run.root)
-    assert [(each.step, each.incomplete_reason) for each in folder.tree.checkpoints] == [
+    assert [(each.step, each.incomplete_reason) for each in folder.snapshot.checkpoints] == [
         (step, "") for step in (20, 40, 50, 60)
     ]
-    for each in folder.tree.checkpoints:
+    for each in folder.snapshot.checkpoints:
         assert folder.catalog.copy_of(each).proven
         assert folder.catalog.jobs_by_save()[each.name, each.save][0].metrics["f1"] == each.step / 100
     assert [(item["name"], item["undo_seconds"]) for item in folder.trash] == [("checkpoint-30", 36500 * 86400)]

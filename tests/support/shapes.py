@@ -157,13 +157,13 @@ class Look:
     def __init__(self, root, **arguments):
         request = RetentionRequest.read(**{"path": root, "keep_last": 1, **arguments})
         self.folder = RunFolder(_ThisProcess(), str(root), request.layout)
-        asyncio.run(self.folder.look())
-        self.tree = self.folder.tree
-        self.decisions = rules.decide(self.tree, self.folder.catalog, request, {})
+        asyncio.run(self.folder.scan())
+        self.snapshot = self.folder.snapshot
+        self.decisions = rules.decide(self.snapshot, self.folder.catalog, request, {})
         self.doomed = [each.checkpoint.step for each in self.decisions if each.verdict is rules.Verdict.DELETE]
 
     def __getitem__(self, step):
-        return next(each for each in self.tree.checkpoints if each.step == step)
+        return next(each for each in self.snapshot.checkpoints if each.step == step)
 
     def why(self, step):
         return "; ".join(next(each.reasons for each in self.decisions if each.checkpoint.step == step))
@@ -172,7 +172,7 @@ class Look:
     def resumed(self):
         """The step, or None if it is refused."""
         try:
-            chosen = latest.choose(self.tree, None)
+            chosen = latest.choose(self.snapshot, None)
         except InputError:
             return None
         return chosen and chosen.step

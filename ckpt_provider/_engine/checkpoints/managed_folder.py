@@ -33,18 +33,18 @@ class ManagedFolder(RunFolder):
         self._index: dict[str, list[str]] = {}
         """What the folders of its state held at the last look."""
 
-    async def look(self, *extras: AgentCall[Any], **how: Any) -> list[Any]:
+    async def scan(self, *extras: AgentCall[Any], **how: Any) -> list[Any]:
         """Also brings the records of saves that have come back into the catalog, in memory."""
-        self._index, *results = await super().look(op(api.state_index, state=self.state), *extras, **how)
+        self._index, *results = await super().scan(op(api.state_index, state=self.state), *extras, **how)
         catalog, has_archive, archive = self.catalog, set(self._index["shelf"]), set(self._index["records"])
         catalog.has_archive |= bool(has_archive)  # the shelf may have outlasted a catalog
-        unmatched = [each for each in self.tree.checkpoints if not catalog.copy_of(each)]
+        unmatched = [each for each in self.snapshot.checkpoints if not catalog.copy_of(each)]
         await replicas.match(self, [e for e in unmatched if e.name in catalog.copies or digest(e.name) in has_archive])
         await eval_archive.recall(self, [save for save in self._saves() if digest(*save) in archive])
         return results
 
     def _saves(self) -> set[eval_archive.Save]:
-        return {(each.name, each.save) for each in self.tree.checkpoints}
+        return {(each.name, each.save) for each in self.snapshot.checkpoints}
 
     async def ensure_catalog(self) -> None:
         """Write one if there is none, so that a purge of our state can be noticed from now on."""
@@ -85,7 +85,7 @@ class ManagedFolder(RunFolder):
 
     def stale_checksums(self) -> list[AgentCall[Any]]:
         """What removes the receipts of entries that have left the folder."""
-        tree = self.tree
+        tree = self.snapshot
         entries = (*tree.unrecognised, *tree.pointer_texts, *(m for each in tree.checkpoints for m in each.members))
         stale = set(self._index["receipts"]) - set(map(digest, entries))
         return [each for stem in sorted(stale) for each in ChecksumCache(f"{self.state}/receipts/{stem}").remove()]

@@ -51,7 +51,7 @@ class Manifest(Stored):
 
 def payload(files: Files, layout: Layout | None) -> list[str]:
     """The files that the trainer writes at each save, if the layout knows them."""
-    globs = (*layout.payload, *layout.completion_marker) if layout and layout.payload else ()
+    globs = (*layout.payload_files, *layout.completion_marker) if layout and layout.payload_files else ()
     return [name for name in files if any(fnmatch.fnmatchcase(name.partition("/")[2], glob) for glob in globs)]
 
 

@@ -22,10 +22,10 @@ class _Archived(Stored):
 
 
 def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Item:
-    assert folder.tree.layout
+    assert folder.snapshot.layout
     prefix = folder.catalog.prefix_of(checkpoint, s3_root)
     uris = {member: f"{prefix}/{member}" for member in checkpoint.members}
-    return Item(checkpoint.name, uris, (*folder.tree.layout.sidecar_markers, *map(literal, folder.markers)))
+    return Item(checkpoint.name, uris, (*folder.snapshot.layout.sidecar_markers, *map(literal, folder.markers)))
 
 
 def _manifest_path(folder: RunFolder, name: str, copy: Replica) -> str:
@@ -73,7 +73,7 @@ def archive(folder: RunFolder) -> list[AgentCall[Any]]:
 
     Commit them with the catalog that was read at the last look, so that no copy of a newer save is among them.
     """
-    catalog, here = folder.catalog, {(each.name, each.save) for each in folder.tree.checkpoints}
+    catalog, here = folder.catalog, {(each.name, each.save) for each in folder.snapshot.checkpoints}
     kept: dict[str, list[Replica]] = {}
     writes = []
     for name, known in catalog.copies.items():
@@ -130,7 +130,7 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
     listed = await manifests(folder, [(each.name, copy) for each, copy in pairs])
     present = await local_files(folder, [each for each, _ in pairs])
     for (checkpoint, copy), manifest, files in zip(pairs, listed, present, strict=True):
-        if manifest and not catalog.copy_of(checkpoint) and is_same_save(files, manifest.files, folder.tree.layout):
+        if manifest and not catalog.copy_of(checkpoint) and is_same_save(files, manifest.files, folder.snapshot.layout):
             for job in catalog.jobs_by_save().get((checkpoint.name, checkpoint.save), []):
                 job.save = copy.save
             checkpoint.save = copy.save
@@ -183,7 +183,7 @@ async def note_what_is_gone(folder: RunFolder, proofs: Mapping[str, Verification
     """Mark, in memory, the proven copies that these proofs have found changed or incomplete in S3."""
     doubted = [
         (each, copy)
-        for each in folder.tree.checkpoints
+        for each in folder.snapshot.checkpoints
         if (proof := proofs.get(each.name)) and (copy := folder.catalog.copy_of(each, s3_root)) and copy.proven
         if proof.having("missing", "differs") and not proof.having("unanswered", "refused")
     ]

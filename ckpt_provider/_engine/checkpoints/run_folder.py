@@ -30,7 +30,7 @@ class RunFolder:
         self.host, self.root, self._choice, self.markers = host, root, choice, markers
         self.state = state_folder(root)
         self.store = Store(host, self.state, Catalog())
-        self.tree = Snapshot(root, 0)
+        self.snapshot = Snapshot(root, 0)
         self.trash: list[TrashEntry] = []
         """What is deleted and can still be brought back, oldest first."""
         self.unreadable: list[str] = []
@@ -47,7 +47,7 @@ class RunFolder:
     def catalog(self) -> Catalog:
         return self.store.value
 
-    async def look(self, *extras: AgentCall[Any], only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
+    async def scan(self, *extras: AgentCall[Any], only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
         """
         Read the catalog and then the folder, in one round trip with ``extras``.
 
@@ -79,8 +79,8 @@ class RunFolder:
         upkeep, loaded, scan, trashed, *results = await self.host.call(*calls, *extras)
         await self.store.accept(loaded)
         # Thousands of checkpoints take long enough to stall a triggerer.
-        self.tree = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self._choice)
-        match_records(self.tree, self.catalog)
+        self.snapshot = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self._choice)
+        match_records(self.snapshot, self.catalog)
         self.trash, self.paused, self.purging = trashed["items"], trashed["paused"], trashed["purging"]
         self.unreadable, self.catalog_lost, self.stale = trashed["unreadable"], upkeep["lost"], upkeep["stale"]
         return results
@@ -96,11 +96,11 @@ class RunFolder:
         await retry_on_conflict(attempt)
 
     def require(self, name: str, *, complete: bool = False) -> Checkpoint:
-        if checkpoint := self.tree.named(name):
+        if checkpoint := self.snapshot.named(name):
             if complete and checkpoint.incomplete_reason:
                 raise InputError(f"{checkpoint.name} in {self.root} is not complete: {checkpoint.incomplete_reason}")
             return checkpoint
-        newest = ", ".join(each.name for each in self.tree.checkpoints[-5:])
+        newest = ", ".join(each.name for each in self.snapshot.checkpoints[-5:])
         known = f"the newest are {newest}" if newest else "it holds none"
         raise InputError(f"{name!r} does not name one checkpoint in {self.root}; {known}")
 

@@ -13,14 +13,14 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapsho
 from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
 
 
-def match_records(tree: Snapshot, catalog: Catalog) -> None:
+def match_records(snapshot: Snapshot, catalog: Catalog) -> None:
     """Also signs, in memory, the records that were made without a signature."""
     records: dict[str, list[CheckpointJob | Replica]] = defaultdict(list)
     for job in catalog.jobs.values():
         records[job.checkpoint].append(job)
     for name, copies in catalog.copies.items():
         records[name] += copies
-    for checkpoint in tree.checkpoints:
+    for checkpoint in snapshot.checkpoints:
         if checkpoint.name in records and (now := Signature.read(checkpoint.signature)):
             _match(checkpoint, now, records[checkpoint.name])
 

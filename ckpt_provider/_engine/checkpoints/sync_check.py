@@ -85,10 +85,10 @@ class SyncCheck(Operation[Clients, SyncState]):
 
     async def _checkpoints(self, path: str, act: bool) -> tuple[RunFolder, list[Item]]:
         folder = ManagedFolder(self.host.cluster, path, self.memory.request.layout)
-        await folder.look()
+        await folder.scan()
         if act and not self.memory.request.state_dir and (removals := folder.stale_checksums()):
             await folder.host.call(*removals)
-        complete = [each for each in folder.tree.checkpoints if each.complete and each.step is not None]
+        complete = [each for each in folder.snapshot.checkpoints if each.complete and each.step is not None]
         if not complete:
             raise _NotYetError("it holds no complete checkpoint")
         return folder, [replicas.subject(folder, each, self.memory.request.s3_uri) for each in complete]
@@ -103,8 +103,8 @@ class SyncCheck(Operation[Clients, SyncState]):
         # In a folder of no known layout, a marker's name might be that of data.
         subject = Item(name, {name: request.s3_uri}, _KNOWN_MARKERS, marker_bytes=0)
         if request.check_finished and any(layout.match(name) for layout in request.layout.candidates()):
-            await folder.look(only=name)
-            for checkpoint in (each for each in folder.tree.checkpoints if name in each.members):
+            await folder.scan(only=name)
+            for checkpoint in (each for each in folder.snapshot.checkpoints if name in each.members):
                 if checkpoint.incomplete_reason:
                     raise _NotYetError(f"it is unfinished: {checkpoint.incomplete_reason}")
                 # Our uploader may have put a save that came after a rollback elsewhere.

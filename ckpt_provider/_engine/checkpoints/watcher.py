@@ -38,22 +38,22 @@ class CheckpointWatcher(Operation[Host, WatcherState]):
             "kind"
         ]:  # the trainer may not have made it yet
             try:
-                await folder.look()
+                await folder.scan()
             except AmbiguousLayoutError as error:
                 if not error.too_early:
                     raise
-        tree = folder.tree
-        complete = [each for each in tree.checkpoints if each.complete and each.step is not None]
+        snapshot = folder.snapshot
+        complete = [each for each in snapshot.checkpoints if each.complete and each.step is not None]
         complete.sort(key=lambda each: each.by_time)
         if request.after_step is not None:
             news = [each for each in complete if each.by_step[0] > request.after_step]
-        elif tree.pointer_errors:  # with a pointer half written, what is complete may look as if it were not
+        elif snapshot.pointer_errors:  # with a pointer half written, what is complete may look as if it were not
             news = []
         else:
             self.memory.since = self.memory.since or (complete[-1].by_time[:2] if complete else (0.0, -1))
             news = [each for each in complete if each.by_time[:2] > self.memory.since]
         self.log_once("status", "" if news else f"Waiting for a new checkpoint in {folder.root}")
-        return [{"step": e.step, "path": tree.path_of(e), "name": e.name, "saved": e.saved} for e in news]
+        return [{"step": e.step, "path": snapshot.path_of(e), "name": e.name, "saved": e.saved} for e in news]
 
     async def step(self) -> dict[str, Any] | None:
         return next(reversed(await self.look()), None)

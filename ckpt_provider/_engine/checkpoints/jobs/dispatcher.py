@@ -138,11 +138,11 @@ class JobDispatcher:
 
     def _drop_void(self) -> None:
         """Forget what waits for a save that is gone."""
-        saves = {(each.name, each.save) for each in self._folder.tree.checkpoints}
-        for number, job in self.due().items() if self._folder.tree.layout else ():
+        saves = {(each.name, each.save) for each in self._folder.snapshot.checkpoints}
+        for number, job in self.due().items() if self._folder.snapshot.layout else ():
             if number not in self.running and job.kind != "restore" and (job.checkpoint, job.save) not in saves:
                 del self._folder.catalog.jobs[number]
-                if job.kind == "eval" and not self._folder.tree.named(job.checkpoint):
+                if job.kind == "eval" and not self._folder.snapshot.named(job.checkpoint):
                     why = f"eval {job.name} had not run yet"
                     self._folder.catalog.note_missed(job.checkpoint, why, self._folder.host.now)
 

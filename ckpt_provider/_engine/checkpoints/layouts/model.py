@@ -26,14 +26,14 @@ class Name:
     """What the number counts."""
     detect_files: Globs = ()
     """For a name that anything might have: it counts only with one of these directly inside."""
-    trusted: bool = False
+    skips_detection_if_named: bool = False
     """The signs are not needed once a person has named the layout."""
-    staging: bool = False
-    tracked: bool = False
+    is_staging: bool = False
+    waits_for_pointer: bool = False
     """It is complete only once the trainer's pointer has reached it."""
-    settles: bool = False
+    waits_to_settle: bool = False
     """Failing a pointer, nothing marks the end of its save but time."""
-    resumes: bool = False
+    may_be_latest: bool = False
     """It bears no step, yet may be the newest state that the trainer saved."""
 
 
@@ -69,30 +69,30 @@ class Layout:
     """The file that a save ends with."""
     incomplete_marker: Globs = ()
     """Files that only an unfinished folder holds."""
-    commit: tuple[str, str, str] | None = None
+    commit_record: tuple[str, str, str] | None = None
     """A JSON file, the key that a save begins with, and the key that it ends with."""
-    payload: Globs = ()
+    payload_files: Globs = ()
     """Files that every save writes, and nothing else does. Their sizes and times identify the save."""
-    weights: Globs = ()
-    optimizer: Globs = ()
+    weight_files: Globs = ()
+    optimizer_files: Globs = ()
     """With weights and none of these, training cannot resume from it."""
-    shrinks: bool = False
+    weights_only_by_size: bool = False
     """A save of weights alone differs from a full one only by its size."""
-    metrics: tuple[str, ...] = ()
+    metrics_files: tuple[str, ...] = ()
     """JSON files in the folder."""
-    best_key: str | None = None
+    best_checkpoint_key: str | None = None
     """The key in those that names the best checkpoint so far."""
     sidecar_markers: Globs = ()
     """Markers that other tools write into a checkpoint afterwards."""
-    leases: dict[str, float] = field(default_factory=dict)
+    lease_markers: dict[str, float] = field(default_factory=dict)
     """Markers that hold a checkpoint, and for how many seconds."""
     eval_markers: tuple[str, ...] = ()
     upload_marker: str | None = None
-    loads: Literal["checkpoint", "root"] = "checkpoint"
+    loader_takes: Literal["checkpoint", "root"] = "checkpoint"
     """What the trainer's loader is given."""
     load_file: str = ""
     """The file inside the checkpoint's folder, if the loader is given that."""
-    part_field: str = ""
+    part_placeholder: str = ""
     """What stands for the part in the path that the loader expands."""
     parts: int | None = None
     """How many files make a checkpoint. By default, as many as any step has."""
@@ -111,7 +111,7 @@ class Layout:
 
     def search(self, markers: tuple[str, ...], *, named: bool) -> dict[str, Any]:
         """What the helper's scan is to look for."""
-        json = [*self.metrics, *(self.commit[:1] if self.commit else ())]
+        json = [*self.metrics_files, *(self.commit_record[:1] if self.commit_record else ())]
         groups = (
             *self.required_files,
             self.required_if,
@@ -120,16 +120,18 @@ class Layout:
             self.detect_files,
             self.completion_marker,
             self.incomplete_marker,
-            self.weights,
-            self.optimizer,
-            self.leases,
+            self.weight_files,
+            self.optimizer_files,
+            self.lease_markers,
             json,
         )
         extra = [*map(literal, (*markers, *self.eval_markers)), *filter(None, [self.upload_marker])]
         return {
-            "names": [(n.pattern, n.kinds, () if n.trusted and named else n.detect_files) for n in self.names],
+            "names": [
+                (n.pattern, n.kinds, () if n.skips_detection_if_named and named else n.detect_files) for n in self.names
+            ],
             "late": [*self.sidecar_markers, *map(literal, markers)],
-            "payload": [*self.payload, *self.completion_marker] if self.payload else [],
+            "payload": [*self.payload_files, *self.completion_marker] if self.payload_files else [],
             "seal": self.completion_marker,
             "detect_files": self.detect_files,
             "sought": sorted({*(glob for group in groups for glob in group), *extra}),

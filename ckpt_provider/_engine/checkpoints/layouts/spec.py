@@ -67,14 +67,14 @@ class LayoutChoice(Arguments):
         kinds = FOLDER if pattern.endswith("/") or self.complete else EITHER
         return Layout(
             pattern,
-            (Name(_expression(pattern), kinds, settles=not self.complete),),
+            (Name(_expression(pattern), kinds, waits_to_settle=not self.complete),),
             pointers=(Pointer(re.escape(self.pointer), holds_step=True),) if self.pointer else (),
             required_files=tuple((glob,) for glob in self.complete),
             completion_marker=self.complete,
-            payload=self.complete,
-            metrics=self.metrics,
+            payload_files=self.complete,
+            metrics_files=self.metrics,
             sidecar_markers=self.markers,
-            part_field="{part}",
+            part_placeholder="{part}",
         )
 
 

@@ -40,41 +40,43 @@ _PART_OF_ONE = "|".join(
 
 async def refuse_if_in_use(folder: RunFolder, fallback_path: str | None, log: Log) -> None:
     """For a folder with no checkpoint that can be resumed from."""
-    tree = folder.tree
+    snapshot = folder.snapshot
     broken = [
         f"{each.name} "
         + (each.incomplete_reason or ("bears no step; name it in path" if each.resumable else "holds weights alone"))
-        for each in tree.checkpoints
+        for each in snapshot.checkpoints
     ]
     if broken:
-        reasons = f"no checkpoint in {tree.root} can be resumed from: {'; '.join(broken[-5:])}"
-        raise InputError(". ".join([reasons, *unknown_names.advice(tree)]))
+        reasons = f"no checkpoint in {snapshot.root} can be resumed from: {'; '.join(broken[-5:])}"
+        raise InputError(". ".join([reasons, *unknown_names.advice(snapshot)]))
     skip = [fallback_path] if fallback_path else []
-    below = await folder.host.one(api.find_files, root=tree.root, pattern=_PART_OF_ONE, skip=skip)
-    _refuse_names(tree, [path for path in below["found"] if "/" in path])
+    below = await folder.host.one(api.find_files, root=snapshot.root, pattern=_PART_OF_ONE, skip=skip)
+    _refuse_names(snapshot, [path for path in below["found"] if "/" in path])
     if below["unreadable"]:
-        raise InputError(f"cannot tell whether {tree.root} holds checkpoints: {below['unreadable'][0]} cannot be read")
+        raise InputError(
+            f"cannot tell whether {snapshot.root} holds checkpoints: {below['unreadable'][0]} cannot be read"
+        )
     if below["cut_short"]:
-        log.warning("%s holds too many files to search them all for checkpoints", tree.root)
+        log.warning("%s holds too many files to search them all for checkpoints", snapshot.root)
 
 
-def _refuse_names(tree: Snapshot, below: list[str]) -> None:
+def _refuse_names(snapshot: Snapshot, below: list[str]) -> None:
     pointers = "|".join(pointer.pattern for layout in LAYOUTS.values() for pointer in layout.pointers)
-    odd = [name for name in tree.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]
+    odd = [name for name in snapshot.unrecognised if _LOOKS_LIKE_ONE.search(name) or re.fullmatch(pointers, name)]
     if not (odd or below):
         return
-    offered = {name for offer in unknown_names.offers(tree) for name in offer.steps}
+    offered = {name for offer in unknown_names.offers(snapshot) for name in offer.steps}
     homes = [home for home in dict.fromkeys(map(_run_folder, below)) if home and home not in offered]
     found = [name for name in odd if not any(path.startswith(f"{name}/") for path in below)][:_SHOWN] + below[:_SHOWN]
     sentences = [
-        f"{tree.root} holds {', '.join(found)}, but no checkpoint that we recognise lies directly in it; "
+        f"{snapshot.root} holds {', '.join(found)}, but no checkpoint that we recognise lies directly in it; "
         f"correct path, or set {argument('layout')}",
-        *unknown_names.advice(tree),
+        *unknown_names.advice(snapshot),
     ]
-    if sentences[1:] and tree.layout and tree.layout.is_pattern:
+    if sentences[1:] and snapshot.layout and snapshot.layout.is_pattern:
         sentences.append("If path ends in a pattern, correct that one")
     if homes:
-        paths = " or ".join(posixpath.join(tree.root, home) for home in homes[:_SHOWN])
+        paths = " or ".join(posixpath.join(snapshot.root, home) for home in homes[:_SHOWN])
         sentences.append(f"To resume from what lies below, set path to {paths}")
         sentences.append("To start afresh, use a folder that holds no checkpoints")
     raise InputError(". ".join(sentences))

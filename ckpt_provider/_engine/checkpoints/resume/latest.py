@@ -50,25 +50,29 @@ class Start:
         return {"step": self.step, "path": self.path}
 
 
-def _usable(tree: Snapshot) -> list[Checkpoint]:
-    usable = (each for each in tree.checkpoints if each.complete and each.resumable)
-    return [each for each in usable if each.step is not None or each.resumes_unnumbered]
+def _usable(snapshot: Snapshot) -> list[Checkpoint]:
+    usable = (each for each in snapshot.checkpoints if each.complete and each.resumable)
+    return [each for each in usable if each.step is not None or each.may_be_latest]
 
 
 def _is_numbered(checkpoint: Checkpoint) -> bool:
     return checkpoint.step is not None and checkpoint.unit != "save"
 
 
-def choose(tree: Snapshot, order: str | None) -> Checkpoint | None:
+def choose(snapshot: Snapshot, order: str | None) -> Checkpoint | None:
     """The checkpoint to resume from, if any can be."""
-    if tree.pointer_errors:
-        raise InputError(f"cannot tell where to resume from in {tree.root}: {'; '.join(tree.pointer_errors)}")
-    usable = _usable(tree)
+    if snapshot.pointer_errors:
+        raise InputError(f"cannot tell where to resume from in {snapshot.root}: {'; '.join(snapshot.pointer_errors)}")
+    usable = _usable(snapshot)
     numbered = list(filter(_is_numbered, usable))
-    led = [each for each in tree.checkpoints if each.name in tree.resume_targets and each.complete and each.resumable]
+    led = [
+        each
+        for each in snapshot.checkpoints
+        if each.name in snapshot.resume_targets and each.complete and each.resumable
+    ]
     if usable and led and all(each.step is None for each in led):
         return led[-1]
-    newest = max((each for each in usable if each.resumes_unnumbered), key=lambda each: each.by_time, default=None)
+    newest = max((each for each in usable if each.may_be_latest), key=lambda each: each.by_time, default=None)
     if not numbered:
         return newest
     by_time = max(numbered, key=lambda each: each.by_time)
@@ -77,27 +81,27 @@ def choose(tree: Snapshot, order: str | None) -> Checkpoint | None:
         return newest  # such as last.ckpt, beside a few best ones
     if order:
         return by_time if order == "time" else by_step
-    was_rewound = tree.pointer_mtime > by_time.saved + _SAME_SAVE_SECONDS  # by a person, and not left by a crash
+    was_rewound = snapshot.pointer_mtime > by_time.saved + _SAME_SAVE_SECONDS  # by a person, and not left by a crash
     if was_rewound and not led:
-        _refuse_to_pass_the_pointer(tree, by_time)
+        _refuse_to_pass_the_pointer(snapshot, by_time)
     if by_step.step == by_time.step and not (led and was_rewound):
         return by_step
     if led:
         return max(led, key=lambda each: each.by_time)
     raise InputError(
-        f"in {tree.root}, {by_step.name} has the highest step but {by_time.name} was saved last, and no pointer says "
-        f"which run is live. Move the stale ones away, or set {argument('order')} to step or time"
+        f"in {snapshot.root}, {by_step.name} has the highest step but {by_time.name} was saved last, and no pointer "
+        f"says which run is live. Move the stale ones away, or set {argument('order')} to step or time"
     )
 
 
-def _refuse_to_pass_the_pointer(tree: Snapshot, newest: Checkpoint) -> None:
+def _refuse_to_pass_the_pointer(snapshot: Snapshot, newest: Checkpoint) -> None:
     """The steps after a rollback's target are those that a person wanted to be rid of."""
     resume_target = max(
-        (e for e in tree.checkpoints if e.name in tree.resume_targets), key=lambda e: e.by_step, default=None
+        (e for e in snapshot.checkpoints if e.name in snapshot.resume_targets), key=lambda e: e.by_step, default=None
     )
     if resume_target and resume_target.step is not None and resume_target.step < (newest.step or 0):
         raise InputError(
-            f"in {tree.root}, the trainer would resume from {resume_target.name}, which {_why_not(resume_target)}. "
+            f"in {snapshot.root}, the trainer would resume from {resume_target.name}, which {_why_not(resume_target)}. "
             f"Point it at another checkpoint, or set {argument('order')} to step or time to resume from {newest.name}"
         )
 
@@ -106,22 +110,22 @@ def _why_not(checkpoint: Checkpoint) -> str:
     return checkpoint.incomplete_reason or ("" if checkpoint.resumable else "holds weights alone")
 
 
-def _passed_over(tree: Snapshot, chosen: Checkpoint) -> Iterator[tuple[str, str]]:
+def _passed_over(snapshot: Snapshot, chosen: Checkpoint) -> Iterator[tuple[str, str]]:
     """What a person may have expected in place of ``chosen``, and why it is not the answer."""
-    assert tree.layout
-    for each in tree.checkpoints:
-        if each is chosen or (each.step is None and not each.resumes_unnumbered):
+    assert snapshot.layout
+    for each in snapshot.checkpoints:
+        if each is chosen or (each.step is None and not each.may_be_latest):
             continue
         comparable = _is_numbered(each) and _is_numbered(chosen) and each.unit == chosen.unit
         is_later = each.by_step[0] > chosen.by_step[0] if comparable else each.saved > chosen.saved
         if why := _why_not(each):
-            if is_later or each.saved > chosen.saved or each.name in tree.resume_targets:
+            if is_later or each.saved > chosen.saved or each.name in snapshot.resume_targets:
                 yield each.name, why
         elif is_later and comparable:
-            pointed = chosen.name in tree.resume_targets and each.saved > chosen.saved
+            pointed = chosen.name in snapshot.resume_targets and each.saved > chosen.saved
             yield each.name, "is past the one that the trainer's pointer names" if pointed else "is of an earlier run"
-    for name in tree.unrecognised:
-        matched = None if name in tree.pointed else tree.layout.match(name)
+    for name in snapshot.unrecognised:
+        matched = None if name in snapshot.pointer_targets else snapshot.layout.match(name)
         step = matched[1].groupdict().get("step") if matched and not matched[0].detect_files else None
         if step and int(step) > chosen.by_step[0]:
             yield name, "is a link, or not the kind of entry that the trainer writes"
@@ -141,62 +145,74 @@ async def find_start(
     :param named: What that training was started from. It holds until a later save can be resumed from.
     """
     folder, exact = await open_run(host, request)
-    await folder.look()
-    tree, memory = folder.tree, work.memory
+    await folder.scan()
+    snapshot, memory = folder.snapshot, work.memory
     order = request.order
-    if moved_on and exact and _is_out_of_date(tree, exact, named):
+    if moved_on and exact and _is_out_of_date(snapshot, exact, named):
         exact, order = None, order or ("time" if named else None)  # higher steps may be those that were rolled back
-    since = memory.waiting_since or tree.now
-    unsettled = [each for each in tree.checkpoints if each.too_recent and (each.step is not None or each.name == exact)]
+    since = memory.waiting_since or snapshot.now
+    unsettled = [
+        each for each in snapshot.checkpoints if each.too_recent and (each.step is not None or each.name == exact)
+    ]
     grace_seconds = (
-        tree.layout.settle_seconds if unsettled and tree.layout else _POINTER_WAIT_SECONDS if tree.pointer_errors else 0
+        snapshot.layout.settle_seconds
+        if unsettled and snapshot.layout
+        else _POINTER_WAIT_SECONDS
+        if snapshot.pointer_errors
+        else 0
     )
-    if tree.now - since < grace_seconds:
+    if snapshot.now - since < grace_seconds:
         memory.waiting_since = since
         work.log_once(
             "settling",
             f"Waiting, since {unsettled[-1].name} {unsettled[-1].incomplete_reason}"
             if unsettled
-            else tree.pointer_errors[0],
+            else snapshot.pointer_errors[0],
         )
         return None
     memory.waiting_since = None
-    chosen = _named(folder, exact) if exact and (tree.checkpoints or tree.pointer_errors) else choose(tree, order)
+    chosen = (
+        _named(folder, exact)
+        if exact and (snapshot.checkpoints or snapshot.pointer_errors)
+        else choose(snapshot, order)
+    )
     if not chosen:
         return await _fresh(work, folder, request)
-    for name, why in _passed_over(tree, chosen):
-        if not exact or (named and (other := tree.named(name)) and other.saved > named.since):
+    for name, why in _passed_over(snapshot, chosen):
+        if not exact or (named and (other := snapshot.named(name)) and other.saved > named.since):
             work.log.warning("Passing over %s: it %s", name, why)
-    for line in unknown_names.advice(tree, chosen.step) if chosen.step is not None and not exact else ():
-        work.log.warning("Some names in %s are not recognised. %s", tree.root, line)
-    if reason := chosen.incomplete_reason or chosen.caveat:
+    for line in unknown_names.advice(snapshot, chosen.step) if chosen.step is not None and not exact else ():
+        work.log.warning("Some names in %s are not recognised. %s", snapshot.root, line)
+    if reason := chosen.incomplete_reason or chosen.resume_warning:
         work.log.warning("%s may not load: it %s", chosen.name, reason)
-    assert tree.layout
-    if tree.layout.loads == "root" and chosen.name not in tree.resume_targets:
-        if tree.resume_targets:
+    assert snapshot.layout
+    if snapshot.layout.loader_takes == "root" and chosen.name not in snapshot.resume_targets:
+        if snapshot.resume_targets:
             raise InputError(
-                f"the pointer in {tree.root} names {tree.resume_targets[0]}, and the trainer would follow it; "
+                f"the pointer in {snapshot.root} names {snapshot.resume_targets[0]}, and the trainer would follow it; "
                 f"make it name {chosen.name}, the newest that can be resumed from"
             )
         work.log.warning("No pointer names %s, so give that to the loader as its tag", chosen.name)
-    env = checkpoint_env(tree, chosen)
+    env = checkpoint_env(snapshot, chosen)
     step = None if chosen.unit == "save" else chosen.step
     work.log.info("The latest checkpoint is %s", chosen.name)
-    path = tree.root if tree.layout.loads == "root" else env["CKPT_PATH"]
-    path += f"/{tree.layout.load_file}" if tree.layout.load_file else ""
-    named = Named(name=exact, since=min(tree.now, max(each.saved for each in tree.checkpoints))) if exact else None
+    path = snapshot.root if snapshot.layout.loader_takes == "root" else env["CKPT_PATH"]
+    path += f"/{snapshot.layout.load_file}" if snapshot.layout.load_file else ""
+    named = (
+        Named(name=exact, since=min(snapshot.now, max(each.saved for each in snapshot.checkpoints))) if exact else None
+    )
     return Start(step, path, env, chosen.save, chosen.unit, named)
 
 
-def _is_out_of_date(tree: Snapshot, exact: str, named: Named | None) -> bool:
-    if (checkpoint := tree.named(exact)) and checkpoint.step is None:
+def _is_out_of_date(snapshot: Snapshot, exact: str, named: Named | None) -> bool:
+    if (checkpoint := snapshot.named(exact)) and checkpoint.step is None:
         return False  # such as Hulk's newest, which the trainer keeps up to date
-    return not (named and named.name == exact) or any(each.saved > named.since for each in _usable(tree))
+    return not (named and named.name == exact) or any(each.saved > named.since for each in _usable(snapshot))
 
 
 def _named(folder: RunFolder, exact: str) -> Checkpoint:
     """Naming a checkpoint that is in doubt is how a person vouches for it. For a group of files, ``parts`` is."""
-    targets = folder.tree.pointed.get(exact, [])  # such as last.ckpt, where that is a link
+    targets = folder.snapshot.pointer_targets.get(exact, [])  # such as last.ckpt, where that is a link
     checkpoint = folder.require(targets[0] if len(targets) == 1 else exact)
     is_vouched_for = checkpoint.in_doubt and not checkpoint.too_recent and checkpoint.name in checkpoint.members
     return folder.require(checkpoint.name, complete=not is_vouched_for)
@@ -204,7 +220,7 @@ def _named(folder: RunFolder, exact: str) -> Checkpoint:
 
 async def _fresh(work: Operation[Any, Any], folder: RunFolder, request: LatestRequest) -> Start:
     await fresh_start.refuse_if_in_use(folder, request.fallback_path, work.log)
-    offered = unknown_names.advice(folder.tree)
+    offered = unknown_names.advice(folder.snapshot)
     if not (request.start_fresh or request.fallback_path):
         none = f"{folder.root} holds no checkpoint; set {argument('start_fresh')} if training may begin from nothing"
         raise InputError(". ".join([none, *offered]))

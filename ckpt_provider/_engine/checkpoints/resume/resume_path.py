@@ -48,16 +48,16 @@ async def _is_one_checkpoint(host: Host, path: str, choice: LayoutChoice, *, exi
     if not rules:
         return False
     # Any name that ends in a digit fits some layout, and is not worth a look at all that lies beside it.
-    look_around = not exists or any(rule.trusted or not rule.detect_files for rule in rules)
+    look_around = not exists or any(rule.skips_detection_if_named or not rule.detect_files for rule in rules)
     # Runs are often numbered by their seed, so a bare number counts only with a trainer's files in it.
     around = LayoutChoice() if name.isdigit() else choice
     with contextlib.suppress(InputError):  # the parent may be missing or out of bounds, or fit several layouts
         outer, inner = await RunFolder.open(host, parent, around), RunFolder(host, path, choice)
-        (state,) = await outer.look(op(api.locate, path=STATE_FOLDER, base=path), only=None if look_around else name)
-        tree = outer.tree
-        is_a_run = any(each.complete or each.in_doubt for each in tree.checkpoints)
-        if is_a_run and tree.layout and _numbering(tree.layout, name) and not state["kind"]:
+        (state,) = await outer.scan(op(api.locate, path=STATE_FOLDER, base=path), only=None if look_around else name)
+        snapshot = outer.snapshot
+        is_a_run = any(each.complete or each.in_doubt for each in snapshot.checkpoints)
+        if is_a_run and snapshot.layout and _numbering(snapshot.layout, name) and not state["kind"]:
             if exists:
-                await inner.look()
-            return not inner.tree.checkpoints
+                await inner.scan()
+            return not inner.snapshot.checkpoints
     return False

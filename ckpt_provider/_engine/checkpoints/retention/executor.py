@@ -61,25 +61,27 @@ class RetentionRun(Operation[Clients, RetentionState]):
             decisions = await retry_on_conflict(lambda: self._collect(folder, request))
         if request.delete and not folder.catalog_lost and (self._deleted or folder.trash or folder.purging):
             await self._purge(folder)
-        if request.delete and folder.tree.checkpoints:
+        if request.delete and folder.snapshot.checkpoints:
             await folder.host.call(lease.keep_reserve(folder), folder.keep_inspections())
-        tree, notes, warnings = folder.tree, report.notes(folder), report.warnings(folder, decisions, request)
+        snapshot, notes, warnings = folder.snapshot, report.notes(folder), report.warnings(folder, decisions, request)
         warnings |= about_state(folder) | about_settings(folder, request, self._archive)
         if self._made_room:  # perhaps a quota, which the disk's figures do not show
-            warnings.setdefault("bytes", f"The disk of {tree.root} has run full, and the reserve was spent to collect")
+            warnings.setdefault(
+                "bytes", f"The disk of {snapshot.root} has run full, and the reserve was spent to collect"
+            )
         result = {
-            "path": tree.root,
-            "layout": tree.layout.name if tree.layout else None,
-            "at": tree.now,
+            "path": snapshot.root,
+            "layout": snapshot.layout.name if snapshot.layout else None,
+            "at": snapshot.now,
             "delete": request.delete,
             "checkpoints": report.rows(folder, decisions, self._unproven(), self._archive),
             "deleted": self._deleted,
             "bytes_freed": self.memory.freed,
             **report.room(folder, decisions, request),
             "metric": request.keep_best.model_dump() if request.keep_best else None,
-            "unrecognised": tree.unrecognised,
+            "unrecognised": snapshot.unrecognised,
             "trash": [{key: item[key] for key in ("name", "step", "size", "deleted")} for item in folder.trash],
-            "disk": tree.disk,
+            "disk": snapshot.disk,
             "history": report.history(self._history),
             "notes": notes,
             "warnings": warnings,
@@ -118,15 +120,15 @@ class RetentionRun(Operation[Clients, RetentionState]):
     def _decide(
         self, folder: ManagedFolder, request: RetentionRequest, leased: set[str] | None = None
     ) -> list[Decision]:
-        tree = folder.tree
+        snapshot = folder.snapshot
         if folder.catalog_lost:
-            tree = dataclasses.replace(tree, pointer_errors=[*tree.pointer_errors, "the catalog was lost"])
-        return rules.decide(tree, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased)
+            snapshot = dataclasses.replace(snapshot, pointer_errors=[*snapshot.pointer_errors, "the catalog was lost"])
+        return rules.decide(snapshot, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased)
 
     async def _collect(self, folder: ManagedFolder, request: RetentionRequest) -> list[Decision]:
         keep = [] if self._made_room else [folder.keep_inspections()]  # that room is for the catalog
-        self._history, *_ = await folder.look(self._read_history(folder), *keep)
-        layout = folder.tree.layout
+        self._history, *_ = await folder.scan(self._read_history(folder), *keep)
+        layout = folder.snapshot.layout
         if request.trust_upload_marker and layout and not layout.upload_marker:
             raise InputError(
                 f"the {layout.name} layout has no upload marker to trust; name yours in {argument('require_markers')}"
@@ -134,8 +136,8 @@ class RetentionRun(Operation[Clients, RetentionState]):
         if request.delete:
             await lease.wait_out(folder, errors=self._errors)
         await self._end_leases(folder)
-        rotation.compare(folder.tree, folder.catalog, request, folder.host.now)
-        if request.delete and (folder.tree.checkpoints or folder.store.revision):
+        rotation.compare(folder.snapshot, folder.catalog, request, folder.host.now)
+        if request.delete and (folder.snapshot.checkpoints or folder.store.revision):
             await self._store_what_was_seen(folder)
         self._proofs = {}
         decisions = self._decide(folder, request)
@@ -148,7 +150,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         if not (request.delete and to_delete):
             return decisions
         async with lease.holding(folder, self.memory.caller.name, to_delete, self._errors) as lease_id:
-            await folder.look(afresh=[name for each in decisions if each.relied_on for name in each.checkpoint.members])
+            await folder.scan(afresh=[name for each in decisions if each.relied_on for name in each.checkpoint.members])
             decisions = await self._check_again(folder, request, set(to_delete))
             await self._move_to_trash(folder, request, lease_id, decisions)
         return decisions
@@ -161,9 +163,13 @@ class RetentionRun(Operation[Clients, RetentionState]):
                 self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
 
     async def _store_what_was_seen(self, folder: ManagedFolder) -> None:
-        tree = folder.tree
-        if not tree.pointer_errors:
-            folder.catalog.pointed |= {name: tree.pointed[name] for name in tree.pointer_texts if name in tree.pointed}
+        snapshot = folder.snapshot
+        if not snapshot.pointer_errors:
+            folder.catalog.pointed |= {
+                name: snapshot.pointer_targets[name]
+                for name in snapshot.pointer_texts
+                if name in snapshot.pointer_targets
+            }
         await folder.ensure_catalog()
         await folder.tidy()
 
@@ -186,7 +192,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
     async def _move_to_trash(
         self, folder: ManagedFolder, request: RetentionRequest, lease_id: str, decisions: Sequence[Decision]
     ) -> None:
-        tree, to_delete = folder.tree, rules.deletion_order(decisions)
+        snapshot, to_delete = folder.snapshot, rules.deletion_order(decisions)
         await retry_on_conflict(lambda: self._remember(folder, request, to_delete))
         items = [
             {
@@ -212,7 +218,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
             state=folder.state,
             lease_id=lease_id,
             items=items,
-            pointers=tree.pointer_texts,
+            pointers=snapshot.pointer_texts,
         )
         try_again = outcome["no_room"] and not self._made_room
         self._errors += [] if try_again else outcome["errors"]

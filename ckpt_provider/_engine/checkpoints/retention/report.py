@@ -86,22 +86,22 @@ def events(tail: str) -> list[dict[str, Any]]:
 
 def warnings(folder: RunFolder, decisions: Sequence[Decision], request: RetentionRequest) -> dict[str, str]:
     """What a person should hear of, by topic."""
-    tree, found = folder.tree, folder.tree.warnings()
+    snapshot, found = folder.snapshot, folder.snapshot.warnings()
     for what, show in (("bytes", size_text), ("inodes", "{:,} inodes".format)):
-        free, total = tree.disk[f"free_{what}"], tree.disk[f"total_{what}"]
+        free, total = snapshot.disk[f"free_{what}"], snapshot.disk[f"total_{what}"]
         if total and 100 * free < request.warn_free_percent * total:
-            found[what] = f"The disk of {tree.root} has {show(free)} left, {free / total:.1%} of its {what}"
+            found[what] = f"The disk of {snapshot.root} has {show(free)} left, {free / total:.1%} of its {what}"
     blocked = [each for each in decisions if each.verdict is Verdict.BLOCKED]
-    if overdue := [each for each in blocked if tree.now - each.checkpoint.saved > request.warn_blocked_after]:
+    if overdue := [each for each in blocked if snapshot.now - each.checkpoint.saved > request.warn_blocked_after]:
         oldest = min(overdue, key=lambda each: each.checkpoint.saved)
         found["blocked"] = (
-            f"Checkpoints in {tree.root} are blocked for too long: {len(overdue):,}, of "
+            f"Checkpoints in {snapshot.root} are blocked for too long: {len(overdue):,}, of "
             f"{size_text(sum(each.checkpoint.size for each in overdue))}. The oldest, {oldest.checkpoint.name}, was "
-            f"saved {duration_text(tree.now - oldest.checkpoint.saved)} ago: {'; '.join(oldest.reasons)}"
+            f"saved {duration_text(snapshot.now - oldest.checkpoint.saved)} ago: {'; '.join(oldest.reasons)}"
         )
     if refused := [each for each in blocked if each.refusal]:
         found["last check"] = (
-            f"{refused[-1].checkpoint.name} in {tree.root} is not deleted, since {refused[-1].refusal}. Check that "
+            f"{refused[-1].checkpoint.name} in {snapshot.root} is not deleted, since {refused[-1].refusal}. Check that "
             "the checkpoints that stay can be loaded; then remove it yourself, or pin it"
         )
     if causes := _why_idle(folder):
@@ -117,16 +117,23 @@ def warnings(folder: RunFolder, decisions: Sequence[Decision], request: Retentio
 def notes(folder: RunFolder) -> list[str]:
     """Why nothing at all may be deleted, if that is so."""
     paused = ["Keeping everything: the collection is paused by .ckpt/PAUSE"] if folder.paused else []
-    return [*_why_idle(folder), *unknown_names.advice(folder.tree), *paused]
+    return [*_why_idle(folder), *unknown_names.advice(folder.snapshot), *paused]
 
 
 def _why_idle(folder: RunFolder) -> list[str]:
     """The causes that nobody has chosen."""
-    tree = folder.tree
-    found = [f"Keeping everything in {tree.root}: {doubt}" for doubt in (*tree.pointer_errors, *tree.blocks)]
-    if not tree.checkpoints:
-        what = "holds no checkpoint that we recognise" if tree.unrecognised else "is empty; is its file system mounted?"
-        found.append(f"Nothing to do: {tree.root} {what}")
+    snapshot = folder.snapshot
+    found = [
+        f"Keeping everything in {snapshot.root}: {doubt}"
+        for doubt in (*snapshot.pointer_errors, *snapshot.delete_blockers)
+    ]
+    if not snapshot.checkpoints:
+        what = (
+            "holds no checkpoint that we recognise"
+            if snapshot.unrecognised
+            else "is empty; is its file system mounted?"
+        )
+        found.append(f"Nothing to do: {snapshot.root} {what}")
     return found
 
 

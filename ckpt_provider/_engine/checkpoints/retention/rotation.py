@@ -39,14 +39,14 @@ class _Rules:
         return "keep_last" if len(self._steps) - bisect.bisect_right(self._steps, save.step) < policy.keep_last else ""
 
 
-def compare(tree: Snapshot, catalog: Catalog, policy: RetentionPolicy, now: float) -> None:
+def compare(snapshot: Snapshot, catalog: Catalog, policy: RetentionPolicy, now: float) -> None:
     """Note in the catalog which wanted checkpoints have left since the last collection, and which are wanted now."""
-    if not tree.checkpoints:  # the file system may not be mounted
+    if not snapshot.checkpoints:  # the file system may not be mounted
         return
     jobs, metric = catalog.jobs_by_save(), policy.keep_best.metric if policy.keep_best else ""
     present: dict[str, dict[str, Wanted]] = defaultdict(dict)
-    for each in tree.checkpoints:
-        if each.step is not None and each.counts:
+    for each in snapshot.checkpoints:
+        if each.step is not None and each.in_series:
             value = metrics_of(each, jobs.get((each.name, each.save), [])).get(metric, math.nan)
             present[each.series][each.name] = Wanted(
                 member=min(each.members),
@@ -55,7 +55,7 @@ def compare(tree: Snapshot, catalog: Catalog, policy: RetentionPolicy, now: floa
                 saved=int(each.saved),
                 metric=value if math.isfinite(value) else None,
             )
-    entries = {*tree.unrecognised, *(name for each in tree.checkpoints for name in (each.name, *each.members))}
+    entries = {*snapshot.unrecognised, *(name for each in snapshot.checkpoints for name in (each.name, *each.members))}
     rules = {series: _Rules(policy, saves.values()) for series, saves in present.items()}
     for name, save in catalog.wanted.items():
         if entries.isdisjoint((name, save.member)) and save.series in rules:
@@ -63,7 +63,7 @@ def compare(tree: Snapshot, catalog: Catalog, policy: RetentionPolicy, now: floa
                 catalog.note_missed(name, "it was pinned", now)
             elif rule := rules[save.series].that_wants(save):
                 catalog.note_missed(name, f"{argument(rule)} wanted it", now)
-    whole = {each.name for each in tree.checkpoints if each.complete} - set(
+    whole = {each.name for each in snapshot.checkpoints if each.complete} - set(
         catalog.lease.names if catalog.lease else ()
     )
     catalog.wanted = {

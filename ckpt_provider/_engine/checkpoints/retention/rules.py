@@ -1,4 +1,4 @@
-"""Which checkpoints stay, and why: a pure function of a tree, its catalog and a policy."""
+"""Which checkpoints stay, and why: a pure function of a snapshot, its catalog and a policy."""
 
 import math
 from collections import defaultdict
@@ -49,7 +49,7 @@ class Decision:
 
 
 def decide(
-    tree: Snapshot,
+    snapshot: Snapshot,
     catalog: Catalog,
     policy: RetentionPolicy,
     unproven: Mapping[str, str],
@@ -61,11 +61,11 @@ def decide(
     :param unproven: For each checkpoint that S3 was asked about, why it is not proven there; empty if it is.
     :param leased: The only ones that may go, once a sweep has been opened for them.
     """
-    decisions = {each.name: Decision(each) for each in tree.checkpoints}
+    decisions = {each.name: Decision(each) for each in snapshot.checkpoints}
     by_save = catalog.jobs_by_save()
-    jobs = {each.name: by_save.get((each.name, each.save), []) for each in tree.checkpoints}
+    jobs = {each.name: by_save.get((each.name, each.save), []) for each in snapshot.checkpoints}
     series: dict[str, list[Checkpoint]] = defaultdict(list)
-    for each in tree.checkpoints:
+    for each in snapshot.checkpoints:
         series[each.series].append(each)
         if policy.keep_best:
             decisions[each.name].metric = metrics_of(each, jobs[each.name]).get(policy.keep_best.metric)
@@ -74,24 +74,24 @@ def decide(
         for checkpoint, reason in (
             *_always_keep(complete),
             *_rules(members, complete, policy, decisions),
-            *_incomplete(members, complete, policy, tree.now),
+            *_incomplete(members, complete, policy, snapshot.now),
         ):
             decisions[checkpoint.name].keeps.append(reason)
-    for name, reason in _holds(tree, catalog):
+    for name, reason in _holds(snapshot, catalog):
         if name in decisions:
             decisions[name].keeps.append(reason)
-    unreadable = [f"{each.name} cannot be read, and may link to it" for each in tree.checkpoints if each.unreadable]
+    unreadable = [f"{each.name} cannot be read, and may link to it" for each in snapshot.checkpoints if each.unreadable]
     for name, decision in decisions.items():
-        decision.keeps += decision.checkpoint.protected
+        decision.keeps += decision.checkpoint.keep_reasons
         if not decision.keeps:
-            assert tree.layout
-            _delete_conditions(decision, tree.layout, catalog, jobs[name], policy)
+            assert snapshot.layout
+            _delete_conditions(decision, snapshot.layout, catalog, jobs[name], policy)
             decision.blocks += [
-                *tree.pointer_errors,
+                *snapshot.pointer_errors,
                 *unreadable[:1],
                 *(["the collection is paused"] if paused else []),
             ]
-            decision.blocks += tree.blocks
+            decision.blocks += snapshot.delete_blockers
             _demand_proof(decision, policy, unproven)
     ordered = list(decisions.values())
     _check_last(ordered)
@@ -144,7 +144,7 @@ def _rules(
     policy: RetentionPolicy,
     decisions: Mapping[str, Decision],
 ) -> Iterator[tuple[Checkpoint, str]]:
-    counted = [each for each in complete if each.counts]
+    counted = [each for each in complete if each.in_series]
     last_steps = set(sorted({each.by_step[0] for each in counted}, reverse=True)[: policy.keep_last])
     yield from ((each, f"one of the last {policy.keep_last}") for each in counted if each.step in last_steps)
     for each in members:
@@ -188,9 +188,9 @@ def _is_superseded(step: int, saved: float, good: Sequence[Checkpoint]) -> bool:
     return any((other.step or 0) >= step and other.saved > saved for other in reversed(good))
 
 
-def _holds(tree: Snapshot, catalog: Catalog) -> Iterator[tuple[str, str]]:
-    for source, names in (catalog.pointed | tree.pointed).items():
-        verb = "points" if source in tree.pointed else "last pointed"
+def _holds(snapshot: Snapshot, catalog: Catalog) -> Iterator[tuple[str, str]]:
+    for source, names in (catalog.pointed | snapshot.pointer_targets).items():
+        verb = "points" if source in snapshot.pointer_targets else "last pointed"
         yield from ((name, f"{source} {verb} to it") for name in names)
     for name, pin in catalog.pins.items():
         yield name, "pinned" + (f" by {pin.by}" if pin.by else "") + (f": {pin.note}" if pin.note else "")
@@ -225,7 +225,7 @@ def _delete_conditions(
         decision.blocks.append(f"its upload to {copy.prefix} is not proven")
     missing = []
     for marker in dict.fromkeys(markers):
-        written = checkpoint.markers.get(literal(marker))
+        written = checkpoint.found_files.get(literal(marker))
         if {marker, marker.removesuffix("_done")} & done:
             continue
         if written is None:

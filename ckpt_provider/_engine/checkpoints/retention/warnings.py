@@ -38,7 +38,7 @@ def about_settings(
     :param archive: Errands that have left the catalog with their checkpoint.
     """
     jobs = {**archive, **folder.catalog.jobs_by_save()}
-    present = [(each, jobs.get((each.name, each.save), [])) for each in folder.tree.checkpoints if each.complete]
+    present = [(each, jobs.get((each.name, each.save), [])) for each in folder.snapshot.checkpoints if each.complete]
     evals = [job for _, own in present for job in own if job.kind == "eval"]
     metrics = {name for each, own in present for name in metrics_of(each, own)}
     found = {

@@ -85,7 +85,7 @@ class _Walk:
     """Those of ``sound`` that training can resume from."""
     odd: list[_Save] = field(default_factory=list)
     """The latest saves that differ from the sound ones, and agree with each other."""
-    caveat: str = ""
+    resume_warning: str = ""
 
     def through(self, saves: Iterable[_Save]) -> None:
         for save in saves:
@@ -95,7 +95,7 @@ class _Walk:
             before = self.full if checkpoint.resumable else self.sound
             difference = _difference(save, before[-1], before[-2:-1]) if before else None
             if not difference:
-                checkpoint.caveat = checkpoint.caveat or self.caveat
+                checkpoint.resume_warning = checkpoint.resume_warning or self.resume_warning
                 self._accept(save)
             elif difference.may_be_weights_alone:
                 checkpoint.resumable = False
@@ -120,16 +120,16 @@ class _Walk:
             return
         # These stay, or the next look would find too few that agree, and doubt them again.
         reason = f"the saves changed after {before.checkpoint.name}; remove that one if they were meant to"
-        self.caveat = f"{difference.text}, like the saves before it"
+        self.resume_warning = f"{difference.text}, like the saves before it"
         for each in (before, *self.odd):
-            each.checkpoint.protected += [] if reason in each.checkpoint.protected else [reason]
+            each.checkpoint.keep_reasons += [] if reason in each.checkpoint.keep_reasons else [reason]
         for each in self.odd:
             checkpoint = each.checkpoint
-            checkpoint.incomplete_reason, checkpoint.in_doubt, checkpoint.damaged, checkpoint.caveat = (
+            checkpoint.incomplete_reason, checkpoint.in_doubt, checkpoint.damaged, checkpoint.resume_warning = (
                 "",
                 False,
                 False,
-                self.caveat,
+                self.resume_warning,
             )
             checkpoint.resumable = checkpoint.resumable or difference.may_be_weights_alone
             self._accept(each)
@@ -276,5 +276,5 @@ def _keep_loose_sets(layout: Layout, checkpoints: Sequence[Checkpoint]) -> None:
         kinds = {(series, _kind(layout, each)): each for each in group}
         if len(kinds) > 1 and (missing := set(kinds) - seen) and any(key[0] == series for key in seen):
             for each in group:
-                each.protected.append(f"no later step has a whole file like {kinds[min(missing)].name}")
+                each.keep_reasons.append(f"no later step has a whole file like {kinds[min(missing)].name}")
         seen.update(kinds)

@@ -30,8 +30,8 @@ def judge(
     for checkpoint, group in assembled:
         checkpoint.incomplete_reason = _incomplete_reason(layout, group)
         checkpoint.damaged = bool(checkpoint.incomplete_reason) and checkpoint.incomplete_reason == checkpoint.fault
-        own = [glob for glob in layout.optional_files if glob in checkpoint.markers]
-        if checkpoint.complete and optional_files and not own and checkpoint.counts:
+        own = [glob for glob in layout.optional_files if glob in checkpoint.found_files]
+        if checkpoint.complete and optional_files and not own and checkpoint.in_series:
             checkpoint.incomplete_reason, checkpoint.in_doubt = f"has no {optional_files[0]}", True
         optional_files = optional_files or own
         incomplete_reason = _missing_parts(group, parts[checkpoint.series])
@@ -47,10 +47,10 @@ def judge(
             checkpoint.in_doubt = checkpoint.too_recent
         if checkpoint.complete:
             _check_files(layout, checkpoint, group, families[checkpoint.name])
-        checkpoint.protected += _leases(layout, checkpoint, now)
+        checkpoint.keep_reasons += _leases(layout, checkpoint, now)
         checkpoints.append(checkpoint)
     checkpoints.sort(key=lambda each: each.by_step)
-    if layout.shrinks:
+    if layout.weights_only_by_size:
         _mark_shrunken(checkpoints)
     compare_saves.compare(layout, checkpoints, families)
     return checkpoints
@@ -92,7 +92,7 @@ def _check_files(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member]
 
     faults = [each for each in faults_of(group) if is_of_the_save(each.family)]
     weights = set(having(families, Role.WEIGHTS))
-    found = checkpoint.markers
+    found = checkpoint.found_files
     unmet = [given for given, globs in layout.required_if.items() if given in found and not found.keys() & globs]
     if unmet:
         checkpoint.incomplete_reason = f"has no {layout.required_if[unmet[0]][0].lstrip('*')}"
@@ -108,7 +108,7 @@ def _check_files(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member]
 
 
 def _incomplete_reason(layout: Layout, group: Sequence[Member]) -> str:
-    if any(member.groups.get("unfinished") or member.rule.staging for member in group):
+    if any(member.groups.get("unfinished") or member.rule.is_staging for member in group):
         return "is marked as unfinished"
     if all((part := member.groups.get("part")) and not part.isdigit() for member in group):
         return "lacks its main file"
@@ -137,8 +137,8 @@ def _folder_fault(layout: Layout, member: Member) -> str:
     for name in layout.completion_marker:
         if name in facts and facts[name] is None:
             return f"has its {name} cut short"
-    if layout.commit:
-        name, begun, ended = layout.commit
+    if layout.commit_record:
+        name, begun, ended = layout.commit_record
         if begun in (fields := facts.get(name) or {}) and ended not in fields:
             return "was never committed"
     return ""
@@ -171,24 +171,26 @@ def _check_timing(
 
     def has_settled(member: Member) -> bool:
         when = member.view["saved"] or 0
-        moved_on = checkpoint.counts and last_written[checkpoint.series, member.groups.get("part")] > when
+        moved_on = checkpoint.in_series and last_written[checkpoint.series, member.groups.get("part")] > when
         return bool(member.entry.get("whole")) or moved_on or not is_fresh(when, 0)
 
-    if rule.tracked and (limit is not None or layout.needs_pointer):
+    if rule.waits_for_pointer and (limit is not None or layout.needs_pointer):
         if limit is None or (checkpoint.step or 0) > limit:
             checkpoint.incomplete_reason = "has not been reached by the trainer's pointer"
-    elif rule.settles and not all(map(has_settled, group)):
+    elif rule.waits_to_settle and not all(map(has_settled, group)):
         checkpoint.incomplete_reason, checkpoint.too_recent = "is too fresh to tell whether its save has ended", True
     ended = checkpoint.saved + _TRAILING_SECONDS
     if checkpoint.complete and any(is_fresh(member.view["saved"], ended) for member in group):
         checkpoint.incomplete_reason, checkpoint.too_recent = "is being saved again", True
     elif any(is_fresh(member.view["touched"], ended) for member in group):
-        checkpoint.protected.append("still being written")
+        checkpoint.keep_reasons.append("still being written")
 
 
 def _leases(layout: Layout, checkpoint: Checkpoint, now: float) -> list[str]:
-    ages = {glob: now - checkpoint.markers[glob] for glob in layout.leases if glob in checkpoint.markers}
-    return [f"leased: {glob} is {duration_text(age)} old" for glob, age in ages.items() if age < layout.leases[glob]]
+    ages = {glob: now - checkpoint.found_files[glob] for glob in layout.lease_markers if glob in checkpoint.found_files}
+    return [
+        f"leased: {glob} is {duration_text(age)} old" for glob, age in ages.items() if age < layout.lease_markers[glob]
+    ]
 
 
 def _mark_shrunken(checkpoints: Sequence[Checkpoint]) -> None:

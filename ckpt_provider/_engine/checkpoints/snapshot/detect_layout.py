@@ -23,21 +23,23 @@ def readings(
     and a folder that an added one fits is blocked unless ``any_may_go``.
     """
     first = _first_layouts(scan, [layout for layout in candidates if layout.name not in _ADDED])
-    trees = list(map(read, first))
-    complete = [each for tree in trees for each in tree.checkpoints if each.complete]
-    if any(_is_signed(layout, scan) for layout in first) or any(e.counts and e.unit != "save" for e in complete):
-        return trees
+    snapshots = list(map(read, first))
+    complete = [each for snapshot in snapshots for each in snapshot.checkpoints if each.complete]
+    if any(_is_signed(layout, scan) for layout in first) or any(e.in_series and e.unit != "save" for e in complete):
+        return snapshots
     claimed = {name for layout in first for name in claims(layout, scan)}
     added = _added_layouts(scan, [layout for layout in candidates if layout.name in _ADDED], claimed)
     if len(added) != 1:
-        return trees
+        return snapshots
     (layout,) = added
-    tree = read(layout)
+    snapshot = read(layout)
     if complete and len(first) == 1:  # such as last.ckpt, among names of the user's making
-        tree.layout = replace(layout, name=first[0].name)
+        snapshot.layout = replace(layout, name=first[0].name)
     if not any_may_go:
-        tree.blocks.append(f"auto deletes none of these checkpoints; to allow it, set {setting(layout.name)}")
-    return [tree]
+        snapshot.delete_blockers.append(
+            f"auto deletes none of these checkpoints; to allow it, set {setting(layout.name)}"
+        )
+    return [snapshot]
 
 
 def claims(layout: Layout, scan: Scan) -> set[str]:

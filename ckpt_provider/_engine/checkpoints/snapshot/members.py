@@ -47,7 +47,7 @@ def _member(layout: Layout, entry: Entry) -> Member | None:
     rule, match = matched
     groups = match.groupdict()
     shared = groups.get("stem") or with_part(match, "")
-    return Member(entry, entry["views"][layout.name], rule, groups, shared, with_part(match, layout.part_field))
+    return Member(entry, entry["views"][layout.name], rule, groups, shared, with_part(match, layout.part_placeholder))
 
 
 def series_of(member: Member) -> str:
@@ -104,19 +104,20 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
         saved=max(completion_markers or [member.view.get("saved") or changed for member in group]),
         changed=changed,
         save=digest(*(member.view.get("save") for member in group)),
-        resumable=any(glob in found for glob in layout.optimizer) or not any(glob in found for glob in layout.weights),
-        resumes_unnumbered=first.rule.resumes,
-        counts=not keep,
+        resumable=any(glob in found for glob in layout.optimizer_files)
+        or not any(glob in found for glob in layout.weight_files),
+        may_be_latest=first.rule.may_be_latest,
+        in_series=not keep,
         unreadable=any("error" in member.entry for member in group),
         read_only=any(member.entry.get("read_only") for member in group),
-        markers=found,
+        found_files=found,
         link_targets={target for member in group for target in member.entry.get("link_targets", ())},
     )
-    checkpoint.protected += ["the trainer may resume from this name"] if keep else []
-    checkpoint.protected += [f"cannot be read: {m.entry['error']}" for m in group if "error" in m.entry]
+    checkpoint.keep_reasons += ["the trainer may resume from this name"] if keep else []
+    checkpoint.keep_reasons += [f"cannot be read: {m.entry['error']}" for m in group if "error" in m.entry]
     for key, value in re.findall(rf"(?:^|[-_])([A-Za-z_][\w.]*)[=:]({VALUE})", checkpoint.name):
         checkpoint.metrics[key] = float(value)
-    for name in layout.metrics:
+    for name in layout.metrics_files:
         facts = first.view.get("facts", {}).get(name) or {}
         checkpoint.metrics |= {key: float(value) for key, value in facts.items() if type(value) in (int, float)}
     return checkpoint

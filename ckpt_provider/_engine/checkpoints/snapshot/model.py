@@ -42,18 +42,18 @@ class Checkpoint:
     """It may be whole after all, so it is never removed as incomplete."""
     damaged: bool = False
     """Its flaw lies in its files, and not in a marker or a pointer."""
-    caveat: str = ""
+    resume_warning: str = ""
     """What to warn of when resuming from it, although it counts as complete."""
     unreadable: bool = False
     read_only: bool = False
     resumable: bool = True
-    resumes_unnumbered: bool = False
-    protected: list[str] = field(default_factory=list)
+    may_be_latest: bool = False
+    keep_reasons: list[str] = field(default_factory=list)
     """What on disk says that it must stay."""
-    counts: bool = True
+    in_series: bool = True
     """Whether it is one of a series, and not a fixed name such as ``last``."""
     metrics: dict[str, float] = field(default_factory=dict)
-    markers: dict[str, float] = field(default_factory=dict)
+    found_files: dict[str, float] = field(default_factory=dict)
     """When each file that was looked for was written, by its glob."""
     link_targets: set[str] = field(default_factory=set)
     """The entries of the run's folder that links in it lead to."""
@@ -80,10 +80,10 @@ class Snapshot:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     """In the order of their steps."""
     unrecognised: list[str] = field(default_factory=list)
-    blocks: list[str] = field(default_factory=list)
+    delete_blockers: list[str] = field(default_factory=list)
     """Why nothing here may be deleted until a person has allowed it."""
     pointer_texts: dict[str, str | None] = field(default_factory=dict)
-    pointed: dict[str, list[str]] = field(default_factory=dict)
+    pointer_targets: dict[str, list[str]] = field(default_factory=dict)
     """The checkpoints that each pointer or link names."""
     resume_targets: list[str] = field(default_factory=list)
     """The checkpoints that the trainer itself would resume from."""

@@ -52,34 +52,34 @@ def setting(layout: str) -> str:
     return either(f"layout={json.dumps(layout, ensure_ascii=False)}", f"--layout {shlex.quote(layout)}")
 
 
-def advice(tree: Snapshot, after_step: int = -1) -> list[str]:
+def advice(snapshot: Snapshot, after_step: int = -1) -> list[str]:
     """A sentence for each kind of unrecognised name that looks like a checkpoint's, with the layout that fits it."""
-    return [each.text for each in offers(tree) if max(each.steps.values()) > after_step][:_OFFERS_SHOWN]
+    return [each.text for each in offers(snapshot) if max(each.steps.values()) > after_step][:_OFFERS_SHOWN]
 
 
-def offers(tree: Snapshot) -> list[Offer]:
+def offers(snapshot: Snapshot) -> list[Offer]:
     """Those that fit the most names come first."""
-    if tree.checkpoints and tree.layout and tree.layout.is_pattern:
+    if snapshot.checkpoints and snapshot.layout and snapshot.layout.is_pattern:
         return []  # a person has said which names are meant
     alike: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
-    for name in tree.unrecognised:
-        if name not in tree.pointed and not _NO_CHECKPOINT.search(name):
+    for name in snapshot.unrecognised:
+        if name not in snapshot.pointer_targets and not _NO_CHECKPOINT.search(name):
             end = ending.start() if (ending := _ENDING.search(name)) else len(name)
             pieces = _NUMBER.split(name[:end])
             pieces[-1] += name[end:]
             alike[tuple(pieces[::2])][name] = pieces[1::2]
-    found = [offer for texts, numbers in alike.items() if (offer := _offer(tree, texts, numbers))]
+    found = [offer for texts, numbers in alike.items() if (offer := _offer(snapshot, texts, numbers))]
     return sorted(found, key=lambda each: (-len(each.steps), each.layout))
 
 
-def _offer(tree: Snapshot, texts: Sequence[str], numbers: dict[str, list[str]]) -> Offer | None:
+def _offer(snapshot: Snapshot, texts: Sequence[str], numbers: dict[str, list[str]]) -> Offer | None:
     """For names that are ``texts`` with a number between each two."""
     columns, example = list(zip(*numbers.values(), strict=True)), next(iter(numbers))
     step = next(_step_columns(texts, columns), None)
     if step is None:
         return None
     is_weights = re.search(rf"{WEIGHTS}$|\.pt$|(?:{MODEL_WORDS}).*{ARRAYS}$", example, re.I)
-    if tree.checkpoints:  # then most other names are the trainer's logs and samples
+    if snapshot.checkpoints:  # then most other names are the trainer's logs and samples
         if not (is_weights or re.match(COUNTER, example, re.I)):
             return None
     elif not (is_weights or re.search(COUNTER, example, re.I) or len(set(columns[step])) > 1):
@@ -88,16 +88,16 @@ def _offer(tree: Snapshot, texts: Sequence[str], numbers: dict[str, list[str]]) 
     for layout in LAYOUTS.values():
         matched = layout.match(example)
         if matched and matched[1].groupdict().get("step") and not matched[0].detect_files:
-            if tree.checkpoints and tree.layout and tree.layout.name == layout.name:
+            if snapshot.checkpoints and snapshot.layout and snapshot.layout.name == layout.name:
                 return None
-            if _ENDING.search(example) and not (tree.layout and tree.layout.name == layout.name):
+            if _ENDING.search(example) and not (snapshot.layout and snapshot.layout.name == layout.name):
                 return Offer(layout.name, steps)  # a folder's name alone does not tell the trainer
     pattern = texts[0]
     for index, column in enumerate(columns):
         pattern += ("{step}" if index == step else _field(pattern, column)) + texts[index + 1]
     (own,) = LayoutChoice(pattern=pattern).candidates()
     fits = all((matched := own.match(name)) and int(matched[1]["step"]) == steps[name] for name in steps)
-    return Offer(pattern, steps) if fits and not (tree.layout and tree.layout.name == pattern) else None
+    return Offer(pattern, steps) if fits and not (snapshot.layout and snapshot.layout.name == pattern) else None
 
 
 def _follows(text: str, words: str) -> bool:

@@ -59,7 +59,7 @@ class Admin(Restore):
         if folder.catalog_lost:
             log = await folder.host.one(api.tail, path=f"{folder.state}/audit.jsonl", limit=_AUDIT_BYTES)
             last = {e.get("name"): e for e in report.events(log) if e.get("event") in ("pin", "unpin", "restore")}
-            for name in (each.name for each in folder.tree.checkpoints):
+            for name in (each.name for each in folder.snapshot.checkpoints):
                 if (event := last.get(name)) and event["event"] != "unpin":
                     pin = Pin(by=event.get("by", ""), note=event.get("note", "restored"), at=event.get("at", 0))
                     catalog.pins.setdefault(name, pin)

@@ -47,7 +47,7 @@ class Stage(Operation[Clients, StageState], Generic[_R]):
 
         async def attempt() -> dict[str, Any] | None:
             folder = ManagedFolder(self.host.cluster, root, request.layout)
-            await folder.look()
+            await folder.scan()
             for topic, text in about_state(folder).items():
                 self.log_once(topic, text, warn=True)
             dispatcher = JobDispatcher(folder, self.line, self.memory.caller, self.log)
@@ -85,7 +85,7 @@ class Stage(Operation[Clients, StageState], Generic[_R]):
 
     async def _settle(self, folder: ManagedFolder, dispatcher: JobDispatcher) -> None:
         for job in await dispatcher.settle():
-            if job.state == "failed" and job.kind != "restore" and not folder.tree.named(job.checkpoint):
+            if job.state == "failed" and job.kind != "restore" and not folder.snapshot.named(job.checkpoint):
                 self.log.info("The %s is given up, since the checkpoint has left the folder", job.title)
             elif job.state == "failed":
                 self.log.warning("The %s %s", job.title, job.detail)
@@ -101,7 +101,7 @@ class Stage(Operation[Clients, StageState], Generic[_R]):
 
     @staticmethod
     async def wait_for_collector(folder: RunFolder, name: str) -> None:
-        here = folder.tree.named(name)
+        here = folder.snapshot.named(name)
         await lease.wait_out(folder, [here.name if here else name])
 
     def _targets(self, folder: RunFolder, name: str | None) -> list[Checkpoint]:
@@ -112,12 +112,12 @@ class Stage(Operation[Clients, StageState], Generic[_R]):
         """
         to_delete, wanted = folder.catalog.lease.names if folder.catalog.lease else (), self.memory.wanted
         if wanted is not None:
-            found = [each for each in folder.tree.checkpoints if wanted.get(each.name) == each.save]
+            found = [each for each in folder.snapshot.checkpoints if wanted.get(each.name) == each.save]
         elif name:
             found = [folder.require(name, complete=True)]
         else:
-            found = [each for each in folder.tree.checkpoints if each.step is not None and each.unit != "save"]
-        if not folder.tree.checkpoints:
-            said = [f"{folder.root} holds no checkpoint that we recognise", *unknown_names.advice(folder.tree)]
+            found = [each for each in folder.snapshot.checkpoints if each.step is not None and each.unit != "save"]
+        if not folder.snapshot.checkpoints:
+            said = [f"{folder.root} holds no checkpoint that we recognise", *unknown_names.advice(folder.snapshot)]
             self.log_once("idle", ". ".join(said), warn=True)
         return [each for each in found if each.complete and each.name not in to_delete]

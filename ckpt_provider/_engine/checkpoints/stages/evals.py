@@ -156,7 +156,7 @@ class Evals(Stage[EvalRequest]):
 
     async def _prepare(self, request: EvalRequest, folder: RunFolder, job: CheckpointJob) -> ArrayScript:
         host, spec, metrics = folder.host, request.evals[job.name], f"{job.results}/{METRICS_FILE}"
-        env = checkpoint_env(folder.tree, folder.require(job.checkpoint))
+        env = checkpoint_env(folder.snapshot, folder.require(job.checkpoint))
         env |= {"CKPT_EVAL": job.name, "CKPT_RESULTS": job.results, "CKPT_METRICS": metrics}
         await host.one(api.make_folder, path=job.results)
         launch = await spec_with(host, spec, spec.command, env, f"eval-{job.name}", f"{job.results}/eval.log")
@@ -253,7 +253,7 @@ async def _results_dir(request: EvalRequest, folder: RunFolder) -> str:
     if not request.results_dir:
         return f"{folder.root}/{STATE_FOLDER}/evals"
     results = await folder.host.resolve("results_dir", request.results_dir, None, folder.root)
-    members = (member for each in folder.tree.checkpoints for member in each.members)
+    members = (member for each in folder.snapshot.checkpoints for member in each.members)
     if any(f"{results}/".startswith(f"{folder.root}/{member}/") for member in members):
         raise InputError(f"results_dir {results} is inside a checkpoint, and would be deleted with it")
     return results

@@ -49,7 +49,7 @@ class Restore(Stage[RestoreRequest]):
         undoing, text = await host.call(op(api.json_facts, path=f"{staging}.undo/entry.json"), op(api.read, path=seal))
         if text is not None:  # an earlier try was cut short while it gave the files their names
             return await self._reveal(request, folder, dispatcher, name, decode(_Proven, text, seal))
-        here = folder.tree.named(name)
+        here = folder.snapshot.named(name)
         if here and not undoing:
             if not here.save.startswith(request.save or ""):
                 raise InputError(f"another save of {name} is in {folder.root}; move it away to restore this one")
@@ -91,8 +91,8 @@ class Restore(Stage[RestoreRequest]):
         self, request: RestoreRequest, folder: ManagedFolder, dispatcher: JobDispatcher, name: str, size: int
     ) -> dict[str, Any] | None:
         """It may have lost files before it was deleted, or to a purge while it lay in the trash."""
-        await folder.look()
-        here = folder.tree.named(name)
+        await folder.scan()
+        here = folder.snapshot.named(name)
         lost, notes = await self._lost_from(request, folder, here) if here else (None, [])
         if lost:
             return await self._download(request, folder, dispatcher, lost)
@@ -117,7 +117,7 @@ class Restore(Stage[RestoreRequest]):
             op(api.write, path=f"{staging}/proven.json", text=encode(proven)),
         )
         if source.onto:  # hashing takes a while
-            await folder.look()
+            await folder.scan()
         return await self._reveal(request, folder, dispatcher, source.name, proven)
 
     async def _pin(
@@ -144,7 +144,7 @@ class Restore(Stage[RestoreRequest]):
     async def _reveal(
         self, request: RestoreRequest, folder: RunFolder, dispatcher: JobDispatcher, name: str, proven: _Proven
     ) -> dict[str, Any] | None:
-        staging, here = _staging(request, folder, name), folder.tree.named(name)
+        staging, here = _staging(request, folder, name), folder.snapshot.named(name)
         if proven.onto and not (here and here.save == proven.onto):
             await folder.host.one(api.remove, path=f"{staging}/proven.json")  # the next pass decides anew
             return None
@@ -223,7 +223,7 @@ async def _full_name(folder: RunFolder, given: str) -> str:
     name = given.rstrip("/").rpartition("/")[2]
     if name in ("", ".", ".."):
         raise InputError(f"{given!r} is not the name of a checkpoint")
-    steps = {(each.name, each.step) for each in folder.tree.checkpoints}
+    steps = {(each.name, each.step) for each in folder.snapshot.checkpoints}
     steps |= {(item["name"], item["step"]) for item in folder.trash}
     if name.isdigit():
         steps |= {(each, copy.step) for each, known in (await replicas.on_record(folder)).items() for copy in known}

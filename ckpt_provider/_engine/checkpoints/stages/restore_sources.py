@@ -94,7 +94,7 @@ class Sources:
             (copy, manifest)
             for copy, manifest in await self._ranked(own[-1], proven)
             if manifest and manifest.etags.keys() - present.keys()
-            if is_same_save(present, manifest.files, self._folder.tree.layout)
+            if is_same_save(present, manifest.files, self._folder.snapshot.layout)
         ]
         if not fuller:
             return None
@@ -127,7 +127,7 @@ class Sources:
     def _layout(self, files: Files) -> Layout | None:
         """The folder may be empty by now, and so have none."""
         fitting = (each for each in self._request.layout.candidates() if each.match(self._name))
-        return self._folder.tree.layout or max(fitting, key=lambda each: len(payload(files, each)), default=None)
+        return self._folder.snapshot.layout or max(fitting, key=lambda each: len(payload(files, each)), default=None)
 
     async def _first_intact(self, candidates: Sequence[_Candidate]) -> Source:
         faults = []
@@ -166,7 +166,9 @@ class Sources:
             raise InputError(f"{prefix}/{self._name} does not exist")
         _require_file_names(prefix, list(objects))
         # It must not look newer than the checkpoints that came after it.
-        ceiling = min((each.saved for each in self._folder.tree.checkpoints if each.complete), default=float("inf")) - 1
+        ceiling = (
+            min((each.saved for each in self._folder.snapshot.checkpoints if each.complete), default=float("inf")) - 1
+        )
         when = round(min(ceiling, *(each.modified for each in objects.values())) * 1e9)
         files = {key: [each.size, when, 0, 0] for key, each in objects.items()}
         return Source(self._name, prefix, files, list(objects))

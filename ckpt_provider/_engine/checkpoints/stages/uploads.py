@@ -115,7 +115,7 @@ class Uploads(Stage[UploadRequest]):
         self, request: UploadRequest, folder: RunFolder, idle: Sequence[Checkpoint], proofs: Mapping[str, Verification]
     ) -> str:
         """Why nothing may be sent: another run of ours has put its checkpoints under the same ``s3_root``."""
-        catalog, s3_root, layout = folder.catalog, request.s3_root, folder.tree.layout
+        catalog, s3_root, layout = folder.catalog, request.s3_root, folder.snapshot.layout
         unsent = [each for each in idle if proofs[each.name].having("missing", "differs")]
         if request.share_s3_root or not (unsent and layout):
             return ""
@@ -147,8 +147,8 @@ class Uploads(Stage[UploadRequest]):
         """A trainer may have removed a checkpoint while we compared it, which is no failure of its upload."""
         if failed := [name for name, each in statuses.items() if each.state == "failed"]:
             again = RunFolder(folder.host, folder.root, request.layout)
-            await again.look()
-            for name in set(failed) - {each.name for each in again.tree.checkpoints if each.complete}:
+            await again.scan()
+            for name in set(failed) - {each.name for each in again.snapshot.checkpoints if each.complete}:
                 del statuses[name]
                 self.memory.unproven.append(name)
 
@@ -183,7 +183,7 @@ class Uploads(Stage[UploadRequest]):
         undecided = proof.having("unhashed") and not proof.having("differs") and not (copy and not copy.proven)
         if proof.having("unanswered") or undecided or not wrong:
             return _UploadStatus("pending", proof.reason)
-        if "still being written" in checkpoint.protected:
+        if "still being written" in checkpoint.keep_reasons:
             return _UploadStatus("pending", "it is still being written")
         others = (await replicas.on_record(folder, [checkpoint.name]))[checkpoint.name]
         prefix = destination(copy, others, checkpoint, s3_root, proof)
