@@ -46,9 +46,18 @@ def test_a_triggerer_and_no_other_service_imports_the_triggers_as_it_starts():
     assert [line for line in lines if line in ("False", "True")] == ["False", "True"]
 
 
-@pytest.mark.parametrize(
+each_operator = pytest.mark.parametrize(
     "operator", [McliRunOperator, SlurmSubmitOperator, SlurmTileOperator, *SENSORS, *CHECKPOINT_OPERATORS]
 )
+
+
+@each_operator
+def test_every_template_field_is_an_argument(operator):
+    arguments = {name for kind in operator.__mro__ for name in inspect.signature(kind.__init__).parameters}
+    assert set(operator.template_fields) - arguments == set()
+
+
+@each_operator
 def test_every_argument_is_documented(operator):
     for kind in (kind for kind in operator.__mro__ if kind.__module__.startswith("ckpt_provider")):
         names = set(inspect.signature(kind.__init__).parameters) - {"self", "kwargs"}

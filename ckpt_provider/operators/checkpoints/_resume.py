@@ -18,6 +18,7 @@ _NOT_FOR_TRAINING = (
     "depends_on",
     "dependency_type",
     "wait_for_completion",
+    "cancel_with",
     "job_key",
     "once",
     "state_dir",
