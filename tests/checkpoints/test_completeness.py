@@ -202,6 +202,31 @@ def test_a_save_in_doubt_stays_does_not_count_and_is_warned_of(lay, trainer, sav
     assert (look.doomed, look.resumed) == ([1], 4)
 
 
+@pytest.mark.parametrize(("before", "after"), [(8, 4), (4, 8), (2, 8)])
+def test_the_first_save_on_other_ranks_is_in_doubt_without_its_last_rank(lay, before, after):
+    look = lay(on(deepspeed, before), without(on(deepspeed, after), f"pp_rank_{after - 1}"), trainer="deepspeed")
+    assert (look.doomed, look.resumed, look[2].in_doubt) == ([], 1, True)
+
+
+def test_an_adapter_beside_the_full_state_does_not_explain_lost_weights(lay):
+    def damaged(n):
+        adapter = sized(f"global_step_{n}/actor/lora_adapter", {"adapter_model.safetensors": 200})
+        return without(shapes.verl, "model_world")(n) | adapter
+
+    look = lay(shapes.verl, damaged, trainer="verl")
+    assert (look.doomed, look.resumed, look[2].in_doubt) == ([], 1, True)
+
+
+def test_a_small_file_of_nuls_is_not_resumed_from(lay):
+    look = lay(lambda n: {"s_1.dat": noise(300)}, lambda n: {"s_2.dat": bytes(300)}, layout="s_{step}.dat")
+    assert (look.doomed, look.resumed) == ([], 1)
+
+
+def test_resuming_from_a_folder_of_a_pattern_without_weights_warns(lay):
+    look = lay(lambda n: {f"it{n}/args.json": "{}"}, layout="it{step}")
+    assert look[1].resume_warning == "holds no file that looks like weights"
+
+
 def test_the_oldest_saves_are_compared_with_the_next(lay):
     purged = without(having(ema_dot_pt=SIZE), "ema")
     look = lay(purged, purged, having(ema_dot_pt=SIZE), having(ema_dot_pt=SIZE))

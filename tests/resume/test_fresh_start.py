@@ -34,6 +34,9 @@ def test_checkpoints_further_down_are_found_and_their_folder_is_named(run, layou
         "tf/ckpt-7.data-00000-of-00001",
         "model-0100.h5",
         "weights.msgpack",
+        *("rl_model_1000_steps.zip", "out/best_model.zip", "policy.zip", "agent.pkl", "latest.bin", "model_1000"),
+        *("model.pt.gz", "out/last.pt.tmp", "model.gguf", "embedding_model/latest.pt", "out/saved_model.pb"),
+        "out/variables/variables.data-00000-of-00001",
     ],
 )
 def test_what_was_found_is_named_even_without_start_fresh(run, name):
@@ -56,7 +59,14 @@ def test_links_to_folders_are_followed_but_not_upward(run, tmp_path):
 
 def test_data_logs_code_and_the_fallback_are_no_checkpoints(run):
     names = (
-        *("data/train.bin", "data/0001/shard_000.tar", "data/tokens.pt", "logs/step_100.log", "slurm-4411.out"),
+        *(
+            "data/train.bin",
+            "data/0001/shard_000.tar",
+            "data/tokens.pt",
+            "code.zip",
+            "logs/step_100.log",
+            "slurm-4411.out",
+        ),
         *("rollouts/step_1/traces.jsonl", "samples/epoch_3.png", "tb/version_0/events.out.tfevents.1.node.2.0"),
         *("env/lib/site-packages/distutils.pth", ".cache/hub/model.safetensors", "base/model.safetensors"),
     )

@@ -20,15 +20,21 @@ from ckpt_provider._engine.operation import Log
 from ckpt_provider.errors import InputError
 
 _SHOWN = 3
-_LOOKS_LIKE_ONE = re.compile(
-    rf"{COUNTER}|(?:{WEIGHTS}|\.pt|\.tar|(?:{MODEL_WORDS}).*{ARRAYS})$|^(?:\d+|ckpts?|checkpoints?)$", re.I
+_SUFFIX = r"(?:\.(?:gz|bz2|xz|zst|lz4|tmp|part|bak|old))*$"
+"""A compressed, staged or set-aside file is still a trace of a checkpoint."""
+_MODEL_FILE = "|".join(
+    (
+        rf"(?:{WEIGHTS}|\.gguf|\.onnx|\.data-[0-9]+-of-[0-9]+){_SUFFIX}",
+        rf"(?:{MODEL_WORDS}|latest|policy|agent)[^/]*(?:{ARRAYS}|\.(?:zip|pb|joblib|dat)){_SUFFIX}",
+        r"(?:model|weights)[-_]?[0-9]+$",
+    )
 )
+_LOOKS_LIKE_ONE = re.compile(rf"{COUNTER}|{_MODEL_FILE}|\.(?:pt|tar){_SUFFIX}|^(?:\d+|ckpts?|checkpoints?)$", re.I)
 _PART_OF_ONE = "|".join(
     (
-        rf"{WEIGHTS}$",
-        r"^(?!.*(?:data|cache|feature|token|embed|latent)).*\.pt$",
+        _MODEL_FILE,
+        rf"^(?!.*(?:data|cache|feature|token|embed|latent)).*\.pt{_SUFFIX}",
         r"/ep[0-9]+-ba[0-9]+",
-        rf"(?:{MODEL_WORDS})[^/]*{ARRAYS}$",
         rf"(?:ckpt|checkpoint|snapshot|save)[^/]*/.*{ARRAYS}$",
         rf"{COUNTER}(?!.*{TEXT_AND_MEDIA}$)(?!.*tfevents)",
         r"(?:ckpt|checkpoint)[-_]?[0-9]+/",

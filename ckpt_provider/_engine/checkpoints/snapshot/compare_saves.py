@@ -19,6 +19,7 @@ _SMALLER_IF_UNCHECKED = 0.9
 """For files of no known format, whose size is all that would show a cut."""
 _SMALLEST_WEIGHTS_ALONE = 0.1
 """Weights of 2 bytes, beside 12 for their master copy and Adam's state, are a seventh of a save."""
+_HEADER_BYTES = 512
 _MINOR_SHARE = 0.02
 _LARGE_SHARE = 0.1
 _IN_A_ROW = 4
@@ -166,7 +167,7 @@ def _difference(save: _Save, other: _Save, earlier: Sequence[_Save] = (), *, str
     new = {name: each for name, each in save.own.items() if other.lacks(name) and holds_tensors(name)}
     is_reduced = not save.checkpoint.resumable or (other.has_optimizer and not save.has_optimizer)
     is_reduced = is_reduced and other.checkpoint.resumable
-    if any(map(_ADAPTER.search, new)) or (is_reduced and having(new, Role.WEIGHTS)):
+    if _has_changed_to_an_adapter(save, other, new) or (is_reduced and having(new, Role.WEIGHTS)):
         return None
     lacking = [name for name in other.own if save.lacks(name) and _is_expected(name, other, earlier, strict=strict)]
     if lacking := _unexplained(lacking, save, other, new, is_reduced=is_reduced):
@@ -175,12 +176,20 @@ def _difference(save: _Save, other: _Save, earlier: Sequence[_Save] = (), *, str
         return _Difference(f"lacks {example}, which {other.checkpoint.name} has", is_loss=has_none)
     shared = [name for name in other.own if not save.lacks(name) and role(name) is not Role.DESCRIPTION]
     for name in shared:
-        if _has_lost_shards(name, save, other):
+        has_lost = _has_lost_shards(name, save, other)
+        if has_lost or (strict and _is_short_after_resharding(name, save, other)):
             ours, theirs = save.families[name], other.own[name]
             text = f"has {ours.files} files like {ours.example}, where {other.checkpoint.name} has {theirs.files}"
-            return _Difference(text, is_loss=role(name) is not Role.STATE and holds_tensors(name))
+            return _Difference(text, is_loss=has_lost and role(name) is not Role.STATE and holds_tensors(name))
     found = (_shortfall(name, save, other, earlier, is_reduced=is_reduced, strict=strict) for name in shared)
     return min(filter(None, found), key=lambda each: each.may_be_weights_alone, default=None)
+
+
+def _has_changed_to_an_adapter(save: _Save, other: _Save, new: Families) -> bool:
+    """Whether a LoRA adapter has taken the place of the weights. One that was merely added explains no loss."""
+    folders = {posixpath.dirname(name) for name in new if _ADAPTER.search(name)}
+    replaced = {posixpath.dirname(name) for name in having(other.own, Role.WEIGHTS) if save.lacks(name)}
+    return bool(folders & replaced or (folders and save.size < FAR_SMALLER * other.size))
 
 
 def _is_expected(name: str, other: _Save, earlier: Sequence[_Save], *, strict: bool) -> bool:
@@ -233,16 +242,28 @@ def _has_lost_shards(name: str, save: _Save, other: _Save) -> bool:
     return any(peer and peer.files == theirs.files and not peer.stated for peer in peers)
 
 
+def _is_short_after_resharding(name: str, save: _Save, other: _Save) -> bool:
+    """Whether a family was written by another number of ranks, and holds at least half a shard less than it did."""
+    ours, theirs = save.families[name], other.own[name]
+    if ours.stated or ours.files == theirs.files or role(name) is Role.STATE or not holds_tensors(name):
+        return False
+    fewer = max(0, theirs.files - ours.files)
+    if fewer and not is_resharded(ours.files, ours.size, theirs.files, theirs.size, theirs.smallest):
+        return False  # each rank writes the same, whatever their number
+    headers = max(NOTABLE_BYTES, fewer * _HEADER_BYTES)  # each file has a header, so fewer files hold a little less
+    return theirs.size - ours.size >= ours.size / ours.files / 2 + headers
+
+
 def _shortfall(
     name: str, save: _Save, other: _Save, earlier: Sequence[_Save], *, is_reduced: bool, strict: bool
 ) -> _Difference | None:
     """For a family that both have, and that has lost no shards."""
     ours, theirs, where = save.families[name], other.own[name], other.checkpoint.name
-    if theirs.size < NOTABLE_BYTES or _has_fewer(name, save, other):
-        return None
     subject = f"has {ours.example}" if ours.example else "has a file"
     if strict and ours.padded and not theirs.padded:
         return _Difference(f"{subject} ending in NULs, unlike {where}")
+    if theirs.size < NOTABLE_BYTES or _has_fewer(name, save, other):
+        return None
     if strict and theirs.whole == theirs.files and ours.whole + ours.padded < ours.files:
         return _Difference(f"{subject} in no known format, unlike {where}")
     share, is_checked = ours.size / theirs.size, ours.whole == ours.files

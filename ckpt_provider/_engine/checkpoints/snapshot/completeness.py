@@ -102,6 +102,7 @@ def _check_files(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member]
     elif not (weights or layout.is_pattern):
         checkpoint.incomplete_reason = checkpoint.fault or "has no weights"
     else:
+        checkpoint.resume_warning = "" if weights else "holds no file that looks like weights"
         return
     checkpoint.damaged = True
     checkpoint.in_doubt = bool(weights - {each.family for each in faults if each.is_certain})
