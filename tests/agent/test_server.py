@@ -74,7 +74,7 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     (run.root / "checkpoint-3/optimizer.pt").unlink()
     run.admin("restore", 3, run_on="login").finish()
     assert run.contents() == before
-    assert site.run(host.one(api.find_moved, paths=["/gone/é/1"], root=str(run.root))) == ["/gone/é/1"]
+    assert site.run(host.one(api.find_moved_results, paths=["/gone/é/1"], root=str(run.root))) == ["/gone/é/1"]
     for ledger in run.state.glob("ledger.*"):
         ledger.unlink()
     run.admin("accept_loss", None).finish()
@@ -94,14 +94,14 @@ def test_a_program_is_stopped_at_its_deadline_or_its_cue(site, host):
 
 def test_following_a_log_starts_again_when_it_shrinks(site, host):
     path = site.write("log", "new\n")
-    (chunk,) = site.run(host.call(op(api.follow, path=path, offset=100, limit=1000, final=False)))
+    (chunk,) = site.run(host.call(op(api.read_new_lines, path=path, offset=100, limit=1000, final=False)))
     assert chunk == {"text": "new\n", "offset": 4, "skipped": 0}
 
 
 def test_a_file_that_stat_misses_is_found_by_listing(tmp_path, monkeypatch):
     (tmp_path / "t2").touch()
     monkeypatch.setattr(os.path, "lexists", lambda path: False)
-    assert outputs.present(f"{tmp_path}/t{{tile}}", [[1, 3]]) == [[2, 2]]
+    assert outputs.existing_outputs(f"{tmp_path}/t{{tile}}", [[1, 3]]) == [[2, 2]]
 
 
 def add_up(folder):

@@ -141,4 +141,4 @@ def test_outputs_are_found_by_their_exact_names(tmp_path, pattern, expected):
     ):
         (tmp_path / other).touch()
     for tiles in (asked, made, Ranges.parse("2-3"), Ranges.parse("7")):
-        assert Ranges.merged(outputs.present(template, list(map(list, tiles.spans)), expected)) == tiles & made
+        assert Ranges.merged(outputs.existing_outputs(template, list(map(list, tiles.spans)), expected)) == tiles & made

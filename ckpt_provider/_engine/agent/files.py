@@ -54,10 +54,10 @@ def remove(path: str) -> None:
 
 def tail(path: str, limit: int) -> str:
     """The end of a log. Logs only add detail, so one that cannot be read counts as empty."""
-    return follow(path, 0, limit, True)["text"]
+    return read_new_lines(path, 0, limit, True)["text"]
 
 
-def follow(path: str, offset: int, limit: int, final: bool) -> "NewLines":
+def read_new_lines(path: str, offset: int, limit: int, final: bool) -> "NewLines":
     """The whole lines that a log gained after ``offset``; only the last ``limit`` bytes if it gained more."""
     try:
         if not os.path.isfile(path):  # opening a pipe would hang

@@ -15,7 +15,7 @@ _NAMES_AT_ONCE = 20000
 _PAGE = 256
 
 
-def present(template: str, spans: Sequence[Sequence[int]], expected: bool = False) -> List[List[int]]:
+def existing_outputs(template: str, spans: Sequence[Sequence[int]], expected: bool = False) -> List[List[int]]:
     """
     The tiles among ``spans`` whose output exists, as spans.
 

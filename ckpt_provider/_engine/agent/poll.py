@@ -80,7 +80,7 @@ def poll_cluster(
         "accounts": accounts,
         "tails": {path: files.tail(path, TAIL_BYTES) for path in sorted(paths)},
         "sought": sought,
-        "present": outputs.present(output, sought, expected=True) if sought else [],
+        "present": outputs.existing_outputs(output, sought, expected=True) if sought else [],
     }
 
 

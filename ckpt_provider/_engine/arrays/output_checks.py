@@ -29,7 +29,7 @@ class OutputStatus:
 
 async def take(host: Host, campaign: str, ledger: Ledger, settings: RunSettings, tiles: Ranges) -> OutputStatus:
     template = TilePattern.parse(ledger.output).template
-    present = Ranges.merged(await host.one(api.present, template=template, spans=tiles.spans) if tiles else ())
+    present = Ranges.merged(await host.one(api.existing_outputs, template=template, spans=tiles.spans) if tiles else ())
     failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
     # NFS may serve a listing that is older than an output which we have seen.
     unlisted = list((ledger.done & tiles) - present)

@@ -128,7 +128,7 @@ class Poller:
 
     async def present(self, tiles: Ranges) -> Ranges:
         return Ranges.merged(
-            await self.host.one(api.present, template=self._output, spans=tiles.spans) if tiles else ()
+            await self.host.one(api.existing_outputs, template=self._output, spans=tiles.spans) if tiles else ()
         )
 
     async def alive_runs(self) -> set[str]:

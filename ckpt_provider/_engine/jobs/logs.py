@@ -29,7 +29,7 @@ async def stream(
         return
     chunks = await operation.host.call(
         *(
-            op(api.follow, path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in status.ended)
+            op(api.read_new_lines, path=path, offset=offsets[path], limit=BYTES_PER_POLL, final=task in status.ended)
             for path, task in sources.items()
         )
     )
