@@ -1,5 +1,6 @@
-"""The helper, under Python 3.6 in an ASCII locale and under the Python of the tests."""
+"""The agent, under Python 3.6 in an ASCII locale and under the Python of the tests."""
 
+import asyncio
 import inspect
 import json
 import os
@@ -12,7 +13,7 @@ from ckpt_provider._engine.agent import api, outputs, state
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.state.store import ConflictError, Store
 from ckpt_provider._engine.transport.host import op
-from ckpt_provider.errors import InputError
+from ckpt_provider.errors import CkptError, InputError
 from tests.support import trees
 from tests.support.site import OLD_PYTHON
 from tests.support.training_run import TrainingRun
@@ -90,6 +91,16 @@ def test_a_program_is_stopped_at_its_deadline_or_its_cue(site, host):
     assert run("sleep 600", seconds=0.1)["status"] == "stopped"
     assert run("echo retrying >&2; sleep 600", seconds=600, stop_at="retrying")["status"] == "stopped"
     assert run("echo 12; sleep 5 & exit 3", seconds=600) == {"status": 3, "stdout": "12\n", "stderr": ""}
+
+
+@pytest.mark.parametrize("poll", ["", "a poll"])
+def test_a_reply_that_cannot_be_encoded_is_an_error_and_the_agent_goes_on(site, host, poll):
+    """No codec can write half of a surrogate pair, though JSON can spell one."""
+    entry = {"format": 1, "name": "\ud800", "members": [], "deleted": 0}
+    site.write("state/trash/a.closed/0/entry.json", json.dumps(entry))
+    with pytest.raises(CkptError, match="UnicodeEncodeError"):
+        site.run(asyncio.wait_for(host.call(op(api.list_trash, state=f"{site.work}/state"), poll=poll), 30))
+    assert site.run(host.one(api.exists, path=str(site.work)))
 
 
 def test_following_a_log_starts_again_when_it_shrinks(site, host):

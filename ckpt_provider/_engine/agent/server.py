@@ -30,6 +30,15 @@ def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     return reply
 
 
+def _encode(reply: Dict[str, Any]) -> bytes:
+    """A reply that cannot be encoded becomes a crash report in ASCII, because the caller waits until it gets one."""
+    try:
+        return os.fsencode(json.dumps(reply, ensure_ascii=False))
+    except Exception:
+        crash = reply.get("crash") or traceback.format_exc()
+        return json.dumps({"id": reply["id"], "crash": crash, "now": time.time()}).encode()
+
+
 def serve(frame: str) -> None:
     """
     Serve each request in a thread, so that one slow command holds up no other.
@@ -40,7 +49,7 @@ def serve(frame: str) -> None:
     lock = threading.Lock()
 
     def send(message: Dict[str, Any]) -> None:
-        line = os.fsencode("\n{}{}{}\n".format(frame, json.dumps(message, ensure_ascii=False), frame))
+        line = b"\n" + frame.encode() + _encode(message) + frame.encode() + b"\n"
         with lock:
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
