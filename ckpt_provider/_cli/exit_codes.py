@@ -4,6 +4,7 @@ import re
 import traceback
 from enum import IntEnum
 
+from ckpt_provider._engine.transport.errors import AgentCrashError
 from ckpt_provider.errors import CkptError, GaveUpError, InputError, JobFailedError, OutageError, SetupError
 
 
@@ -23,6 +24,7 @@ _CODES: dict[type[Exception], Exit] = {  # each before its base class
     InputError: Exit.MISTAKE,
     OutageError: Exit.OUTAGE,
     GaveUpError: Exit.GAVE_UP,
+    AgentCrashError: Exit.BUG,
     CkptError: Exit.FAILED,
     OSError: Exit.MISSING,
 }
@@ -54,8 +56,6 @@ def reworded(message: str) -> str:
 
 def explain(error: Exception) -> tuple[Exit, str]:
     code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), Exit.BUG)
-    if type(error) is CkptError and "Traceback" in str(error):  # the helper crashed
-        code = Exit.BUG
     if code is Exit.BUG:
         return code, "this is a bug; please report it.\n" + "".join(traceback.format_exception(error))
     if isinstance(error, OSError) and error.filename:

@@ -8,6 +8,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.transport.channel import Login
+from ckpt_provider._engine.transport.errors import AgentCrashError
 from ckpt_provider._engine.transport.session import AgentCall, Session
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
 
@@ -67,7 +68,7 @@ class Host:
         reply = await (await self._connect()).request(list(operations), _REQUEST_SECONDS, poll)
         self.now = reply["now"]
         if "crash" in reply:
-            raise CkptError(f"the helper on {self.where} crashed:\n{reply['crash']}")
+            raise AgentCrashError(f"the agent on {self.where} crashed:\n{reply['crash']}")
         if error := reply.get("error"):
             code = error["code"]
             kind = InputError if code in _LASTING_FAULTS else SetupError if code in _MOUNT_FAULTS else OutageError

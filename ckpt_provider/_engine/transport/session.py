@@ -13,7 +13,8 @@ import asyncssh
 from ckpt_provider._engine.agent import deltas
 from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.channel import Channel, Login
-from ckpt_provider.errors import OutageError, SetupError
+from ckpt_provider._engine.transport.errors import PythonStartError, SetupLineError
+from ckpt_provider.errors import OutageError
 
 _R = TypeVar("_R", covariant=True)
 
@@ -27,6 +28,7 @@ class AgentCall(NamedTuple, Generic[_R]):
 
 _LOGIN_SECONDS = 120
 _STDERR_KEPT = 2000
+_SETUP_FAILED = "ckpt: the setup line failed"
 _DROPPED = (OSError, asyncssh.Error)
 
 # Runs on the cluster. It keeps the login folder off sys.path, where a user's json.py would shadow
@@ -47,8 +49,7 @@ def _start_script(login: Login, frame: str) -> bytes:
     """One compound command, so that bash has read all of it before Python takes over standard input."""
     python = shlex.quote(login.python).replace("'~/", "~/'", 1) if login.python else '"$ckpt_python"'
     return (
-        '{ ckpt_fail() { echo "ckpt: $1" >&2; exit 1; }\n'
-        f"eval {shlex.quote(login.setup)} </dev/null >&2 || ckpt_fail 'the setup line failed'\n"
+        f"{{ eval {shlex.quote(login.setup)} </dev/null >&2 || {{ echo '{_SETUP_FAILED}' >&2; exit 1; }}\n"
         "ckpt_python=$(command -v python3 || command -v /usr/libexec/platform-python || echo python3)\n"
         f"exec {python} -c {shlex.quote(_LOADER)} {frame}\n"
         "}\n"
@@ -131,7 +132,8 @@ class Session:
             return
         await asyncio.wait([self._complaints], timeout=2)
         stderr = self._stderr.decode(errors="replace").strip()
-        raise await self._channel.diagnose(stderr) or SetupError(
+        kind = SetupLineError if _SETUP_FAILED in stderr else PythonStartError
+        raise await self._channel.diagnose(stderr) or kind(
             f"cannot start Python on {self.login.where}; check the connection's setup and python extras. "
             f"The shell said: {stderr or 'nothing'}"
         )
