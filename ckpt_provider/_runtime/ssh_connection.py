@@ -4,12 +4,9 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextvars import ContextVar
-from typing import Any
 
 from airflow.providers.ssh.hooks.ssh import SSHHookAsync
 from airflow.sdk import BaseHook, Connection
-from airflow.sdk.execution_time import context
 from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 
@@ -20,6 +17,7 @@ from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import local_login
 from ckpt_provider._engine.transport.openssh import OpenSsh
 from ckpt_provider._engine.transport.ssh import SshChannel
+from ckpt_provider._runtime import compat
 from ckpt_provider._runtime.connections import find_connection
 from ckpt_provider.errors import SetupError
 
@@ -44,13 +42,9 @@ class _Extras(Arguments):
 
 async def _dial(connection: Connection) -> SSHClientConnection:
     """Hand the ssh provider the connection that we fetched. Under `airflow dags test`, it would not find it."""
-    presets: ContextVar[Any] = getattr(context, "_preset_connections", ContextVar("unheeded"))
-    token = presets.set({connection.conn_id: connection})
-    try:
+    with compat.preset_connection(connection):
         client: SSHClientConnection = await SSHHookAsync(connection.conn_id).get_conn()
         return client
-    finally:
-        presets.reset(token)
 
 
 class ClusterHook(BaseHook):

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from airflow.sdk import Variable
-from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-from airflow.sdk.execution_time.xcom import XCom
 
 from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, digest
+from ckpt_provider._runtime.compat import RuntimeTaskInstance, XCom
 from ckpt_provider.errors import CkptError
 
 _READING = "log_position"

@@ -10,7 +10,6 @@ import sys
 from typing import Any
 
 from airflow.listeners import hookimpl
-from airflow.sdk.definitions.callback import AsyncCallback
 
 from ckpt_provider._runtime.xcom_keys import CANCEL_WITH, LIVE_WORK
 
@@ -54,14 +53,14 @@ async def cancel_unwatched(submitter: dict[str, Any] | None = None, **ids: Any) 
 
 def _queue_cancellations(row: Any, **which: Any) -> None:
     """They are stored in the transaction that changes the state, so they outlast a triggerer that is down."""
-    from airflow.models.callback import TriggererCallback
-    from airflow.models.taskinstance import TaskInstance
-    from airflow.models.xcom import XComModel
     from sqlalchemy import select
     from sqlalchemy.orm import object_session
 
+    from ckpt_provider._runtime import compat
+
     if not (session := object_session(row)):
         return  # in dag.test(), which has no triggerer either
+    TaskInstance, XComModel = compat.task_and_xcom_tables()
     run = {"dag_id": row.dag_id, "run_id": row.run_id}
     notes = select(TaskInstance.task_id, TaskInstance.map_index).filter_by(**run).join(XComModel)
     notes = notes.where((XComModel.key == LIVE_WORK) | XComModel.key.startswith(CANCEL_WITH, autoescape=True))
@@ -73,6 +72,4 @@ def _queue_cancellations(row: Any, **which: Any) -> None:
         for map_index in session.scalars(given_up).all():
             ids = run | {"task_id": task_id, "map_index": map_index}
             ids |= {} if key == LIVE_WORK else {"submitter": {"task_id": holder, "map_index": index}}
-            callback = TriggererCallback(AsyncCallback(cancel_unwatched, ids))
-            callback.queue(session=session)
-            session.add(callback)
+            compat.run_in_triggerer(session, cancel_unwatched, ids)
