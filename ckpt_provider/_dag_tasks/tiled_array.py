@@ -32,7 +32,10 @@ def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str, params:
     async def on_the_cluster(request: CampaignRequest) -> None:
         prepare_script = Cube(form).script("prepare_script") if (form.get("prepare_script") or "").strip() else ""
         async with ClusterHook(ssh_conn_id).host() as host:
-            template = await preflight.check(host, request, prepare_script, merge_script, _log)
+            is_released_dag = "default_all_tiles" not in campaign
+            template = await preflight.check(
+                host, request, prepare_script, merge_script, _log, cancel_with=not is_released_dag
+            )
         array = template and template.job_spec.effective.get("array")
         ignores_the_array = form and "default_all_tiles" not in campaign and not Cube(form).given_all_tiles
         if array and ignores_the_array and (indices := array_option.parse(array)[0]) != request.all_tiles:

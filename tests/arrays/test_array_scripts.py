@@ -68,6 +68,18 @@ def test_a_script_may_submit_another(site):
     assert site.read("shown").strip() == f"Command={site.work}/next.sh"
 
 
+def test_a_hidden_resubmission_is_stopped_in_a_script_that_sets_its_own_path(site):
+    site.tile_script('PATH=/usr/bin:/bin; again=sbatch; once again && $again "$0"')
+    result = site.campaign(tiles="1", max_attempts=1).finish()
+    assert "was not submitted again" in report.failure_text(result)
+
+
+def test_a_log_that_is_opened_with_truncate_holds_only_the_last_attempt(site):
+    site.tile_script("once fail && { echo first; exit 1; }; echo second", "#SBATCH -o BOX.log --open-mode=truncate")
+    site.campaign(tiles="1").finish()
+    assert site.read("1.log") == "second\n"
+
+
 def test_renamed_jobs_are_cancelled(site):
     site.tile_script("scontrol update JobId=$SLURM_JOB_ID JobName='mine|BOX'; gate")
     run = site.campaign(tiles="1-3", max_running=2)
@@ -83,6 +95,7 @@ def test_renamed_jobs_are_cancelled(site):
         ("echo BBOX_head.yaml > out/$TILE", {"placeholder": "off"}, "BBOX_head.yaml", ""),
         ("echo BOX > out/$TILE", {"placeholder": False}, "BOX", ""),
         ("echo BBOX > out/$SLURM_ARRAY_TASK_ID", {}, "BBOX", "holds BOX. It is part of a name"),
+        ("echo BBOX > out/7", {}, "B7", "`echo BBOX > out/7`, holds BOX, which"),
         ("echo BBOX > out/BOX", {}, "B7", ""),
     ],
 )

@@ -78,6 +78,19 @@ def test_a_moved_job_is_found_by_its_record_when_slurm_has_forgotten_it(forgetfu
     assert site.read("runs") == "ran\n"
 
 
+@pytest.mark.parametrize("link", [True, False])
+def test_a_prepare_job_is_not_run_again_after_a_move(forgetful_site, link):
+    """As in ``tiled_array``, a sensor waits for the job, so its own ledger has not seen it end."""
+    site = forgetful_site
+    arguments = {"command": "echo ran >> runs", "job_key": "prepare", "once": True, "state_dir": "out"}
+    arguments |= {"wait_for_completion": False, "cancel_with": "wait"}
+    site.wait(job_ids=site.job(**arguments).finish().reference, state_dir=site.work / "out").finish()
+    site.await_forgetting()
+    move(site, link=link)
+    assert site.job("later", **arguments).finish().done_before
+    assert site.read("runs") == "ran\n"
+
+
 class TestAColleague:
     """The sandbox has one user, so its jobs are made a colleague's: in the ledger, and in what squeue shows."""
 

@@ -46,6 +46,20 @@ SAME = {
     "renaming itself": "scontrol update JobId=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID JobName=mine\n"
     f"echo renamed > {OUT}",
     "submitting itself when run by hand": f'[ -z "$SLURM_JOB_ID" ] && exec sbatch "$0"\necho inside > {OUT}',
+    "its own folder by scontrol with flags": "me=$(scontrol show -d job $SLURM_JOB_ID | grep -m1 -oP 'Command=\\K.*')\n"
+    f'. "${{me%/*}}/settings.sh"; echo $ANSWER > {OUT}',
+    "its own folder after setting PATH": "PATH=/usr/bin:/bin\n"
+    "me=$(squeue -h -j ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID -o %o)\n"
+    f'. "${{me%/*}}/settings.sh"; echo $ANSWER > {OUT}',
+    "a copy of itself from Slurm": f"scontrol write batch_script $SLURM_JOB_ID {OUT}",
+    "its own text from Slurm": f"scontrol write batch_script $SLURM_JOB_ID - | grep . > {OUT}",
+    "finding itself by name": "#SBATCH -J physics\n"
+    f'squeue -h --name="$SLURM_JOB_NAME" -o %A,%j | grep ^$SLURM_JOB_ID,physics$ | cut -d, -f2 | uniq > {OUT}',
+    "one log that all tasks add to": f"#SBATCH -o all.log --open-mode=append\necho result; sort -u all.log > {OUT}",
+    "asking whether Slurm is there": f'[ -x "$(command -v sbatch)" ] && echo yes > {OUT}',
+    "a padded log": f"#SBATCH -J sim -o %x-%3a.log\necho hi; cat sim-00$SLURM_ARRAY_TASK_ID.log > {OUT}",
+    "a signal to itself": f"trap 'echo caught > {OUT}' USR1; kill -USR1 $$",
+    "waiting for its children": f"sleep 0.1 & sleep 0.2 & wait; echo waited > {OUT}",
     "cleaning up on exit": f"t=$(mktemp -d); trap 'mv $t/r {OUT}; rmdir $t' EXIT; (echo late > $t/r) & wait",
 }
 REFUSED = {

@@ -16,7 +16,7 @@ class Lines(list):
 
 @pytest.fixture
 def check(site):
-    def run(tile="", prepare="", merge="", **arguments):
+    def run(tile="", prepare="", merge="", *, cancel_with=True, **arguments):
         site.tile_script(header=tile)
         site.write("prepare.sh", f"#!/bin/sh\n{prepare}\n")
         site.write("merge.sh", f"#!/bin/sh\n{merge}\n")
@@ -25,7 +25,7 @@ def check(site):
         request = CampaignRequest.read(**usual | {"all_tiles": "1-8"} | arguments)
         before = site.queue("--states=all")
         try:
-            site.run(preflight.check(site.host(), request, "prepare.sh", merge_script, log))
+            site.run(preflight.check(site.host(), request, "prepare.sh", merge_script, log, cancel_with=cancel_with))
         finally:
             assert set(site.queue("--states=all")) <= set(before), "nothing is submitted"
         return "\n".join(log)
@@ -48,6 +48,9 @@ def check(site):
         ({"tile": "#SBATCH --account=nobody"}, "would refuse .*tile.sh.*Invalid account"),
         ({"tile": 'sbatch "$0"'}, "submits the script again"),
         ({"prepare": "#SBATCH --wait"}, "remove --wait from .*prepare.sh"),
+        ({"prepare": 'sbatch "$0"'}, "prepare.sh.*submits the script again"),
+        ({"merge": 'sbatch "$0"'}, "merge.sh.*submits the script again"),
+        ({"merge": "#SBATCH --array=1-2\n/usr/bin/scancel $SLURM_JOB_ID"}, "merge.sh.*can reach every task"),
         ({"merge": "#SBATCH --array=x"}, "cannot read"),
         ({"merge": "#SBATCH --partition=nope"}, "would refuse .*merge.sh"),
         ({"script_path": "made.sh", "prepare": "touch remade.sh made.sh.bak"}, "made.sh does not exist.*name it in"),
@@ -70,6 +73,10 @@ def test_tiles_that_earlier_runs_gave_the_campaign_are_in_it(check, site):
 def test_scripts_that_the_prepare_job_names_may_be_missing(check):
     said = check(script_path="made.sh", merge_script="later.sh", prepare="cp x ./made.sh # and later.sh.")
     assert said.count("does not exist yet") == 2
+
+
+def test_a_released_dag_may_have_a_merge_job_that_submits_itself_again(check):
+    assert check(merge='sbatch "$0"', cancel_with=False) == ""
 
 
 def test_what_may_be_only_a_node_that_is_down_is_a_warning(check):

@@ -102,6 +102,7 @@ class ArrayScript:
             "pack": str(array.pack),
             "placeholder": shlex.quote(self.placeholder if self.placeholder in self.job_spec.script.text else ""),
             "aside": shlex.quote(f"{campaign}/aside"),
+            "open_mode": shlex.quote(own.get("open-mode") or ""),
             "is_array": "yes" if self.whole else "",
             "min_bytes": str(self.min_bytes),
             "validate": shlex.quote(self.validate),

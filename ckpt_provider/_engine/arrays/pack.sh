@@ -4,7 +4,9 @@
 #   ckpt_pack            how many tiles a task has
 #   ckpt_validates_only  set if the tiles have outputs, which are only to be validated
 #   ckpt_is_array        set if the script is to see itself as the array task whose index is its tile
-#   ckpt_placeholder, ckpt_aside
+#   ckpt_placeholder     the text that becomes the tile's number, if the script holds it
+#   ckpt_aside           the folder to which failed and replaced outputs are moved
+#   ckpt_open_mode       the script's --open-mode, if it has one
 #   ckpt_name            a function that sets ckpt_output, ckpt_stdin, ckpt_stdout, ckpt_stderr, ckpt_chdir and
 #                        ckpt_job_name for $TILE
 
@@ -47,9 +49,11 @@ ckpt_log_after_move() {
     [[ $log/ == "$ckpt_output"/* ]] && echo "$2/${log#"${ckpt_output%/*}"/}" || echo "$1"
 }
 
+# ckpt_open_log FILE [MODE]. A line marks where each attempt begins, unless the script has chosen an --open-mode.
 ckpt_open_log() {
     [[ -d ${1%/*}/ ]] || mkdir -p "${1%/*}"
-    [[ -s $1 ]] && echo "--- tile $TILE, job $SLURM_JOB_ID ---" >>"$1"
+    [[ $2 == [tT]* ]] && : >"$1"
+    [[ -s $1 && -z $2 ]] && echo "--- tile $TILE, job $SLURM_JOB_ID ---" >>"$1"
     : >>"$1"
 }
 
@@ -83,8 +87,8 @@ ckpt_enter_tile() {
 # Leaves the script's exit code in ckpt_code, or 1 if its output fails the checks.
 ckpt_run_tile() {
     ckpt_code=1
-    ckpt_move_aside replaced && ckpt_open_log "$ckpt_stdout" || return
-    [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr" || return
+    ckpt_move_aside replaced && ckpt_open_log "$ckpt_stdout" "$ckpt_open_mode" || return
+    [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr" "$ckpt_open_mode" || return
     (ckpt_enter_tile && ckpt_become "$ckpt_script" <"$ckpt_stdin") >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
     ckpt_wait
     [[ -e $ckpt_folder/$ckpt_task.resubmitted ]] && ckpt_fail_for_resubmitting 2>>"$ckpt_stderr"

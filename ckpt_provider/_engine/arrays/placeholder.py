@@ -32,13 +32,13 @@ def find(script: Script, text: str, option_values: list[str]) -> Placeholder:
     if not (text and (text in script.text or in_options)):
         unused = f"{script.source} holds none of $SLURM_ARRAY_TASK_ID, $TILE{f' and {text}' if text else ''}"
         return Placeholder("", "" if reads_tile or is_array_script else f"{unused}; do its tiles know which they are?")
-    if not (lines and (reads_tile or is_array_script)):
+    # As in BBOX, $BOX or BOX_SIZE=3.
+    is_only_in_names = text not in _in_a_name(text).sub("", "\n".join([*dict(lines).values(), *in_options]))
+    if not (lines and (reads_tile or is_array_script or is_only_in_names)):
         return Placeholder(text)
     number, line = next((each for each in lines if _in_a_name(text).search(each[1])), lines[0])
     place = f"Line {number} of {script.source}, `{line.strip()}`, holds {text}"
-    # As in BBOX, $BOX or BOX_SIZE=3. Plain sbatch would not touch these, and the script was written for it.
-    rest = _in_a_name(text).sub("", "\n".join([*dict(lines).values(), *in_options]))
-    if is_array_script and text not in rest:
+    if is_array_script and is_only_in_names:  # it was written for plain sbatch, which would not touch them
         return Placeholder("", f"{place}. It is part of a name in an array script, so it is left as it is")
     advice = either('set placeholder="off"', "give --no-placeholder")
     return Placeholder(text, f"{place}, which becomes the tile's number. If that is not meant, {advice}")

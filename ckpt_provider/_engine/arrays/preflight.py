@@ -9,7 +9,7 @@ from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.cluster_limits import settings_for
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.arrays.request import TileRequest
-from ckpt_provider._engine.jobs.request import JobRequest, array_of
+from ckpt_provider._engine.jobs.request import JobRequest, checked_spec
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.slurm import options, test_only
 from ckpt_provider._engine.slurm.job_spec import JobSpec
@@ -19,16 +19,24 @@ from ckpt_provider.errors import InputError, SetupError
 
 
 async def check(
-    host: Host, request: TileRequest, prepare_script: str, merge_script: str, log: Log
+    host: Host, request: TileRequest, prepare_script: str, merge_script: str, log: Log, *, cancel_with: bool = True
 ) -> CampaignSpec | None:
     """
     Raise for the first mistake. Returns the tiles' template, unless the prepare job has yet to write their script.
 
     A script that does not exist is no mistake if the prepare script names it.
+
+    :param cancel_with: Whether the DAG submits the prepare and merge jobs with that argument. Released DAGs do not.
     """
     options.from_mapping(request.options)
     workdir = await host.resolve("workdir", request.workdir or "~", "folder")
-    prepare = await _job(host, prepare_script, workdir) if prepare_script else None
+
+    async def job(script: str) -> JobSpec:
+        sensor = "the sensor" if cancel_with else None
+        asked = JobRequest(script_path=script, workdir=workdir, wait_for_completion=False, cancel_with=sensor)
+        return await checked_spec(host, asked)
+
+    prepare = await job(prepare_script) if prepare_script else None
     spec = merge = None
     if await _is_there(host, request.script_path, workdir, prepare, log):
         spec = await CampaignSpec.prepare(host, request)
@@ -38,19 +46,12 @@ async def check(
         request = TileRequest.completed_by(request, None)
     await _check_tiles(host, request, workdir)
     if merge_script and await _is_there(host, merge_script, workdir, prepare, log):
-        merge = await _job(host, merge_script, workdir)
+        merge = await job(merge_script)
     # The first job needs no trial, since Slurm is about to be asked for it in earnest.
     for job_spec in (spec.job_spec if spec and prepare else None, merge):
         if job_spec:
             await test_only.try_options(host, job_spec, log)
     return spec
-
-
-async def _job(host: Host, script: str, workdir: str) -> JobSpec:
-    request = JobRequest(script_path=script, workdir=workdir, wait_for_completion=False)
-    job_spec = await JobSpec.prepare(host, request)
-    array_of(request, job_spec)
-    return job_spec
 
 
 async def _is_there(host: Host, script: str, workdir: str, prepare: JobSpec | None, log: Log) -> bool:

@@ -4,7 +4,7 @@
 # Leaves the size of the output's files in ckpt_bytes, and in ckpt_signature what shows whether they change.
 # agent/outputs.py computes the same on the login node.
 ckpt_measure() {
-    local size seconds fraction time files=0 newest=0
+    local size seconds fraction time files=0 newest=0 TMOUT=0
     ckpt_bytes=0
     while IFS=' .' read -r size seconds fraction; do
         time=$((seconds * 1000000000 + 10#${fraction:0:9}))

@@ -13,9 +13,8 @@ from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, inde
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, LogCursor, Operation, ResumeState, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import array_option, errors, moved_folders, script_checks, states
+from ckpt_provider._engine.slurm import array_option, errors, moved_folders, states
 from ckpt_provider._engine.slurm.errors import SubmitError
-from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, live_with_prefix, new_token, split_token, with_token
 from ckpt_provider._engine.slurm.tracker import Refused, Tracker
@@ -148,7 +147,7 @@ class Job(Operation[Host, JobState]):
         await self.store.commit()
 
     async def locate(self, request: JobRequest) -> None:
-        job_spec = await JobSpec.prepare(self.host, request, request.command)
+        job_spec = await asked.checked_spec(self.host, request)
         state_dir = job_spec.workdir
         if request.state_dir:
             state_dir = await self.host.resolve("state_dir", request.state_dir, "folder", job_spec.workdir)
@@ -216,7 +215,7 @@ class Job(Operation[Host, JobState]):
         prefix = digest(self.memory.folder)
         if not self.store.revision and (live := live_with_prefix(poll.queues[self.memory.cluster], prefix)):
             raise self.store.lost_while_live([row.job_id for row in live])
-        job_spec = await JobSpec.prepare(self.host, request, request.command)
+        job_spec = await asked.checked_spec(self.host, request)
         options = asked.sbatch_options(request, job_spec)
         await job_spec.prepare_folders(self.host)
         dependency, cluster = options.get("dependency") or "", self.memory.cluster
@@ -228,7 +227,6 @@ class Job(Operation[Host, JobState]):
             tasks = (ledger.rerun & whole) or whole
             options["array"] = f"{tasks}%{limit}" if limit else str(tasks)
             main = array_option.exports(whole) + main
-            script_checks.refuse_commands_by_path(job_spec.script, is_array=True)
         folder = f"{self.memory.folder}/{token}"
         job = ledger.job = JobSubmission(
             # singleton goes by the exact name. Such a job cannot be looked up, but still cannot run twice.

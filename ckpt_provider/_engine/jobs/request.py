@@ -8,9 +8,10 @@ from pydantic import BeforeValidator, model_validator
 
 from ckpt_provider._engine.jobs.references import References
 from ckpt_provider._engine.ranges import Ranges, range_list
-from ckpt_provider._engine.slurm import array_option
+from ckpt_provider._engine.slurm import array_option, script_checks
 from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
 from ckpt_provider._engine.slurm.options import Options
+from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
 
 MAIN = """
@@ -46,6 +47,14 @@ class JobRequest(ScriptRequest):
     @property
     def may_resubmit_itself(self) -> bool:
         return not (self.wait_for_completion or self.cancel_with)
+
+
+async def checked_spec(host: Host, request: JobRequest) -> JobSpec:
+    """Read the job's script, and raise for every mistake that the script and the request show by themselves."""
+    job_spec = await JobSpec.prepare(host, request, request.command)
+    if array_of(request, job_spec):
+        script_checks.refuse_commands_by_path(job_spec.script, is_array=True)
+    return job_spec
 
 
 def job_name(request: JobRequest, job_spec: JobSpec) -> str:

@@ -12,7 +12,7 @@ done < <(type -aP "$program")
 # A job that the script submits inherits its PATH, and is none of our business.
 read -r job task address <<<"$CKPT_SLURM_JOB"
 [[ $job == "$SLURM_JOB_ID" ]] || exec "$real" "$@"
-words=("$@")
+words=("$@") token=.ck${ckpt_folder##*/}
 
 # ARRAY_TILE becomes ARRAY_INDEX, which is what Slurm calls this task.
 name_the_index() {
@@ -33,9 +33,29 @@ name_only_this_task() {
     done
 }
 
-# Print the script's own path and logs where Slurm prints the wrapper's.
+# In Slurm, the job's name ends with our token. A search for the plain name must find it too.
+add_the_name_with_token() {
+    local i before=''
+    for i in "${!words[@]}"; do
+        case "$before ${words[i]}" in
+        "-n $SLURM_JOB_NAME" | "--name $SLURM_JOB_NAME" | *" -n$SLURM_JOB_NAME" | *" --name=$SLURM_JOB_NAME")
+            words[i]+=,$SLURM_JOB_NAME$token
+            ;;
+        esac
+        before=${words[i]}
+    done
+}
+
+# `scontrol write batch_script JOB [FILE]` would write the wrapper.
+write_the_script() {
+    [[ ${words[2]} == "$job" || ${words[2]} == "$address" ]] || return
+    [[ ${words[3]} == - ]] && exec cat "$ckpt_folder/script"
+    exec cat "$ckpt_folder/script" >"${words[3]:-slurm-$job.sh}"
+}
+
+# Print the script's own path, name and logs where Slurm prints the wrapper's.
 show_the_script() {
-    local kind rest line stdout='' stderr=''
+    local kind rest line stdout='' stderr='' TMOUT=0
     while read -r kind rest; do
         [[ $kind == stdout ]] && stdout=$rest stderr=$rest
         [[ $kind == stderr ]] && stderr=$rest
@@ -44,7 +64,7 @@ show_the_script() {
         line=${line//"$ckpt_folder/batch.sh"/"$ckpt_source"}
         line=${line//"StdOut=$ckpt_folder/$task.log"/"StdOut=$stdout"}
         line=${line//"StdErr=$ckpt_folder/$task.log"/"StdErr=$stderr"}
-        printf '%s\n' "${line//".ck${ckpt_folder##*/}"/}"
+        printf '%s\n' "${line//"$token"/}"
     done
     exit "${PIPESTATUS[0]}"
 }
@@ -77,9 +97,11 @@ export_our_variables() {
 
 [[ $address && $program != srun ]] && name_the_index
 [[ $address && $job == "$SLURM_ARRAY_JOB_ID" && $program =~ ^(scontrol|scancel)$ ]] && name_only_this_task
+[[ $program == squeue || $program == sacct ]] && add_the_name_with_token
 case "$program $* " in
 scontrol*" requeue"*) : >"$ckpt_folder/$task.requeued" ;;
-scontrol*" show job"* | squeue*%o* | squeue*[Cc]ommand*) show_the_script ;;
+"scontrol write batch_script "*) write_the_script ;;
+scontrol*" show"*" job"* | squeue* | sacct*) show_the_script ;;
 sbatch*) [[ $ckpt_resubmit_error ]] && refuse_to_resubmit ;;
 srun*) export_our_variables ;;
 esac

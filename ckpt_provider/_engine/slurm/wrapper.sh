@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # The start of every batch script that we submit. The variables ckpt_folder, ckpt_script_bytes,
 # ckpt_interpreter, ckpt_arguments, ckpt_env and ckpt_job_name are set above it.
-# record.py reads the lines that it writes.
+# job_record.py reads the lines that it writes.
 set +eu
 ckpt_task=${SLURM_ARRAY_TASK_ID:-0}
 ckpt_record=$ckpt_folder/$ckpt_task.rec
@@ -49,7 +49,7 @@ ckpt_read_script() {
     ((${#ckpt_text} == ckpt_script_bytes)) || ckpt_leave "$ckpt_folder/script is damaged"
 }
 
-# --signal=B:… and `scancel --batch` address the batch shell alone, which used to be the user's script.
+# --signal=B:… and `scancel --batch` address the batch shell alone, which under plain sbatch is the user's script.
 # But when Slurm ends a job it sends TERM to every process, and a second one would cut the script's clean-up
 # short. An idle child tells the two apart: it dies only if we were not the only one to get the signal.
 # TMOUT, which logins export, would end its read.
@@ -95,9 +95,10 @@ ckpt_enter() {
     *) export SLURM_EXPORT_ENV=$SLURM_EXPORT_ENV,$CKPT_EXPORTED ;;
     esac
 
-    # These two can harm other tasks. As functions, they find their shims even in a script that sets its own PATH.
-    for name in scontrol scancel; do
+    # As functions, the commands find their shims even in a script that sets its own PATH.
+    for name in sacct sbatch scancel scontrol squeue; do
         declare -F "$name" >/dev/null && continue
+        [[ $ckpt_text == *"command -v $name"* || $ckpt_text == *"type -p $name"* ]] && continue # it expects a path
         eval "$name() {
             if [[ -f \${CKPT_SHIMS-}/$name ]]; then /bin/bash -p \"\$CKPT_SHIMS/$name\" \"\$@\"; else command $name \"\$@\"; fi
         }"
