@@ -7,8 +7,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from ckpt_provider._arguments import ScriptArguments
-from ckpt_provider._engine.jobs.cancel_with import OwnJob
-from ckpt_provider._engine.jobs.job import Job, JobResult
+from ckpt_provider._engine.jobs.job import Job, JobResult, OwnJob
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._runtime import task_instance, worker
 from ckpt_provider._runtime.xcom_keys import CANCEL_WITH

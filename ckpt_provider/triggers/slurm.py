@@ -1,7 +1,6 @@
 """The triggers of ``SlurmSubmitOperator`` and ``SqueueSensor``."""
 
-from ckpt_provider._engine.jobs.cancel_with import OwnJob
-from ckpt_provider._engine.jobs.job import Job
+from ckpt_provider._engine.jobs.job import Job, OwnJob
 from ckpt_provider._engine.jobs.wait import Wait
 from ckpt_provider.triggers._base import EngineTrigger
 

@@ -11,7 +11,7 @@ from ckpt_provider._engine.arrays.ledger import Failure, Ledger, Resources, RunS
 from ckpt_provider._engine.arrays.run_status import FREE_RETRIES, status_of
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.slurm.job_record import JobRecord, ScriptRun
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import TerminalState

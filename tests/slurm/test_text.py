@@ -3,8 +3,8 @@
 import pytest
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import errors, options, parse, states, units
-from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm import exit_status, options, parse, states, units
+from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.script import Script
 from ckpt_provider._engine.slurm.states import TerminalState
@@ -106,7 +106,7 @@ def test_max_array_tasks_also_limits_an_array():
     ],
 )
 def test_refusals(status, stderr, kind):
-    assert errors.refusal(status, stderr) is kind
+    assert exit_status.refusal(status, stderr) is kind
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_refusals(status, stderr, kind):
     ],
 )
 def test_last_words_count_only_for_their_own_job(line, end):
-    assert errors.end_in_log(line, "12") is end
+    assert states.end_in_log(line, "12") is end
 
 
 @pytest.mark.parametrize(

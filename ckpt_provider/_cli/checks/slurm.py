@@ -5,7 +5,7 @@ import re
 from ckpt_provider._cli.checks import programs
 from ckpt_provider._cli.checks.finding import Finding, State, failed
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.slurm import commands, errors, exit_status, parse, units
+from ckpt_provider._engine.slurm import commands, exit_status, parse, units
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import CkptError
 
@@ -73,7 +73,7 @@ async def _accounting(host: Host, min_job_age: str) -> Finding:
     if exit_status.accounting(result) is None:
         fix = "Ask the admins about slurmdbd. Until it answers, a job that left the queue unseen may be waited for."
         return failed("Accounting", f"sacct does not answer: {exit_status.error_text(result)}", fix)
-    if result["status"] == "missing" or errors.lacks_accounting(result["stderr"] + result["stdout"]):
+    if exit_status.lacks_accounting(result):
         fix = f"Keep the poll interval below MinJobAge ({min_job_age}), so that Slurm still knows why a job ended."
         return Finding("Accounting", State.WARNING, "sacct cannot be used here; the jobs' own records serve", fix)
     return Finding("Accounting", State.OK, "sacct answers")

@@ -19,7 +19,7 @@ from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, exit_status
-from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.state.store import DamagedError, retry_on_conflict
 from ckpt_provider._engine.threads import run_in_thread
 from ckpt_provider._engine.transport.host import Host

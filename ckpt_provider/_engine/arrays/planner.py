@@ -14,7 +14,7 @@ from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Le
 from ckpt_provider._engine.arrays.run_status import RunStatus, status_of
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.exit_status import SubmitError
 
 _POLLS_BETWEEN_PROBES = 5
 _MOST_SPANS = 20_000

@@ -10,9 +10,8 @@ from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ledger, RunSett
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import moved_folders
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.poll import Poll
+from ckpt_provider._engine.slurm.poll import Poll, follow_moves
 from ckpt_provider._engine.slurm.submission import StatusSummary, live_with_prefix
 from ckpt_provider._engine.state.store import Store
 from ckpt_provider._engine.threads import run_in_thread
@@ -69,7 +68,7 @@ class Poller:
     async def follow_move(self) -> None:
         if self.checks_outputs:
             campaign_paths.follow_move(self.ledger, self.folder)
-        await moved_folders.follow(self.host, self.ledger.arrays, f"{self.folder}/arrays")
+        await follow_moves(self.host, self.ledger.arrays, f"{self.folder}/arrays")
 
     async def poll(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:
         if not self.store.revision:

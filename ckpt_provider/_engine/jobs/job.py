@@ -13,9 +13,9 @@ from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, inde
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, LogCursor, Operation, ResumeState, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import array_option, errors, moved_folders, states
-from ckpt_provider._engine.slurm.errors import SubmitError
-from ckpt_provider._engine.slurm.poll import Poll
+from ckpt_provider._engine.slurm import array_option, exit_status, states
+from ckpt_provider._engine.slurm.exit_status import SubmitError
+from ckpt_provider._engine.slurm.poll import Poll, follow_moves
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, live_with_prefix, new_token, split_token, with_token
 from ckpt_provider._engine.slurm.tracker import Refused, Tracker
 from ckpt_provider._engine.state.store import DamagedError, Store, Stored, encode
@@ -161,7 +161,7 @@ class Job(Operation[Host, JobState]):
             await self.store.refresh()
         while True:
             job = self.store.value.job
-            await moved_folders.follow(self.host, [job] if job else [], self.memory.folder)
+            await follow_moves(self.host, [job] if job else [], self.memory.folder)
             max_age = self.memory.shareable_age if share and self.memory.attached else 0
             clusters = [] if job and job.job_id and self.memory.attached else [self.memory.cluster]
             jobs = [job] if job and job.open else []
@@ -253,7 +253,7 @@ class Job(Operation[Host, JobState]):
             raise refused.as_error()
         if refused.kind is SubmitError.UNEXPLAINED:
             raise JobFailedError(f"sbatch failed: {refused.message}")
-        if job.is_array and errors.is_users_own_limit(refused.message):
+        if job.is_array and exit_status.is_users_own_limit(refused.message):
             queues = poll.queues, (await Poll.take(self.host, [], poll.queues)).queues
             if all(row.end for each in queues for queue in each.values() for row in queue):
                 raise InputError(f"{len(job.open)} tasks exceed your submit limit even alone: {refused.message}")
@@ -269,3 +269,12 @@ class Job(Operation[Host, JobState]):
             index_path(folder, name=split_token(job.name)[0]),
         )
         return [op(api.write, path=path, text=text) for path in paths]
+
+
+class OwnJob(Job):
+    """For ``cancel_with``. DAG runs can share a ledger through ``job_key``, so this cancels only its own job."""
+
+    async def cancel(self) -> None:
+        await self.store.refresh()
+        if self.is_submitter:
+            await super().cancel()

@@ -11,9 +11,9 @@ from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, inde
 from ckpt_provider._engine.jobs.references import Reference, References
 from ckpt_provider._engine.operation import Operation, ResumeState
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import commands, exit_status, moved_folders, states
+from ckpt_provider._engine.slurm import commands, exit_status, states
 from ckpt_provider._engine.slurm.parse import Row
-from ckpt_provider._engine.slurm.poll import Poll
+from ckpt_provider._engine.slurm.poll import Poll, follow_moves
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, split_token
 from ckpt_provider._engine.state.store import decode
 from ckpt_provider._engine.transport.host import Host
@@ -153,5 +153,5 @@ class Wait(Operation[Host, WaitState]):
             return None
         job = decode(JobIndexEntry, text, path).job
         task = posixpath.basename(posixpath.dirname(job.folder or ""))
-        await moved_folders.follow(self.host, [job], f"{jobs_folder(state_dir)}/{task}")
+        await follow_moves(self.host, [job], f"{jobs_folder(state_dir)}/{task}")
         return job

@@ -5,7 +5,7 @@ from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.agent.replies import CommandResult
-from ckpt_provider._engine.slurm import errors, options, parse
+from ckpt_provider._engine.slurm import exit_status, options, parse
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 
@@ -65,7 +65,7 @@ def sinfo(cluster: str | None) -> AgentCall[CommandResult]:
 
 def sbatch(given: options.Options, script: str, cwd: str, unset: Sequence[str]) -> AgentCall[CommandResult]:
     arguments = ("--parsable", *options.arguments(given), script)
-    return _command("sbatch", None, *arguments, unset=unset, cwd=cwd, stop_at=errors.QUEUE_FULL)
+    return _command("sbatch", None, *arguments, unset=unset, cwd=cwd, stop_at=exit_status.QUEUE_FULL)
 
 
 def scancel(cluster: str | None, job_id: str, name: str, *, pending_only: bool = False) -> AgentCall[CommandResult]:

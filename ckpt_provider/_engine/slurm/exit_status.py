@@ -1,9 +1,59 @@
-"""Tell a command's answer from its silence."""
+"""Read a Slurm command's exit status and error output: did it answer, was it refused, or is Slurm unreachable?"""
+
+import re
+from enum import Enum, auto
 
 from ckpt_provider._engine.agent.replies import CommandResult
 from ckpt_provider._engine.config.spelling import extra
-from ckpt_provider._engine.slurm import errors, parse
+from ckpt_provider._engine.slurm import parse
 from ckpt_provider.errors import OutageError, SetupError
+
+QUEUE_FULL = "temporarily unable to accept job"
+"""sbatch prints this and then retries by itself for two minutes."""
+
+_OUTAGE = re.compile(
+    r"Unable to contact slurm controller|Socket timed out|Connection (refused|reset|timed out)|Zero Bytes were"
+    r"|Transport endpoint|Communication \w+ failure|Unexpected message received|in standby mode|can't be reached now"
+    r"|Protocol authentication error|Munge encode failed|Problem talking to the database|slurm_load_\w+ error"
+    r"|System submissions disabled|I/O error writing script|RPC rate limit|Insane message length",
+    re.IGNORECASE,
+)
+_SUBMIT_LIMIT = re.compile(rf"(Max|Grp)Submit\w*|{QUEUE_FULL}|Resource temporarily unavailable|job queue full")
+_BAD_INPUT = re.compile(
+    r"Batch job submission failed|unrecognized option|is ambiguous|requires an argument|doesn't allow an argument"
+    r"|invalid|mutually exclusive|Unable to open file|Unmatched|\bBad\b",
+    re.IGNORECASE,
+)
+_MISCONFIGURED = re.compile(
+    r"No cluster '.*' known|Could not establish a configuration source|Unable to process configuration file"
+)
+_NO_ACCOUNTING = re.compile(r"accounting storage is disabled|permission denied", re.IGNORECASE)
+_DENIED = re.compile(r"permission denied|Invalid user id|not (permitted|supported|allowed)|disabled", re.IGNORECASE)
+
+
+class SubmitError(Enum):
+    """Why sbatch gave no job id."""
+
+    UNANSWERED = auto()
+    """sbatch timed out or lost its connection, so the job may exist all the same."""
+    SUBMIT_LIMIT = auto()
+    BAD_INPUT = auto()
+    UNEXPLAINED = auto()
+
+
+def refusal(status: int | str, stderr: str) -> SubmitError:
+    if _SUBMIT_LIMIT.search(stderr):
+        return SubmitError.SUBMIT_LIMIT
+    if _MISCONFIGURED.search(stderr):
+        return SubmitError.BAD_INPUT
+    if isinstance(status, str) or status <= 0 or _OUTAGE.search(stderr):
+        return SubmitError.UNANSWERED
+    return SubmitError.BAD_INPUT if _BAD_INPUT.search(stderr) else SubmitError.UNEXPLAINED
+
+
+def is_users_own_limit(stderr: str) -> bool:
+    """Whether only the user's own jobs count against the limit that was hit."""
+    return "AssocMaxSubmitJobLimit" in stderr or "QOSMaxSubmitJobPerUserLimit" in stderr
 
 
 def readable(text: str) -> str:
@@ -29,30 +79,36 @@ def require_program(command: str, result: CommandResult) -> None:
 
 
 def stdout(command: str, result: CommandResult) -> str:
-    """The output of a query that was answered in full."""
+    """The output of a query. Raises unless the query was answered in full."""
     require_program(command, result)
-    if errors.is_misconfigured(result["stderr"]):
+    if _MISCONFIGURED.search(result["stderr"]):
         raise SetupError(f"{command} cannot find the cluster; check its name and SLURM_CONF: {error_text(result)}")
-    if result["status"] != 0 or errors.is_outage(result["stderr"]):
+    if result["status"] != 0 or _OUTAGE.search(result["stderr"]):
         raise OutageError(f"{command} failed: {error_text(result)}")
     return readable(result["stdout"])
 
 
 def delivered(command: str, result: CommandResult) -> None:
-    """Check an order to the controller. These exit 1 if any one task has ended, though they obey for the rest."""
+    """Raise unless scancel or scontrol obeyed. They exit 1 if any one task has ended, though they act on the rest."""
     stderr = result["stderr"]
-    if not (("already" in stderr or "Invalid job id" in stderr) and not errors.is_outage(stderr)):
+    if not (("already" in stderr or "Invalid job id" in stderr) and not _OUTAGE.search(stderr)):
         stdout(command, result)
 
 
 def is_denied(result: CommandResult) -> bool:
-    """Whether the site does not let users give this order at all."""
-    return result["status"] != 0 and errors.is_denied(result["stderr"])
+    """Whether the site does not let users run this command at all."""
+    return result["status"] != 0 and bool(_DENIED.search(result["stderr"]))
+
+
+def lacks_accounting(result: CommandResult) -> bool:
+    """Whether sacct's result shows that the cluster has no accounting that this user may read."""
+    said = result["stderr"] + result["stdout"][:200]
+    return result["status"] == "missing" or bool(_NO_ACCOUNTING.search(said) and not _OUTAGE.search(said))
 
 
 def accounting(result: CommandResult) -> list[parse.Row] | None:
-    """sacct's rows: none if the cluster keeps no accounts, and None if it does but they cannot be had now."""
-    if result["status"] == "missing" or errors.lacks_accounting(result["stderr"] + result["stdout"][:200]):
+    """sacct's rows. The list is empty if the cluster has no accounting, and it is None if accounting is down."""
+    if lacks_accounting(result):
         return []
     try:
         return parse.sacct(stdout("sacct", result))

@@ -9,7 +9,7 @@ from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.agent.poll import TAIL_BYTES
 from ckpt_provider._engine.agent.replies import ClusterPoll
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import commands, errors, exit_status, parse
+from ckpt_provider._engine.slurm import commands, exit_status, parse, states
 from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import TerminalState
@@ -191,6 +191,15 @@ class Poll:
         for result, paths in doubtful:
             slurms, *scripts = (self.tails[path].strip() for path in paths)
             result.log_tail = "\n".join(filter(None, scripts)) or slurms
-            said = result.record and errors.end_in_log(f"{slurms}\n{result.log_tail}", result.record.job_id)
+            said = result.record and states.end_in_log(f"{slurms}\n{result.log_tail}", result.record.job_id)
             if said and (result.state in _VAGUE or not result.row):
                 result.state = said
+
+
+async def follow_moves(host: Host, submissions: Iterable[Submission], parent: str) -> None:
+    """Point each submission at its folder in ``parent``, which may have been moved, linked or mounted elsewhere."""
+    moved = [each for each in submissions if each.folder and posixpath.dirname(each.folder) != parent]
+    found = await host.call(*(op(api.exists, path=each.folder or "") for each in moved)) if moved else []
+    for submission, is_still_there in zip(moved, found, strict=True):
+        submission.may_be_a_copy |= is_still_there
+        submission.folder = posixpath.join(parent, submission.token)

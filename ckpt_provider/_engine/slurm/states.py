@@ -1,5 +1,6 @@
 """Slurm's job states and pending reasons, and what each means to us."""
 
+import re
 from enum import StrEnum
 
 
@@ -21,7 +22,7 @@ class TerminalState(StrEnum):
     PREEMPTED = "PREEMPTED"
     DEADLINE = "DEADLINE"
     LOST = "LOST"
-    """Ours: the job left the queue, and neither accounting nor the job itself says how."""
+    """Not a state of Slurm's. The job left the queue, and neither accounting nor the job itself says how."""
 
 
 PHRASES = {
@@ -40,6 +41,14 @@ PHRASES = {
 NOT_THE_JOBS_FAULT = frozenset({TerminalState.NODE_FAIL, TerminalState.BOOT_FAIL, TerminalState.PREEMPTED})
 WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 
+_LOG_MESSAGES = {
+    TerminalState.OUT_OF_MEMORY: (
+        r"oom[-_]kill events?(\(s\))? in (StepId=|step ){id}\.|{id}\.\w+ exceeded memory limit"
+    ),
+    TerminalState.TIMEOUT: r"\*\*\* JOB {id} .* DUE TO TIME LIMIT",
+    TerminalState.PREEMPTED: r"\*\*\* JOB {id} .* DUE TO PREEMPTION",
+    TerminalState.NODE_FAIL: r"\*\*\* JOB {id} .* DUE TO NODE FAILURE",
+}
 _NORMAL = {
     "Priority": "jobs of higher priority are ahead of it",
     "Resources": "it is next in line for free nodes",
@@ -91,3 +100,9 @@ def explain(reason: str) -> str:
     else:
         meaning = _NORMAL.get(word) or _STUCK.get(word) or ""
     return f"{meaning} ({reason})" if meaning else reason
+
+
+def end_in_log(text: str, job_id: str) -> TerminalState | None:
+    """The cause that slurmstepd logged when it ended this job. Earlier jobs may have written to the same log."""
+    mention = rf"\b{re.escape(job_id)}"
+    return next((end for end, words in _LOG_MESSAGES.items() if re.search(words.format(id=mention), text)), None)

@@ -69,6 +69,11 @@ class Submission(StoredPart):
     def reference(self) -> str:
         return f"{self.job_id};{self.cluster}" if self.cluster else str(self.job_id)
 
+    @property
+    def token(self) -> str:
+        """The random text that names its folder, and ends its job's name."""
+        return (self.folder or "").rpartition("/")[2]
+
     def is_overdue(self, now: float) -> bool:
         """Whether to stop waiting for an sbatch that another run may still have under way."""
         return now - self.created > _ANSWER_SECONDS

@@ -12,7 +12,7 @@ from ckpt_provider._engine.arrays.submitter import ArraySubmitter
 from ckpt_provider._engine.operation import Log, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.errors import SubmitError
+from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError
 
