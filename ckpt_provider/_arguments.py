@@ -1,24 +1,55 @@
 """
-The groups of arguments that operators and sensors of different kinds share.
+Tie operators and sensors to their request models, and store the arguments that several of them share.
 
-Each is a BaseOperator, since only those get ``default_args`` and can be mapped.
+Each group of shared arguments is a BaseOperator, since only those get ``default_args`` and can be mapped.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import inspect
+import textwrap
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
 
 from airflow.sdk import BaseOperator
 
+from ckpt_provider._engine.config.fields import Fields, declared
+from ckpt_provider._engine.config.task_fields import TaskFields
+
+_Operator = TypeVar("_Operator", bound=type[BaseOperator])
+
+
+def takes(request: type[Fields], *, untemplated: Collection[str] = ()) -> Callable[[_Operator], _Operator]:
+    """Make the request's arguments template fields of an operator, and add their help to its docstring."""
+
+    def decorate(operator: _Operator) -> _Operator:
+        taken = constructor_defaults(operator)
+        arguments = {name: each for name, each in (declared(request) | declared(TaskFields)).items() if name in taken}
+        operator.template_fields = (*operator.template_fields, *(name for name in arguments if name not in untemplated))
+        explained = "".join(each.__doc__ or "" for each in operator.__mro__)
+        lines = [
+            textwrap.fill(f":param {name}: {each.help}", 116, subsequent_indent="    ", break_on_hyphens=False)
+            for name, each in arguments.items()
+            if f":param {name}:" not in explained
+        ]
+        own = inspect.cleandoc(operator.__doc__ or "")
+        operator.__doc__ = "\n".join([own if "\n:" in own else f"{own}\n", *lines])
+        return operator
+
+    return decorate
+
+
+def constructor_defaults(kind: type) -> dict[str, Any]:
+    """The arguments that a class and its bases in this package take, each with its default."""
+    found: dict[str, Any] = {}
+    for each in kind.__mro__:
+        if each.__module__.startswith("ckpt_provider"):
+            for name, parameter in inspect.signature(inspect.getattr_static(each, "__init__")).parameters.items():
+                if name not in ("self", "kwargs"):
+                    found.setdefault(name, parameter.default)
+    return found
+
 
 class ScriptArguments(BaseOperator):
-    """
-    :param script_path: A batch script on the cluster. Give this or ``command``.
-    :param command: Bash to run, or a whole script if it starts with ``#!``.
-    :param script_args: Arguments for the script.
-    :param workdir: Where sbatch is called, and relative paths start. The login's home by default.
-    :param options: sbatch options by name, such as ``{"time": "1:00:00", "exclusive": True}``.
-    :param env: Variables for the job.
-    """
+    """Stores the arguments that say which script to run."""
 
     template_fields_renderers = {"command": "bash", "options": "json", "env": "json"}
 
@@ -43,15 +74,7 @@ class ScriptArguments(BaseOperator):
 
 
 class ProofArguments(BaseOperator):
-    """
-    :param aws_conn_id: The Airflow connection to S3. It needs to list and to get, and never leaves Airflow.
-    :param proof: ``content``, or the weaker ``size``.
-    :param exclude: Globs for files or folders that need not be in S3.
-    :param hash_threads: The most threads that hash at once.
-    :param hash_on_login: More unhashed bytes than this, such as ``16G``, are hashed in a Slurm job, if there is Slurm.
-    :param hash_options: sbatch options for that job.
-    :param hash_wait: Seconds to wait for hashing on the login node, which then goes on by itself.
-    """
+    """Stores the arguments that say how copies in S3 are verified."""
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ import os
 import pkgutil
 import re
 import tempfile
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -22,10 +23,6 @@ _OWN_KEYS = {
     "path": ("required", "The folder that the trainer saves in, or a glob of such folders."),
     "upload": ("`False`", "Whether to upload to `s3_root`: `true`, or the [keys below](#keys-of-upload)."),
     "evals": ("", "By name, each with the [keys below](#keys-of-an-eval)."),
-}
-_OWN_EVAL_KEYS = {
-    "every": ("", "In place of the run's `every`."),
-    "configs": ("", "Files to copy into `$CKPT_RESULTS`, once, before the first attempt."),
 }
 
 
@@ -50,13 +47,13 @@ def operators() -> list[Any]:
 
 def arguments(kind: type[Any]) -> dict[str, tuple[str, str]]:
     """The default and the meaning of each argument that is ours, the required first."""
-    found: dict[str, tuple[str, str]] = {}
-    for each in (each for each in kind.__mro__ if each.__module__.startswith("ckpt_provider")):
-        meanings = _fields(each, "param")
-        for name, parameter in inspect.signature(inspect.getattr_static(each, "__init__")).parameters.items():
-            if name not in ("self", "kwargs"):
-                default = "`[operators] default_deferrable`" if name == "deferrable" else _value(parameter.default)
-                found.setdefault(name, (default, meanings[name]))
+    from ckpt_provider._arguments import constructor_defaults
+
+    defaults = {name: _value(default) for name, default in constructor_defaults(kind).items()}
+    if "deferrable" in defaults:
+        defaults["deferrable"] = "`[operators] default_deferrable`"
+    meanings = ChainMap(*(_fields(each, "param") for each in kind.__mro__))
+    found = {name: (default, meanings[name]) for name, default in defaults.items()}
     return dict(sorted(found.items(), key=lambda item: item[1][0] != "required"))
 
 
@@ -119,13 +116,14 @@ def _dags() -> Iterator[str]:
 
 def _field_meaning(schema: dict[str, Any]) -> str:
     choices = ", ".join(f"`{choice}`" for choice in schema.get("enum", ()) if choice)
-    return str(schema["description_md"]) + (f" One of {choices}." if choices else "")
+    return _prose(schema["description_md"]) + (f" One of {choices}." if choices else "")
 
 
 def _config() -> Iterator[str]:
     from ckpt_provider._engine.checkpoints import config_file
     from ckpt_provider._engine.checkpoints.stages.evals import Eval
-    from ckpt_provider.operators import checkpoints, slurm
+    from ckpt_provider._engine.config.fields import declared
+    from ckpt_provider.operators import checkpoints
     from ckpt_provider.provider_info import get_provider_info
 
     def keys(names: Iterable[str], known: dict[str, tuple[str, str]]) -> str:
@@ -133,6 +131,7 @@ def _config() -> Iterator[str]:
         return _table(_KEYS, ((f"`{name}`", *known[name]) for name in rows))
 
     of_a_run = arguments(checkpoints.CheckpointRetentionOperator) | arguments(checkpoints.CheckpointEvalOperator)
+    of_an_eval = declared(Eval).items()
     yield "# Config reference"
     yield "The extras of an SSH connection are in [Connecting](../connecting.md#extras)."
     yield "## Airflow's settings"
@@ -152,7 +151,7 @@ def _config() -> Iterator[str]:
     yield "### Keys of upload"
     yield keys(config_file._UPLOAD_KEYS, arguments(checkpoints.CheckpointUploadOperator))
     yield "### Keys of an eval"
-    yield keys(Eval.model_fields, arguments(slurm.SlurmSubmitOperator) | _OWN_EVAL_KEYS)
+    yield _table(_KEYS, ((f"`{name}`", _value(each.shown_default), _prose(each.help)) for name, each in of_an_eval))
 
 
 def _command() -> Iterator[str]:

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pydantic_core import core_schema
-
 from ckpt_provider._engine.config.parsing import has_thousands, whole_number
 from ckpt_provider.errors import InputError
 
@@ -119,7 +117,9 @@ class Ranges:
         return self
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> core_schema.CoreSchema:
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
+        from pydantic_core import core_schema  # `ckpt --help` imports this module, and must stay fast
+
         return core_schema.no_info_plain_validator_function(
             cls._coerce, serialization=core_schema.to_string_ser_schema()
         )

@@ -11,7 +11,7 @@ from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 
 from ckpt_provider._engine.config.arguments import Arguments, is_blank
-from ckpt_provider._engine.config.parsing import StringList
+from ckpt_provider._engine.config.parsing import FreeText, StringList
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import local_login
@@ -29,7 +29,7 @@ _users = Counter[_Key]()
 class _Extras(Arguments):
     model_config = ConfigDict(extra="ignore")  # the rest are the ssh provider's
 
-    setup: str = ""
+    setup: FreeText = ""
     python: str = ""
     use_openssh: bool = False
     allowed_paths: StringList = ()

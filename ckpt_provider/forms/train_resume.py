@@ -1,32 +1,30 @@
 """The form of ``train_resume``."""
 
-from ckpt_provider.forms._fields import section
+from ckpt_provider._engine.arrays.fields import ScolaFields
+from ckpt_provider._engine.checkpoints.resume.training import TrainingRequest
+from ckpt_provider._engine.config.task_fields import TaskFields
+from ckpt_provider.forms._fields import field, fields, section
 
 __all__ = ["FORM"]
+
+_VARIABLES = "It gets `$CKPT_LOAD`, `$CKPT_RESUME` and `$CKPT_STEP`."
 
 FORM = {
     **section(
         "Training",
-        ssh_conn_id=(None, "The Airflow SSH connection to the cluster. Leave it empty for this machine."),
-        script_path=(None, "The Slurm script that trains. It gets `$CKPT_LOAD`, `$CKPT_RESUME` and `$CKPT_STEP`."),
-        workdir=(None, "Where it runs, and where a relative script is looked for. By default your home."),
-        time=(None, "In place of the script's `--time`, such as `24:00:00`."),
-        partition=(None, "In place of the script's `--partition`."),
+        **fields(TaskFields, "ssh_conn_id"),
+        script_path=field(TrainingRequest, "script_path", note=_VARIABLES),
+        **fields(TrainingRequest, "workdir"),
+        **fields(ScolaFields, "time", "partition"),
     ),
     **section(
         "Checkpoints",
-        path=(None, "The folder that it saves to, which must exist, or a pattern such as `run/model_{step}.pt`."),
-        layout=("auto", "A layout's name, or a pattern."),
-        start_fresh=(False, "Begin from step 0 if the folder holds no checkpoint."),
-        fallback_path=(None, "What to load then, such as pretrained weights."),
-        order=(None, "Which counts if the highest step is not the last saved.", {"enum": [None, "step", "time"]}),
-        final_step=(None, "With a checkpoint of this step, training is complete.", {"type": ["null", "integer"]}),
+        path=field(TrainingRequest, "path", note="The folder must exist."),
+        **fields(TrainingRequest, "layout", "start_fresh", "fallback_path", "order", "final_step"),
     ),
     **section(
         "Resuming",
-        resume_on=("TIMEOUT, PREEMPTED, NODE_FAIL, BOOT_FAIL", "The ends of a job that call for another."),
-        max_stalls=(3, "Give up after this many jobs in a row that saved no new checkpoint.", {"minimum": 1}),
-        warning_signal=(None, "Before the time limit: `USR1@120` for the job's steps, `B:USR1@120` for its script."),
-        poll_interval=(60.0, "Seconds between looks at the queue.", {"exclusiveMinimum": 0}),
+        **fields(TrainingRequest, "resume_on", "max_stalls", "warning_signal"),
+        **fields(TaskFields, "poll_interval"),
     ),
 }

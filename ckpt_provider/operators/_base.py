@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
+from ckpt_provider._engine.config.arguments import is_blank
 from ckpt_provider._engine.operation import SupersedeOrder, TaskAttempt
 from ckpt_provider._runtime import task_instance, worker
 from ckpt_provider._runtime.xcom_keys import LIVE_WORK
@@ -25,8 +26,6 @@ class _Stopped(BaseException):
 class EngineOperator(BaseOperator, Generic[_Result]):
     """
     :param deferrable: Whether to wait in the triggerer, and hold a worker only to act.
-    :param poll_interval: Seconds between looks at the queue.
-    :param supersede_key: When a newer DAG run starts a task with the same key, this one cancels its work and fails.
     """
 
     _trigger_type: ClassVar[type[EngineTrigger]]
@@ -68,7 +67,7 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
         with worker.fail_without_retry():
             memory = {"caller": caller, "poll_interval": worker.interval(self.poll_interval)}
-        if self.supersede_key:
+        if self.supersede_key and not is_blank(self.supersede_key):
             order = context["dag_run"].run_after.timestamp()
             memory["rank"] = SupersedeOrder(key=self.supersede_key, order=order, run=f"{ti.dag_id}/{ti.run_id}")
         return self.execute_complete(context, {"memory": memory, "deadline": deadline})
@@ -150,8 +149,6 @@ def _clear_cancel_info(driver: worker.Driver[Any]) -> None:
 
 
 class ClusterOperator(EngineOperator[_Result]):
-    """:param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine."""
-
     def __init__(self, *, ssh_conn_id: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.ssh_conn_id = ssh_conn_id

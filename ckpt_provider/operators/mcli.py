@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
+from ckpt_provider._arguments import takes
 from ckpt_provider._engine.mcli.model import RunRequest
 from ckpt_provider._engine.mcli.run import PlatformRun
 from ckpt_provider._runtime.mcli_connection import DEFAULT_CONN_ID, StoredTickets
@@ -15,6 +16,7 @@ from ckpt_provider.triggers.mcli import McliRunTrigger
 __all__ = ["McliRunOperator"]
 
 
+@takes(RunRequest)
 class McliRunOperator(EngineOperator[str]):
     """
     Create a run on the MosaicML platform, stream its log, and succeed only if it ends COMPLETED.
@@ -23,26 +25,13 @@ class McliRunOperator(EngineOperator[str]):
     ``mcli``.
 
     :param mcli_conn_id: The Airflow connection with the API key.
-    :param config_file: An mcli YAML file on the worker. The fields below win over it; mappings are merged.
-    :param name: At most 56 of a-z, 0-9 and hyphens. The platform adds a suffix.
-    :param image: The Docker image.
-    :param command: What the run executes.
-    :param compute: ``cluster``, ``gpu_type``, ``gpus``, ``nodes`` and the like.
-    :param integrations: As in mcli, such as a ``git_repo``.
-    :param env_variables: Variables for the run.
-    :param parameters: What the run finds in its parameters file.
-    :param scheduling: ``priority``, ``preemptible``, ``max_duration`` in hours, and the like.
-    :param metadata: Stored with the run, beside our token.
-    :param queue_timeout: Seconds that the run may take to start.
-    :param run_timeout: Seconds that it may then take. ``max_duration`` defaults to ten minutes more.
-    :param create_timeout: Seconds to look for a run whose creation went unanswered.
     :return: The run's name.
     :xcom run: Its ``name`` and ``status``.
     :xcom result: The JSON of a log line ``::ckpt-result::<JSON>``, if there is one.
     """
 
     _trigger_type = McliRunTrigger
-    template_fields: Sequence[str] = ("mcli_conn_id", "poll_interval", "supersede_key", *RunRequest.model_fields)
+    template_fields: Sequence[str] = ("mcli_conn_id",)
     template_fields_renderers = {"command": "bash", "compute": "json", "integrations": "json", "parameters": "json"}
     ui_color = "#fde3dc"
 

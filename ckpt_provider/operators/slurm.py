@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from ckpt_provider._arguments import ScriptArguments
+from ckpt_provider._arguments import ScriptArguments, takes
 from ckpt_provider._engine.jobs.job import Job, JobResult, OwnJob
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._runtime import task_instance, worker
@@ -17,24 +17,14 @@ from ckpt_provider.triggers.slurm import OwnJobTrigger, SlurmJobTrigger
 
 __all__ = ["SlurmSubmitOperator"]
 
-_REQUEST_FIELDS = tuple(name for name in JobRequest.model_fields if name not in ("default_name", "cancel_with"))
 
-
+@takes(JobRequest, untemplated=["cancel_with"])
 class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
     """
     Submit a job, stream its log, and succeed or fail as it does.
 
     A retry or a clear reattaches to a live job. Marking the task failed, or a time-out, cancels it.
 
-    :param array: Array indices, such as ``0-99%10``. A retry submits only those that failed.
-    :param depends_on: Ids of jobs that must end first.
-    :param dependency_type: How they must end, in sbatch's words.
-    :param wait_for_completion: False returns as soon as the job is queued.
-    :param cancel_with: With ``wait_for_completion=False``, the id of the later task that waits for the job. If a person
-        marks that task or the DAG run failed, or the run times out, the job is cancelled.
-    :param job_key: Makes tasks of any run that give the same key share one live job.
-    :param once: Skip the task if a job with this ``job_key`` has ever succeeded.
-    :param state_dir: The folder for ``.ckpt/``, which the nodes must be able to write. ``workdir`` by default.
     :return: The job's id, or ``id;cluster`` with the option ``--clusters``.
     :xcom job: ``job_id``, ``cluster`` and ``name``. Once the job has ended, also ``state``, ``exit_code``, ``log``,
         ``elapsed_seconds``, and from accounting ``peak_memory_bytes`` and ``cpu_efficiency``.
@@ -44,7 +34,6 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
     """
 
     _trigger_type = SlurmJobTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *_REQUEST_FIELDS)
     ui_color = "#d6ecfa"
 
     def __init__(

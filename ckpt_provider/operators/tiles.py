@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
+from ckpt_provider._arguments import takes
 from ckpt_provider._engine.arrays import report, scola
 from ckpt_provider._engine.arrays.campaign import Campaign
 from ckpt_provider._engine.arrays.scola import CampaignRequest
@@ -17,41 +18,11 @@ from ckpt_provider.triggers.tiles import SlurmTileTrigger
 __all__ = ["SlurmTileOperator"]
 
 
+@takes(CampaignRequest)
 class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     """
     Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
 
-    :param script_path: The batch script of one tile, on the cluster.
-    :param tiles: The tiles to run: a range list, such as ``1-4096`` or ``3,17,200-260``. By default ``all_tiles``, or
-        else the indices of the script's ``#SBATCH --array`` line.
-    :param tile_output: The path that a tile writes, with ``{tile}`` or ``{tile:04d}``. It identifies the campaign.
-    :param placeholder: The text in the script that stands for the tile's number. ``"off"`` or None turns it off.
-        ``$SLURM_ARRAY_TASK_ID`` and ``$TILE`` hold the number too.
-    :param script_args: Arguments for the script.
-    :param workdir: Where sbatch is called, and relative paths start. The login's home by default.
-    :param options: sbatch options by name. They win over the script's ``#SBATCH`` lines.
-    :param env: Variables for the tiles.
-    :param redo: Tiles to run although their output exists. The old output is moved aside.
-    :param all_tiles: The whole campaign, where ``tiles`` may be only a part of it.
-    :param default_all_tiles: The whole campaign if neither ``all_tiles`` nor an ``--array`` line gives it. With this
-        argument, such a line is the whole campaign even where ``tiles`` is given.
-    :param reset_all_tiles: Make ``all_tiles`` the campaign's full set, even if earlier runs gave a larger one.
-    :param min_size: The least size of an output, such as ``1M``, or a count of bytes. A smaller one is moved aside,
-        and its tile runs again.
-    :param validate: Bash that exits 0 if the output ``$TILE_OUTPUT`` of tile ``$TILE`` is good. It runs on a compute
-        node, once for each output. An output that fails is moved aside, and its tile runs again.
-    :param max_running: The most tiles that run at once. By default the ``%N`` of the script's ``--array`` line, or 48.
-    :param max_attempts: Attempts for each tile. Preemption and node failure use none.
-    :param max_resubmits: Retries in all, before the script is taken to be broken. By default 10% of
-        the tiles, and at least 10.
-    :param max_errors: Submissions that may fail, or be cancelled unstarted, before no more are made.
-    :param max_memory: The ceiling for memory, which doubles after OUT_OF_MEMORY. 4 times the first by default.
-    :param max_time: The ceiling for time, which doubles after TIMEOUT. 4 times the first by default.
-    :param tiles_per_job: Tiles that one job runs in turn. The time limit is multiplied to match.
-    :param output_wait: Seconds for an output to show after its tile has exited 0.
-    :param adopt_name: The name, with ``{tile}``, of jobs that another tool has queued for these tiles.
-    :param submit_interval: Seconds between one sbatch and the next.
-    :param report_every: Log progress after this many more tiles are done, and at least each minute.
     :return: The same as the XCom "report".
     :xcom progress: Counts of tiles, kept current: ``total``, ``done``, ``running``, ``queued``, ``waiting`` and
         ``failed``; and ``resubmits``, ``resubmission_rate``, ``errors`` and ``eta_seconds``.
@@ -63,7 +34,6 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
     """
 
     _trigger_type = SlurmTileTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", "supersede_key", *CampaignRequest.names())
     template_fields_renderers = {"options": "json", "env": "json", "validate": "bash"}
     operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"

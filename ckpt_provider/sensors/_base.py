@@ -18,7 +18,6 @@ _STATE_KEY = "ckpt_wait"
 
 class EngineSensor(BaseSensorOperator):
     """
-    :param ssh_conn_id: An Airflow SSH connection to the cluster. None or empty means this machine.
     :param poll_interval: Takes the place of ``poke_interval``, which Airflow does not template.
     :param deferrable: Whether to wait in the triggerer.
     """

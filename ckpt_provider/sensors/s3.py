@@ -1,9 +1,9 @@
 """Wait until local files are in S3."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from ckpt_provider._arguments import ProofArguments
+from ckpt_provider._arguments import ProofArguments, takes
 from ckpt_provider._engine.checkpoints.sync_check import SyncRequest
 from ckpt_provider.sensors._base import EngineSensor
 from ckpt_provider.triggers.s3 import S3SyncedTrigger
@@ -11,22 +11,16 @@ from ckpt_provider.triggers.s3 import S3SyncedTrigger
 __all__ = ["S3SyncedSensor"]
 
 
+@takes(SyncRequest)
 class S3SyncedSensor(ProofArguments, EngineSensor):
     """
     Succeed once every local file is in S3 with the same content, whoever uploaded it. Nothing is downloaded.
 
-    :param path: One folder or file on the cluster.
-    :param s3_uri: Its copy, such as ``s3://bucket/run/step-100``.
-    :param layout: How to tell that a checkpoint's save has ended, if its name leaves that in doubt.
-    :param check_finished: False compares a folder that bears a checkpoint's name although it looks unfinished.
-    :param each_checkpoint: ``path`` is a run's folder, and ``s3_uri`` holds each of its complete checkpoints by name.
-    :param state_dir: The folder for ``.ckpt/``, with the receipts. By default the one that the checkpoints are in.
     :xcom proof: The ``proven`` names, the ``unproven`` with their reasons, those that wait for ``hashing``, and
         ``bytes_hashed``.
     """
 
     _trigger_type = S3SyncedTrigger
-    template_fields: Sequence[str] = ("ssh_conn_id", "poll_interval", *SyncRequest.model_fields)
     ui_color = "#e3f3e0"
 
     def __init__(

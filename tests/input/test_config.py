@@ -24,7 +24,9 @@ MEANT = {"path": "/data/é [x]/50% it's", "keep_last": 3, "keep_steps": "100,200
 
 def retention(loaded):
     (run,) = loaded.runs.values()
-    return RetentionRequest.read(**run.arguments("retention")).model_dump(mode="json", exclude_defaults=True)
+    defaults = RetentionRequest.read(path="default").model_dump(mode="json")
+    request = RetentionRequest.read(**run.arguments("retention")).model_dump(mode="json")
+    return {name: value for name, value in request.items() if value != defaults[name]}
 
 
 def test_every_editor_gives_the_same_run(load, saved):

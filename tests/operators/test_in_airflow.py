@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from ckpt_provider._arguments import constructor_defaults
 from ckpt_provider._sandbox.daemons import run
 from ckpt_provider.operators import checkpoints
 from ckpt_provider.operators.mcli import McliRunOperator
@@ -59,9 +60,8 @@ def test_every_template_field_is_an_argument(operator):
 
 @each_operator
 def test_every_argument_is_documented(operator):
-    for kind in (kind for kind in operator.__mro__ if kind.__module__.startswith("ckpt_provider")):
-        names = set(inspect.signature(kind.__init__).parameters) - {"self", "kwargs"}
-        assert {name for name in names if f":param {name}:" not in kind.__doc__} == set()
+    docstrings = "".join(kind.__doc__ or "" for kind in operator.__mro__)
+    assert {name for name in constructor_defaults(operator) if f":param {name}:" not in docstrings} == set()
 
 
 @both_ways

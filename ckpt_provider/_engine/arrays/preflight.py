@@ -35,7 +35,7 @@ async def check(
 
     async def job(script: str) -> JobSpec:
         sensor = "the sensor" if cancel_with else None
-        asked = JobRequest(script_path=script, workdir=workdir, wait_for_completion=False, cancel_with=sensor)
+        asked = JobRequest.read(script_path=script, workdir=workdir, wait_for_completion=False, cancel_with=sensor)
         return await checked_spec(host, asked)
 
     prepare = await job(prepare_script) if prepare_script else None

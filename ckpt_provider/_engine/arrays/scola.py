@@ -6,28 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pydantic import field_validator
-
+from ckpt_provider._engine.arrays.fields import TILES_PER_DIM
 from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import array_option
 from ckpt_provider.errors import InputError
 
-TILES_PER_DIM = 4
-"""The sCOLA script's default."""
-
 
 class CampaignRequest(TileRequest):
     """A request whose full set may be a default, which the script's ``--array`` line overrules."""
 
     default_all_tiles: Ranges | None = None
-
-    @field_validator("min_size", mode="before")
-    @classmethod
-    def _count_of_bytes(cls, value: Any) -> Any:
-        """A template or a command line can give a number only as text."""
-        return int(value) if isinstance(value, str) and value.isdecimal() else value
+    """Every tile of the campaign, if neither ``all_tiles`` nor an ``--array`` line gives them. With this argument, such
+    a line is the whole campaign even where ``tiles`` is given."""
 
     def completed_by(self, array: str | None) -> Self:
         request = self

@@ -8,14 +8,15 @@ from pathlib import PurePosixPath
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import replicas
+from ckpt_provider._engine.checkpoints.fields import SyncFields
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
-from ckpt_provider._engine.checkpoints.layouts.spec import Choice, LayoutChoice
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder, state_folder
+from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.build import AmbiguousLayoutError
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Operation, ResumeState, digest
-from ckpt_provider._engine.storage.request import ProofRequest, S3Uri
+from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.storage.verify import Item, Verifier
 from ckpt_provider.errors import InputError
@@ -24,13 +25,8 @@ _HASHER_CHECK_SECONDS = 600
 _KNOWN_MARKERS = tuple(glob for layout in LAYOUTS.values() for glob in layout.sidecar_markers)
 
 
-class SyncRequest(ProofRequest):
-    path: str
-    s3_uri: S3Uri
-    layout: Choice = LayoutChoice()
-    each_checkpoint: bool = False
-    check_finished: bool = True
-    state_dir: str | None = None
+class SyncRequest(SyncFields, ProofRequest, RunLocation):
+    pass
 
 
 class SyncState(ResumeState):

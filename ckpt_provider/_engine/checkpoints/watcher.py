@@ -11,7 +11,10 @@ from ckpt_provider._engine.transport.host import Host
 
 
 class WatcherRequest(RunLocation):
+    path: str
+    """The folder on the cluster in which the trainer saves its checkpoints. It need not exist yet."""
     after_step: int | None = None
+    """Wait for a higher step than this. By default, wait for any save that the first poll did not see."""
 
 
 class WatcherState(ResumeState):

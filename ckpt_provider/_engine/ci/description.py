@@ -7,9 +7,10 @@ import shlex
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
 from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import seconds, structure
 from ckpt_provider._engine.operation import digest
 
@@ -53,36 +54,63 @@ Operand = Annotated[str, AfterValidator(_not_an_option)]
 
 
 class CiRun(Arguments):
-    """The fields are those of the ``ci_tests`` form, which explains them."""
-
-    backend: Literal["mcli", "slurm"] = "mcli"
-    name: str = "mcp-pytest"
     repository: Operand
+    """The repository to test: a git URL, a path on the cluster, or ``owner/name`` on GitHub."""
     git_branch: Operand | None = None
-    git_commit: str | None = Field(None, pattern=r"^[0-9a-fA-F]{4,64}$")
-    pr_number: int | None = Field(None, ge=1, lt=10**12)
+    """The branch or tag to test. By default it is the repository's default branch."""
+    git_commit: str | None = argument(None, pattern=r"^[0-9a-fA-F]{4,64}$")
+    """The commit to test. It wins over the branch."""
+    pr_number: int | None = argument(None, ge=1, lt=10**12)
+    """The pull request to test. It wins over the branch and the commit. Older runs for it are cancelled."""
+    name: str = "mcp-pytest"
+    """How the run's name begins."""
     install: Annotated[list[StringList], BeforeValidator(_lines)] = []
-    runner: StringList = []
-    launcher: StringList = []
-    pytest_command: StringList = Field(["pytest"], min_length=1)
-    pytest_args: StringList = []
-    single_pass_args: StringList = []
+    """Commands that run before the tests, one on each line, such as ``pip install .[dev]``."""
+    pytest_command: StringList = argument(["pytest"], min_length=1)
+    """The command that runs the tests, by default ``pytest``. Use ``coverage run -m pytest`` to report coverage."""
     pytest_markers: str | None = None
+    """The expression for pytest's ``-m``, such as ``gpu and not slow``."""
     marker_sets: Annotated[list[str], BeforeValidator(_lines)] = []
+    """Several such expressions, one on each line, used if ``pytest_markers`` is empty. Each runs with each image."""
+    pytest_args: StringList = []
+    """More arguments for pytest in both passes, such as ``-v``. The first pass is one process; see ``launcher``."""
+    single_pass_args: StringList = []
+    """More arguments for pytest in the first pass alone."""
+    runner: StringList = []
+    """What goes before the pytest command in the first pass, such as ``python -m``."""
+    launcher: StringList = []
+    """What goes before it in a second, distributed pass, such as ``torchrun --nproc-per-node {world_size} -m``. That
+    pass needs two GPUs or more, and its world size is their number."""
     coverage: bool = True
-    image: Operand | None = None
-    images: Annotated[list[Operand], BeforeValidator(_lines)] = []
+    """Combine and report coverage, if the tests collected any."""
+    backend: Literal["mcli", "slurm"] = "mcli"
+    """Whether the tests run on the MosaicML platform or on a Slurm cluster."""
     cluster: str | None = None
+    """The cluster to run on. With mcli, the default is ``r1z4``. With Slurm, it is the login node's own."""
     gpu_type: str | None = None
-    gpu_num: int = Field(0, ge=0)
-    timeout: WholeSeconds = Field(1800, ge=1)
-    queue_timeout: WholeSeconds | None = Field(None, ge=1)
-    container: Literal["auto", "apptainer", "pyxis"] = "auto"
-    partition: str | None = None
-    account: str | None = None
-    cpus: int | None = Field(None, ge=1)
-    memory: str | None = None
+    """The type of GPU. With mcli, the default is ``a100_40gb``. With Slurm, any type will do by default."""
+    gpu_num: int = argument(0, ge=0)
+    """The number of GPUs, all on one node. With mcli, the default is 2. With Slurm, it is none."""
+    image: Operand | None = None
+    """The container image. With mcli, the default is ``mosaicml/pytorch:latest``. With Slurm, none is needed."""
+    images: Annotated[list[Operand], BeforeValidator(_lines)] = []
+    """Several images, one on each line, used if ``image`` is empty."""
+    timeout: WholeSeconds = argument(1800, ge=1)
+    """The seconds that a run may take once it has started."""
+    queue_timeout: WholeSeconds | None = argument(None, ge=1)
+    """The seconds that a run may take to start."""
     workdir: str | None = None
+    """The folder on the cluster that gets ``ci-logs/``. By default it is your home."""
+    partition: str | None = None
+    """The Slurm partition to run in."""
+    account: str | None = None
+    """The Slurm account to charge."""
+    cpus: int | None = argument(None, ge=1)
+    """The number of CPUs for a run."""
+    memory: str | None = None
+    """The memory for a run, such as ``32G``."""
+    container: Literal["auto", "apptainer", "pyxis"] = "auto"
+    """The program that runs an image under Slurm."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,5 +1,5 @@
 """
-Read arguments as people, forms and templates deliver them: as text, with blanks for what was left out.
+Validate arguments as people, forms and templates give them: often as text, and blank where they were left out.
 
 A field's type says how it is read, so a new field needs no code here. A plain ``float`` is a number of seconds.
 """
@@ -7,26 +7,27 @@ A field's type says how it is read, so a new field needs no code here. A plain `
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+from typing import Any, Literal, Self, get_origin
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
 from ckpt_provider._engine.config import parsing
+from ckpt_provider._engine.config.fields import REQUIRED, Fields, ReadBy, declared, unwrapped
 from ckpt_provider._engine.config.yaml_files import nearest
 from ckpt_provider.errors import InputError
 
-_FREE_TEXT = {"command", "setup", "note", "by", "placeholder", "job_key", "validate_command"}
 _MISTAKES = {
     r"""(?s)["'\u2018\u201c\u201e][^"'\u2019\u201d]*["'\u2019\u201c\u201d]$""": "stands in quotes; remove them",
     r"[A-Za-z]:\\|\\\\\w|~\\": "is a Windows path; write it as Linux sees it, like /scratch/run",
@@ -34,12 +35,25 @@ _MISTAKES = {
 }
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, timedelta):
-        return parsing.Elapsed(value.total_seconds())
-    if isinstance(value, str | os.PathLike):
-        return str(value).strip().strip("\ufeff\u200b").strip().replace("\r\n", "\n")
-    return value
+class ArgumentError(InputError):
+    """Some arguments were refused. Each fault is the keys that lead to a value, and what is wrong with it."""
+
+    faults: Sequence[tuple[tuple[str, ...], str]] = ()
+
+    def describe(self, spell: Callable[[tuple[str, ...]], str] = ".".join) -> str:
+        """:param spell: Turns the keys into the name that the user knows, such as an option."""
+        return "; ".join(f"{spell(keys)}: {problem}" if keys else problem for keys, problem in self.faults)
+
+    __str__ = describe
+
+
+def _fault(details: ErrorDetails) -> tuple[tuple[str, ...], str]:
+    keys = tuple(map(str, details["loc"]))
+    if details["type"] == "value_error":  # raised by one of our own readers
+        return keys, str(details["ctx"]["error"])
+    may_be_secret = any(key.startswith(("env", "integrations")) for key in keys)
+    is_shown = not (may_be_secret or isinstance(details["input"], dict | list))
+    return keys, details["msg"] + (f", not {details['input']!r}" if is_shown else "")
 
 
 def is_blank(value: object) -> bool:
@@ -47,8 +61,16 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and value.strip() in ("", "None"))
 
 
-def _filled(given: Mapping[str, object]) -> dict[str, object]:
-    tidy = {name: _plain(value) for name, value in given.items()}
+def _tidied(value: object) -> object:
+    if isinstance(value, timedelta):
+        return parsing.Elapsed(value.total_seconds())
+    if isinstance(value, str | os.PathLike):
+        return str(value).strip().strip("\ufeff\u200b").strip().replace("\r\n", "\n")
+    return value
+
+
+def _without_blanks(given: Mapping[str, object]) -> dict[str, object]:
+    tidy = {name: _tidied(value) for name, value in given.items()}
     return {name: value for name, value in tidy.items() if not is_blank(value)}
 
 
@@ -82,35 +104,38 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
 }
 
 
-def _kind(annotation: Any, metadata: Any) -> Any:
-    """The type that a field holds, or None if it reads its own numbers and words."""
-    origin, inner = get_origin(annotation), [each for each in get_args(annotation) if each is not NoneType]
-    if origin is Annotated:
-        return _kind(inner[0], inner[1:])
-    if origin in (Union, UnionType):
-        return _kind(inner[0], metadata) if len(inner) == 1 else None
-    reads_itself = any(isinstance(each, BeforeValidator) for each in metadata)
-    return None if reads_itself and origin in (None, list) else origin or annotation
-
-
 @functools.cache
 def _reader(model: type[BaseModel], name: str) -> Callable[[Any], Any] | None:
+    """The reader for a field's type. A number, text or list that names a reader of its own gets no other."""
     field = model.model_fields[name]
-    return None if name in _FREE_TEXT else _READERS.get(_kind(field.annotation, field.metadata))
+    kind, metadata = unwrapped(field.annotation)
+    has_its_own = any(isinstance(each, ReadBy | BeforeValidator) for each in (*metadata, *field.metadata))
+    return None if has_its_own and get_origin(kind) in (None, list) else _READERS.get(get_origin(kind) or kind)
 
 
-class Arguments(BaseModel):
+class Arguments(BaseModel, Fields):
+    """The base of every request model. It validates the fields that it declares or inherits."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    def __init_subclass__(cls) -> None:
+        """Put each declaration where pydantic, which runs next, looks for a field's type, default and bounds."""
+        super().__init_subclass__()
+        arguments = declared(cls).values()
+        cls.__annotations__ = {each.attribute: each.annotation for each in arguments}
+        for each in arguments:
+            default = ... if each.default is REQUIRED else each.default
+            setattr(cls, each.attribute, Field(default, **each.rules) if each.rules else default)
 
     @model_validator(mode="before")
     @classmethod
-    def _without_blanks(cls, given: Any) -> Any:
+    def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        fields = _filled(given)
+        fields = _without_blanks(given)
         known = cls.names()
         for name in (str(name) for name in fields if name not in known):
-            # Where other programs' keys are welcome, only a slip of one of ours is refused.
+            # Where other programs' keys are welcome, only a near miss of one of ours is refused.
             is_closed = cls.model_config["extra"] == "forbid"
             if meant := nearest(name, known, 0.6 if is_closed else 0.8):
                 raise ValueError(f"unknown key {name!r}; did you mean {meant}?")
@@ -130,21 +155,16 @@ class Arguments(BaseModel):
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
-    def read_from(cls, holder: object, **others: object) -> Self:
-        """From the attributes of the same names, such as an operator's."""
-        return cls.read(**{name: getattr(holder, name) for name in cls.names() if name not in others}, **others)
+    def read_from(cls, operator: object, **others: object) -> Self:
+        """Read the operator's attributes of the same names. An argument that it does not take keeps its default."""
+        return cls.read(**{name: getattr(operator, name, None) for name in cls.names()} | others)
 
     @classmethod
     def read(cls, /, **given: object) -> Self:
+        """:raises ArgumentError: With each value that is refused."""
         try:
-            return cls.model_validate(_filled(given))
+            return cls.model_validate(_without_blanks(given))
         except ValidationError as error:
-            faults = []
-            for fault in error.errors()[:20]:
-                place = ".".join(map(str, fault["loc"]))
-                message = fault["msg"].removeprefix("Value error, ")
-                may_be_secret = re.search(r"(^|\.)(env|integrations)", place) or isinstance(fault["input"], dict | list)
-                if fault["type"] != "value_error" and not may_be_secret:
-                    message += f", not {fault['input']!r}"
-                faults.append(f"{place}: {message}" if place else message)
-            raise InputError("; ".join(faults)) from None
+            refusal = ArgumentError()
+            refusal.faults = [_fault(details) for details in error.errors()[:20]]
+            raise refusal from None

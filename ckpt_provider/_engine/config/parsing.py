@@ -8,7 +8,7 @@ from collections import Counter
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from ckpt_provider._engine.config.fields import ReadBy
 
 _DECIMAL = r"([0-9]{1,18}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 _NUMBER = re.compile(r"\+?([0-9][0-9_]{0,30}(\.[0-9]{0,20})?|\.[0-9]{1,20})(e[-+]?[0-9]{1,2})?", re.IGNORECASE)
@@ -72,8 +72,8 @@ def seconds(value: Any) -> float:
     return amount
 
 
-def _span(value: Any) -> float:
-    """For what lasts hours or days: whoever writes 7 does not mean seconds, nor 6M minutes."""
+def _long_duration(value: Any) -> float:
+    """Read a duration that is usually hours or days. There, ``7`` hardly means seconds, nor ``6M`` minutes."""
     text, amount = str(value).strip(), seconds(value)
     if not isinstance(value, Elapsed) and _NUMBER.fullmatch(text) and 0 < amount < 60:
         raise ValueError(f"{text} has no unit; write it like {text}d, {text}h or {text}s")
@@ -82,7 +82,7 @@ def _span(value: Any) -> float:
     return amount
 
 
-def _bytes(value: Any) -> int:
+def size_in_bytes(value: Any) -> int:
     if type(value) is int and value >= 0:
         return value
     text = str(value).strip()
@@ -135,11 +135,13 @@ def _words(value: Any) -> Any:
     return [word for word in words if word]
 
 
-Seconds = Annotated[float, BeforeValidator(seconds)]
-LongDuration = Annotated[float, BeforeValidator(_span)]
-Bytes = Annotated[int, BeforeValidator(_bytes)]
-Percent = Annotated[float, BeforeValidator(_percent)]
-StringList = Annotated[tuple[str, ...], BeforeValidator(_words)]
+Seconds = Annotated[float, ReadBy(seconds, "DURATION")]
+LongDuration = Annotated[float, ReadBy(_long_duration, "DURATION")]
+Bytes = Annotated[int, ReadBy(size_in_bytes, "SIZE")]
+Percent = Annotated[float, ReadBy(_percent, "PERCENT")]
+StringList = Annotated[tuple[str, ...], ReadBy(_words)]
+FreeText = Annotated[str, ReadBy(lambda text: text)]
+"""Text that may be anything, such as bash. A plain ``str`` is refused if it looks like a mistyped path."""
 
 
 def size_text(size: float) -> str:

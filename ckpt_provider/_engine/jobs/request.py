@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from ckpt_provider._engine.config.parsing import FreeText
 from ckpt_provider._engine.jobs.references import References
 from ckpt_provider._engine.ranges import Ranges, range_list
 from ckpt_provider._engine.slurm import array_option, script_checks
@@ -24,22 +25,39 @@ ckpt_end "$ckpt_code"
 """
 
 
-class JobRequest(ScriptRequest):
-    command: str | None = None
+class CommandRequest(ScriptRequest):
+    command: FreeText | None = None
+    """Bash to run in place of ``script_path``. If it starts with ``#!``, it is a whole script."""
+
+    @model_validator(mode="after")
+    def _check_script(self) -> Self:
+        if bool(self.script_path) == bool(self.command):
+            raise ValueError("give exactly one of script_path and command")
+        return self
+
+
+class JobRequest(CommandRequest):
     default_name: str = "job"
     array: Annotated[str, BeforeValidator(range_list)] | None = None
+    """Submit a job array with these indices, such as ``0-99%10``. A retry submits only those that failed."""
     depends_on: References = []
+    """The ids of jobs that must end before this one starts."""
     dependency_type: Literal["afterok", "afterany", "afternotok", "after", "aftercorr"] = "afterok"
+    """How those jobs must end, in the words of sbatch's ``--dependency``."""
     wait_for_completion: bool = True
+    """If false, the task succeeds as soon as the job is queued."""
     cancel_with: str | None = None
-    job_key: str | None = None
+    """With ``wait_for_completion=False``, the id of the later task that waits for the job. The job is cancelled if a
+    person marks that task or the DAG run failed, or if the DAG run times out."""
+    job_key: FreeText | None = None
+    """Tasks that give the same key share one live job, even across DAG runs."""
     once: bool = False
+    """Skip the task if a job with this ``job_key`` has ever succeeded."""
     state_dir: str | None = None
+    """The folder for ``.ckpt/``, which the compute nodes must be able to write. By default it is ``workdir``."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if bool(self.script_path) == bool(self.command):
-            raise ValueError("give exactly one of script_path and command")
         if self.once and not self.job_key:
             raise ValueError("once needs a job_key, to say which jobs count as the same")
         return self

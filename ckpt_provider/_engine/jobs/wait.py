@@ -3,10 +3,11 @@
 import posixpath
 from typing import Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, index_path, jobs_folder
 from ckpt_provider._engine.jobs.references import Reference, References
 from ckpt_provider._engine.operation import Operation, ResumeState
@@ -22,11 +23,18 @@ from ckpt_provider.errors import JobFailedError, OutageError
 
 class WaitRequest(Arguments):
     job_ids: References | None = None
+    """Wait for these jobs. An id looks like ``4411``, ``4411_3`` or ``4411;cluster``."""
     job_name: str | None = None
-    max_jobs: int | None = Field(None, ge=0)
+    """Wait for the user's live jobs of this name. If none is live, the latest one decides the outcome."""
+    max_jobs: int | None = argument(None, ge=0)
+    """Wait until fewer than this many of the user's jobs are queued. Each task of an array counts."""
     cluster: str | None = None
+    """The cluster to ask, as for squeue's ``-M``."""
     state_dir: str = "~"
+    """The ``state_dir`` or ``workdir`` of the operator that submitted the jobs. The records there give a job's outcome
+    after Slurm has forgotten it."""
     missing_ok: bool = False
+    """Succeed if no job of ``job_name`` is live, in place of waiting for one to appear."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

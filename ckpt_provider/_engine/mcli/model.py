@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from pydantic import Field
-
 from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.fields import argument
+from ckpt_provider._engine.config.parsing import FreeText
 from ckpt_provider.errors import OutageError
 
 TASK_KEY, TOKEN_KEY = "ckpt_task", "ckpt_token"
@@ -22,18 +22,31 @@ class NotSentError(OutageError):
 
 class RunRequest(Arguments):
     config_file: str | None = None
+    """An mcli YAML file on the Airflow worker. The other arguments win over it, and mappings are merged."""
     name: str | None = None
+    """The run's name: at most 56 of a-z, 0-9 and hyphens. The platform adds a suffix."""
     image: str | None = None
-    command: str | None = None
+    """The Docker image."""
+    command: FreeText | None = None
+    """The command that the run executes."""
     compute: dict[str, Any] | None = None
+    """The hardware to run on, with mcli's keys, such as ``cluster``, ``gpu_type``, ``gpus`` and ``nodes``."""
     integrations: list[dict[str, Any]] | None = None
+    """The run's mcli integrations, such as a ``git_repo``."""
     env_variables: dict[str, str] | None = None
+    """Environment variables for the run."""
     parameters: dict[str, Any] | None = None
+    """What the run finds in its parameters file."""
     scheduling: dict[str, Any] | None = None
+    """The scheduling, with mcli's keys, such as ``priority``, ``preemptible`` and ``max_duration`` in hours."""
     metadata: dict[str, Any] | None = None
-    queue_timeout: float | None = Field(None, gt=0)
-    run_timeout: float | None = Field(None, gt=0)
-    create_timeout: float = Field(300, gt=0)
+    """Values to store with the run, beside the token by which we find it again."""
+    queue_timeout: float | None = argument(None, gt=0)
+    """The seconds that the run may take to start."""
+    run_timeout: float | None = argument(None, gt=0)
+    """The seconds that the run may take once it has started. By default ``max_duration`` is ten minutes more."""
+    create_timeout: float = argument(300, gt=0)
+    """The seconds to search for a run when the request to create it got no answer."""
 
 
 @dataclass(frozen=True)

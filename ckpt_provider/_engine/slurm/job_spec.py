@@ -6,13 +6,14 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, Self
+from typing import Self
 
 from pydantic import field_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.slurm import exit_status, options, parent_job, script_checks
+from ckpt_provider._engine.slurm.fields import ScriptFields
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
 from ckpt_provider._engine.transport.host import Host, op
@@ -21,14 +22,8 @@ _LOG_OPTIONS = ("output", "error")
 _SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
 
 
-class ScriptRequest(Arguments):
+class ScriptRequest(ScriptFields, Arguments):
     """The arguments that jobs and campaigns share."""
-
-    script_path: str | None = None
-    script_args: list[str] = []
-    workdir: str | None = None
-    options: dict[str, Any] = {}
-    env: dict[str, str] = {}
 
     @field_validator("env")
     @classmethod

@@ -1,36 +1,27 @@
 """Evaluate checkpoints."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from airflow.sdk import Context
 
+from ckpt_provider._arguments import takes
 from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest, Evals
-from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated, unless_errors
+from ckpt_provider.operators.checkpoints._base import Report, RunOperator, unless_errors
 from ckpt_provider.triggers.checkpoints import EvalTrigger
 
 
+@takes(EvalRequest)
 class CheckpointEvalOperator(RunOperator[Report]):
     """
     Run one Slurm job for each complete checkpoint and each eval that has no record, the newest first.
 
-    :param evals: By name: ``script_path`` or ``command``, and optionally ``script_args``, ``workdir``, ``options``,
-        ``env``, ``configs`` and ``every``. docs/lifecycle.md lists what a job gets.
-    :param every: ``all``, ``latest``, or a number: the steps that are a multiple of it.
-    :param checkpoint: Only this one, by name or step, even if its eval has failed before.
-    :param results_dir: Where each job gets a folder. By default ``.ckpt/evals`` in the run's folder.
-    :param max_running: The most eval jobs of this run that are queued or running at once.
-    :param max_attempts: Attempts for each. Preemption and node failure use none.
-    :param retry_failed: Run again the evals that have failed for good, or whose metrics could not be read.
-    :param forget_other_evals: These are all the run's evals, so what waits or has failed under another name is dropped.
-    :param wait_for_completion: False starts what there is room for, and returns. A later task goes on from there.
     :return: The run's ``path``; ``evals``, each with its checkpoint, step, name, state, detail, results and metrics;
         and ``errors``.
     :xcom report: The same, if the task fails.
     """
 
     _trigger_type = EvalTrigger
-    template_fields: Sequence[str] = templated(EvalRequest)
     template_fields_renderers = {"evals": "json"}
 
     def __init__(

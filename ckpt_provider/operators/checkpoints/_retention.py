@@ -6,40 +6,24 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from ckpt_provider._arguments import ProofArguments
+from ckpt_provider._arguments import ProofArguments, takes
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun
 from ckpt_provider._runtime import notifiers
 from ckpt_provider.errors import InputError
 from ckpt_provider.links import CheckpointsLink
-from ckpt_provider.operators.checkpoints._base import Report, RunOperator, templated, unless_errors
+from ckpt_provider.operators.checkpoints._base import Report, RunOperator, unless_errors
 from ckpt_provider.triggers.checkpoints import RetentionTrigger
 
 Duration = str | float | timedelta
 
 
+@takes(RetentionRequest)
 class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     """
     Give each checkpoint a verdict and its reasons, and with ``delete=True`` carry them out.
 
-    :param keep_last: Keep this many of the newest complete checkpoints.
-    :param keep_steps: Keep these steps: a list, or a range list such as ``45,90,100-200``.
-    :param keep_every: Keep the steps that are a multiple of this.
-    :param keep_best: Keep the best, as ``eval_loss:min:3`` or a mapping of ``metric``, ``mode`` and ``count``.
-    :param keep_within: Keep what was saved within this long of the newest, such as ``36h``.
-    :param require_markers: Files that a checkpoint must hold before it goes. An eval of ours of that name does too.
-    :param require_evals: Evals of ours that must have run, each with the spacing of the steps that it runs on.
-    :param skip_evals: Do not wait for m4's four evals, for ``require_evals``, or for an eval that failed.
-    :param s3_root: Delete only what is proven to be under ``s3_root/<checkpoint name>``.
-    :param trust_upload_marker: For m4, take ``finished-upload-checkpoint`` in place of that proof.
-    :param delete: Without this, nothing is deleted.
-    :param undo_window: How long a deleted checkpoint stays in the trash, where it still takes room.
-    :param max_deletions: The most checkpoints that one run deletes.
-    :param remove_incomplete_after: Also delete broken saves that are this old, and that a later good one supersedes.
     :param notifiers: Airflow notifiers, or any callables that take the context. ``{{ ckpt_warning }}`` is the text.
-    :param warn_free_percent: Warn when less than this of the disk's bytes or inodes is free.
-    :param warn_blocked_after: Warn when a checkpoint that was saved this long ago is blocked.
-    :param warn_every: How long to wait before the notifiers hear of the same again.
     :return: The run's ``path`` and ``layout``, the time ``at``, whether it was to ``delete``, and the ``metric`` that
         ranks; the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
         ``bytes_freed``, ``bytes_to_free`` at once and ``bytes_to_trash`` for the undo window; the ``unrecognised``
@@ -48,7 +32,6 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     """
 
     _trigger_type = RetentionTrigger
-    template_fields: Sequence[str] = templated(RetentionRequest)
     operator_extra_links = (CheckpointsLink(),)
 
     def __init__(

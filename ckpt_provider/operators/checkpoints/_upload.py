@@ -1,32 +1,27 @@
 """Upload checkpoints to S3."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from airflow.sdk import Context
 
+from ckpt_provider._arguments import takes
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest, Uploads
-from ckpt_provider.operators.checkpoints._base import Report, TransferOperator, templated, unless_errors
+from ckpt_provider.operators.checkpoints._base import Report, TransferOperator, unless_errors
 from ckpt_provider.triggers.checkpoints import UploadTrigger
 
 
+@takes(UploadRequest)
 class CheckpointUploadOperator(TransferOperator):
     """
     Upload each complete checkpoint that is not yet proven in S3. Success is the proof, not the tool's exit code.
 
-    :param s3_root: A checkpoint goes to ``s3_root/<its name>``, or under ``s3_root/resaved/`` if that place is taken.
-    :param checkpoint: Only this one, by name or step.
-    :param max_running: The most uploads of this run at once.
-    :param max_attempts: Uploads of one checkpoint before it is reported as failed.
-    :param share_s3_root: Go on although another run has uploaded there, as when this one continues it.
-    :param wait_for_completion: False starts what there is room for, and returns. A later task records the outcome.
     :return: The run's ``path``; by checkpoint, what is ``proven``, ``pending`` and ``failed``; the names
         that ``vanished`` from the folder before they were proven; and ``errors``.
     :xcom report: The same, if the task fails.
     """
 
     _trigger_type = UploadTrigger
-    template_fields: Sequence[str] = templated(UploadRequest)
 
     def __init__(
         self,

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from ckpt_provider._engine.checkpoints.fields import LatestFields
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env
 from ckpt_provider._engine.checkpoints.resume import fresh_start
 from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
@@ -21,10 +22,8 @@ _SAME_SAVE_SECONDS = 60
 _POINTER_WAIT_SECONDS = 10
 
 
-class LatestRequest(RunLocation):
-    start_fresh: bool = False
-    fallback_path: str | None = None
-    order: Literal["step", "time"] | None = None
+class LatestRequest(LatestFields, RunLocation):
+    pass
 
 
 class Named(StoredPart):

@@ -3,18 +3,19 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, field_validator
 
 from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest, Start, find_start
 from ckpt_provider._engine.checkpoints.resume.progress import Progress
 from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList
 from ckpt_provider._engine.jobs.job import Job, JobState
 from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, Operation
-from ckpt_provider._engine.slurm import states, units
+from ckpt_provider._engine.slurm import units
 from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.states import TerminalState
@@ -28,10 +29,15 @@ _SIGNAL_JITTER_SECONDS = 60
 
 
 class TrainingRequest(LatestRequest, JobRequest):
-    max_stalls: int = Field(3, ge=1)
-    resume_on: StringList = (TerminalState.TIMEOUT, *sorted(states.NOT_THE_JOBS_FAULT))
+    resume_on: StringList = argument("TIMEOUT, PREEMPTED, NODE_FAIL, BOOT_FAIL")
+    """The Slurm states in which a job may end for another one to be submitted."""
+    max_stalls: int = argument(3, ge=1)
+    """Give up after this many jobs in a row that saved no new checkpoint."""
     warning_signal: Annotated[str, BeforeValidator(lambda value: str(value).upper().replace(" ", ""))] | None = None
-    final_step: int | None = Field(None, ge=0)
+    """A signal before the time limit, as for Slurm's ``--signal``: ``USR1@120`` goes to the job's steps, and
+    ``B:USR1@120`` to its script. A job that ends after this warning is resumed, whatever its exit code."""
+    final_step: int | None = argument(None, ge=0)
+    """Training is complete once there is a checkpoint of this step, and no more jobs are submitted."""
 
     @field_validator("resume_on")
     @classmethod

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
+from ckpt_provider._engine.checkpoints.retention.fields import PolicyFields, RetentionFields
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.config.parsing import LongDuration, Percent, StringList, structure, whole_number
-from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.storage.request import ProofRequest, S3Uri
+from ckpt_provider._engine.config.parsing import StringList, structure, whole_number
+from ckpt_provider._engine.storage.request import ProofRequest
 
 
 class Best(Arguments):
@@ -35,25 +35,11 @@ def _inside(markers: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(posixpath.normpath(marker) for marker in markers)
 
 
-class RetentionPolicy(ProofRequest):
-    keep_last: int = Field(2, ge=0)
-    keep_steps: Ranges = Ranges()
-    keep_every: int | None = Field(None, ge=1)
-    keep_best: Annotated[Best, BeforeValidator(_best)] | None = None
-    keep_within: LongDuration | None = None
-    require_markers: Annotated[StringList, AfterValidator(_inside)] = ()
-    require_evals: dict[str, Annotated[PositiveInt, BeforeValidator(whole_number)]] = {}
-    """Each eval that must have run on the steps that are a multiple of its number."""
-    skip_evals: bool = False
-    s3_root: S3Uri | None = None
-    trust_upload_marker: bool = False
-    remove_incomplete_after: LongDuration | None = None
-    max_deletions: int | None = Field(None, ge=0)
+class RetentionPolicy(PolicyFields, ProofRequest):
+    keep_best: Annotated[Best, BeforeValidator(_best)] | None
+    require_markers: Annotated[StringList, AfterValidator(_inside)]
+    require_evals: dict[str, Annotated[PositiveInt, BeforeValidator(whole_number)]]
 
 
-class RetentionRequest(RunLocation, RetentionPolicy):
-    delete: bool = False
-    undo_window: LongDuration = 0
-    warn_free_percent: Percent = Field(5, ge=0, le=100)
-    warn_blocked_after: LongDuration = 86400
-    warn_every: LongDuration = 6 * 3600
+class RetentionRequest(RetentionPolicy, RunLocation, RetentionFields):
+    pass

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
@@ -18,8 +18,10 @@ from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
+from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList, whole_number
-from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
+from ckpt_provider._engine.jobs.request import CommandRequest
+from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError
@@ -39,30 +41,39 @@ def _every(value: Any) -> Any:
 Every = Annotated[int | str, BeforeValidator(_every)]
 
 
-class Eval(ScriptRequest):
-    command: str | None = None
+class Eval(CommandRequest):
     configs: StringList = ()
+    """Files to copy into ``$CKPT_RESULTS`` once, before the first attempt."""
     every: Every | None = None
+    """Which checkpoints get this eval, in place of the training run's ``every``."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if bool(self.script_path) == bool(self.command):
-            raise ValueError("give exactly one of script_path and command")
         if len({posixpath.basename(path) for path in self.configs}) < len(self.configs):
             raise ValueError("two of its configs have the same name, and would overwrite each other")
         return self
 
 
 class EvalRequest(RunLocation):
-    evals: dict[str, Eval] = Field(min_length=1)
-    every: Every = 1
+    evals: dict[str, Eval] = argument(min_length=1)
+    """The evals by name. Each has ``script_path`` or ``command``, and may have ``script_args``, ``workdir``,
+    ``options``, ``env``, ``configs`` and ``every``. docs/lifecycle.md lists the variables that its job gets."""
+    every: Every = argument("all")
+    """Which checkpoints are evaluated: ``all``, the ``latest``, or those whose step is a multiple of a number."""
     checkpoint: str | None = None
+    """Evaluate only this checkpoint, given by its name or step, even if its eval has failed before."""
     results_dir: str | None = None
-    max_running: int = Field(4, ge=1)
-    max_attempts: int = Field(3, ge=1)
+    """The folder in which each job gets a folder of its own. By default it is ``.ckpt/evals`` in ``path``."""
+    max_running: int = argument(4, ge=1)
+    """The most eval jobs of this training run that are queued or running at once."""
+    max_attempts: int = argument(3, ge=1)
+    """How many times an eval may be tried. A try that ends in preemption or a node failure does not count."""
     retry_failed: bool = False
+    """Run again the evals that have failed for good, or whose metrics could not be read."""
     forget_other_evals: bool = False
+    """Take ``evals`` for all that this training run has, and drop the waiting or failed evals of any other name."""
     wait_for_completion: bool = True
+    """If false, start the evals that there is room for, and return. A later task goes on from there."""
 
     @field_validator("evals")
     @classmethod

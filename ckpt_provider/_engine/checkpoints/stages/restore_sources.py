@@ -6,6 +6,7 @@ from typing import Self
 
 from ckpt_provider._engine.checkpoints import replicas
 from ckpt_provider._engine.checkpoints.catalog import Replica
+from ckpt_provider._engine.checkpoints.fields import RestoreFields
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, with_part
 from ckpt_provider._engine.checkpoints.manifests import Files, Manifest, is_same_save, payload
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -14,7 +15,6 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
 from ckpt_provider._engine.config.parsing import size_text
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.storage.request import S3Uri
 from ckpt_provider._engine.storage.s3_client import Listed, S3Client
 from ckpt_provider.errors import InputError
 
@@ -22,13 +22,8 @@ _NAMES_SHOWN = 3
 _Candidate = tuple[Replica, Manifest | None]
 
 
-class RestoreRequest(RunLocation, TransferRequest):
-    checkpoint: str
-    s3_root: S3Uri | None = None
-    save: str | None = None
-    as_is: bool = False
-    note: str = ""
-    by: str = ""
+class RestoreRequest(RestoreFields, TransferRequest, RunLocation):
+    pass
 
 
 class CopyGoneError(InputError):

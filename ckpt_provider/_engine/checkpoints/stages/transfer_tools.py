@@ -3,13 +3,12 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import BeforeValidator
+from typing import Self
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.fields import TransferFields
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, LoginScript
 from ckpt_provider._engine.checkpoints.jobs.env import spec_with
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -31,18 +30,7 @@ exec {copy} "$1" "$2"
 """
 
 
-def _lower(value: Any) -> str:
-    return str(value).strip().lower()
-
-
-class TransferRequest(ProofRequest):
-    tool: Annotated[Literal["auto", "s5cmd", "rclone", "aws"], BeforeValidator(_lower)] = "auto"
-    run_on: Annotated[Literal["auto", "slurm", "login"], BeforeValidator(_lower)] = "auto"
-    endpoint_url: str | None = None
-    rclone_remote: str | None = None
-    options: Any = None
-    env: Any = None
-
+class TransferRequest(TransferFields, ProofRequest):
     def job(self) -> ScriptRequest:
         return ScriptRequest.read(options=self.options, env=self.env)
 

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import Field
-
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints import replicas
 from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob, Replica
@@ -16,8 +14,9 @@ from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest, TransferTool
+from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.storage import ownership
-from ckpt_provider._engine.storage.request import S3Uri
+from ckpt_provider._engine.storage.fields import S3Uri
 from ckpt_provider._engine.storage.s3_client import S3Error
 from ckpt_provider._engine.storage.verify import Verification, Verifier
 from ckpt_provider.errors import OutageError
@@ -26,13 +25,19 @@ _COOLING_OFF_SECONDS = 3600
 """After this, an upload that has used its attempts gets them again: S3 may only have been out of reach."""
 
 
-class UploadRequest(RunLocation, TransferRequest):
+class UploadRequest(TransferRequest, RunLocation):
     s3_root: S3Uri
+    """A checkpoint goes to ``s3_root/<its name>``, or under ``s3_root/resaved/`` if that place is taken."""
     checkpoint: str | None = None
-    max_running: int = Field(2, ge=1)
-    max_attempts: int = Field(3, ge=1)
+    """Upload only this checkpoint, given by its name or step."""
+    max_running: int = argument(2, ge=1)
+    """The most uploads of this training run that go on at once."""
+    max_attempts: int = argument(3, ge=1)
+    """How many times a checkpoint's upload may be tried before it is reported as failed."""
     share_s3_root: bool = False
+    """Upload although another training run has used this ``s3_root``, as when this one continues it."""
     wait_for_completion: bool = True
+    """If false, start the uploads that there is room for, and return. A later task records how they ended."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,70 @@
+"""The arguments of the checkpoint commands and operators. Those of garbage collection are in retention/fields.py."""
+
+from typing import Any, Literal
+
+from ckpt_provider._engine.config.fields import Fields, argument
+from ckpt_provider._engine.config.parsing import FreeText
+from ckpt_provider._engine.storage.fields import ProofFields, S3Uri
+
+
+class RunFields(Fields):
+    path: str
+    """The folder on the cluster in which the trainer saves its checkpoints."""
+    layout: Any = argument("auto", metavar="NAME")
+    """How the trainer names and finishes its checkpoints: ``auto``, ``any``, a layout's name such as ``hf``, or a
+    pattern such as ``model_{step}.pt``. See docs/layouts.md."""
+
+
+class LatestFields(RunFields):
+    path: str
+    """The folder on the cluster in which the trainer saves, or a file pattern such as ``run/model_{step}.pt``."""
+    start_fresh: bool = False
+    """Start from step 0 if the folder holds no checkpoint. A folder with only broken checkpoints is still an error."""
+    fallback_path: str | None = None
+    """The path to load when starting from step 0, such as pretrained weights. It implies ``start_fresh``."""
+    order: Literal["step", "time"] | None = None
+    """Whether the highest ``step`` or the latest ``time`` counts, if they are different checkpoints. By default the
+    trainer's pointer file decides, and without one it is an error."""
+
+
+class SyncFields(ProofFields, RunFields):
+    path: str
+    """The folder or file on the cluster whose copy is verified."""
+    s3_uri: S3Uri
+    """Where its copy is, such as ``s3://bucket/run/step-100``."""
+    each_checkpoint: bool = False
+    """Take the path for a training run's folder. ``s3_uri`` must then hold each complete checkpoint, by its name."""
+    check_finished: bool = True
+    """Whether a checkpoint that looks unfinished counts as unproven. Turn it off to compare its files anyway."""
+    state_dir: str | None = argument(None, metavar="DIR")
+    """The folder for ``.ckpt/``, which caches the checksums. By default it is the one that holds the checkpoints."""
+
+
+class TransferFields(ProofFields):
+    tool: Literal["auto", "s5cmd", "rclone", "aws"] = "auto"
+    """The program that copies: ``s5cmd``, ``rclone`` or ``aws``. ``auto`` takes the first that the cluster has."""
+    run_on: Literal["auto", "slurm", "login"] = "auto"
+    """Where that program runs: in a ``slurm`` job or on the ``login`` node. ``auto`` uses Slurm if it is there."""
+    options: Any = None
+    """Options of sbatch for the job that copies."""
+    env: Any = None
+    """Environment variables for that program, such as ``AWS_PROFILE``. It uses the cluster's own credentials."""
+    endpoint_url: str | None = argument(None, metavar="URL")
+    """The address of S3 as the cluster sees it. By default it is the address at which copies are verified."""
+    rclone_remote: str | None = argument(None, metavar="NAME")
+    """A remote of the cluster's rclone.conf, to use in place of its AWS credentials."""
+
+
+class RestoreFields(TransferFields, RunFields):
+    checkpoint: str
+    """The checkpoint's name or step."""
+    note: FreeText = ""
+    """The reason for this action. Plans show it, and the audit log keeps it."""
+    by: FreeText = ""
+    """Who asks for this action. Plans show it, and the audit log keeps it."""
+    s3_root: S3Uri | None = None
+    """Where to restore from, if no copy is on record."""
+    save: str | None = argument(None, metavar="ID")
+    """Which save to restore, if the step was saved more than once. By default it is the last one's fullest copy."""
+    as_is: bool = False
+    """Restore what S3 holds, even if that differs from what was proven."""
