@@ -6,7 +6,7 @@ from toy_training import WIDTH, batch, read_job, score
 
 
 @jax.jit
-def step(state, inputs, targets):
+def advance(state, inputs, targets):
     gradient = jax.grad(lambda weights: ((inputs @ weights - targets) ** 2).mean())(state["weights"])
     momentum = 0.9 * state["momentum"] + gradient
     return {"weights": state["weights"] - 0.01 * momentum, "momentum": momentum, "step": state["step"] + 1}
@@ -22,7 +22,7 @@ with ocp.CheckpointManager(job.root, options=options) as manager:
             state = loader.restore(job.resume, ocp.args.Composite(default=ocp.args.StandardRestore(state)))["default"]
         assert manager.latest_step() == state["step"], "the manager would have resumed from another step"
     for step in range(int(state["step"]) + 1, job.steps + 1):
-        state = step(state, *batch(step))
+        state = advance(state, *batch(step))
         manager.wait_until_finished()
         job.report(step, [state["weights"]], [state["momentum"]])
         if step % 2 == 0:
