@@ -35,13 +35,13 @@ async def gc(
     async with aws.reach(cluster) as reach:
         collection = RetentionRun(reach, RetentionState(caller=loop.caller(), poll_interval=0), Terse())
         report = await collection.step(request)
-    output.result(report, _show)
+    output.result(dict(report), _show)
     for error in report["errors"]:
         output.complain(error)
     return Exit.FAILED if report["errors"] else Exit.OK
 
 
-def _show(output: Output, result: dict[str, Any]) -> None:
+def _show(output: Output, result: Any) -> None:
     from ckpt_provider._cli import checkpoint_table
     from ckpt_provider._engine.checkpoints.retention import report
 

@@ -44,10 +44,10 @@ async def ls(run: Run, cluster: Cluster, output: Output) -> None:
 
 def _present(folder: "RunFolder") -> list[dict[str, Any]]:
     from ckpt_provider._engine.checkpoints.retention import report
-    from ckpt_provider._engine.checkpoints.retention.rules import Decision
+    from ckpt_provider._engine.checkpoints.retention.decisions import Decision
 
     tree, pins = folder.snapshot, folder.catalog.pins
-    rows = report.rows(folder, [Decision(each) for each in tree.checkpoints], {})
+    rows = report.rows(folder.catalog, [Decision(each) for each in tree.checkpoints], {}, folder.catalog.jobs_by_save())
     return [
         {key: value for key, value in row.items() if key not in _OF_A_POLICY}
         | {

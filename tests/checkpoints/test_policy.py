@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob, Pin
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy, RetentionRequest
-from ckpt_provider._engine.checkpoints.retention.rules import Verdict, decide, deletion_order
+from ckpt_provider._engine.checkpoints.retention.decisions import Verdict, decide, deletion_order
+from ckpt_provider._engine.checkpoints.retention.rules import KEEP_RULES
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider.errors import InputError
 
@@ -53,6 +54,10 @@ TEN = [checkpoint(step, metrics={"loss": abs(step - 42)}) for step in range(10, 
 )
 def test_rules_join_by_union(policy, steps):
     assert kept(TEN, **policy) == steps
+
+
+def test_every_keep_argument_has_its_rule():
+    assert set(KEEP_RULES) == {name for name in RetentionPolicy.model_fields if name.startswith("keep_")}
 
 
 @pytest.mark.parametrize("mode", ["min", "max"])
@@ -210,6 +215,6 @@ def test_no_policy_and_no_tree_breaks_the_floor(world):
 
 @given(worlds())
 def test_a_doubt_or_a_pause_keeps_everything(world):
-    assert Verdict.DELETE not in {each.verdict for each in decide(*world, paused=True)}
+    assert Verdict.DELETE not in {each.verdict for each in decide(*world, blockers=["the collection is paused"])}
     world[0].pointer_errors.append("latest is empty")
     assert Verdict.DELETE not in {each.verdict for each in decide(*world)}

@@ -9,7 +9,7 @@ import struct
 
 from ckpt_provider._engine.agent import server
 from ckpt_provider._engine.checkpoints.resume import latest
-from ckpt_provider._engine.checkpoints.retention import rules
+from ckpt_provider._engine.checkpoints.retention import decisions
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider.errors import InputError
@@ -159,8 +159,8 @@ class Look:
         self.folder = RunFolder(_ThisProcess(), str(root), request.layout)
         asyncio.run(self.folder.scan())
         self.snapshot = self.folder.snapshot
-        self.decisions = rules.decide(self.snapshot, self.folder.catalog, request, {})
-        self.doomed = [each.checkpoint.step for each in self.decisions if each.verdict is rules.Verdict.DELETE]
+        self.decisions = decisions.decide(self.snapshot, self.folder.catalog, request, {})
+        self.doomed = [each.checkpoint.step for each in self.decisions if each.verdict is decisions.Verdict.DELETE]
 
     def __getitem__(self, step):
         return next(each for each in self.snapshot.checkpoints if each.step == step)

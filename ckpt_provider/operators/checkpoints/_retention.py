@@ -87,7 +87,7 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
             report = await collection.step(request)
             if self.notifiers and report["checkpoints"]:
                 self._unsent = await collection.unsent_warnings(report["warnings"], request.warn_every)
-            return report
+            return dict(report)
 
         return step
 

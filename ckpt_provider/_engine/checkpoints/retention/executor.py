@@ -1,19 +1,16 @@
-"""One collection: plan, and if asked to, take the lease, check again, and delete."""
+"""Carry out one collection: plan and, if asked to delete, take the lease, check again and delete."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.agent.replies import PurgeResult
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
 from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-from ckpt_provider._engine.checkpoints.retention import lease, report, rotation, rules
+from ckpt_provider._engine.checkpoints.retention import lease, report, rotation, warnings
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
-from ckpt_provider._engine.checkpoints.retention.rules import Decision, Verdict
-from ckpt_provider._engine.checkpoints.retention.warnings import about_settings, about_state
+from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict, decide, deletion_order
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.state.store import retry_on_conflict
@@ -25,6 +22,10 @@ from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError
 
 _PURGE_SECONDS = 120
+_RESERVE_BYTES = 8 << 20
+"""Disk space that we hold back, and give up when the disk is too full to write the catalog."""
+_HISTORY_BYTES = 1 << 16
+_HISTORY_EVENTS = 200
 
 
 class RetentionState(ResumeState):
@@ -34,62 +35,42 @@ class RetentionState(ResumeState):
 
 class RetentionRun(Operation[Clients, RetentionState]):
     state_type = RetentionState
+    _folder: ManagedFolder
+    _request: RetentionRequest
 
     def __init__(self, host: Clients, memory: RetentionState, log: Log) -> None:
         super().__init__(host, memory, log)
-        self._proofs: dict[str, Verification] = {}
+        self._verified: dict[str, Verification] = {}
         self._deleted: list[str] = []
         self._errors: list[str] = []
         self._history = ""
         self._made_room = False
-        self._archive: dict[tuple[str, str], list[CheckpointJob]] = {}
-        self._folder: ManagedFolder | None = None
+        self._archived_jobs: dict[eval_archive.Save, list[CheckpointJob]] = {}
+        """The jobs that this collection has moved out of the catalog. The report still shows them."""
 
-    async def step(self, request: RetentionRequest) -> dict[str, Any]:
+    async def step(self, request: RetentionRequest) -> report.Report:
         """Returns the report, whose ``errors`` the caller must not hide."""
         folder = await ManagedFolder.open(self.host.cluster, request.path, request.layout, request.require_markers)
-        self._folder, self.memory.under_way = folder, True
+        self._folder, self._request, self.memory.under_way = folder, request, True
         try:
-            decisions = await retry_on_conflict(lambda: self._collect(folder, request))
-        except DiskFullError as error:  # which is when a collection is needed most
+            decisions = await retry_on_conflict(self._collect)
+        except DiskFullError as error:  # a full disk is when a collection is needed most
             if not request.delete:
                 raise
             self.log.warning("Making room, and beginning again: %s", error)
             self._made_room = True
-            await folder.host.call(lease.spend_reserve(folder))
-            await self._purge(folder)
-            decisions = await retry_on_conflict(lambda: self._collect(folder, request))
+            await folder.host.call(op(api.reserve_space, state=folder.state, size=0))
+            await self._purge()
+            decisions = await retry_on_conflict(self._collect)
         if request.delete and not folder.catalog_lost and (self._deleted or folder.trash or folder.purging):
-            await self._purge(folder)
+            await self._purge()
         if request.delete and folder.snapshot.checkpoints:
-            await folder.host.call(lease.keep_reserve(folder), folder.keep_inspections())
-        snapshot, notes, warnings = folder.snapshot, report.notes(folder), report.warnings(folder, decisions, request)
-        warnings |= about_state(folder) | about_settings(folder, request, self._archive)
-        if self._made_room:  # perhaps a quota, which the disk's figures do not show
-            warnings.setdefault(
-                "bytes", f"The disk of {snapshot.root} has run full, and the reserve was spent to collect"
-            )
-        result = {
-            "path": snapshot.root,
-            "layout": snapshot.layout.name if snapshot.layout else None,
-            "at": snapshot.now,
-            "delete": request.delete,
-            "checkpoints": report.rows(folder, decisions, self._unproven(), self._archive),
-            "deleted": self._deleted,
-            "bytes_freed": self.memory.freed,
-            **report.room(folder, decisions, request),
-            "metric": request.keep_best.model_dump() if request.keep_best else None,
-            "unrecognised": snapshot.unrecognised,
-            "trash": [{key: item[key] for key in ("name", "step", "size", "deleted")} for item in folder.trash],
-            "disk": snapshot.disk,
-            "history": report.history(self._history),
-            "notes": notes,
-            "warnings": warnings,
-            "errors": self._errors,
-        }
+            reserve = op(api.reserve_space, state=folder.state, size=_RESERVE_BYTES)
+            await folder.host.call(reserve, folder.keep_inspections())
+        result = self._report(decisions)
         for line in report.lines(result):
             self.log.info("%s", line)
-        for line in dict.fromkeys((*notes, *warnings.values())):
+        for line in dict.fromkeys((*result["notes"], *result["warnings"].values())):
             self.log.warning("%s", line)
         return result
 
@@ -98,37 +79,86 @@ class RetentionRun(Operation[Clients, RetentionState]):
         return True
 
     async def cancel(self) -> None:
-        """The next collection closes a sweep that was cut short."""
+        """There is nothing to cancel: the next collection closes a lease that was left open."""
 
-    async def unsent_warnings(self, warnings: dict[str, str], every: float) -> list[str]:
-        """The warnings that have not been sent lately. They count as sent from now on."""
-        folder = self._folder
-        assert folder
-        now, warned = folder.host.now, folder.catalog.warned
-        topics = [topic for topic in warnings if now - warned.get(topic, 0) >= every]
-        try:  # with no topic too: a plan stores here which checkpoints it wants
+    async def unsent_warnings(self, by_topic: dict[str, str], every: float) -> list[str]:
+        """The warnings that have not been sent in the last ``every`` seconds. They count as sent from now on."""
+        folder, now = self._folder, self._folder.host.now
+        topics = [topic for topic in by_topic if now - folder.catalog.warned.get(topic, 0) >= every]
+        try:  # even with no topic, since this is where a mere plan stores which checkpoints the rules want
             await folder.store.refresh()
             await folder.ensure_catalog()
             await folder.change(lambda catalog: catalog.warned.update(dict.fromkeys(topics, now)))
-        except CkptError as error:  # a full disk is just what must be told
+        except CkptError as error:  # the warning may be about the very disk that is full
             self.log.warning("Could not store what was warned of, so it may be sent again: %s", error)
-        return [warnings[topic] for topic in topics]
+        return [by_topic[topic] for topic in topics]
+
+    def _report(self, decisions: Sequence[Decision]) -> report.Report:
+        folder, request, snapshot = self._folder, self._request, self._folder.snapshot
+        jobs = self._archived_jobs | folder.catalog.jobs_by_save()
+        found = warnings.by_topic(folder, decisions, request, jobs)
+        if self._made_room:  # the cause may be a quota, which the disk's figures do not show
+            found.setdefault("bytes", f"The disk of {folder.root} has run full, and the reserve was spent to collect")
+        to_delete = sum(each.checkpoint.allocated for each in decisions if each.verdict is Verdict.DELETE)
+        to_trash = to_delete if request.undo_window else 0
+        expired = [item for item in folder.trash if folder.host.now >= item["deleted"] + item["undo_seconds"]]
+        to_purge = 0 if self._blockers() else sum(item.get("allocated", item["size"]) for item in expired)
+        return {
+            "path": folder.root,
+            "layout": snapshot.layout.name if snapshot.layout else None,
+            "at": snapshot.now,
+            "delete": request.delete,
+            "checkpoints": report.rows(folder.catalog, decisions, self._unproven(), jobs),
+            "deleted": self._deleted,
+            "bytes_freed": self.memory.freed,
+            "bytes_to_free": to_delete - to_trash + to_purge,
+            "bytes_to_trash": to_trash,
+            "metric": request.keep_best.model_dump() if request.keep_best else None,
+            "unrecognised": snapshot.unrecognised,
+            "trash": [{key: item.get(key) for key in ("name", "step", "size", "deleted")} for item in folder.trash],
+            "disk": snapshot.disk,
+            "history": report.events(self._history)[-_HISTORY_EVENTS:],
+            "notes": warnings.notes(folder),
+            "warnings": found,
+            "errors": self._errors,
+        }
 
     def _unproven(self) -> dict[str, str]:
-        return {name: proof.reason for name, proof in self._proofs.items()}
+        return {name: verification.reason for name, verification in self._verified.items()}
 
-    def _decide(
-        self, folder: ManagedFolder, request: RetentionRequest, leased: set[str] | None = None
-    ) -> list[Decision]:
-        snapshot = folder.snapshot
-        if folder.catalog_lost:
-            snapshot = dataclasses.replace(snapshot, pointer_errors=[*snapshot.pointer_errors, "the catalog was lost"])
-        return rules.decide(snapshot, folder.catalog, request, self._unproven(), paused=folder.paused, leased=leased)
+    def _blockers(self) -> list[str]:
+        causes = {"the catalog was lost": self._folder.catalog_lost, "the collection is paused": self._folder.paused}
+        return [cause for cause, applies in causes.items() if applies]
 
-    async def _collect(self, folder: ManagedFolder, request: RetentionRequest) -> list[Decision]:
-        keep = [] if self._made_room else [folder.keep_inspections()]  # that room is for the catalog
-        self._history, *_ = await folder.scan(self._read_history(folder), *keep)
-        layout = folder.snapshot.layout
+    def _decide(self, leased: set[str] | None = None) -> list[Decision]:
+        snapshot, catalog = self._folder.snapshot, self._folder.catalog
+        return decide(snapshot, catalog, self._request, self._unproven(), blockers=self._blockers(), leased=leased)
+
+    async def _collect(self) -> list[Decision]:
+        folder, request = self._folder, self._request
+        await self._observe()
+        self._verified = {}
+        decisions = self._decide()
+        if request.s3_root and (unverified := [each for each in decisions if each.needs_proof]):
+            await self._verify(unverified, afresh=False)
+            decisions = self._decide()
+            if request.delete:
+                await replicas.note_what_is_gone(folder, self._verified, request.s3_root)
+                await folder.store.commit()
+        names = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
+        if not (request.delete and names):
+            return decisions
+        async with lease.holding(folder, self.memory.caller.name, names, self._errors) as lease_id:
+            decisions = await self._check_again(decisions, names)
+            await self._move_to_trash(lease_id, deletion_order(decisions))
+        return decisions
+
+    async def _observe(self) -> None:
+        """Scan the folder, and bring the catalog up to date with it and with the jobs that have ended."""
+        folder, request = self._folder, self._request
+        keep = [] if self._made_room else [folder.keep_inspections()]  # the room that was made is for the catalog
+        self._history, *_ = await folder.scan(self._read_history(), *keep)
+        snapshot, layout = folder.snapshot, folder.snapshot.layout
         if request.trust_upload_marker and layout and not layout.upload_marker:
             raise InputError(
                 f"the {layout.name} layout has no upload marker to trust; name yours in {argument('require_markers')}"
@@ -136,24 +166,13 @@ class RetentionRun(Operation[Clients, RetentionState]):
         if request.delete:
             await lease.wait_out(folder, errors=self._errors)
         await self._end_leases(folder)
-        rotation.compare(folder.snapshot, folder.catalog, request, folder.host.now)
-        if request.delete and (folder.snapshot.checkpoints or folder.store.revision):
-            await self._store_what_was_seen(folder)
-        self._proofs = {}
-        decisions = self._decide(folder, request)
-        if await self._prove(folder, request, [each for each in decisions if each.needs_proof], afresh=False):
-            decisions = self._decide(folder, request)
-            if request.delete and request.s3_root:
-                await replicas.note_what_is_gone(folder, self._proofs, request.s3_root)
-                await folder.store.commit()
-        to_delete = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
-        if not (request.delete and to_delete):
-            return decisions
-        async with lease.holding(folder, self.memory.caller.name, to_delete, self._errors) as lease_id:
-            await folder.scan(afresh=[name for each in decisions if each.relied_on for name in each.checkpoint.members])
-            decisions = await self._check_again(folder, request, set(to_delete))
-            await self._move_to_trash(folder, request, lease_id, decisions)
-        return decisions
+        rotation.compare(snapshot, folder.catalog, request, folder.host.now)
+        if request.delete and (snapshot.checkpoints or folder.store.revision):
+            if not snapshot.pointer_errors:
+                targets = snapshot.pointer_targets
+                folder.catalog.pointed |= {name: targets[name] for name in snapshot.pointer_texts if name in targets}
+            await folder.ensure_catalog()
+            await folder.tidy()
 
     async def _end_leases(self, folder: ManagedFolder) -> None:
         for line in LINES:
@@ -162,63 +181,31 @@ class RetentionRun(Operation[Clients, RetentionState]):
             except (OutageError, SetupError) as error:
                 self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
 
-    async def _store_what_was_seen(self, folder: ManagedFolder) -> None:
-        snapshot = folder.snapshot
-        if not snapshot.pointer_errors:
-            folder.catalog.pointed |= {
-                name: snapshot.pointer_targets[name]
-                for name in snapshot.pointer_texts
-                if name in snapshot.pointer_targets
-            }
-        await folder.ensure_catalog()
-        await folder.tidy()
+    async def _verify(self, decisions: Sequence[Decision], *, afresh: bool) -> None:
+        folder, request = self._folder, self._request
+        if request.s3_root and decisions:
+            items = [replicas.subject(folder, each.checkpoint, request.s3_root) for each in decisions]
+            verifier = Verifier(self.host, folder.root, folder.state, request, self.log)
+            self._verified |= await verifier.verify(items, afresh=afresh, act=not afresh)
 
-    async def _prove(
-        self, folder: ManagedFolder, request: RetentionRequest, decisions: Sequence[Decision], *, afresh: bool
-    ) -> bool:
-        if not (request.s3_root and decisions):
-            return False
-        subjects = [replicas.subject(folder, each.checkpoint, request.s3_root) for each in decisions]
-        verifier = Verifier(self.host, folder.root, folder.state, request, self.log)
-        self._proofs |= await verifier.verify(subjects, afresh=afresh, act=not afresh)
-        return True
+    async def _check_again(self, plan: Sequence[Decision], names: list[str]) -> list[Decision]:
+        """Under the lease, read the checkpoints that the plan relies on and verify the copies once more."""
+        await self._folder.scan(afresh=[name for each in plan if each.relied_on for name in each.checkpoint.members])
+        leased = set(names)
+        self._verified = {name: each for name, each in self._verified.items() if name not in leased}
+        await self._verify([e for e in self._decide() if e.needs_proof and e.checkpoint.name in leased], afresh=True)
+        return self._decide(leased)
 
-    async def _check_again(self, folder: ManagedFolder, request: RetentionRequest, leased: set[str]) -> list[Decision]:
-        self._proofs = {name: proof for name, proof in self._proofs.items() if name not in leased}
-        again = [each for each in self._decide(folder, request) if each.needs_proof and each.checkpoint.name in leased]
-        await self._prove(folder, request, again, afresh=True)
-        return self._decide(folder, request, leased)
-
-    async def _move_to_trash(
-        self, folder: ManagedFolder, request: RetentionRequest, lease_id: str, decisions: Sequence[Decision]
-    ) -> None:
-        snapshot, to_delete = folder.snapshot, rules.deletion_order(decisions)
-        await retry_on_conflict(lambda: self._remember(folder, request, to_delete))
-        items = [
-            {
-                "members": each.checkpoint.members,
-                "link_targets": sorted(each.checkpoint.link_targets),
-                "entry": {
-                    "name": each.checkpoint.name,
-                    "step": each.checkpoint.step,
-                    "size": each.checkpoint.size,
-                    "allocated": each.checkpoint.allocated,
-                    "saved": each.checkpoint.saved,
-                    "save": each.checkpoint.save,
-                    "reasons": each.reasons,
-                    "by": self.memory.caller.name,
-                    "undo_seconds": request.undo_window,
-                },
-            }
-            for each in to_delete
-        ]
+    async def _move_to_trash(self, lease_id: str, to_delete: Sequence[Decision]) -> None:
+        folder = self._folder
+        await retry_on_conflict(lambda: self._record_copies([each.checkpoint for each in to_delete]))
         outcome = await folder.host.one(
             api.move_to_trash,
             root=folder.root,
             state=folder.state,
             lease_id=lease_id,
-            items=items,
-            pointers=snapshot.pointer_texts,
+            items=list(map(self._trash_item, to_delete)),
+            pointers=folder.snapshot.pointer_texts,
         )
         try_again = outcome["no_room"] and not self._made_room
         self._errors += [] if try_again else outcome["errors"]
@@ -226,42 +213,45 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._deleted += [each.name for each in gone]
         for each in to_delete:
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
-        self._archive |= folder.catalog.jobs_by_save()
-        await retry_on_conflict(lambda: self._forget(folder, {(each.name, each.save) for each in gone}))
-        if request.s3_root:
-            members = (member for each in gone for member in each.members)
-            await folder.host.call(
-                *(each for member in members for each in ChecksumCache.of(folder.state, member).remove())
-            )
+        self._archived_jobs |= folder.catalog.jobs_by_save()
+        await retry_on_conflict(lambda: self._archive_jobs(gone))
+        if self._request.s3_root:
+            caches = (ChecksumCache.of(folder.state, member) for each in gone for member in each.members)
+            await folder.host.call(*(call for cache in caches for call in cache.remove()))
         if try_again:
             raise DiskFullError(outcome["no_room"])
 
-    @staticmethod
-    async def _forget(folder: ManagedFolder, deleted: set[eval_archive.Save]) -> None:
-        await folder.store.refresh()
-        await folder.store.commit(*eval_archive.archive(folder, deleted))
+    def _trash_item(self, decision: Decision) -> dict[str, object]:
+        checkpoint = decision.checkpoint
+        entry = {key: getattr(checkpoint, key) for key in ("name", "step", "size", "allocated", "saved", "save")}
+        entry |= {"reasons": decision.reasons, "by": self.memory.caller.name, "undo_seconds": self._request.undo_window}
+        return {"members": checkpoint.members, "link_targets": sorted(checkpoint.link_targets), "entry": entry}
 
-    async def _remember(self, folder: ManagedFolder, request: RetentionRequest, to_delete: Sequence[Decision]) -> None:
+    async def _record_copies(self, to_delete: Sequence[Checkpoint]) -> None:
         """Store where the copies are, before anything goes."""
+        folder = self._folder
         await folder.store.refresh()
-        await replicas.load_archived(folder, [(each.checkpoint.name, each.checkpoint.save) for each in to_delete])
-        if request.s3_root:
-            proven = [(e.checkpoint, self._proofs[e.checkpoint.name]) for e in to_delete if e.checkpoint.complete]
-            await folder.store.commit(*await replicas.record(folder, proven, request.s3_root))
+        await replicas.load_archived(folder, [(each.name, each.save) for each in to_delete])
+        if s3_root := self._request.s3_root:
+            proven = [(each, self._verified[each.name]) for each in to_delete if each.complete]
+            await folder.store.commit(*await replicas.record(folder, proven, s3_root))
 
-    async def _purge(self, folder: ManagedFolder) -> None:
-        outcome: PurgeResult = {"more": True, "freed": 0, "errors": []}
-        while outcome["more"]:
+    async def _archive_jobs(self, deleted: Sequence[Checkpoint]) -> None:
+        await self._folder.store.refresh()
+        await self._folder.store.commit(*eval_archive.archive(self._folder, {(e.name, e.save) for e in deleted}))
+
+    async def _purge(self) -> None:
+        folder = self._folder
+        while True:
             outcome = await folder.host.one(api.purge, state=folder.state, seconds=_PURGE_SECONDS)
             self.memory.freed += outcome["freed"]
+            if not outcome["more"]:
+                break
         self._errors += outcome["errors"][:100]
-        trashed, self._history = await folder.host.call(
-            op(api.list_trash, state=folder.state), self._read_history(folder)
-        )
-        folder.trash = trashed["items"]
-        if trashed["purging"] and not (self._errors or folder.paused):
+        trash, self._history = await folder.host.call(op(api.list_trash, state=folder.state), self._read_history())
+        folder.trash = trash["items"]
+        if trash["purging"] and not (self._errors or folder.paused):
             self.log.warning("Some deleted files are still open or being purged; the next run finishes that")
 
-    @staticmethod
-    def _read_history(folder: ManagedFolder) -> AgentCall[Any]:
-        return op(api.tail, path=f"{folder.state}/audit.jsonl", limit=report.HISTORY_BYTES)
+    def _read_history(self) -> AgentCall[str]:
+        return op(api.tail, path=f"{self._folder.state}/audit.jsonl", limit=_HISTORY_BYTES)

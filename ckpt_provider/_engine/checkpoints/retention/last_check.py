@@ -1,7 +1,7 @@
 """
 The last check before a deletion: something that stays must be whole, and not far smaller than what goes. No I/O.
 
-It goes by the files alone, so a layout that takes a broken save for a complete one cannot lose a run.
+It judges by the files alone, so it still protects the run when a layout takes a broken save for a complete one.
 """
 
 from collections.abc import Sequence

@@ -1,8 +1,8 @@
 """
-The lease under which one collector deletes.
+The deletion lease, which lets one collection at a time delete in a training run's folder.
 
-It is taken in the catalog and kept alive by touching a file. Whoever finds it silent closes it, which bars its holder
-from moving anything more, so taking over too early costs time and never data.
+Its holder records it in the catalog, and touches a file as a heartbeat. Once the heartbeat stops, anyone may close the
+lease. The holder of a closed lease cannot move anything more to the trash, so closing too early never loses data.
 """
 
 import asyncio
@@ -10,24 +10,21 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Collection
-from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Catalog, DeletionLease
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.state.store import ConflictError
 from ckpt_provider._engine.transport.host import op
-from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError, OutageError
 
 SILENT_SECONDS = 20
 _HEARTBEAT_SECONDS = 3
 _GRACE_SECONDS = 45
-_RESERVE_BYTES = 8 << 20
 
 
 async def wait_out(folder: RunFolder, names: Collection[str] | None = None, errors: list[str] | None = None) -> None:
-    """If a sweep has a claim on one of ``names``, or there is one at all, see it end, then raise for a new look."""
+    """Wait for a lease on any of ``names`` (by default, any lease) to end, and raise so that the caller scans again."""
     lease = folder.catalog.lease
     if not lease or (names is not None and set(names).isdisjoint(lease.names)):
         return
@@ -47,7 +44,7 @@ async def wait_out(folder: RunFolder, names: Collection[str] | None = None, erro
 
 @contextlib.asynccontextmanager
 async def holding(folder: RunFolder, holder: str, names: list[str], errors: list[str]) -> AsyncIterator[str]:
-    """Hold the lease on ``names``. Nobody pins them or gives them an errand meanwhile. Adds to ``errors``."""
+    """Hold the lease on ``names``, so that nobody pins them or starts a job on them. Closing it adds to ``errors``."""
     lease = DeletionLease(id=secrets.token_hex(6), holder=holder, names=names)
     await _take(folder, lease)
     heartbeat = asyncio.create_task(_beat(folder, lease.id))
@@ -63,14 +60,6 @@ async def holding(folder: RunFolder, holder: str, names: list[str], errors: list
     errors += await _close(folder, lease.id)
 
 
-def keep_reserve(folder: RunFolder) -> AgentCall[Any]:
-    return op(api.reserve_space, state=folder.state, size=_RESERVE_BYTES)
-
-
-def spend_reserve(folder: RunFolder) -> AgentCall[Any]:
-    return op(api.reserve_space, state=folder.state, size=0)
-
-
 async def _take(folder: RunFolder, lease: DeletionLease) -> None:
     opening = (
         op(api.make_folder, path=f"{folder.state}/trash/{lease.id}"),
@@ -78,21 +67,15 @@ async def _take(folder: RunFolder, lease: DeletionLease) -> None:
     )
 
     def claim(catalog: Catalog) -> None:
-        if catalog.lease and catalog.lease.id != lease.id:
-            raise _TakenError
-        catalog.lease = lease
-        for name in lease.names:  # under another collector's rules
-            catalog.wanted.pop(name, None)
+        if not catalog.lease or catalog.lease.id == lease.id:
+            catalog.lease = lease
+            for name in lease.names:  # a collection with other rules may have noted them as wanted
+                catalog.wanted.pop(name, None)
 
-    try:
-        await folder.change(claim, *opening)
-    except _TakenError:
+    await folder.change(claim, *opening)
+    if folder.catalog.lease != lease:
         await folder.host.one(api.close_lease, root=folder.root, state=folder.state, lease_id=lease.id)
-        raise ConflictError(f"another collector is deleting in {folder.root}") from None
-
-
-class _TakenError(Exception):
-    pass
+        raise ConflictError(f"another collector is deleting in {folder.root}")
 
 
 async def _beat(folder: RunFolder, lease_id: str) -> None:

@@ -1,114 +1,126 @@
-"""Which checkpoints stay, and why: a pure function of a snapshot, its catalog and a policy."""
+"""
+The keep rules: which checkpoints of one series stay, and why. No I/O.
+
+To add a rule, declare its argument in ``fields.py`` and in the operator, and add its function to ``KEEP_RULES``.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob
-from ckpt_provider._engine.checkpoints.layouts.model import Layout, literal
-from ckpt_provider._engine.checkpoints.retention import last_check
-from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
+from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionPolicy
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.config.parsing import duration_text
 from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.config.yaml_files import nearest
+from ckpt_provider._engine.ranges import Ranges
 
-_MARKER_SLACK_SECONDS = 60
+_NAMES_SHOWN = 10
 
-
-class Verdict(StrEnum):
-    KEEP = "keep"
-    BLOCKED = "blocked"
-    """No rule wants it, and it goes once its gates are met."""
-    DELETE = "delete"
+Kept = Iterable[tuple[Checkpoint, str]]
+"""Checkpoints that stay, each with the reason."""
 
 
-@dataclass
-class Decision:
-    checkpoint: Checkpoint
-    keeps: list[str] = field(default_factory=list)
-    blocks: list[str] = field(default_factory=list)
-    delete_reasons: list[str] = field(default_factory=list)
-    """Why it may go."""
-    metric: float | None = None
-    needs_proof: bool = False
-    """All that keeps it is that S3 has not been asked."""
-    refusal: str = ""
-    """Why the last check stopped its deletion. It is among the blocks."""
-    relied_on: bool = False
-    """Others may go because it stays, and is whole."""
+class Series:
+    """Checkpoints that are counted together. ``scores`` holds each one's value of the ranking metric, by its name."""
 
-    @property
-    def verdict(self) -> Verdict:
-        return Verdict.KEEP if self.keeps else Verdict.BLOCKED if self.blocks else Verdict.DELETE
-
-    @property
-    def reasons(self) -> list[str]:
-        return self.keeps or self.blocks or self.delete_reasons
+    def __init__(self, checkpoints: Sequence[Checkpoint], scores: Mapping[str, float | None]) -> None:
+        self.checkpoints = checkpoints
+        self.complete = [each for each in checkpoints if each.complete and each.step is not None]
+        self.counted = [each for each in self.complete if each.in_series]
+        self.scores = {each.name: value for each in self.counted if (value := scores[each.name]) is not None}
 
 
-def decide(
-    snapshot: Snapshot,
-    catalog: Catalog,
-    policy: RetentionPolicy,
-    unproven: Mapping[str, str],
-    *,
-    paused: bool = False,
-    leased: Collection[str] | None = None,
-) -> list[Decision]:
-    """
-    :param unproven: For each checkpoint that S3 was asked about, why it is not proven there; empty if it is.
-    :param leased: The only ones that may go, once a sweep has been opened for them.
-    """
-    decisions = {each.name: Decision(each) for each in snapshot.checkpoints}
-    by_save = catalog.jobs_by_save()
-    jobs = {each.name: by_save.get((each.name, each.save), []) for each in snapshot.checkpoints}
-    series: dict[str, list[Checkpoint]] = defaultdict(list)
-    for each in snapshot.checkpoints:
-        series[each.series].append(each)
-        if policy.keep_best:
-            decisions[each.name].metric = metrics_of(each, jobs[each.name]).get(policy.keep_best.metric)
-    for members in series.values():
-        complete = [each for each in members if each.complete and each.step is not None]
-        for checkpoint, reason in (
-            *_always_keep(complete),
-            *_rules(members, complete, policy, decisions),
-            *_incomplete(members, complete, policy, snapshot.now),
-        ):
-            decisions[checkpoint.name].keeps.append(reason)
-    for name, reason in _holds(snapshot, catalog):
-        if name in decisions:
-            decisions[name].keeps.append(reason)
-    unreadable = [f"{each.name} cannot be read, and may link to it" for each in snapshot.checkpoints if each.unreadable]
-    for name, decision in decisions.items():
-        decision.keeps += decision.checkpoint.keep_reasons
-        if not decision.keeps:
-            assert snapshot.layout
-            _delete_conditions(decision, snapshot.layout, catalog, jobs[name], policy)
-            decision.blocks += [
-                *snapshot.pointer_errors,
-                *unreadable[:1],
-                *(["the collection is paused"] if paused else []),
-            ]
-            decision.blocks += snapshot.delete_blockers
-            _demand_proof(decision, policy, unproven)
-    ordered = list(decisions.values())
-    _check_last(ordered)
-    _keep_what_is_linked(ordered)
-    for rank, decision in enumerate(deletion_order(ordered)):
-        if policy.max_deletions is not None and rank >= policy.max_deletions:
-            decision.blocks.append(
-                f"{argument('max_deletions')} ({policy.max_deletions}) is reached; a later run deletes it"
-            )
-        elif leased is not None and decision.checkpoint.name not in leased:
-            decision.blocks.append("a later run deletes it")
-    _keep_what_is_linked(ordered)
-    return ordered
+def _last(series: Series, count: int) -> Kept:
+    steps = set(sorted({each.step or 0 for each in series.counted})[-count:])
+    return [(each, f"one of the last {count}") for each in series.counted if each.step in steps]
+
+
+def _steps(series: Series, steps: Ranges) -> Kept:
+    reason = f"named in {argument('keep_steps')}"
+    return [(each, reason) for each in series.checkpoints if each.step is not None and each.step in steps]
+
+
+def _every(series: Series, spacing: int) -> Kept:
+    reason = f"a multiple of {spacing}"
+    return [(each, reason) for each in series.checkpoints if each.step is not None and each.step % spacing == 0]
+
+
+def _within(series: Series, seconds: float) -> Kept:
+    """Time counts back from the newest save and not from now, so a run that has stopped does not lose more and more."""
+    since = max((each.saved for each in series.complete), default=0) - seconds
+    return [(each, f"within {duration_text(seconds)} of the newest") for each in series.complete if each.saved >= since]
+
+
+def _best(series: Series, best: Best) -> Kept:
+    sign, scores = 1 if best.mode == "max" else -1, series.scores
+    ranked = [each for each in series.counted if each.name in scores]
+    ranked.sort(key=lambda e: (-math.inf if math.isnan(scores[e.name]) else sign * scores[e.name], e.by_step))
+    return [(e, f"one of the best {best.count} by {best.metric} ({scores[e.name]:g})") for e in ranked[-best.count :]]
+
+
+KEEP_RULES: dict[str, Callable[[Series, Any], Kept]] = {
+    "keep_last": _last,
+    "keep_steps": _steps,
+    "keep_every": _every,
+    "keep_within": _within,
+    "keep_best": _best,
+}
+"""Each rule by the name of its argument. It is given that argument's value, and is off if the value is empty or 0."""
+
+
+def apply(series: Series, policy: RetentionPolicy) -> dict[str, Kept]:
+    """What each rule that is turned on keeps."""
+    return {name: rule(series, value) for name, rule in KEEP_RULES.items() if (value := getattr(policy, name))}
+
+
+def kept(series: Series, policy: RetentionPolicy, now: float) -> Kept:
+    """The union of the keep rules and of the always-keep rules, which cannot be turned off."""
+    yield from _newest(series)
+    for by_one_rule in apply(series, policy).values():
+        yield from by_one_rule
+    yield from _unscored(series, policy)
+    yield from _incomplete(series, policy.remove_incomplete_after, now)
+
+
+def _newest(series: Series) -> Kept:
+    resumable = [each for each in series.complete if each.resumable]
+    reasons: dict[str, tuple[Checkpoint, str]] = {}
+    for kind, members in (("complete", series.complete), ("resumable", resumable)):
+        if not members:
+            continue
+        by_step, by_time = max(members, key=lambda each: each.by_step), max(members, key=lambda each: each.by_time)
+        orders = {by_step.step: " by step", by_time.step: " by time; was the run rolled back?"}
+        # A whole step stays, since a loose pattern may take the files of one save for several checkpoints.
+        for each in (each for each in members if each.step in orders):
+            order = orders[each.step] if len(orders) > 1 else ""
+            reasons.setdefault(each.name, (each, f"the newest {kind} checkpoint{order}"))
+    return reasons.values()
+
+
+def _unscored(series: Series, policy: RetentionPolicy) -> Kept:
+    """A checkpoint whose metric is unknown may be the best, unless the eval that gives the metric skips its step."""
+    if best := policy.keep_best:
+        spacing = policy.require_evals.get(best.metric.partition(".")[0], 1)
+        for each in series.counted:
+            if each.name not in series.scores and (each.step or 0) % spacing == 0:
+                yield each, f"its {best.metric} is not known"
+
+
+def _incomplete(series: Series, remove_after: float | None, now: float) -> Iterator[tuple[Checkpoint, str]]:
+    """An incomplete save stays unless it is old, is certainly broken, and a later one can be resumed from."""
+    good = [each for each in reversed(series.complete) if each.resumable]
+    for each in (each for each in series.checkpoints if not each.complete):
+        is_old = remove_after is not None and not each.in_doubt and now - each.changed >= remove_after
+        step = math.inf if each.step is None else each.step
+        if not (is_old and any((other.step or 0) >= step and other.saved > each.saved for other in good)):
+            yield each, f"{'in doubt' if each.in_doubt and each.damaged else 'incomplete'}: {each.incomplete_reason}"
 
 
 def metrics_of(checkpoint: Checkpoint, jobs: Sequence[CheckpointJob]) -> dict[str, float]:
-    """An eval's metrics go by ``eval.key``, and by the bare key unless that could mean two things."""
+    """The trainer's metrics and the evals'. An eval's is named ``eval.key``, and also ``key`` if no other has it."""
     named: dict[str, float] = {}
     bare: dict[str, list[float]] = defaultdict(list)
     for job in jobs:
@@ -118,174 +130,20 @@ def metrics_of(checkpoint: Checkpoint, jobs: Sequence[CheckpointJob]) -> dict[st
     return {key: values[0] for key, values in bare.items() if len(values) == 1} | checkpoint.metrics | named
 
 
-def _always_keep(complete: Sequence[Checkpoint]) -> Iterator[tuple[Checkpoint, str]]:
-    resumable = [each for each in complete if each.resumable]
-    named = set()
-    for kind, members in (("complete", complete), ("resumable", resumable)):
-        if not members:
-            continue
-        by_step, by_time = max(members, key=lambda each: each.by_step), max(members, key=lambda each: each.by_time)
-        reasons = [(by_step, f"the newest {kind} checkpoint")]
-        if by_time.step != by_step.step:
-            reasons = [
-                (by_step, f"the newest {kind} checkpoint by step"),
-                (by_time, f"the newest {kind} checkpoint by time; was the run rolled back?"),
-            ]
-        for newest, reason in reasons:
-            # A loose pattern may take the files of one save for several checkpoints.
-            for each in (each for each in members if each.step == newest.step and each.name not in named):
-                named.add(each.name)
-                yield each, reason
+def score(checkpoint: Checkpoint, jobs: Sequence[CheckpointJob], policy: RetentionPolicy) -> float | None:
+    """The checkpoint's value of the metric that ranks checkpoints, if there is one."""
+    return metrics_of(checkpoint, jobs).get(policy.keep_best.metric) if policy.keep_best else None
 
 
-def _rules(
-    members: Sequence[Checkpoint],
-    complete: Sequence[Checkpoint],
-    policy: RetentionPolicy,
-    decisions: Mapping[str, Decision],
-) -> Iterator[tuple[Checkpoint, str]]:
-    counted = [each for each in complete if each.in_series]
-    last_steps = set(sorted({each.by_step[0] for each in counted}, reverse=True)[: policy.keep_last])
-    yield from ((each, f"one of the last {policy.keep_last}") for each in counted if each.step in last_steps)
-    for each in members:
-        if each.step is not None and each.step in policy.keep_steps:
-            yield each, f"named in {argument('keep_steps')}"
-        if each.step is not None and policy.keep_every and each.step % policy.keep_every == 0:
-            yield each, f"a multiple of {policy.keep_every}"
-    if policy.keep_within and complete:
-        # Counted from the newest, and not from now, so that a run which has stopped does not drain away.
-        since = max(each.saved for each in complete) - policy.keep_within
-        reason = f"within {duration_text(policy.keep_within)} of the newest"
-        yield from ((each, reason) for each in complete if each.saved >= since)
-    if best := policy.keep_best:
-        values = {each.name: value for each in counted if (value := decisions[each.name].metric) is not None}
-        sign = 1 if best.mode == "max" else -1
-        ranked = [each for each in counted if each.name in values]
-        ranked.sort(key=lambda e: (-math.inf if math.isnan(values[e.name]) else sign * values[e.name], e.by_step))
-        for each in ranked[max(0, len(ranked) - best.count) :]:
-            yield each, f"one of the best {best.count} by {best.metric} ({values[each.name]:g})"
-        source = policy.require_evals.get(best.metric.partition(".")[0])
-        for each in counted:
-            if each.name not in values and (source is None or (each.step or 0) % source == 0):
-                yield each, f"its {best.metric} is not known"
-
-
-def _incomplete(
-    members: Sequence[Checkpoint], complete: Sequence[Checkpoint], policy: RetentionPolicy, now: float
-) -> Iterator[tuple[Checkpoint, str]]:
-    good = [each for each in complete if each.resumable]
-    for each in members:
-        if each.complete:
-            continue
-        grace_seconds = policy.remove_incomplete_after
-        is_old = grace_seconds is not None and not each.in_doubt and now - each.changed >= grace_seconds
-        is_superseded = is_old and each.step is not None and _is_superseded(each.step, each.saved, good)
-        if not is_superseded:
-            yield each, f"{'in doubt' if each.in_doubt and each.damaged else 'incomplete'}: {each.incomplete_reason}"
-
-
-def _is_superseded(step: int, saved: float, good: Sequence[Checkpoint]) -> bool:
-    return any((other.step or 0) >= step and other.saved > saved for other in reversed(good))
-
-
-def _holds(snapshot: Snapshot, catalog: Catalog) -> Iterator[tuple[str, str]]:
-    for source, names in (catalog.pointed | snapshot.pointer_targets).items():
-        verb = "points" if source in snapshot.pointer_targets else "last pointed"
-        yield from ((name, f"{source} {verb} to it") for name in names)
-    for name, pin in catalog.pins.items():
-        yield name, "pinned" + (f" by {pin.by}" if pin.by else "") + (f": {pin.note}" if pin.note else "")
-    for job in catalog.jobs.values():
-        if job.state == "due":
-            what = f"eval {job.name}" if job.kind == "eval" else f"its {job.kind}"
-            yield job.checkpoint, f"leased: {what} is queued or running"
-
-
-def _delete_conditions(
-    decision: Decision, layout: Layout, catalog: Catalog, jobs: Sequence[CheckpointJob], policy: RetentionPolicy
-) -> None:
-    checkpoint = decision.checkpoint
-    if not checkpoint.complete:
-        decision.delete_reasons.append(f"incomplete ({checkpoint.incomplete_reason}), old and superseded")
-        return
-    decision.delete_reasons.append("no rule keeps it")
-    done = {job.name for job in jobs if job.kind == "eval" and job.state == "done"}
-    markers = [*policy.require_markers, *(() if policy.skip_evals else layout.eval_markers)]
-    if not policy.skip_evals:
-        failed = {e.name for e in jobs if e.kind == "eval" and e.state == "failed"}
-        decision.blocks += [f"eval {name} failed" for name in sorted(failed)]
-        due = [name for name, every in policy.require_evals.items() if (checkpoint.step or 0) % every == 0]
-        decision.blocks += [f"eval {name} has not run" for name in due if name not in done | failed]
-    if layout.upload_marker and not policy.s3_root:
-        if policy.trust_upload_marker:
-            markers.append(layout.upload_marker)
-        else:
-            advice = f"give {argument('s3_root')}, or set {argument('trust_upload_marker')}"
-            decision.blocks.append(f"{layout.upload_marker} proves no upload; {advice}")
-    if not policy.s3_root and (copy := catalog.copy_of(checkpoint)) and not copy.proven:
-        decision.blocks.append(f"its upload to {copy.prefix} is not proven")
-    missing = []
-    for marker in dict.fromkeys(markers):
-        written = checkpoint.found_files.get(literal(marker))
-        if {marker, marker.removesuffix("_done")} & done:
-            continue
-        if written is None:
-            missing.append(marker)
-        elif written < checkpoint.saved - _MARKER_SLACK_SECONDS:
-            decision.blocks.append(f"{marker} is older than this save")
-    decision.blocks += [f"lacks {', '.join(missing)}"] if missing else []
-    decision.delete_reasons += ["has every required marker"] if markers else []
-
-
-def _demand_proof(decision: Decision, policy: RetentionPolicy, unproven: Mapping[str, str]) -> None:
-    if not (policy.s3_root and decision.checkpoint.complete):
-        return
-    fault = unproven.get(decision.checkpoint.name)
-    if fault is None and not decision.blocks:
-        decision.needs_proof, fault = True, "it has not been compared yet"
-    if fault:
-        decision.blocks.append(f"not proven in S3: {fault}")
-    decision.delete_reasons.append("proven in S3" if policy.proof == "content" else "in S3, by size alone")
-
-
-def _check_last(decisions: Sequence[Decision]) -> None:
-    staying = [each.checkpoint for each in decisions if each.verdict is not Verdict.DELETE]
-    to_delete = [each.checkpoint for each in decisions if each.verdict is Verdict.DELETE]
-    refusals, relied_on = last_check.check(staying, to_delete)
-    for each in decisions:
-        each.refusal, each.relied_on = refusals.get(each.checkpoint.name, ""), each.checkpoint.name in relied_on
-        each.blocks += filter(None, [each.refusal])
-
-
-def _keep_what_is_linked(decisions: Sequence[Decision]) -> None:
-    by_member = {member: each for each in decisions for member in each.checkpoint.members}
-    staying = [each for each in decisions if each.verdict is not Verdict.DELETE]
-    for source in staying:  # it grows as we go
-        for target in (by_member[name] for name in sorted(source.checkpoint.link_targets) if name in by_member):
-            if target.verdict is Verdict.DELETE:
-                target.keeps.append(f"{source.checkpoint.name} links to it")
-                staying.append(target)
-
-
-def deletion_order(decisions: Sequence[Decision]) -> list[Decision]:
-    """
-    The oldest first, except that a checkpoint comes before those that it links to.
-
-    One that cannot be moved comes last, or it would use up ``max_deletions`` at every run.
-    """
-    to_delete = [each for each in decisions if each.verdict is Verdict.DELETE]
-    to_delete.sort(key=lambda each: each.checkpoint.read_only)
-    linkers: dict[str, list[Decision]] = defaultdict(list)
-    for each in to_delete:
-        for target in each.checkpoint.link_targets:
-            linkers[target].append(each)
-    ordered, seen = [], set()
-    stack = [(each, False) for each in reversed(to_delete)]
-    while stack:
-        decision, is_ready = stack.pop()
-        if is_ready:
-            ordered.append(decision)
-        elif decision.checkpoint.name not in seen:
-            seen.add(decision.checkpoint.name)
-            stack.append((decision, True))
-            stack += [(linker, False) for member in decision.checkpoint.members for linker in linkers[member]]
-    return ordered
+def unknown_metric(root: str, policy: RetentionPolicy, known: set[str], evals: Sequence[CheckpointJob]) -> str:
+    """A warning if the metric that ranks checkpoints is none of the ``known`` ones."""
+    if not policy.keep_best or (metric := policy.keep_best.metric) in known:
+        return ""
+    expected = {*policy.require_evals, *(each.name for each in evals if each.state == "due")}
+    awaited = expected - {each.name for each in evals if each.state == "done"}
+    meant = {name.lower(): name for name in known}.get(nearest(metric, map(str.lower, known)) or "")
+    if metric.partition(".")[0] in awaited or (awaited and "." not in metric and not meant):
+        return ""  # the eval that may give it has yet to finish for the first time
+    names = ", ".join(sorted(known)[:_NAMES_SHOWN])
+    hint = f"Did you mean {meant}?" if meant else f"They have {names}" if known else "They have no metrics at all"
+    return f"No checkpoint in {root} has the metric {metric}, so {argument('keep_best')} keeps them all. {hint}"

@@ -111,6 +111,12 @@ class Snapshot:
             found["damaged"] = f"The newest checkpoints in {self.root} are damaged: {_reasons(damaged)}"
         return found
 
+    def by_series(self) -> dict[str, list[Checkpoint]]:
+        series: dict[str, list[Checkpoint]] = {}
+        for each in self.checkpoints:
+            series.setdefault(each.series, []).append(each)
+        return series
+
     def named(self, name: str) -> Checkpoint | None:
         """The checkpoint of this name, member or step."""
         name = name.strip().rstrip("/").rpartition("/")[2]
