@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ckpt_provider._engine.agent.scan import json_facts
+from ckpt_provider._engine.agent.json_files import json_facts
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider.errors import InputError
 from tests.support import trees

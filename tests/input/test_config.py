@@ -2,7 +2,7 @@
 
 import pytest
 
-from ckpt_provider._engine.agent.scan import find_folders
+from ckpt_provider._engine.agent.find_checkpoints import find_folders
 from ckpt_provider._engine.checkpoints import config_file
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest

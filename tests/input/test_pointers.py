@@ -2,7 +2,8 @@
 
 import pytest
 
-from ckpt_provider._engine.agent.scan import json_facts, pointer_text
+from ckpt_provider._engine.agent.json_files import json_facts
+from ckpt_provider._engine.agent.scan import pointer_text
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.snapshot import pointers
 from ckpt_provider.errors import InputError

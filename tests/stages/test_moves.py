@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider._engine.agent import state_upkeep
+from ckpt_provider._engine.agent import find_checkpoints
 from ckpt_provider._sandbox.daemons import wait_until
 from tests.support.site import GATE
 
@@ -82,5 +82,5 @@ def test_results_are_looked_for_in_the_run_then_where_they_were_then_beside_it(t
     for place in places:
         place.mkdir(parents=True)
     for place in (*places, old):
-        assert state_upkeep.find_moved_results([str(old)], str(root)) == [str(place)]
+        assert find_checkpoints.find_moved_results([str(old)], str(root)) == [str(place)]
         shutil.rmtree(place, ignore_errors=True)

@@ -14,6 +14,8 @@ from ckpt_provider._engine.agent import (
     state,
     state_upkeep,
     trash,
+    walk,
+    json_files,
 )
 from ckpt_provider._engine.agent import scan as scanner
 
@@ -47,9 +49,9 @@ link_missing_files = restore.link_missing_files
 restore_metadata = restore.restore_metadata
 all_records = results.all_records
 last_results = results.last_results
-find_folders = scanner.find_folders
-inventory = scanner.inventory
-json_facts = scanner.json_facts
+find_folders = find_checkpoints.find_folders
+inventory = walk.inventory
+json_facts = json_files.json_facts
 scan = scanner.scan
 heartbeat_ages = state.heartbeat_ages
 archive = state.archive
@@ -62,7 +64,7 @@ records = state.records
 touch = state.touch
 accept_loss = state_upkeep.accept_loss
 expect_catalog = state_upkeep.expect_catalog
-find_moved_results = state_upkeep.find_moved_results
+find_moved_results = find_checkpoints.find_moved_results
 names_in = state_upkeep.names_in
 prune_ended_arrays = state_upkeep.prune_ended_arrays
 state_index = state_upkeep.state_index

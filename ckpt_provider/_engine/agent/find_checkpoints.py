@@ -1,5 +1,6 @@
-"""Search the folders below a run's folder for files that may be checkpoints."""
+"""Search the file system for training runs' folders, for stray checkpoints, and for eval results that have moved."""
 
+import fnmatch
 import itertools
 import os
 import re
@@ -58,3 +59,35 @@ def find_files(root: str, pattern: str, skip: List[str]) -> "FoundFiles":
                 folders.append((folder + entry.name + "/", target))
         found.extend(itertools.islice(filter(is_wanted, reversed(names)), 1))
     return {"found": found, "unreadable": unreadable, "cut_short": cut_short}
+
+
+def find_folders(pattern: str) -> List[str]:
+    """The folders that a glob names, after ``~`` is expanded. Unlike ``glob``, it reports what it cannot read."""
+    found = ["/"]
+    for part in filter(None, os.path.join(os.path.expanduser("~"), os.path.expanduser(pattern)).split("/")):
+        paths = [os.path.join(folder, name) for folder in found for name in _names_for(part, folder)]
+        found = sorted(filter(os.path.isdir, paths))
+    return found
+
+
+def _names_for(part: str, folder: str) -> List[str]:
+    """Brackets are a set of characters only where no folder has them in its name."""
+    if re.search(r"[*?]", part) or ("[" in part and not os.path.isdir(os.path.join(folder, part))):
+        return [name for name in os.listdir(folder) if name[0] != "." and fnmatch.fnmatchcase(name, part)]
+    return [part]
+
+
+def find_moved_results(paths: List[str], root: str) -> List[str]:
+    """
+    Where each eval's folder of results is now: in the run's folder, where it was, or beside a folder above the run.
+
+    Its last two names, the eval's and the save's, belong to it alone. One that is not found keeps its path.
+    """
+    above = [root.rsplit("/", count)[0] for count in range(1, root.count("/") + 1)]
+
+    def find(path: str) -> str:
+        ends = [path.split("/", count)[-1] for count in range(1, path.count("/") - 1)]
+        places = [*(root + "/" + end for end in ends), path, *(top + "/" + end for top in above for end in ends)]
+        return next(filter(os.path.isdir, places), path)
+
+    return list(map(find, paths))

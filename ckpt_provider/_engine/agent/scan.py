@@ -4,26 +4,23 @@ import contextlib
 import errno
 import fnmatch
 import heapq
-import json
 import os
 import re
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, BinaryIO, Dict, List, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence
 
-from ckpt_provider._engine.agent import clock, contents, file_formats, files, inspection_cache, walk
+from ckpt_provider._engine.agent import clock, contents, file_formats, files, inspection_cache, json_files, walk
 
 if TYPE_CHECKING:
-    from ckpt_provider._engine.agent.replies import Entry, Inventory, PointerFile, Scan, View
+    from ckpt_provider._engine.agent.replies import Entry, PointerFile, Scan, View
 
 _THREADS = 8  # a network file system answers several questions as fast as one
 _MOST_ENTRIES = 200000  # all are described in one reply
 _POINTER_BYTES = 1 << 16
 _TRAILING_SECONDS = 5
 _LONGEST_SAVE_SECONDS = 600
-_JSON_END_BYTES = 1 << 16
-_JSON_ROW = b"\n    {\n"
 
 
 def matcher(globs: List[str]) -> Any:
@@ -33,60 +30,6 @@ def matcher(globs: List[str]) -> Any:
 def pointer_text(path: str) -> Optional[str]:
     """What a pointer says, be it a link or a file. None if there is none."""
     return os.readlink(path) if os.path.islink(path) else files.read(path, _POINTER_BYTES)
-
-
-def _scalars(fields: Dict[str, Any], prefix: str = "") -> Dict[str, Any]:
-    flat: Dict[str, Any] = {}
-    for key, value in fields.items():
-        if isinstance(value, dict):
-            flat.update(_scalars(value, prefix + key + "."))
-        elif isinstance(value, (int, float, str)):
-            flat[prefix + key] = value
-    return flat
-
-
-def _ends_of(file: BinaryIO) -> Any:
-    """
-    A long, indented JSON file without the older rows of its history; None if it is not of that kind.
-
-    Each save repeats the whole history, so reading all of each would cost the square of their number.
-    """
-    size = os.fstat(file.fileno()).st_size
-    if size <= 2 * _JSON_END_BYTES:
-        return None
-    head = file.read(_JSON_END_BYTES)
-    file.seek(size - _JSON_END_BYTES)
-    tail = file.read()
-    file.seek(0)
-    first, later = head.find(_JSON_ROW), tail.find(_JSON_ROW)
-    with contextlib.suppress(ValueError):
-        return json.loads(head[:first] + tail[later:]) if min(first, later) >= 0 else None
-    return None
-
-
-def json_facts(path: str) -> Optional[Dict[str, Any]]:
-    """
-    The scalars of a JSON file, or None if it is missing or cut short.
-
-    A history can take megabytes, so only its rows for the file's own ``global_step`` are kept.
-    """
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return None
-        with open(path, "rb") as file:
-            fields = _ends_of(file) or json.loads(file.read())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-    if not isinstance(fields, dict):
-        return None
-    facts = _scalars(fields)
-    for rows in (value for value in fields.values() if isinstance(value, list)):
-        for row in rows:
-            if isinstance(row, dict) and "step" in row and row["step"] == fields.get("global_step"):
-                facts.update(_scalars(row))
-    # Replies pass through the file system's codec, which may be ASCII.
-    reread: Dict[str, Any] = json.loads(os.fsdecode(json.dumps(facts, ensure_ascii=False).encode(errors="replace")))
-    return reread
 
 
 def _of_the_save(own: walk.Listing, payload: walk.Listing, search: Dict[str, Any]) -> walk.Listing:
@@ -119,7 +62,9 @@ def _view(
     def facts_of(name: str) -> Any:
         if name not in held.files:
             return None
-        return reader.read(json_facts, os.path.join(path, name), held.files[name], lambda facts: facts is None)
+        return reader.read(
+            json_files.json_facts, os.path.join(path, name), held.files[name], lambda facts: facts is None
+        )
 
     return {
         "save": walk.identity(identity),
@@ -209,13 +154,6 @@ def _is_partner(entry: Any, name: Optional[str], searches: Dict[str, Any]) -> bo
     return not entry.is_dir() and any(each.fullmatch(name) and each.fullmatch(entry.name) for each in patterns)
 
 
-def is_paused(state: str) -> bool:
-    try:
-        return any(name.lower().split(".")[0] == "pause" for name in os.listdir(os.path.dirname(state)))
-    except FileNotFoundError:
-        return False
-
-
 def scan(
     root: str,
     searches: Dict[str, Any],
@@ -266,7 +204,7 @@ def scan(
                 texts[name] = {"text": None, "error": error.strerror}
             if name in texts and name.endswith(".json"):
                 with contextlib.suppress(OSError):
-                    texts[name]["facts"] = json_facts(path)
+                    texts[name]["facts"] = json_files.json_facts(path)
     with ThreadPoolExecutor(_THREADS) as pool:
         entries = [entry for share in pool.map(describe_share, range(_THREADS)) for entry in share if entry]
     disk = os.statvfs(root)
@@ -282,47 +220,3 @@ def scan(
             "free_inodes": disk.f_favail,
         },
     }
-
-
-def inventory(root: str, member: str, limit: int) -> "Inventory":
-    """
-    The files of one entry as ``[size, mtime, ctime, mode]``, and why any of them cannot be compared.
-
-    A link to a file inside ``root`` stands for that file, as it does for most uploaders.
-    """
-    top = os.path.join(root, member)
-    found, odd = {}, {}
-    try:
-        listing = walk.walk(top, limit)
-    except OSError as error:
-        return {"files": {}, "odd": {member: "cannot be read: {}".format(error.strerror)}}
-    for name, facts in listing:
-        path, usable = os.path.join(member, name).rstrip("/"), facts
-        if stat.S_ISLNK(facts.st_mode):
-            real = os.path.realpath(os.path.join(root, path))
-            if real.startswith(root.rstrip("/") + "/"):
-                with contextlib.suppress(OSError):
-                    usable = os.stat(real)
-        if stat.S_ISREG(usable.st_mode):
-            found[path] = [usable.st_size, usable.st_mtime_ns, usable.st_ctime_ns, stat.S_IMODE(usable.st_mode)]
-        elif stat.S_ISLNK(facts.st_mode):
-            odd[path] = "is a link that does not lead to a file of this run"
-        else:
-            odd[path] = "is not an ordinary file"
-    return {"files": found, "odd": odd}
-
-
-def find_folders(pattern: str) -> List[str]:
-    """The folders that a glob names, after ``~`` is expanded. Unlike ``glob``, it reports what it cannot read."""
-    found = ["/"]
-    for part in filter(None, os.path.join(os.path.expanduser("~"), os.path.expanduser(pattern)).split("/")):
-        paths = [os.path.join(folder, name) for folder in found for name in _names_for(part, folder)]
-        found = sorted(filter(os.path.isdir, paths))
-    return found
-
-
-def _names_for(part: str, folder: str) -> List[str]:
-    """Brackets are a set of characters only where no folder has them in its name."""
-    if re.search(r"[*?]", part) or ("[" in part and not os.path.isdir(os.path.join(folder, part))):
-        return [name for name in os.listdir(folder) if name[0] != "." and fnmatch.fnmatchcase(name, part)]
-    return [part]

@@ -127,25 +127,16 @@ def state_index(state: str) -> Dict[str, List[str]]:
     return index
 
 
-def find_moved_results(paths: List[str], root: str) -> List[str]:
-    """
-    Where each eval's folder of results is now: in the run's folder, where it was, or beside a folder above the run.
-
-    Its last two names, the eval's and the save's, belong to it alone. One that is not found keeps its path.
-    """
-    above = [root.rsplit("/", count)[0] for count in range(1, root.count("/") + 1)]
-
-    def find(path: str) -> str:
-        ends = [path.split("/", count)[-1] for count in range(1, path.count("/") - 1)]
-        places = [*(root + "/" + end for end in ends), path, *(top + "/" + end for top in above for end in ends)]
-        return next(filter(os.path.isdir, places), path)
-
-    return list(map(find, paths))
-
-
 def prune_ended_arrays(queue: str) -> None:
     """Each job of an eval or a transfer leaves one such file, which only a person reads."""
     with contextlib.suppress(FileNotFoundError):  # another is pruning
         paths = sorted(glob.glob(glob.escape(queue) + "/arrays/*.json"), key=os.path.getmtime)
         for path in paths[:-_ENDED_ARRAYS_KEPT]:
             files.remove(path)
+
+
+def is_paused(state: str) -> bool:
+    try:
+        return any(name.lower().split(".")[0] == "pause" for name in os.listdir(os.path.dirname(state)))
+    except FileNotFoundError:
+        return False

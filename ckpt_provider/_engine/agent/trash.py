@@ -87,7 +87,7 @@ def move_to_trash(
             if time.monotonic() - links_read >= _LINKS_FRESH_SECONDS:
                 needed.update(walk.linked_from(root))
                 links_read = time.monotonic()
-            if scan.is_paused(state):
+            if state_upkeep.is_paused(state):
                 reason: Optional[str] = "the collection was paused"
             elif state_upkeep.is_catalog_lost(state):
                 reason = "the catalog was lost"
@@ -191,7 +191,7 @@ def list_trash(state: str) -> "Trash":
                 unreadable.append(folder)
     items.sort(key=lambda item: item["deleted"])
     purging = bool(state_upkeep.names_in(os.path.join(state, "purging")))
-    return {"items": items, "unreadable": unreadable, "purging": purging, "paused": scan.is_paused(state)}
+    return {"items": items, "unreadable": unreadable, "purging": purging, "paused": state_upkeep.is_paused(state)}
 
 
 def undelete(root: str, item: str, staging: str) -> Optional[str]:
@@ -238,7 +238,7 @@ def purge(state: str, seconds: float) -> "PurgeResult":
     """Unlink what is past its undo window, and what an earlier purge left. Any number may run at once."""
     deadline, purging = time.monotonic() + seconds, os.path.join(state, "purging")
     outcome: PurgeResult = {"freed": 0, "errors": [], "more": False}
-    if scan.is_paused(state) or state_upkeep.is_catalog_lost(state):
+    if state_upkeep.is_paused(state) or state_upkeep.is_catalog_lost(state):
         return outcome
     taken = _take_what_is_due(state, purging)
     with ThreadPoolExecutor(rmtree.THREADS) as pool:

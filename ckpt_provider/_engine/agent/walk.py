@@ -6,7 +6,10 @@ import operator
 import os
 import stat
 import threading
-from typing import Any, Dict, Iterator, List, Set, Tuple
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Set, Tuple
+
+if TYPE_CHECKING:
+    from ckpt_provider._engine.agent.replies import Inventory
 
 Listing = List[Tuple[str, os.stat_result]]
 _Step = Tuple[Set[str], Set[str]]
@@ -144,3 +147,31 @@ def linked_from(root: str) -> Set[str]:
         with contextlib.suppress(FileNotFoundError):
             found.update(links.needed_by(link, walk(link)))
     return found
+
+
+def inventory(root: str, member: str, limit: int) -> "Inventory":
+    """
+    The files of one entry as ``[size, mtime, ctime, mode]``, and why any of them cannot be compared.
+
+    A link to a file inside ``root`` stands for that file, as it does for most uploaders.
+    """
+    top = os.path.join(root, member)
+    found, odd = {}, {}
+    try:
+        listing = walk(top, limit)
+    except OSError as error:
+        return {"files": {}, "odd": {member: "cannot be read: {}".format(error.strerror)}}
+    for name, facts in listing:
+        path, usable = os.path.join(member, name).rstrip("/"), facts
+        if stat.S_ISLNK(facts.st_mode):
+            real = os.path.realpath(os.path.join(root, path))
+            if real.startswith(root.rstrip("/") + "/"):
+                with contextlib.suppress(OSError):
+                    usable = os.stat(real)
+        if stat.S_ISREG(usable.st_mode):
+            found[path] = [usable.st_size, usable.st_mtime_ns, usable.st_ctime_ns, stat.S_IMODE(usable.st_mode)]
+        elif stat.S_ISLNK(facts.st_mode):
+            odd[path] = "is a link that does not lead to a file of this run"
+        else:
+            odd[path] = "is not an ordinary file"
+    return {"files": found, "odd": odd}
