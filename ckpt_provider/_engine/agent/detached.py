@@ -5,7 +5,6 @@ No scheduler vouches for such a process, and the next login may land on another 
 by touching a file.
 """
 
-import contextlib
 import os
 import shutil
 import subprocess
@@ -29,10 +28,7 @@ kill 0
 
 
 def _attempts(folder: str) -> List[int]:
-    try:
-        return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
-    except FileNotFoundError:
-        return []
+    return sorted(int(name) for name in files.list_folder(folder) if name.isdigit())
 
 
 def process_status(folder: str, wait: float = 0) -> "ProcessStatus":
@@ -79,6 +75,5 @@ def start_process(folder: str, script: str, after: int, cwd: str) -> bool:
     )
     for old in _attempts(folder)[:-3]:
         shutil.rmtree(os.path.join(folder, str(old)), ignore_errors=True)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(os.path.join(folder, "alive", str(old)))
+        files.remove(os.path.join(folder, "alive", str(old)))
     return True

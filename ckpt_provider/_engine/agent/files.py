@@ -27,6 +27,19 @@ def make_folder(path: str) -> None:
     os.makedirs(path, exist_ok=True)
 
 
+def list_folder(folder: str) -> List[str]:
+    """The names in a folder, sorted. A folder that does not exist has none."""
+    try:
+        return sorted(os.listdir(folder))
+    except FileNotFoundError:
+        return []
+
+
+def names_in(folder: str) -> List[str]:
+    """The names in a folder, without hidden ones such as our own drafts."""
+    return [name for name in list_folder(folder) if not name.startswith(".")]
+
+
 def read(path: str, limit: int = -1) -> Optional[str]:
     """The start of a file, or None if there is none."""
     try:
@@ -38,12 +51,9 @@ def read(path: str, limit: int = -1) -> Optional[str]:
 
 def read_all(folder: str, stems: Optional[List[str]]) -> Dict[str, str]:
     """By path, the files whose name up to its first dot is one of ``stems``. None stands for any but a draft."""
-    try:
-        names = os.listdir(folder)
-    except FileNotFoundError:
-        return {}
-    wanted = {name.partition(".")[0] for name in names} - {""} if stems is None else set(stems)
-    paths = (os.path.join(folder, name) for name in sorted(names) if name.partition(".")[0] in wanted)
+    wanted = set(stems or ())
+    names = (name for name in names_in(folder) if stems is None or name.partition(".")[0] in wanted)
+    paths = (os.path.join(folder, name) for name in names)
     return {path: read(path) or "" for path in paths}
 
 

@@ -13,10 +13,7 @@ _SECONDS = 30
 
 def all_records(folder: str) -> Dict[str, str]:
     """The record of each task of a submission that has started, by its index."""
-    try:
-        names = [name for name in os.listdir(folder) if name.endswith(".rec")]
-    except FileNotFoundError:
-        return {}
+    names = [name for name in files.list_folder(folder) if name.endswith(".rec")]
     return {name[: -len(".rec")]: files.read(os.path.join(folder, name)) or "" for name in names}
 
 

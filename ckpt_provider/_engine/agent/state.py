@@ -48,10 +48,7 @@ def _ledger(folder: str, revision: int) -> str:
 
 
 def _revisions(folder: str) -> List[int]:
-    try:
-        matches = [re.fullmatch(r"ledger\.(\d+)\.json", name) for name in os.listdir(folder)]
-    except FileNotFoundError:
-        return []
+    matches = [re.fullmatch(r"ledger\.(\d+)\.json", name) for name in files.list_folder(folder)]
     return sorted(int(match.group(1)) for match in matches if match)
 
 
@@ -98,17 +95,13 @@ def commit(folder: str, revision: int, text: str) -> bool:
         return False
     for old in revisions:
         if old <= revision - _KEPT_REVISIONS:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(_ledger(folder, old))
+            files.remove(_ledger(folder, old))
     return True
 
 
 def records(folder: str, spans: Sequence[Sequence[int]]) -> Dict[str, str]:
     """What those of the given tasks that have started wrote about themselves."""
-    try:
-        names = set(os.listdir(folder))
-    except FileNotFoundError:
-        return {}
+    names = set(files.list_folder(folder))
     wanted = (str(task) for low, high in spans for task in range(low, high + 1))
     return {task: files.read(os.path.join(folder, task + ".rec")) or "" for task in wanted if task + ".rec" in names}
 

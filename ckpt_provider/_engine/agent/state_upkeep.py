@@ -25,13 +25,6 @@ _NEVER_TOUCHED = {"alive", "purging", "restoring", "trash"}
 _ENDED_ARRAYS_KEPT = 20
 
 
-def names_in(folder: str) -> List[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except FileNotFoundError:
-        return []
-
-
 def _status(state: str, name: str = "") -> str:
     return os.path.join(os.path.dirname(state), "catalog-status", name)
 
@@ -40,6 +33,12 @@ def _note(state: str, name: str) -> None:
     """A reader may have no right to write here, or the disk may be full. The next look tries again."""
     with contextlib.suppress(OSError):
         files.make_folder(_status(state, name))
+
+
+def pause_files(state: str) -> List[str]:
+    """A file such as ``.ckpt/PAUSE`` or ``.ckpt/pause.txt`` stops all deletion."""
+    ours = os.path.dirname(state)
+    return [os.path.join(ours, name) for name in files.names_in(ours) if name.lower().split(".")[0] == "pause"]
 
 
 def is_catalog_lost(state: str) -> bool:
@@ -58,7 +57,7 @@ def _shows_a_catalog(state: str, names: List[str]) -> bool:
 def _find_loss(state: str) -> bool:
     # The order of these three readings keeps a catalog that is being made just now from looking lost.
     is_expected = os.path.isdir(_status(state, "expected"))
-    names = names_in(state)
+    names = files.names_in(state)
     if fnmatch.filter(names, "ledger.*.json"):
         if not is_expected:
             _note(state, "expected")
@@ -90,9 +89,8 @@ def _what_matters(state: str) -> Iterator[str]:
 
 def _refresh(state: str) -> List[str]:
     """Returns those of the pause files and catalogs that are old, and cannot be touched."""
-    ours = os.path.dirname(state)
-    vital = [os.path.join(ours, name) for name in names_in(ours) if name.lower().split(".")[0] == "pause"]
-    vital += [os.path.join(state, name) for name in fnmatch.filter(names_in(state), "ledger.*.json")]
+    catalogs = [os.path.join(state, name) for name in fnmatch.filter(files.names_in(state), "ledger.*.json")]
+    vital = pause_files(state) + catalogs
     if not any(map(_is_stale, [*vital, _status(state, "expected")])):
         return []
     for path in filter(_is_stale, [*vital, *_what_matters(state)]):
@@ -119,10 +117,10 @@ def accept_loss(state: str) -> None:
 def state_index(state: str) -> Dict[str, List[str]]:
     """The names in the folders that have a file for each save, up to their first dot, and each transfer's paths."""
     index = {
-        folder: sorted({name.partition(".")[0] for name in names_in(os.path.join(state, folder))})
+        folder: sorted({name.partition(".")[0] for name in files.names_in(os.path.join(state, folder))})
         for folder in ("receipts", "records", "shelf")
     }
-    index["transfers"] = names_in(os.path.join(state, "transfers"))
+    index["transfers"] = files.names_in(os.path.join(state, "transfers"))
     index["processes"] = [os.path.relpath(path, state) for path in glob.glob(glob.escape(state) + "/errands/*/*")]
     return index
 
@@ -133,10 +131,3 @@ def prune_ended_arrays(queue: str) -> None:
         paths = sorted(glob.glob(glob.escape(queue) + "/arrays/*.json"), key=os.path.getmtime)
         for path in paths[:-_ENDED_ARRAYS_KEPT]:
             files.remove(path)
-
-
-def is_paused(state: str) -> bool:
-    try:
-        return any(name.lower().split(".")[0] == "pause" for name in os.listdir(os.path.dirname(state)))
-    except FileNotFoundError:
-        return False

@@ -87,7 +87,7 @@ def move_to_trash(
             if time.monotonic() - links_read >= _LINKS_FRESH_SECONDS:
                 needed.update(walk.linked_from(root))
                 links_read = time.monotonic()
-            if state_upkeep.is_paused(state):
+            if state_upkeep.pause_files(state):
                 reason: Optional[str] = "the collection was paused"
             elif state_upkeep.is_catalog_lost(state):
                 reason = "the catalog was lost"
@@ -151,10 +151,9 @@ def close_lease(root: str, state: str, lease_id: str) -> List[str]:
     folder = os.path.join(state, "trash", lease_id)
     with contextlib.suppress(FileNotFoundError):
         os.rename(folder, folder + _CLOSED)
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(os.path.join(state, "alive", lease_id))
+    files.remove(os.path.join(state, "alive", lease_id))
     errors = []
-    for number in state_upkeep.names_in(folder + _CLOSED):
+    for number in files.names_in(folder + _CLOSED):
         item = os.path.join(folder + _CLOSED, number)
         entry, held = _entry(item), _held(item)
         if entry and held == entry["members"]:
@@ -170,19 +169,14 @@ def close_lease(root: str, state: str, lease_id: str) -> List[str]:
 
 
 def _held(item: str) -> List[str]:
-    try:
-        return sorted(os.listdir(os.path.join(item, "files")))
-    except FileNotFoundError:
-        return []
+    return files.list_folder(os.path.join(item, "files"))
 
 
 def list_trash(state: str) -> "Trash":
     """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
     items, unreadable = [], []
-    for lease_id in state_upkeep.names_in(os.path.join(state, "trash")):
-        for number in (
-            state_upkeep.names_in(os.path.join(state, "trash", lease_id)) if lease_id.endswith(_CLOSED) else []
-        ):
+    for lease_id in files.names_in(os.path.join(state, "trash")):
+        for number in files.names_in(os.path.join(state, "trash", lease_id)) if lease_id.endswith(_CLOSED) else []:
             folder = os.path.join(state, "trash", lease_id, number)
             entry = _entry(folder)
             if entry and _held(folder) == entry["members"]:
@@ -190,8 +184,9 @@ def list_trash(state: str) -> "Trash":
             elif not entry and _held(folder):
                 unreadable.append(folder)
     items.sort(key=lambda item: item["deleted"])
-    purging = bool(state_upkeep.names_in(os.path.join(state, "purging")))
-    return {"items": items, "unreadable": unreadable, "purging": purging, "paused": state_upkeep.is_paused(state)}
+    purging = bool(files.names_in(os.path.join(state, "purging")))
+    paused = bool(state_upkeep.pause_files(state))
+    return {"items": items, "unreadable": unreadable, "purging": purging, "paused": paused}
 
 
 def undelete(root: str, item: str, staging: str) -> Optional[str]:
@@ -238,11 +233,11 @@ def purge(state: str, seconds: float) -> "PurgeResult":
     """Unlink what is past its undo window, and what an earlier purge left. Any number may run at once."""
     deadline, purging = time.monotonic() + seconds, os.path.join(state, "purging")
     outcome: PurgeResult = {"freed": 0, "errors": [], "more": False}
-    if state_upkeep.is_paused(state) or state_upkeep.is_catalog_lost(state):
+    if state_upkeep.pause_files(state) or state_upkeep.is_catalog_lost(state):
         return outcome
     taken = _take_what_is_due(state, purging)
     with ThreadPoolExecutor(rmtree.THREADS) as pool:
-        for name in state_upkeep.names_in(purging):
+        for name in files.names_in(purging):
             folder = os.path.join(purging, name)
             entry, top = _entry(folder), os.path.join(folder, "files")
             # If it is whole and shares no file, what it frees is known without a stat of each.
