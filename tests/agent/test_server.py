@@ -12,6 +12,7 @@ import pytest
 from ckpt_provider._engine.agent import api, outputs, state
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.state.store import ConflictError, Store
+from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import CkptError, InputError
 from tests.support import trees
@@ -82,6 +83,12 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     assert site.run(host.one(api.find_folders, pattern=f"{site.work}/r*")) == [str(run.root)]
     assert site.run(host.one(api.find_files, root=str(run.root), pattern="safetensors", skip=[]))["found"]
     assert used == {name for name, value in vars(api).items() if inspect.isfunction(value)}
+
+
+def test_the_types_of_replies_are_not_sent_to_the_cluster():
+    program = bundle("server.serve(sys.argv[1])")
+    assert "def serve(" in program
+    assert "TypedDict" not in program
 
 
 def test_a_program_is_stopped_at_its_deadline_or_its_cue(site, host):

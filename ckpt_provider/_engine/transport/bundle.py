@@ -5,20 +5,21 @@ from importlib import resources
 
 from ckpt_provider._engine import agent
 
-# A module is loaded when it is first asked for, so their order does not matter.
+# The importer comes first, so that the packed modules win over a copy that is installed on the cluster.
 _PROGRAM = """
-import sys, types
+import importlib.util, sys
 sources = {sources!a}
-class Package(types.ModuleType):
-    def __getattr__(self, name):
-        if name not in sources:
-            raise AttributeError(name)
-        module = vars(self)[name] = types.ModuleType(name)
-        exec(compile(sources[name], "ckpt/" + name + ".py", "exec"), vars(module))
-        return module
-sys.modules["ckpt_provider"] = types.ModuleType("ckpt_provider")
-package = sys.modules[{package!a}] = Package({package!a})
-sys.exit(package.{call})
+class Importer:
+    def find_spec(self, name, path, target=None):
+        if name.split(".")[0] == "ckpt_provider":
+            return importlib.util.spec_from_loader(name, self, is_package=name not in sources)
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        exec(compile(sources.get(module.__name__, ""), module.__name__, "exec"), vars(module))
+sys.meta_path.insert(0, Importer())
+from {package} import {module}
+sys.exit({call})
 """
 
 
@@ -29,5 +30,6 @@ def bundle(call: str, *only: str) -> str:
     :param only: The modules to pack, if not all that the agent imports.
     """
     files = {file.name[:-3]: file for file in resources.files(agent).iterdir() if file.name.endswith(".py")}
-    sources = {name: files[name].read_text("utf-8") for name in only or sorted(files.keys() - {"replies"})}
-    return _PROGRAM.format(sources=sources, package=agent.__name__, call=call)
+    names = only or sorted(files.keys() - {"__init__", "replies"})
+    sources = {f"{agent.__name__}.{name}": files[name].read_text("utf-8") for name in names}
+    return _PROGRAM.format(sources=sources, package=agent.__name__, module=call.partition(".")[0], call=call)
