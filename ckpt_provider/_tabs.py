@@ -8,10 +8,10 @@ from airflow.sdk.types import TaskInstanceKey
 
 
 class TabLink(BaseOperatorLink):
-    """A tab shows the tasks that have its link."""
+    """A button on a task's page. The tab that it leads to shows the tasks that have this button."""
 
     name: ClassVar[str]
-    """Of the button, and of the tab."""
+    """The label of both the button and the tab."""
 
     def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
         base = conf.get("api", "base_url", fallback="").rstrip("/")
@@ -30,7 +30,7 @@ def url_route(link: type[TabLink]) -> str:
 
 
 def show_now(link: TabLink, operator: BaseOperator, context: Context) -> None:
-    """Airflow saves links only when the worker exits, which may be days away."""
+    """Save the link at once. Airflow itself saves links only when the worker exits, which may be days away."""
     ti = context["ti"]
     key = TaskInstanceKey(ti.dag_id, ti.task_id, ti.run_id, ti.try_number, -1 if ti.map_index is None else ti.map_index)
     ti.xcom_push(link.xcom_key, link.get_link(operator, ti_key=key))

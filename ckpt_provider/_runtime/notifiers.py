@@ -11,7 +11,7 @@ from ckpt_provider._engine.operation import digest
 
 
 def notify(notifiers: Sequence[Callable[[Context], object]], context: Context, warnings: Sequence[str]) -> list[str]:
-    """Returns an error for each notifier that failed."""
+    """Send the warnings to each notifier. Returns an error for each one that failed."""
     errors = []
     for notifier in notifiers if warnings else ():
         try:  # a notifier renders its templates in place
@@ -23,9 +23,9 @@ def notify(notifiers: Sequence[Callable[[Context], object]], context: Context, w
 
 def unsent(subject: str, warnings: Mapping[str, str], every: float) -> list[str]:
     """
-    Those of the warnings, by topic, that have not been sent lately. They count as sent from now on.
+    The warnings whose topic has not been sent for ``every`` seconds. They count as sent from now on.
 
-    A run's catalog keeps track of that. This is for where there is no run yet, and uses an Airflow Variable.
+    A training run's catalog normally remembers that. Where there is no training run yet, an Airflow Variable does.
     """
     if not warnings:
         return []

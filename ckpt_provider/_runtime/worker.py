@@ -1,4 +1,4 @@
-"""Drive work from a worker's synchronous code."""
+"""Run an asynchronous operation from a worker's synchronous code."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
@@ -37,7 +37,7 @@ def fail_without_retry() -> Iterator[None]:
 
 class Driver(Generic[_W]):
     """
-    Runs the work in an event loop on another thread.
+    Runs the operation in an event loop on another thread.
 
     Airflow stops a task by raising from a signal handler. That lands in the main thread, which only
     waits here, so the loop and its connection stay whole for cancelling.
@@ -54,7 +54,7 @@ class Driver(Generic[_W]):
             future.cancel()
 
     def step(self, step: Callable[[_W], Awaitable[_T]]) -> _T | None:
-        """One step of the work; None if an outage kept it from being taken."""
+        """Take one step of the operation. Returns None if an outage prevented it."""
 
         async def guarded() -> _T | None:
             try:
@@ -69,10 +69,10 @@ class Driver(Generic[_W]):
 
 @contextlib.contextmanager
 def driving(
-    connection: AbstractAsyncContextManager[Any], make_work: Callable[[Any], _W], ti: Any
+    connection: AbstractAsyncContextManager[Any], make_operation: Callable[[Any], _W], ti: Any
 ) -> Iterator[Driver[_W]]:
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(connection) as host,
     ):
-        yield Driver(portal, make_work(host), Task.of(ti))
+        yield Driver(portal, make_operation(host), Task.of(ti))

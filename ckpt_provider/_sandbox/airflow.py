@@ -17,7 +17,7 @@ from ckpt_provider._sandbox.forkserver import ForkedDaemon, ForkServer
 
 USER = "admin"
 VIEWER = "viewer"
-"""An account that may look and not act. It has the same password."""
+"""A read-only account. It has the same password."""
 
 
 def ready_dags() -> Path:
@@ -156,7 +156,7 @@ class DagRun:
         return sorted(map(json.loads, lines), key=lambda record: str(record["timestamp"]))
 
     def post_mortem(self) -> str:
-        """What failed. Airflow can fail a task without a word in the task's own log, so its services are heard too."""
+        """What failed. Airflow can fail a task without a word in the task's own log, so its services' logs count too."""
         lines = []
         for task in self.airflow.api("GET", f"{self.path}/taskInstances")["task_instances"]:
             if task["state"] == "failed":

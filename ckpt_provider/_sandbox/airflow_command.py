@@ -1,4 +1,4 @@
-"""The ``airflow`` command, sparing of a machine that also plays the cluster."""
+"""The ``airflow`` command, tuned to use less CPU on a machine that also runs the sandbox's cluster."""
 
 import atexit
 import contextlib

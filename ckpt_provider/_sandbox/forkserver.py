@@ -14,11 +14,11 @@ import psutil
 
 from ckpt_provider._sandbox.daemons import Daemon, SandboxError, tail, wait_until
 
-FLAG = "--nursery"
+FLAG = "--fork-server"
 
 
 class ForkServer:
-    """Starts ``python -m <module> --nursery <descriptor>``, which must call :func:`serve` after its imports."""
+    """Starts ``python -m <module> --fork-server <descriptor>``, which must call :func:`serve` after its imports."""
 
     def __init__(self, module: str, log: Path, env: Mapping[str, str]) -> None:
         self._log, self._lock = log, threading.Lock()
@@ -71,7 +71,7 @@ class Child:
         try:
             wait_until(lambda: self.poll() is not None, "a process to end", timeout or float("inf"))
         except SandboxError:
-            self.poll()  # raises if it is the nursery that has gone
+            self.poll()  # raises if it is the fork server that has gone
             raise subprocess.TimeoutExpired(str(self.pid), timeout or 0) from None
         return self._code or 0
 

@@ -11,7 +11,7 @@ from ckpt_provider._sandbox.daemons import LOOPBACK, Daemon, Service, free_port,
 
 
 class S3Access:
-    """The ways in to an endpoint, whoever started it."""
+    """A client, credentials and an Airflow connection for an S3 endpoint, whoever started it."""
 
     def __init__(self, url: str, key: str, secret: str) -> None:
         self.url, self._key, self._secret = url, key, secret
@@ -24,7 +24,7 @@ class S3Access:
         return boto3.Session(region_name="us-east-1", **keys).client("s3", endpoint_url=self.url)
 
     def credentials(self) -> dict[str, str]:
-        """The variables that give a tool on the cluster its own way in."""
+        """The environment variables that a transfer tool on the cluster needs."""
         return {
             "AWS_ACCESS_KEY_ID": self._key,
             "AWS_SECRET_ACCESS_KEY": self._secret,

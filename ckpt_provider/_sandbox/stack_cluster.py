@@ -45,7 +45,7 @@ def main(
 
 
 def _lay_out_once(folder: Path, home: Path, s3: S3Access) -> None:
-    """What the DAGs and the user have made of it stays as it is."""
+    """Create the example files at the first start only, so that a restart keeps what the user has done with them."""
     if not (done := folder / "laid-out").exists():
         demo_tiles.lay_out(home)
         demo_collection.lay_out(home, s3)

@@ -7,7 +7,7 @@ import typer
 
 
 def write(file: Path, text: str) -> None:
-    """Whole or not at all, and for its owner alone."""
+    """Write a file atomically, readable only by its owner."""
     draft = file.with_suffix(".draft")
     draft.touch(0o600)
     draft.write_text(text)

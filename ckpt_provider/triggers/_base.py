@@ -20,7 +20,7 @@ from ckpt_provider.errors import InputError
 # worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
 _LEAST_DEFERRAL_SECONDS = conf.getint("workers", "min_heartbeat_interval") + 4
 # A worker hears that its task was given up at its next heartbeat, and is killed five seconds later.
-# The rest ride out more than a day of maintenance.
+# The first pause waits for that. The others keep trying through more than a day of maintenance.
 _UNWATCHED_PAUSES = (conf.getint("workers", "min_heartbeat_interval") + 15, *[300] * 288)
 
 _cancellations: dict[asyncio.Task[bool], task_instance.Task] = {}
@@ -28,12 +28,12 @@ _cancellations: dict[asyncio.Task[bool], task_instance.Task] = {}
 
 class EngineTrigger(BaseTrigger):
     """
-    Watch until a worker is needed. A trigger can run twice, so it submits nothing and writes no ledger.
+    Poll until a worker is needed. A trigger can run twice, so it submits nothing and writes no ledger.
 
-    The event carries all that the worker needs to go on: the memory and the deadline.
+    The event carries all that the worker needs to go on: the resume state and the deadline.
 
     :param conn_id: The Airflow connection, or None for this machine.
-    :param memory: The work's memory, as JSON.
+    :param memory: The operation's resume state, as JSON.
     :param deadline: When to wake the worker in any case, in seconds since the epoch.
     """
 
@@ -47,7 +47,7 @@ class EngineTrigger(BaseTrigger):
 
     @staticmethod
     def _connect(conn_id: str | None) -> AbstractAsyncContextManager[Any]:
-        """What the work runs on."""
+        """Connect to what the operation runs on."""
         return ClusterHook(conn_id).host()
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
@@ -56,59 +56,59 @@ class EngineTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         began = time.monotonic()
-        shown = task_instance.Task.of(self.task_instance) if self.task_instance else None
+        task = task_instance.Task.of(self.task_instance) if self.task_instance else None
         async with self._connect(self.conn_id) as host:
-            work = self._work(host)
-            if shown and work.relays_output:
-                await shown.resume_reading(work)
+            operation = self._operation(host)
+            if task and operation.relays_output:
+                await task.resume_reading(operation)
             needed = False
             while not needed:
                 try:
-                    needed = await self._pause_then_look(work)
+                    needed = await self._pause_then_poll(operation)
                 finally:  # also when the triggerer stops, so that no line is logged again
-                    if shown:
-                        await asyncio.shield(shown.publish(work))
+                    if task:
+                        await asyncio.shield(task.publish(operation))
         if self.trigger_id is not None:  # dag.test() has no scheduler
             await asyncio.sleep(began + _LEAST_DEFERRAL_SECONDS - time.monotonic())
-        yield TriggerEvent({"memory": work.memory.model_dump(mode="json"), "deadline": self.deadline})
+        yield TriggerEvent({"memory": operation.memory.model_dump(mode="json"), "deadline": self.deadline})
 
     async def on_kill(self) -> None:
         if not self.task_instance:
             return
-        # Airflow cancels on_kill after about a second, so the work lives on in a task of its own.
+        # Airflow cancels on_kill after about a second, so the cancelling runs in an asyncio task of its own.
         task = task_instance.Task.of(self.task_instance)
         cancellation = asyncio.create_task(self._cancel_if_given_up(task))
         _cancellations[cancellation] = task
         cancellation.add_done_callback(_cancellations.pop)
         await asyncio.shield(cancellation)
 
-    def _work(self, host: Any) -> Operation[Any, Any]:
+    def _operation(self, host: Any) -> Operation[Any, Any]:
         return self._work_type(host, self._work_type.state_type.model_validate(self.memory), self.log)
 
-    async def _pause_then_look(self, work: Operation[Any, Any]) -> bool:
+    async def _pause_then_poll(self, operation: Operation[Any, Any]) -> bool:
         try:
             async with asyncio.timeout(None if self.deadline is None else self.deadline - time.time()):
-                await asyncio.sleep(work.memory.poll_interval)
-                if await task_instance.newer_run(work):
+                await asyncio.sleep(operation.memory.poll_interval)
+                if await task_instance.newer_run(operation):
                     return True
-                with work.suppress_transient_errors():
-                    return await work.watch()
+                with operation.suppress_transient_errors():
+                    return await operation.watch()
         except (TimeoutError, InputError):
-            return True  # the worker meets the same, and fails the task in the right way
+            return True  # the worker meets the same error, and fails the task in the right way
         return False
 
     async def _cancel_if_given_up(self, task: task_instance.Task, submitter: task_instance.Task | None = None) -> bool:
-        """on_kill also fires on a clear and on a move to another triggerer, where the jobs must go on."""
+        """Check the task's state first: on_kill also fires on a clear or a move, and then the jobs must go on."""
         async with self._connect(self.conn_id) as host:
-            work = self._work(host)
-            if cancelled := await task_instance.cancel(work, task.was_given_up):
-                await (submitter or task).withdraw(work, _key(task, submitter))
+            operation = self._operation(host)
+            if cancelled := await task_instance.cancel(operation, task.was_given_up):
+                await (submitter or task).withdraw(operation, _key(task, submitter))
             return cancelled
 
     @staticmethod
     async def _cancel_unwatched(task: task_instance.Task, submitter: task_instance.Task | None = None) -> None:
         """
-        Cancel a task's jobs, unless a worker or trigger of its own does: theirs is the log that people read.
+        Cancel a task's jobs, after leaving time for its own worker or trigger to, since people read their log.
 
         :param submitter: Cancel the job of this task instead. It has ended, so nothing else will.
         """

@@ -1,7 +1,7 @@
 """
-Hears that a task was given up while neither a worker nor a trigger had it, and has the triggerer cancel its jobs.
+Have the triggerer cancel the jobs of a task that is failed or skipped while no worker or trigger is running it.
 
-That runs in the API server and the scheduler. Every Airflow process loads it, so it imports late.
+This listener acts in the API server and the scheduler. Every Airflow process loads it, so its imports are late.
 """
 
 import importlib
@@ -35,7 +35,7 @@ def on_task_instance_skipped(previous_state: Any, task_instance: Any) -> None:
 
 @hookimpl
 def on_dag_run_failed(dag_run: Any) -> None:
-    """A run that times out or is marked failed skips its waiting tasks, and says nothing of each."""
+    """A DAG run that times out or is marked failed skips its waiting tasks, and calls no listener for them."""
     _queue_cancellations(dag_run, state="skipped")
 
 
@@ -52,7 +52,7 @@ async def cancel_unwatched(submitter: dict[str, Any] | None = None, **ids: Any) 
 
 
 def _queue_cancellations(row: Any, **which: Any) -> None:
-    """They are stored in the transaction that changes the state, so they outlast a triggerer that is down."""
+    """Store the requests in the transaction that changes the state, so that they wait for a triggerer that is down."""
     from sqlalchemy import select
     from sqlalchemy.orm import object_session
 

@@ -57,7 +57,7 @@ class AdminTrigger(ClusterAndS3Trigger):
 
 
 class LatestTrigger(EngineTrigger):
-    """Fire when it is time to look again."""
+    """Fire when it is time to scan the folder again."""
 
     _work_type = Latest
 
@@ -81,10 +81,10 @@ class NewCheckpointTrigger(BaseEventTrigger):
     Those that are there when the asset is first watched raise none. How far it has come is kept in the asset's
     state, so what is saved while no triggerer runs is not missed.
 
-    :param path: The run's folder.
+    :param path: The training run's folder.
     :param ssh_conn_id: An Airflow SSH connection to the cluster. None means this machine.
     :param layout: A layout's name, or a pattern.
-    :param poll_interval: Seconds between looks.
+    :param poll_interval: Seconds between scans.
     """
 
     def __init__(
@@ -111,15 +111,15 @@ class NewCheckpointTrigger(BaseEventTrigger):
         memory = WatcherState.model_validate(fields | {"since": await store.aget(key) if store else None})
         stored = memory.since
         async with ClusterHook(self.ssh_conn_id).host() as host:
-            work = CheckpointWatcher(host, memory, self.log)
+            operation = CheckpointWatcher(host, memory, self.log)
             while True:
-                news = []
+                arrivals = []
                 try:
-                    with work.suppress_transient_errors():
-                        news = await work.look()
+                    with operation.suppress_transient_errors():
+                        arrivals = await operation.look()
                 except InputError as error:  # Airflow would start a trigger that raises again at once
-                    work.log_once("input", str(error), warn=True)
-                for each in news:
+                    operation.log_once("input", str(error), warn=True)
+                for each in arrivals:
                     yield TriggerEvent(each)
                     memory.since = (each["saved"], each["step"])
                 if store and memory.since and memory.since != stored:

@@ -11,7 +11,7 @@ __all__ = ["S3SyncedTrigger"]
 
 
 class ClusterAndS3Trigger(EngineTrigger):
-    """For work that needs S3 as well as the cluster."""
+    """For an operation that needs S3 as well as the cluster."""
 
     @staticmethod
     def _connect(conn_id: str | None) -> AbstractAsyncContextManager[Clients]:

@@ -1,4 +1,4 @@
-"""The time by a file system's clock, which dates the files and may differ from this node's."""
+"""Read the file system's clock, which sets the times of files and may differ from this node's clock."""
 
 import contextlib
 import os
@@ -8,11 +8,11 @@ from typing import Dict, Optional, Tuple
 
 _SKEW_SECONDS = 900
 _newest: Dict[str, Tuple[float, float]] = {}
-"""By folder: the latest change that was seen in it, and when it was first seen."""
+"""For each folder, the newest ctime that was seen in it, and this process's clock when it was first seen."""
 
 
 def read(root: str, state: Optional[str]) -> Optional[float]:
-    """The date of a new file, or None if none can be made. ``root`` gets no new name, and keeps its own date."""
+    """The mtime of a new temporary file, or None if none can be made. The mtime of ``root`` does not change."""
     with contextlib.suppress(OSError, AttributeError):
         descriptor = os.open(root, os.O_TMPFILE | os.O_WRONLY, 0o600)
         try:

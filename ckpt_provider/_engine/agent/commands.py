@@ -73,14 +73,14 @@ def _run(
         stderr=subprocess.PIPE,
         start_new_session=True,
     ) as process:
-        stdout, stderr, ended = _collect(process, time.monotonic() + seconds, stop_at)
+        stdout, stderr, ended = _read_output(process, time.monotonic() + seconds, stop_at)
         if not ended:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
     return {"status": process.returncode if ended else "stopped", "stdout": stdout, "stderr": stderr}
 
 
-def _collect(process: "subprocess.Popen[bytes]", deadline: float, stop_at: Optional[str]) -> Tuple[str, str, bool]:
+def _read_output(process: "subprocess.Popen[bytes]", deadline: float, stop_at: Optional[str]) -> Tuple[str, str, bool]:
     """Read both pipes until the program ends, even if a child of it keeps them open."""
     stdout, stderr = bytearray(), bytearray()
     with selectors.DefaultSelector() as selector:

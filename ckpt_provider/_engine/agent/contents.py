@@ -1,4 +1,4 @@
-"""Check the files of one entry of a run's folder, and sum them up by family for comparing saves."""
+"""Check the files of one entry of a training run's folder, and sum them up by family to compare saves."""
 
 import functools
 import heapq
@@ -27,12 +27,12 @@ def family_of(name: str) -> str:
 
 
 class Contents:
-    """What the files say of themselves, whatever the layout. The one kind of link that is followed leads to a file."""
+    """The state of each file of an entry, whatever its layout. A link is followed only if it leads to a file."""
 
     def __init__(self, path: str, listing: walk.Listing, reader: inspection_cache.Reader) -> None:
         self.states: Dict[str, str] = {}
         self.files: Dict[str, os.stat_result] = {}
-        self._idle: Set[str] = set()
+        self._validly_empty: Set[str] = set()
         for name, facts in listing:
             self._admit(path, name, facts)
         indexes = {}
@@ -51,7 +51,7 @@ class Contents:
                 continue
             if called:
                 indexes[name] = called
-        self._gaps, self._stated = shards.missing(set(self.files), self._idle, indexes)
+        self._gaps, self._stated = shards.missing(set(self.files), self._validly_empty, indexes)
         self._gaps += [(name, "has {}, which this account may not read".format(name), False) for name in refused]
 
     def _admit(self, path: str, name: str, facts: os.stat_result) -> None:
@@ -68,7 +68,7 @@ class Contents:
         elif is_data and not name.endswith(".distcp"):  # a rank with nothing to save writes an empty one
             self.states[name] = file_formats.EMPTY
         elif is_data:
-            self._idle.add(name)
+            self._validly_empty.add(name)
 
     def _worth_opening(self) -> List[str]:
         known, others = [], []
@@ -85,7 +85,7 @@ class Contents:
         return largest(_MOST_OPENED, known) + largest(_MOST_OTHERS_OPENED, others)
 
     def faults(self) -> List[shards.Gap]:
-        """The first of each family."""
+        """The first fault in each family of files."""
         found = [
             (name, "has {} {}".format(name, state) if name else "is " + state, True)
             for name, state in sorted(self.states.items())

@@ -1,4 +1,4 @@
-"""S3's three CRCs, each by the fastest means that this machine has, and the CRC of a whole from those of its pieces."""
+"""Compute S3's three CRCs with the fastest library on this machine, and join the CRCs of a file's pieces."""
 
 import contextlib
 import functools
@@ -122,6 +122,7 @@ def _from_c(library: str, symbol: str, inversion: int = 0) -> Update:
     return update
 
 
+# Without awscrt, libdeflate is ten times as fast as zlib, and libext2fs three times as fast as ``in_python``.
 _LIBRARIES: Dict[str, List[Callable[[str], Update]]] = {
     "crc32": [lambda _: _from_c("libdeflate.so.0", "libdeflate_crc32"), _from_awscrt, lambda _: zlib.crc32],
     "crc32c": [_from_awscrt, lambda _: _from_c("libext2fs.so.2", "ext2fs_crc32c_le", 0xFFFFFFFF)],

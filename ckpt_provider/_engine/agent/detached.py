@@ -1,8 +1,8 @@
 """
 Run a script on this host so that it outlives the connection, at most one at a time for each folder.
 
-No scheduler vouches for such a process, and the next login may land on another node, so it shows that it lives
-by touching a file.
+Slurm knows nothing of such a process, and the next login may land on another node. So the process shows that it is
+alive by touching a heartbeat file.
 """
 
 import os
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import ProcessStatus
 
 _SILENT_SECONDS = 180
-# It runs in the process's folder and names its files from there, so that it can go on after the run has been moved.
+# The supervisor uses paths relative to its own folder, so that it keeps working if the training run is moved.
 _SUPERVISOR = """
 (while kill -0 $$ 2>/dev/null; do touch -c "$2"; sleep 5; done) &
 (script=$PWD/$1/script; cd "$3" && exec nice bash "$script") >"$1/log" 2>&1
@@ -32,7 +32,7 @@ def _attempts(folder: str) -> List[int]:
 
 
 def process_status(folder: str, wait: float = 0) -> "ProcessStatus":
-    """How the latest attempt stands, after waiting a while for its end: none, running, ended or lost."""
+    """The status of the latest attempt, after waiting up to ``wait`` seconds for it to end."""
     attempts, deadline = _attempts(folder), time.monotonic() + wait
     if not attempts:
         return {"state": "none", "attempt": 0}
@@ -45,7 +45,7 @@ def process_status(folder: str, wait: float = 0) -> "ProcessStatus":
             if lost or time.monotonic() >= deadline:
                 return {"state": "lost" if lost else "running", "attempt": attempts[-1], "log": log}
             time.sleep(0.02)
-    except FileNotFoundError:  # later attempts have pushed it out
+    except FileNotFoundError:  # a later attempt has removed this one's folder
         return process_status(folder)
     text = (files.read(os.path.join(attempt, "exit")) or "").strip()
     code = int(text) if text.isdigit() else 1
@@ -55,10 +55,10 @@ def process_status(folder: str, wait: float = 0) -> "ProcessStatus":
 def start_process(folder: str, script: str, after: int, cwd: str) -> bool:
     """Begin the attempt that follows ``after``, unless someone else has."""
     number = str(after + 1)
-    attempt, sign = os.path.join(folder, number), os.path.join(folder, "alive", number)
+    attempt, heartbeat = os.path.join(folder, number), os.path.join(folder, "alive", number)
     if max(_attempts(folder), default=0) > after:
         return False
-    files.write(sign, "")
+    files.write(heartbeat, "")
     try:
         os.mkdir(attempt)
     except FileExistsError:

@@ -40,7 +40,7 @@ _ELEMENT_BYTES = {"Double": 8, "Long": 8, "Float": 4, "Int": 4, "Half": 2, "BFlo
 
 
 def inspect(path: str) -> Tuple[str, List[str]]:
-    """A file's state, and if it is an index, the files beside it that it calls for."""
+    """A file's state and, if it is an index of shards, the names of the files that it lists."""
     with open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         head = file.read(_END_BYTES)

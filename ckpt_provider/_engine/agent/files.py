@@ -50,7 +50,7 @@ def read(path: str, limit: int = -1) -> Optional[str]:
 
 
 def read_all(folder: str, stems: Optional[List[str]]) -> Dict[str, str]:
-    """By path, the files whose name up to its first dot is one of ``stems``. None stands for any but a draft."""
+    """The text of each file whose name up to its first dot is in ``stems``, by path. With None, of every file."""
     wanted = set(stems or ())
     names = (name for name in names_in(folder) if stems is None or name.partition(".")[0] in wanted)
     paths = (os.path.join(folder, name) for name in names)
@@ -88,7 +88,7 @@ def read_new_lines(path: str, offset: int, limit: int, final: bool) -> "NewLines
 
 @contextlib.contextmanager
 def staged(path: str, text: str, private: bool = False) -> Iterator[str]:
-    """Put ``text`` whole on disk under a passing name beside ``path``."""
+    """Write ``text`` to a temporary file beside ``path``, flush it to disk, and yield that file's path."""
     draft = os.path.join(os.path.dirname(path), ".draft-" + uuid.uuid4().hex)
     try:
         with open(draft, "xb") as file:
@@ -125,6 +125,6 @@ def write_program(folder: str, names: List[str], text: str) -> None:
 
 
 def append(path: str, text: str) -> None:
-    """Add to a file, unless its folder has been put away."""
+    """Add to a file, unless its folder has been removed."""
     with contextlib.suppress(FileNotFoundError), open(path, "ab") as file:
         file.write(os.fsencode(text))

@@ -20,10 +20,9 @@ def find_files(root: str, pattern: str, skip: List[str]) -> "FoundFiles":
     """
     Files whose path below ``root`` matches, the nearest first and one for each folder. Links to folders are followed.
 
-    The last level's folders are matched too, with a closing slash.
+    Folders that are too deep to enter are matched too, with a slash at the end of their name.
 
     :param skip: Paths to leave out, which may be relative to ``root``.
-    :return: Those ``found``, the folders that are ``unreadable``, and whether the search was ``cut_short``.
     """
     is_wanted = re.compile(pattern, re.IGNORECASE).search
     seen = {os.path.realpath(os.path.join(root, os.path.expanduser(path))) for path in skip} | {root}
@@ -71,7 +70,7 @@ def find_folders(pattern: str) -> List[str]:
 
 
 def _names_for(part: str, folder: str) -> List[str]:
-    """Brackets are a set of characters only where no folder has them in its name."""
+    """The names that one part of a glob stands for. Brackets are literal if a folder of exactly that name exists."""
     if re.search(r"[*?]", part) or ("[" in part and not os.path.isdir(os.path.join(folder, part))):
         return [name for name in os.listdir(folder) if name[0] != "." and fnmatch.fnmatchcase(name, part)]
     return [part]
@@ -79,9 +78,9 @@ def _names_for(part: str, folder: str) -> List[str]:
 
 def find_moved_results(paths: List[str], root: str) -> List[str]:
     """
-    Where each eval's folder of results is now: in the run's folder, where it was, or beside a folder above the run.
+    Find each eval's folder of results after the training run was moved: below ``root``, in place, or above ``root``.
 
-    Its last two names, the eval's and the save's, belong to it alone. One that is not found keeps its path.
+    The last two parts of its path, which name the eval and the save, identify it. One that is not found keeps its path.
     """
     above = [root.rsplit("/", count)[0] for count in range(1, root.count("/") + 1)]
 

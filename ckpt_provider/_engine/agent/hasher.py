@@ -1,8 +1,9 @@
 """
-Hash files as S3 did, and write a receipt for each. This runs as a program of its own, on a login or a compute node.
+Compute files' checksums the way S3 did. This runs as a program of its own, on a login node or a compute node.
 
-A recipe is an algorithm, and for an object that was uploaded in parts, their sizes: ``md5``,
-``crc32:8388608*31,1024*1``. Threads share out pieces: a part, or any stretch of a file that gets a CRC.
+An order is a JSON file that lists the files to hash. A receipt is one line of the checksum cache, for one file.
+A recipe, such as ``md5`` or ``crc32:8388608*31,1024*1``, is an algorithm and the sizes of the upload's parts, if any.
+A piece is what one thread hashes at a time: a part, or for a CRC any stretch of the file.
 """
 
 import contextlib
@@ -63,7 +64,7 @@ def _chunks(path: bytes, start: int, size: int, buffer: memoryview) -> Iterator[
 
 
 def _wait_out_the_tick(changed: int) -> None:
-    """A write in the same tick of the file system's clock as the last would leave the same ctime."""
+    """Wait until the file system's clock has moved on, so that any further write changes the file's ctime."""
     tick = 0.02 if changed % 10**9 else 2
     left = changed / 1e9 + tick - time.time()
     if left > 0:

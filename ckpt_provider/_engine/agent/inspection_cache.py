@@ -1,4 +1,4 @@
-"""Remember what was read from the files of a run, so that one that has not changed is not opened again."""
+"""Remember what was read from the files of a training run, so that one that has not changed is not opened again."""
 
 import collections
 import contextlib
@@ -22,7 +22,7 @@ Results = Dict[str, Any]
 class Run:
     def __init__(self, state: Optional[str]) -> None:
         self.entries: Dict[str, Results] = _load(state) if state else {}
-        """What was read, by the entry of the run's folder and then by a fingerprint of the file."""
+        """What was read: first by the name of the entry in the training run's folder, then by a hash of the file."""
         self.stored = dict(self.entries)
         self.read_at: Dict[str, float] = {}
 
@@ -99,7 +99,7 @@ def _load(state: str) -> Dict[str, Results]:
 
 
 def keep_inspections(root: str, state: str) -> None:
-    """Store them for later processes, if the run has a folder of ours. They only save work, so failing is no error."""
+    """Store the cache for later processes, if there is a state folder. It only saves time, so errors are ignored."""
     run = _runs.get(root)
     entries = dict(run.entries) if run else {}
     if run and entries != run.stored and os.path.isdir(state):

@@ -20,11 +20,11 @@ def _scalars(fields: Dict[str, Any], prefix: str = "") -> Dict[str, Any]:
     return flat
 
 
-def _ends_of(file: BinaryIO) -> Any:
+def _without_old_history(file: BinaryIO) -> Any:
     """
-    A long, indented JSON file without the older rows of its history; None if it is not of that kind.
+    Parse only the start and the end of a long, indented JSON file. None if the file is not of that kind.
 
-    Each save repeats the whole history, so reading all of each would cost the square of their number.
+    Each save repeats the whole history, so the time to read them all in full grows with the square of their number.
     """
     size = os.fstat(file.fileno()).st_size
     if size <= 2 * _JSON_END_BYTES:
@@ -49,7 +49,7 @@ def json_facts(path: str) -> Optional[Dict[str, Any]]:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
         with open(path, "rb") as file:
-            fields = _ends_of(file) or json.loads(file.read())
+            fields = _without_old_history(file) or json.loads(file.read())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     if not isinstance(fields, dict):

@@ -1,4 +1,4 @@
-"""Which tiles have an output file. ``template`` is a path with ``{tile}`` fields, for ``str.format``."""
+"""Find and check the tiles' output files. ``template`` is a path with ``{tile}`` fields, for ``str.format``."""
 
 import collections
 import contextlib
@@ -19,8 +19,8 @@ def existing_outputs(template: str, spans: Sequence[Sequence[int]], expected: bo
     """
     The tiles among ``spans`` whose output exists, as spans.
 
-    Absence is only ever concluded from a listing, because NFS caches a failed ``stat``. Tiles that are
-    few, ``expected`` or each in its own folder are tried by ``stat`` first, which spares listing a huge one.
+    Only a listing of the folder can show that an output is missing, because NFS caches a failed ``stat``. If the tiles
+    are few, ``expected`` to exist, or each in its own folder, ``stat`` is tried first, to avoid listing a huge folder.
     """
     folder, _, name = template.rpartition("/")
     shared = folder.format(tile=0) == folder.format(tile=1)
@@ -64,7 +64,7 @@ def _one_by_one(template: str, tiles: Iterable[int], try_stat: bool) -> Iterator
 
 
 def _pattern(name: str) -> Optional[Pattern[str]]:
-    """What finds the tiles' numbers in names joined by slashes; None if a name holds the number twice."""
+    """A pattern that finds tile numbers in file names joined by slashes. None if a name holds the number twice."""
     parts = []
     for text, field, width, _ in string.Formatter().parse(name):
         parts.append(re.escape(text))
@@ -75,7 +75,7 @@ def _pattern(name: str) -> Optional[Pattern[str]]:
 
 
 def _listed(folder: str, pattern: Pattern[str]) -> Dict[int, bytearray]:
-    """Pages of one byte for each tile: the names of a million files would take a hundred times the room."""
+    """Mark the tiles that have an output, one byte each, in pages. A million names would take 100 times the memory."""
     pages: Dict[int, bytearray] = collections.defaultdict(lambda: bytearray(_PAGE))
     names = _names(folder)
     for some in iter(lambda: "/".join(itertools.islice(names, _NAMES_AT_ONCE)), ""):
@@ -111,7 +111,7 @@ def output_mtimes(template: str, tiles: List[int]) -> Dict[str, float]:
 def check_outputs(
     template: str, spans: Sequence[Sequence[int]], min_bytes: int, receipts: Optional[str]
 ) -> Dict[str, List[List[int]]]:
-    """The tiles whose output is too small, and those whose output, as it now is, is not named in ``receipts``."""
+    """The tiles whose output is too small, and those whose present output has no line in the file ``receipts``."""
     passed: Dict[str, str] = {}
     with contextlib.suppress(FileNotFoundError), open(receipts or "", errors="replace") as lines:
         for line in lines:

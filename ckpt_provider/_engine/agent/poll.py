@@ -1,7 +1,7 @@
 """
-Read the queue, and then what it gives reason to read, so that a poll takes one round trip.
+The login node's side of a poll: run squeue, then read the records, logs and outputs that its answer calls for.
 
-This only fetches, and judges nothing. Whatever it leaves out is asked for in another round trip.
+That makes a poll one round trip. Nothing is decided here, and Airflow asks again for anything that is left out.
 """
 
 import collections
@@ -19,21 +19,21 @@ TAIL_BYTES = 3000
 _QUEUE_ROW = re.compile(r"ckpt\|(\d+)\|([^|\n]*)\|([^|\n]*)\|")
 _TASKS = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
 _ACCOUNTED_SUCCESS = re.compile(r"^(\d+)(?:_(\d+))?\|COMPLETED\|", re.M)
-_UNIT_LOGS = re.compile(r"^stdout (.*)\n(?:stderr (.*)\n)?", re.M)
-_UNIT_SUCCESS = re.compile(r"^exit (\d+) 0 ", re.M)
+_SCRIPT_LOGS = re.compile(r"^stdout (.*)\n(?:stderr (.*)\n)?", re.M)
+_SCRIPT_SUCCESS = re.compile(r"^exit (\d+) 0 ", re.M)
 
 
 def poll_cluster(
     squeue: Dict[str, Any], sacct: Dict[str, Any], ends: List[str], jobs: List[Dict[str, Any]], output: str, logs: int
 ) -> "ClusterPoll":
     """
-    Look at one cluster. The queue comes first, so a job that it shows as over has written all that it will.
+    Poll one cluster. squeue runs first, so a job that it shows as ended has finished writing the files that we read.
 
-    :param sacct: How to run it. The jobs that the queue has forgotten are added.
-    :param ends: The states in which a job is over.
+    :param sacct: The arguments of ``commands.run`` for sacct. The ids of the jobs that squeue has forgotten are added.
+    :param ends: The states in which a job has ended.
     :param jobs: Each has an ``id``, a ``folder``, ``is_array``, its ``user``, and its open tasks as ``spans``.
     :param output: The template of a tile's output, to look for those of the tiles that exited 0.
-    :param logs: Of how many running units, and how many ended ones, to read the logs' ends. Failures come on top.
+    :param logs: Read the log tails of this many running scripts, of as many ended ones, and of every failure.
     """
     queue = commands.run(**squeue)
     if queue["status"] != 0:
@@ -69,7 +69,9 @@ def poll_cluster(
                     paths.update([os.path.join(job["folder"], "{}.log".format(task)), *_last_logs([record], 1)])
     paths.update(path for record in running[:logs] for path in _last_logs([record], 1))
     paths.update(_last_logs(reversed(ended), logs))
-    sought = outputs.as_spans(int(tile) for record in ended for tile in _UNIT_SUCCESS.findall(record)) if output else []
+    sought = (
+        outputs.as_spans(int(tile) for record in ended for tile in _SCRIPT_SUCCESS.findall(record)) if output else []
+    )
     return {
         "queue": queue,
         "me": me,
@@ -97,7 +99,7 @@ def _of_user(squeue: Dict[str, Any], name: str) -> Dict[str, Any]:
 
 
 def _states(job: Dict[str, Any], rows: List[Tuple[str, str]], ends: List[str]) -> Dict[int, Optional[str]]:
-    """What the queue says of each open task. An ended row of several tasks may be wrong, and so says nothing."""
+    """Each open task's state in the queue. A row that shows several tasks as ended may be wrong, and is ignored."""
     known: Dict[int, Optional[str]] = {task: None for low, high in job["spans"] for task in range(low, high + 1)}
     for text, shown in rows:
         parts = _TASKS.findall(text.partition("%")[0] if job["is_array"] else "0")
@@ -107,11 +109,11 @@ def _states(job: Dict[str, Any], rows: List[Tuple[str, str]], ends: List[str]) -
     return known
 
 
-def _last_logs(records: Iterable[str], units: int) -> List[str]:
-    """The logs of the last ``units`` that started, from the first of the records on."""
+def _last_logs(records: Iterable[str], count: int) -> List[str]:
+    """The log paths of the last ``count`` scripts that started, taken from the records in order."""
     found: List[Tuple[str, str]] = []
     for record in records:
-        if len(found) >= units:
+        if len(found) >= count:
             break
-        found += _UNIT_LOGS.findall(record)[len(found) - units :]
+        found += _SCRIPT_LOGS.findall(record)[len(found) - count :]
     return [path for pair in found for path in pair if path]

@@ -1,4 +1,4 @@
-"""What it takes to make a restored checkpoint the same as the one that was copied."""
+"""Make a restored checkpoint the same as the one that was copied."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ from ckpt_provider._engine.agent import files
 
 
 def empty_folders(root: str, members: List[str]) -> List[str]:
-    """S3 has no folders, so these must be remembered. Their paths start at ``root``."""
+    """The members' empty folders, relative to ``root``. S3 has no folders, so the manifest must list them."""
     walks = (os.walk(os.path.join(root, member)) for member in members)
     return sorted(os.path.relpath(top, root) for walk in walks for top, folders, names in walk if not folders + names)
 
@@ -28,7 +28,7 @@ def restore_metadata(root: str, manifest: Dict[str, List[int]], folders: List[st
 
 
 def link_missing_files(source: str, root: str, members: List[str]) -> None:
-    """Link what is in ``source`` into a checkpoint that lacks it, never in place of a file that is there."""
+    """Hard-link the files of ``source`` into a checkpoint that has lost them. No existing file is replaced."""
     tops = [os.path.join(root, member) for member in members]
     dates = {top: os.stat(top) for top in tops if os.path.isdir(top)}
     for folder, _, names in os.walk(source):

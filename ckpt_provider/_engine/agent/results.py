@@ -17,10 +17,10 @@ def all_records(folder: str) -> Dict[str, str]:
     return {name[: -len(".rec")]: files.read(os.path.join(folder, name)) or "" for name in names}
 
 
-def _marks(file: BinaryIO, mark: bytes, floor: int, end: int) -> Iterator[int]:
+def _marks(file: BinaryIO, mark: bytes, lowest: int, end: int) -> Iterator[int]:
     """Where lines begin with ``mark``, the last first. A progress bar's carriage return begins a line too."""
-    while end > floor:
-        start = max(floor, end - _BLOCK_BYTES)
+    while end > lowest:
+        start = max(lowest, end - _BLOCK_BYTES)
         file.seek(max(start - 1, 0))
         block = (file.read(1) if start else b"\n") + file.read(end - start + len(mark) - 1)
         found = block.rfind(mark, 1)
@@ -53,7 +53,7 @@ def last_results(paths: List[str], mark: str, longest: int, depth: int) -> List[
     """
     For each log, the ``text`` of the last JSON that follows ``mark`` in its last ``depth`` bytes, or a ``fault``.
 
-    It answers for only the first of the logs if they take long. Ask again for the rest.
+    If time runs out, the list is shorter than ``paths``. Ask again for the rest.
     """
     deadline = time.monotonic() + _SECONDS
     found: List[Dict[str, str]] = []

@@ -39,7 +39,7 @@ class Removal:
         levels = [[self._top]]
         while levels[-1]:
             self._deeper = []
-            self._share_out(self._list, levels[-1])
+            self._in_parallel(self._list, levels[-1])
             levels.append(self._deeper)
         # Where files are few they are big, and slow to unlink, so those are shared out too.
         size = max(1, min(_FILES_PER_SHARE, sum(len(names) for _, _, names in self._listed) // (4 * THREADS)))
@@ -48,13 +48,13 @@ class Removal:
             for folder, facts, names in self._listed
             for start in range(0, len(names), size)
         ]
-        self._share_out(self._unlink, shares)
+        self._in_parallel(self._unlink, shares)
         listed = {folder for folder, _, _ in self._listed}
         for level in reversed(levels):
-            self._share_out(self._remove_folder, [folder for folder in level if folder in listed])
+            self._in_parallel(self._remove_folder, [folder for folder in level if folder in listed])
         return self
 
-    def _share_out(self, do: Callable[[_Job], None], jobs: List[_Job]) -> None:
+    def _in_parallel(self, do: Callable[[_Job], None], jobs: List[_Job]) -> None:
         waiting = jobs[::-1]
 
         def work() -> None:
@@ -70,7 +70,7 @@ class Removal:
         for other in others:
             other.result()
 
-    def _complain(self, path: str, error: OSError) -> None:
+    def _note_error(self, path: str, error: OSError) -> None:
         if error.errno != errno.ENOENT:  # another purge was quicker
             self.errors.append("cannot purge {}: {}".format(path, error.strerror))
 
@@ -91,7 +91,7 @@ class Removal:
                     names.append(entry.name)
             self._listed.append((folder, facts, names))
         except OSError as error:
-            self._complain(folder, error)
+            self._note_error(folder, error)
 
     def _unlink(self, share: Tuple[str, os.stat_result, List[str]]) -> None:
         folder, listed, names = share
@@ -103,7 +103,7 @@ class Removal:
                     raise OSError(0, "another folder has taken its place")
                 self._sizes.append(self._unlink_in(folder, descriptor, names))
         except OSError as error:
-            self._complain(folder, error)
+            self._note_error(folder, error)
 
     def _unlink_in(self, folder: str, descriptor: int, names: List[str]) -> int:
         freed, weigh, deadline = 0, self._weigh, self._deadline
@@ -116,7 +116,7 @@ class Removal:
                 if facts and facts.st_nlink == 1 and stat.S_ISREG(facts.st_mode):
                     freed += walk.allocated(facts)
             except OSError as error:
-                self._complain(os.path.join(folder, name), error)
+                self._note_error(os.path.join(folder, name), error)
         return freed
 
     def _remove_folder(self, folder: str) -> None:
@@ -124,4 +124,4 @@ class Removal:
             os.rmdir(folder)
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                self._complain(folder, error)
+                self._note_error(folder, error)

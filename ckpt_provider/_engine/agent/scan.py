@@ -1,4 +1,4 @@
-"""Look at checkpoints on disk. Nothing here follows a link to a folder, or loads a pickle."""
+"""Describe the checkpoints in a training run's folder. Nothing here follows a link to a folder, or loads a pickle."""
 
 import contextlib
 import errno
@@ -34,9 +34,9 @@ def pointer_text(path: str) -> Optional[str]:
 
 def _of_the_save(own: walk.Listing, payload: walk.Listing, search: Dict[str, Any]) -> walk.Listing:
     """The files that were written with the save, and not added afterwards by an eval or a person."""
-    seals = [facts.st_mtime for name, facts in payload if search["is_seal"](name)]
+    markers = [facts.st_mtime for name, facts in payload if search["is_seal"](name)]
     if payload:
-        end = max(seals or [facts.st_mtime for _, facts in payload]) + _TRAILING_SECONDS
+        end = max(markers or [facts.st_mtime for _, facts in payload]) + _TRAILING_SECONDS
     else:
         end = max([(facts.st_size, facts.st_mtime) for _, facts in own], default=(0, 0))[1] + _LONGEST_SAVE_SECONDS
     return [(name, facts) for name, facts in own if facts.st_mtime <= end or search["is_payload"](name)]
@@ -80,20 +80,20 @@ def _view(
 def _views(
     path: str, listing: walk.Listing, held: contents.Contents, reader: inspection_cache.Reader, searches: Dict[str, Any]
 ) -> Dict[str, "View"]:
-    """A layout that is only a fallback has no say once one that is not has found its signs."""
-    views, is_signed = {}, False
+    """Each layout's view of an entry. Fallback layouts are skipped once another has found its ``detect_files``."""
+    views, is_detected = {}, False
     for layout, search in searches.items():
         if not search.get("is_fallback"):
             views[layout] = _view(path, listing, held, reader, search)
-            is_signed = is_signed or any(sign in views[layout]["found"] for sign in search["detect_files"])
-        elif not is_signed:
+            is_detected = is_detected or any(glob in views[layout]["found"] for glob in search["detect_files"])
+        elif not is_detected:
             views[layout] = _view(path, listing, held, reader, search)
     return views
 
 
-def _shows(path: str, is_sign: Any) -> bool:
+def _holds_any(path: str, is_detect_file: Any) -> bool:
     try:
-        return any(map(is_sign, os.listdir(path)))
+        return any(map(is_detect_file, os.listdir(path)))
     except OSError:
         return False
 
@@ -115,8 +115,10 @@ def _describe(
             layout
             for layout, search in searches.items()
             if any(
-                entry["kind"] in kinds and pattern.fullmatch(name) and (not is_sign or _shows(path, is_sign))
-                for pattern, kinds, is_sign in search["names"]
+                entry["kind"] in kinds
+                and pattern.fullmatch(name)
+                and (not is_detect_file or _holds_any(path, is_detect_file))
+                for pattern, kinds, is_detect_file in search["names"]
             )
         ]
         if not matching:
@@ -148,7 +150,7 @@ def _describe(
     return entry
 
 
-def _is_partner(entry: Any, name: Optional[str], searches: Dict[str, Any]) -> bool:
+def _is_same_series(entry: Any, name: Optional[str], searches: Dict[str, Any]) -> bool:
     """Whether a file may belong to the same series as ``name``."""
     patterns = [pattern for search in searches.values() for pattern, kinds, _ in search["names"] if "file" in kinds]
     return not entry.is_dir() and any(each.fullmatch(name) and each.fullmatch(entry.name) for each in patterns)
@@ -163,12 +165,12 @@ def scan(
     afresh: Sequence[str] = (),
 ) -> "Scan":
     """
-    Describe each entry of ``root``, in full those that a layout's search names.
+    Describe each entry of ``root``. Those whose name matches a layout's search are described in full.
 
     :param pointers: A regular expression for the entries whose text is wanted.
     :param only: Describe this entry alone, and the files that its completeness depends on.
-    :param state: Our folder in the run, where earlier processes may have stored what they read.
-    :param afresh: Entries for which that is not to be relied on.
+    :param state: The training run's state folder, which holds the inspection cache.
+    :param afresh: Entries whose files are read again, whatever that cache says.
     """
     for search in searches.values():
         search["names"] = [
@@ -177,7 +179,7 @@ def scan(
         ]
         for name in ("late", "payload", "seal", "sought"):
             search["is_" + name] = matcher(search[name])
-    listed = [e.name for e in os.scandir(root) if only in (None, e.name) or _is_partner(e, only, searches)]
+    listed = [e.name for e in os.scandir(root) if only in (None, e.name) or _is_same_series(e, only, searches)]
     if len(listed) > _MOST_ENTRIES:
         text = "it has {:,} entries, and the limit for a run's folder is {:,}".format(len(listed), _MOST_ENTRIES)
         raise OSError(errno.E2BIG, text, root)
@@ -192,7 +194,7 @@ def scan(
             for name in listed[first::_THREADS]
         ]
 
-    # Pointers come first: a trainer moves one after its save, so what it names here is whole below.
+    # Pointer files are read first. A trainer updates one after its save, so the scan sees what it names as complete.
     texts: Dict[str, PointerFile] = {}
     for name in os.listdir(root):
         if re.fullmatch(pointers, name):

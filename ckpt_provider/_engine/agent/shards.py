@@ -17,12 +17,12 @@ _TEXT = re.compile(r"\.(txt|md|ya?ml|log|out|err|csv|jsonl?|png|jpg)$")
 _NUMBER = re.compile(r"[0-9]+")
 
 
-def missing(present: Set[str], idle: Set[str], indexes: Dict[str, List[str]]) -> Tuple[List[Gap], Set[str]]:
+def missing(present: Set[str], validly_empty: Set[str], indexes: Dict[str, List[str]]) -> Tuple[List[Gap], Set[str]]:
     """
     Returns the gaps, and the files whose number is stated, by an index or by their names.
 
     :param present: The files that are not empty.
-    :param idle: Those that are empty, and may be so by right.
+    :param validly_empty: The files that are empty and are allowed to be.
     :param indexes: The files that each index calls for, by their path from its folder.
     """
     gaps: List[Gap] = []
@@ -42,13 +42,13 @@ def missing(present: Set[str], idle: Set[str], indexes: Dict[str, List[str]]) ->
     stated |= counted
     # Where an index lists the files, a rank that it leaves out had nothing to save.
     indexed = {posixpath.dirname(index) for index in indexes if index.endswith(".metadata")}
-    rest = {name for name in (data | idle) - stated if "-of-" not in name}
+    rest = {name for name in (data | validly_empty) - stated if "-of-" not in name}
     rest = {name for name in rest if not (name.endswith(".distcp") and posixpath.dirname(name) in indexed)}
     return gaps + list(_skipped_ranks(rest)), stated
 
 
 def _short_sets(names: Set[str]) -> Iterator[Gap]:
-    """A save over an older one of another size leaves two sets, and one of them whole is enough."""
+    """Find sets like ``1-of-4`` that lack shards. Saving over a set of another size leaves two; one whole is enough."""
     sets: Dict[Tuple[str, str], Dict[int, Dict[int, str]]] = collections.defaultdict(dict)
     for found in filter(None, map(_COUNTED.search, sorted(names))):
         name = found.string

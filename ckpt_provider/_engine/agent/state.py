@@ -1,8 +1,7 @@
 """
-What we keep under ``.ckpt/``.
+Read and write the ledgers, job records and heartbeats under ``.ckpt/``.
 
-Every contest is decided by ``link``, which is atomic across the nodes of a shared file system where
-locks are not.
+When two writers race, ``link`` picks the winner. It is atomic across the nodes of a shared file system; locks are not.
 """
 
 import contextlib
@@ -34,7 +33,7 @@ def _create(path: str, text: str) -> bool:
 def claim(path: str, text: str) -> Optional[str]:
     """Write a file unless it exists. Return what it then says, or None if its folder was discarded."""
     try:
-        if not os.path.exists(path):  # a draft needs room
+        if not os.path.exists(path):  # on a full disk, writing the draft would fail
             _create(path, text)
     except FileNotFoundError:
         os.stat(os.path.dirname(os.path.dirname(path)))  # an unmounted file system is not a discarded folder
@@ -67,14 +66,14 @@ def outputs_of_ledgers(parent: str, unless: str) -> List[List[str]]:
     """
     The folders in ``parent`` that hold a ledger, each with its ``output``, the most recently written first.
 
-    There are none if the folder ``unless`` holds one, which spares reading the others.
+    If the folder named ``unless`` holds a ledger, the others are not read, and the list is empty.
     """
     if _revisions(os.path.join(parent, unless)) or not os.path.isdir(parent):
         return []
     found = []
     for entry in os.scandir(parent):
         with contextlib.suppress(PermissionError, NotADirectoryError):
-            # The newest revision may be the damaged one, which its campaign must then be told of.
+            # If the newest revision is damaged, an older one still finds the campaign, which then reports the damage.
             for revision in reversed(_revisions(entry.path)):
                 with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
                     output = json.loads(files.read(_ledger(entry.path, revision)) or "")["output"]
@@ -100,14 +99,14 @@ def commit(folder: str, revision: int, text: str) -> bool:
 
 
 def records(folder: str, spans: Sequence[Sequence[int]]) -> Dict[str, str]:
-    """What those of the given tasks that have started wrote about themselves."""
+    """The job record of each of these array tasks that has started, by its index."""
     names = set(files.list_folder(folder))
     wanted = (str(task) for low, high in spans for task in range(low, high + 1))
     return {task: files.read(os.path.join(folder, task + ".rec")) or "" for task in wanted if task + ".rec" in names}
 
 
 def discard(folder: str) -> None:
-    """Remove a folder of ours, at one stroke as others see it."""
+    """Remove a folder of ours. It is renamed first, so that nobody sees it half removed."""
     to_delete = "{}.discard-{}".format(folder, uuid.uuid4().hex)
     with contextlib.suppress(FileNotFoundError):
         os.rename(folder, to_delete)
@@ -125,7 +124,7 @@ def archive(folder: str, patterns: List[str]) -> None:
 
 
 def touch(path: str) -> None:
-    """Give a sign of life. It is only a hint to others, so failing to is no error."""
+    """Update a heartbeat file. It is only a hint to others, so a failure is ignored."""
     with contextlib.suppress(OSError):
         with contextlib.suppress(FileExistsError):
             os.mkdir(os.path.dirname(path))
@@ -134,7 +133,7 @@ def touch(path: str) -> None:
 
 
 def heartbeat_ages(folder: str, own: str) -> Dict[str, float]:
-    """How long ago each file was touched, by the file system's clock as ``own`` shows it."""
+    """The seconds since each file was touched. Touching the file ``own`` gives the file system's present time."""
     touch(os.path.join(folder, own))
     try:
         times = {entry.name: entry.stat().st_mtime for entry in os.scandir(folder)}

@@ -1,9 +1,9 @@
 """
-Keep a run's state from being purged, and notice when it has been.
+Protect a training run's state from scratch purges, and notice when one has taken it.
 
-Scratch file systems purge files by their atime or mtime, and leave the folders. So we touch the files that matter, and
-note in empty folders under ``.ckpt/catalog-status/`` what must outlast them: ``expected``, that there is a catalog,
-and ``lost``, that it has been found missing and no person has accepted that yet.
+Scratch file systems purge files by their atime or mtime, and leave the folders. So we touch the files that matter.
+Two facts must survive a purge, and are stored as empty folders under ``.ckpt/catalog-status/``: ``expected`` means
+that there is a catalog, and ``lost`` that it was found missing and nobody has accepted that yet.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ def _status(state: str, name: str = "") -> str:
 
 
 def _note(state: str, name: str) -> None:
-    """A reader may have no right to write here, or the disk may be full. The next look tries again."""
+    """A reader may have no right to write here, or the disk may be full. The next scan tries again."""
     with contextlib.suppress(OSError):
         files.make_folder(_status(state, name))
 
@@ -46,7 +46,7 @@ def is_catalog_lost(state: str) -> bool:
 
 
 def _shows_a_catalog(state: str, names: List[str]) -> bool:
-    """Whether state that has no ``catalog-status``, as an older release left it, must once have had a catalog."""
+    """Whether the state folder must once have had a catalog. Older releases wrote no ``catalog-status`` to say so."""
     if _MADE_WITH_A_CATALOG.intersection(names):
         return True
     if "audit.jsonl" in names:
@@ -76,7 +76,7 @@ def _is_stale(path: str) -> bool:
     return time.time() - min(read, facts.st_mtime) > _FRESH_SECONDS
 
 
-def _what_matters(state: str) -> Iterator[str]:
+def _paths_to_touch(state: str) -> Iterator[str]:
     ours = os.path.dirname(state)
     for top in (state, os.path.join(ours, "jobs"), _status(state)):
         for folder, folders, names in os.walk(top):
@@ -88,19 +88,19 @@ def _what_matters(state: str) -> Iterator[str]:
 
 
 def _refresh(state: str) -> List[str]:
-    """Returns those of the pause files and catalogs that are old, and cannot be touched."""
+    """Touch the state files that are old. Returns the pause files and catalogs for which that failed."""
     catalogs = [os.path.join(state, name) for name in fnmatch.filter(files.names_in(state), "ledger.*.json")]
     vital = pause_files(state) + catalogs
     if not any(map(_is_stale, [*vital, _status(state, "expected")])):
         return []
-    for path in filter(_is_stale, [*vital, *_what_matters(state)]):
+    for path in filter(_is_stale, [*vital, *_paths_to_touch(state)]):
         with contextlib.suppress(OSError):
             os.utime(path)
     return list(filter(_is_stale, vital))
 
 
 def maintain_state(state: str) -> "StateHealth":
-    """Runs at each look at a run's folder. It makes nothing where there is no state."""
+    """Called with each scan of a training run's folder. It creates nothing in a folder that has no state."""
     return {"lost": _find_loss(state), "stale": _refresh(state)}
 
 
@@ -115,7 +115,7 @@ def accept_loss(state: str) -> None:
 
 
 def state_index(state: str) -> Dict[str, List[str]]:
-    """The names in the folders that have a file for each save, up to their first dot, and each transfer's paths."""
+    """List the state kept for each save (names up to their first dot), for transfers, and for login processes."""
     index = {
         folder: sorted({name.partition(".")[0] for name in files.names_in(os.path.join(state, folder))})
         for folder in ("receipts", "records", "shelf")
@@ -126,7 +126,7 @@ def state_index(state: str) -> Dict[str, List[str]]:
 
 
 def prune_ended_arrays(queue: str) -> None:
-    """Each job of an eval or a transfer leaves one such file, which only a person reads."""
+    """Each ended checkpoint job leaves a file that only people read. Keep the newest few."""
     with contextlib.suppress(FileNotFoundError):  # another is pruning
         paths = sorted(glob.glob(glob.escape(queue) + "/arrays/*.json"), key=os.path.getmtime)
         for path in paths[:-_ENDED_ARRAYS_KEPT]:

@@ -1,9 +1,9 @@
 """
-Take checkpoints away, and bring them back.
+The trash: move checkpoints into it, bring them back, and purge it.
 
-A sweep moves each checkpoint into ``trash/<sweep>/<n>/files/``. Closing a sweep renames its folder, so its holder can
-move nothing more, however late it wakes. An item goes on to ``purging/`` before its first file is unlinked, so
-whatever is in the trash is whole.
+The holder of a deletion lease moves each checkpoint into ``trash/<lease>/<n>/files/``. Closing the lease renames its
+folder, so a holder that has stalled can move nothing more when it wakes. An item goes on to ``purging/`` before its
+first file is unlinked, so whatever is in the trash is whole.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _CLOSED = ".closed"
 _SPARE_INODES = 64
-_LINKS_FRESH_SECONDS = 0.5  # listing the run for each checkpoint would cost the square of their number
+_LINKS_FRESH_SECONDS = 0.5  # listing the folder again for each checkpoint would take quadratic time
 
 
 def audit(state: str, event: Dict[str, Any]) -> None:
@@ -33,7 +33,7 @@ def audit(state: str, event: Dict[str, Any]) -> None:
 
 
 def _try_audit(state: str, event: Dict[str, Any]) -> List[str]:
-    """For what has already happened, or makes room: a full disk must not stand in its way."""
+    """Return a failure to write the line, and do not raise it: a full disk must not stop what frees space."""
     try:
         audit(state, event)
     except OSError as error:
@@ -41,8 +41,8 @@ def _try_audit(state: str, event: Dict[str, Any]) -> List[str]:
     return []
 
 
-def _change(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[str]]) -> Optional[str]:
-    """What has changed since it was judged. Also notes in ``item`` whether deleting it frees all of its size."""
+def _what_changed(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[str]]) -> Optional[str]:
+    """What has changed since the scan, if anything. Also notes in ``item`` whether deleting it frees its full size."""
     for name, text in pointers.items():
         if scan.pointer_text(os.path.join(root, name)) != text:
             return name + " changed just now"
@@ -57,7 +57,7 @@ def _change(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[str]])
 
 
 def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
-    os.mkdir(folder)  # never makedirs, which would open a closed sweep again
+    os.mkdir(folder)  # never makedirs, which would open a closed lease again
     os.mkdir(os.path.join(folder, "files"))
     entry = dict(
         item["entry"], format=1, members=sorted(item["members"]), deleted=time.time(), unshared=item["unshared"]
@@ -73,9 +73,9 @@ def move_to_trash(
     root: str, state: str, lease_id: str, items: List[Dict[str, Any]], pointers: Dict[str, Any]
 ) -> "MoveResult":
     """
-    Move each item's members to the trash, if they and the pointers are still as they were judged.
+    Move each item's members to the trash, if they and the pointer files have not changed since the scan.
 
-    An item comes before those that it links to, which stay if it does.
+    An item must come before the items that it links to. If it stays, so do they.
     """
     outcome: MoveResult = {"spared": {}, "errors": [], "no_room": ""}
     opened = os.path.join(state, "trash", lease_id)
@@ -94,7 +94,7 @@ def move_to_trash(
             elif needed.intersection(item["members"]):
                 reason = "something that stays links to it"
             else:
-                reason = _change(root, item, pointers)
+                reason = _what_changed(root, item, pointers)
             if not reason:
                 _move(root, state, os.path.join(opened, str(number)), item)
                 continue
@@ -119,7 +119,7 @@ def _entry(folder: str) -> Optional["TrashEntry"]:
 
 
 def move_in(source: str, root: str, members: List[str]) -> Optional[str]:
-    """Give members their real names, never in place of another. Returns the one that is in the way."""
+    """Move members from ``source`` into ``root``. If a name is taken there, move nothing and return that name."""
     waiting = [member for member in members if os.path.lexists(os.path.join(source, member))]
     for member in waiting:
         if os.path.lexists(os.path.join(root, member)):
@@ -136,7 +136,7 @@ def _remove_empty(*folders: str) -> None:
             os.rmdir(folder)
 
 
-def _forget(folder: str) -> None:
+def _remove_item(folder: str) -> None:
     """Remove an item that holds no file any more."""
     with contextlib.suppress(FileNotFoundError):
         os.rmdir(os.path.join(folder, "files"))
@@ -147,7 +147,7 @@ def _forget(folder: str) -> None:
 
 
 def close_lease(root: str, state: str, lease_id: str) -> List[str]:
-    """End a sweep, and put back any checkpoint that it moved only a part of. Returns what went wrong."""
+    """Close a deletion lease, and put back any checkpoint that it moved only a part of. Returns any errors."""
     folder = os.path.join(state, "trash", lease_id)
     with contextlib.suppress(FileNotFoundError):
         os.rename(folder, folder + _CLOSED)
@@ -163,7 +163,7 @@ def close_lease(root: str, state: str, lease_id: str) -> List[str]:
             continue
         if entry and os.path.isdir(item):
             errors += _try_audit(state, {"event": "put back", "name": entry["name"], "step": entry["step"]})
-        _forget(item)
+        _remove_item(item)
     _remove_empty(folder + _CLOSED)
     return errors
 
@@ -201,12 +201,12 @@ def undelete(root: str, item: str, staging: str) -> Optional[str]:
     in_the_way = move_in(os.path.join(staging, "files"), root, _held(staging))
     if in_the_way:
         return "{} exists; the old one waits in {}".format(os.path.join(root, in_the_way), staging)
-    _forget(staging)
+    _remove_item(staging)
     return None
 
 
 def _take_what_is_due(state: str, purging: str) -> Set[str]:
-    """Returns the names in ``purging`` that this call put there."""
+    """Move the items whose undo window has passed to ``purging``. Returns the names that this call put there."""
     taken = set()
     for item in list_trash(state)["items"]:
         if time.time() >= item["deleted"] + item["undo_seconds"]:
@@ -265,7 +265,7 @@ def purge(state: str, seconds: float) -> "PurgeResult":
 
 
 def reserve_space(state: str, size: int) -> None:
-    """Hold some room, or with a size of 0 give it up, so that a full disk can still take a collection's ledger."""
+    """Reserve space and inodes, or release them if ``size`` is 0, so that a full disk can still be collected."""
     path = os.path.join(state, "reserve")
     spares = [os.path.join(state, "spares", str(number)) for number in range(_SPARE_INODES)]
     with contextlib.suppress(OSError):

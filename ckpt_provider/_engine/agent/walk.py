@@ -1,4 +1,4 @@
-"""List the files of one entry of a run's folder, and find what its links need. Nothing here follows a link out."""
+"""List the files of one entry of a training run's folder, and find the other entries that its links need."""
 
 import contextlib
 import hashlib
@@ -41,7 +41,7 @@ def _entries(folder: str, limit: int, known: int) -> Iterator[Tuple[str, os.stat
 
 
 def walk(path: str, limit: int = _MOST_FILES) -> Listing:
-    """All that is not a folder, by its path below ``path``. A file is itself, under the empty name."""
+    """Everything but folders below ``path``, following no link. A single file is listed with an empty name."""
     top = os.lstat(path)
     if not stat.S_ISDIR(top.st_mode):
         return [("", top)]
@@ -65,13 +65,13 @@ def _fingerprint(rows: List[str]) -> str:
 
 
 def identity(listing: Listing) -> str:
-    """Stays the same when the files are restored. Catalogs store it."""
+    """A hash of names, sizes and mtimes, which a restore does not change. Catalogs store it."""
     return _fingerprint([f"{name}\0{s.st_size}\0{s.st_mtime_ns}" for name, s in listing])
 
 
 def signature(named: Listing, written: Listing) -> List[Any]:
     """
-    What is left of a save's identity after a copy that keeps whole seconds, or a loss of files.
+    The facts by which a save is recognised after a copy has rounded its times to seconds, or it has lost files.
 
     :param named: The files that its identity is made of.
     :param written: All that were written with it.
@@ -82,7 +82,7 @@ def signature(named: Listing, written: Listing) -> List[Any]:
 
 
 def condition(listing: Listing) -> str:
-    """Changes with any change to any file."""
+    """A hash that changes with any change to any file."""
     return _fingerprint([f"{name}\0{s.st_size}\0{s.st_mtime_ns}\0{s.st_ctime_ns}" for name, s in listing])
 
 
@@ -92,7 +92,7 @@ def allocated(facts: os.stat_result) -> int:
 
 
 def own_bytes(listing: Listing) -> int:
-    """What unlinking it all is sure to free."""
+    """The bytes that unlinking these files is sure to free."""
     return sum(allocated(s) for _, s in listing if s.st_nlink == 1 and stat.S_ISREG(s.st_mode))
 
 
@@ -108,7 +108,7 @@ def _link_targets(root: str, link: str) -> List[str]:
 
 
 class Links:
-    """What links need, during one look at a run's folder. A folder that many lead to is listed once."""
+    """Finds the entries that links need, during one scan. A folder that many links lead to is listed once."""
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -151,7 +151,7 @@ def linked_from(root: str) -> Set[str]:
 
 def inventory(root: str, member: str, limit: int) -> "Inventory":
     """
-    The files of one entry as ``[size, mtime, ctime, mode]``, and why any of them cannot be compared.
+    List the files of one entry, to compare them with a copy.
 
     A link to a file inside ``root`` stands for that file, as it does for most uploaders.
     """

@@ -1,4 +1,4 @@
-"""One description of a CI run."""
+"""The arguments of a CI run, checked, and the matrix that they stand for."""
 
 import itertools
 import math

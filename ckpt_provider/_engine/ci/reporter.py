@@ -2,7 +2,7 @@
 Runs beside the tests: as a pytest plugin it records their outcomes, and as a program it sums them up.
 
 It is sent as text, so it uses the standard library alone and runs on Python 3.6. Each process writes a
-file of its own, which a JUnit file shared by the ranks of a distributed pass could not offer.
+file of its own, because the ranks of a distributed pass would overwrite one shared JUnit file.
 """
 
 import collections

@@ -1,4 +1,4 @@
-"""The outcome of a whole matrix."""
+"""Decide whether a CI matrix passed. A cell is one combination of an image and a set of pytest markers."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -55,7 +55,7 @@ def run_input(request: RunRequest, metadata: Mapping[str, str]) -> dict[str, Any
 
 
 def _is_text(keys: yaml_files.Keys) -> bool:
-    """Where we do not know a value's type, it is read as mcli would read it. But the branch 3.10 is not 3.1."""
+    """Free-form values are typed as mcli types them, except for git refs: the branch 3.10 must not become 3.1."""
     return keys[0] not in _FREE_FORM or (keys[0] == "integrations" and keys[-1] in ("git_commit", "git_branch"))
 
 
@@ -79,7 +79,7 @@ def _from_file(path: str) -> dict[str, Any]:
 
 
 def _from_pairs(pairs: list[Any], where: str) -> dict[str, Any]:
-    """mcli's older form."""
+    """Read mcli's older form of ``env_variables``: a list of mappings with ``key`` and ``value``."""
     variables = {}
     for pair in pairs:
         if not isinstance(pair, dict):

@@ -1,4 +1,4 @@
-"""What the engine knows of a run, and asks of the platform."""
+"""The types that describe a run on the MosaicML platform, and the calls that we make to the platform."""
 
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field

@@ -17,13 +17,14 @@ _LOG_TRIES = 5
 
 
 class Ticket(BaseModel):
-    """Written down before ``createRun`` is sent, since the platform has no idempotency key."""
+    """Our record of a ``createRun`` request, stored before it is sent: the platform has no idempotency key."""
 
     token: str
     sent: float
     sent_by: TaskAttempt
     name: str = ""
     complaint: str = ""
+    """The error that came in place of an answer."""
     delivered_to: TaskAttempt | None = None
     stopped: bool = False
 
@@ -47,7 +48,7 @@ class PlatformRunState(ResumeState):
     missing_since: float | None = None
     ticket: Ticket | None = None
     inherited: bool = False
-    """The ticket is an earlier try's, and what it means to this one is not yet decided."""
+    """The ticket comes from an earlier try, and we have not yet decided whether to keep it."""
     queue_timeout: float | None = None
     run_timeout: float | None = None
     create_timeout: float = 0
@@ -71,10 +72,10 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
             memory.inherited = memory.ticket is not None
         elif self._creation_is_overdue():
             raise JobFailedError(f"no run could be created within queue_timeout ({memory.queue_timeout:g} s)")
-        run, duplicates = await self._look()
+        run, duplicates = await self._find_runs()
         memory.under_way = True
         if memory.inherited:
-            run = self._meet_earlier_run(run)
+            run = self._adopt_earlier_run(run)
         if not memory.ticket and duplicates:  # Airflow has lost our ticket, but the platform has not
             run, *duplicates = duplicates
             memory.ticket = Ticket(token=run.metadata[TOKEN_KEY], sent=run.created, sent_by=memory.caller)
@@ -86,7 +87,7 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
             run = await self._create(request)
         assert memory.ticket
         if run is None:
-            self._check_search(memory.ticket)
+            self._give_up_if_missing(memory.ticket)
             return None
         if memory.ticket.name != run.name:
             await self._save(memory.ticket.model_copy(update={"name": run.name}))
@@ -97,25 +98,25 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
     async def watch(self) -> bool:
         if self._creation_is_overdue():
             return True
-        run, duplicates = await self._look()
+        run, duplicates = await self._find_runs()
         ticket = self.memory.ticket
         if not ticket or duplicates:
             return True
         if run is None:
-            return self._search_is_over(ticket)
+            return self._waited_enough(ticket)
         return self.memory.inherited or not ticket.name or await self._follow(run)
 
     async def cancel(self) -> None:
-        run, duplicates = await self._look()
+        run, duplicates = await self._find_runs()
         for each in (run, *duplicates):
             if each and each.needs_stopping:
                 await self.host.stop(each.name, "stopped from Airflow")
                 self.log.info("Stopped run %s", each.name)
         await self._note_stop()
-        if run is None and (ticket := self.memory.ticket) and not self._search_is_over(ticket):
+        if run is None and (ticket := self.memory.ticket) and not self._waited_enough(ticket):
             raise OutageError("the run that we asked for has not appeared yet")
 
-    async def _look(self) -> tuple[RunView | None, list[RunView]]:
+    async def _find_runs(self) -> tuple[RunView | None, list[RunView]]:
         """The ticket's run, and the task's other active runs, oldest first."""
         ticket = self.memory.ticket
         active = await self.host.runs(active=True)
@@ -131,11 +132,11 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
         others = [each for each in active if each.metadata[TASK_KEY] == self.memory.label]
         return run, sorted((each for each in others if not run or each.name != run.name), key=_creation)
 
-    def _meet_earlier_run(self, run: RunView | None) -> RunView | None:
+    def _adopt_earlier_run(self, run: RunView | None) -> RunView | None:
         """Keep the earlier try's ticket if its run lives, may yet appear, or is a success still to be returned."""
         ticket, caller = self.memory.ticket, self.memory.caller
         assert ticket
-        if run is None and not ticket.name and (caller.retries(ticket.sent_by) or not self._search_is_over(ticket)):
+        if run is None and not ticket.name and (caller.retries(ticket.sent_by) or not self._waited_enough(ticket)):
             self.memory.inherited = not caller.retries(ticket.sent_by)  # only a person may have it sent again
             return None
         self.memory.inherited = False
@@ -164,8 +165,8 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
         self.log.info("Created run %s", run.name)
         return run
 
-    def _search_is_over(self, ticket: Ticket) -> bool:
-        """One empty answer may come from a replica that lags."""
+    def _waited_enough(self, ticket: Ticket) -> bool:
+        """A missing run gets ``create_timeout`` to appear, because an empty answer may come from a lagging replica."""
         since = (self.memory.missing_since or time.time()) if ticket.name else ticket.sent
         return time.time() > since + self.memory.create_timeout
 
@@ -173,10 +174,10 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
         limit = self.memory.queue_timeout
         return bool(limit and not self.memory.ticket and time.time() > self.memory.began + limit)
 
-    def _check_search(self, ticket: Ticket) -> None:
-        if ticket.name and self._search_is_over(ticket):
+    def _give_up_if_missing(self, ticket: Ticket) -> None:
+        if ticket.name and self._waited_enough(ticket):
             raise GaveUpError(f"the platform no longer knows run {ticket.name}, so its outcome is unknown")
-        if self._search_is_over(ticket) and not self.memory.inherited:
+        if self._waited_enough(ticket) and not self.memory.inherited:
             raise GaveUpError(
                 f"creating the run went unanswered ({ticket.complaint}), and none with {TOKEN_KEY}={ticket.token} in "
                 f"its metadata appeared within {self.memory.create_timeout:g} s. It was not sent again; clear the "
@@ -190,7 +191,7 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
         return (run.status in ENDED and caught_up) or bool(self._overdue(run))
 
     async def _stream(self, run: RunView, *, final: bool) -> bool:
-        """Relay what is new, and say whether that is all. A log that stays unreadable must not hide the verdict."""
+        """Copy new lines to the task's log, and say whether that was all. An unreadable log is given up in the end."""
         memory, offsets = self.memory, self.memory.reading.offsets
         for attempt in range(max(map(int, offsets), default=0), run.attempt + 1 if run.started else 0):
             before, is_over = offsets.setdefault(str(attempt), 0), final or attempt < run.attempt
@@ -207,7 +208,7 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
         return True
 
     async def _relay_lines(self, name: str, attempt: int) -> None:
-        """Offset and rest move together, so an interruption anywhere loses and repeats nothing."""
+        """The offset and the unfinished line are updated together, so an interruption loses and repeats nothing."""
         reading = self.memory.reading
         async for chunk, end in self.host.log(name, attempt, offset=reading.offsets[str(attempt)]):
             *lines, rest = (reading.rest.encode("latin-1") + chunk).split(b"\n")

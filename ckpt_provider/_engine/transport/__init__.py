@@ -1,1 +1,1 @@
-"""The ways to a cluster: this machine, asyncssh, or the system's ssh. Each ends in the same helper."""
+"""The ways to a cluster: this machine, asyncssh, or the system's ssh. Each starts the same agent."""

@@ -38,7 +38,7 @@ class Login:
     :param open: Starts the channel.
     :param where: What messages call it.
     :param setup: A shell line to run first, such as ``module load slurm``.
-    :param python: The interpreter for the helper. By default ``python3``, or RHEL's platform-python.
+    :param python: The interpreter for the agent. By default ``python3``, or RHEL's platform-python.
     :param allowed_paths: The only folders that scripts, outputs and logs may be in. Empty allows all.
     """
 

@@ -1,4 +1,4 @@
-"""A cluster's login node, reached through one helper that is started when needed and then reused."""
+"""A cluster's login node, reached through one agent that is started when needed and then reused."""
 
 import asyncio
 import time

@@ -25,7 +25,7 @@ class ProcessChannel:
         env = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "_AIRFLOW"))}
         pipe = asyncio.subprocess.PIPE
         try:
-            # A session of its own keeps a signal meant for the worker from ending our way to cancel.
+            # In a session of its own, it survives a signal to the worker, which still needs it to cancel jobs.
             return cls(
                 await asyncio.create_subprocess_exec(
                     *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True

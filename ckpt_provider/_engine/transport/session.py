@@ -1,4 +1,4 @@
-"""One running helper: start it on a channel, then match its replies to requests."""
+"""One running agent: start it on a channel, then match its replies to requests."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ _SETUP_FAILED = "ckpt: the setup line failed"
 _DROPPED = (OSError, asyncssh.Error)
 
 # Runs on the cluster. It keeps the login folder off sys.path, where a user's json.py would shadow
-# Python's, and runs the helper, which arrives as one line.
+# Python's, and runs the agent, which arrives as one line.
 _LOADER = """
 import sys
 sys.path[:] = [folder for folder in sys.path if folder]
@@ -69,8 +69,8 @@ class Session:
         self._stderr = b""
         self._polls: dict[str, tuple[int, bytes]] = {}
         """The latest reply to each poll, and its request's id; the oldest first."""
-        self._replies = asyncio.create_task(self._read_replies())
-        self._complaints = asyncio.create_task(self._read_stderr())
+        self._reply_reader = asyncio.create_task(self._read_replies())
+        self._stderr_reader = asyncio.create_task(self._read_stderr())
 
     @classmethod
     async def start(cls, login: Login) -> Self:
@@ -78,7 +78,7 @@ class Session:
             async with asyncio.timeout(_LOGIN_SECONDS):
                 session = cls(login, await login.open())
                 try:
-                    await session._greet()
+                    await session._start_agent()
                 except BaseException:
                     await session.close()
                     raise
@@ -88,7 +88,7 @@ class Session:
 
     @property
     def alive(self) -> bool:
-        return not self._replies.done()
+        return not self._reply_reader.done()
 
     async def request(self, operations: list[AgentCall[Any]], seconds: float, poll: str = "") -> dict[str, Any]:
         """Given the name of a ``poll``, only what has changed since its last reply is sent."""
@@ -122,15 +122,15 @@ class Session:
 
     async def close(self) -> None:
         await self._channel.close()
-        self._replies.cancel()
-        self._complaints.cancel()
-        await asyncio.wait([self._replies, self._complaints])
+        self._reply_reader.cancel()
+        self._stderr_reader.cancel()
+        await asyncio.wait([self._reply_reader, self._stderr_reader])
 
-    async def _greet(self) -> None:
+    async def _start_agent(self) -> None:
         self._write(_start_script(self.login, self._frame))
         if await self._ready is not None:
             return
-        await asyncio.wait([self._complaints], timeout=2)
+        await asyncio.wait([self._stderr_reader], timeout=2)
         stderr = self._stderr.decode(errors="replace").strip()
         kind = SetupLineError if _SETUP_FAILED in stderr else PythonStartError
         raise await self._channel.diagnose(stderr) or kind(

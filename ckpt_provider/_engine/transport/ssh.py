@@ -12,7 +12,7 @@ import asyncssh
 from ckpt_provider._engine.transport.channel import LOGIN_BASH
 from ckpt_provider.errors import CkptError, OutageError, SetupError
 
-# asyncssh narrates each login in fifteen lines, which would bury a task's own log.
+# asyncssh logs each login in fifteen lines, which would bury a task's own log.
 if not logging.getLogger("asyncssh").level:
     asyncssh.set_log_level(logging.WARNING)
 
