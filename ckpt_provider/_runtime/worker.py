@@ -15,7 +15,7 @@ from ckpt_provider._engine.operation import Operation
 from ckpt_provider._runtime.task_instance import Task
 from ckpt_provider.errors import GaveUpError, InputError
 
-_W = TypeVar("_W", bound=Operation[Any, Any])
+_O = TypeVar("_O", bound=Operation[Any, Any])
 _T = TypeVar("_T")
 
 
@@ -35,7 +35,7 @@ def fail_without_retry() -> Iterator[None]:
         raise AirflowFailException(str(error)) from None
 
 
-class Driver(Generic[_W]):
+class Driver(Generic[_O]):
     """
     Runs the operation in an event loop on another thread.
 
@@ -43,8 +43,8 @@ class Driver(Generic[_W]):
     waits here, so the loop and its connection stay whole for cancelling.
     """
 
-    def __init__(self, portal: BlockingPortal, work: _W, task: Task) -> None:
-        self._portal, self.work, self.task = portal, work, task
+    def __init__(self, portal: BlockingPortal, operation: _O, task: Task) -> None:
+        self._portal, self.operation, self.task = portal, operation, task
 
     def call(self, function: Callable[[], Awaitable[_T]]) -> _T:
         future = self._portal.start_task_soon(function)
@@ -53,24 +53,24 @@ class Driver(Generic[_W]):
         finally:
             future.cancel()
 
-    def step(self, step: Callable[[_W], Awaitable[_T]]) -> _T | None:
+    def step(self, step: Callable[[_O], Awaitable[_T]]) -> _T | None:
         """Take one step of the operation. Returns None if an outage prevented it."""
 
         async def guarded() -> _T | None:
             try:
-                with self.work.suppress_transient_errors():
-                    return await step(self.work)
+                with self.operation.suppress_transient_errors():
+                    return await step(self.operation)
                 return None
             finally:
-                await self.task.publish(self.work)
+                await self.task.publish(self.operation)
 
         return self.call(guarded)
 
 
 @contextlib.contextmanager
 def driving(
-    connection: AbstractAsyncContextManager[Any], make_operation: Callable[[Any], _W], ti: Any
-) -> Iterator[Driver[_W]]:
+    connection: AbstractAsyncContextManager[Any], make_operation: Callable[[Any], _O], ti: Any
+) -> Iterator[Driver[_O]]:
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(connection) as host,

@@ -156,7 +156,7 @@ class DagRun:
         return sorted(map(json.loads, lines), key=lambda record: str(record["timestamp"]))
 
     def post_mortem(self) -> str:
-        """What failed. Airflow can fail a task without a word in the task's own log, so its services' logs count too."""
+        """What failed. Airflow can fail a task without a word in the task's own log, so the services' logs count."""
         lines = []
         for task in self.airflow.api("GET", f"{self.path}/taskInstances")["task_instances"]:
             if task["state"] == "failed":

@@ -73,13 +73,13 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         return self.execute_complete(context, {"memory": memory, "deadline": deadline})
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
-        work_type = self._trigger_type._work_type
-        memory = work_type.state_type.model_validate(event["memory"])
+        operation_type = self._trigger_type._operation_type
+        memory = operation_type.state_type.model_validate(event["memory"])
         with worker.fail_without_retry():
             make_step = self._make_step(context)
             with worker.driving(
                 self._trigger_type._connect(self._conn_id),
-                lambda host: work_type(host, memory, self.log),
+                lambda host: operation_type(host, memory, self.log),
                 context["ti"],
             ) as driver:
                 result = self._drive_or_cancel(driver, make_step, event["deadline"])
@@ -101,7 +101,7 @@ class EngineOperator(BaseOperator, Generic[_Result]):
     ) -> _Result | None:
         try:
             self._stoppable = True
-            while not (newer := driver.call(lambda: task_instance.newer_run(driver.work))):
+            while not (newer := driver.call(lambda: task_instance.newer_run(driver.operation))):
                 if (result := driver.step(make_step)) is not None:
                     self._hand_over(driver)
                     _clear_cancel_info(driver)
@@ -111,7 +111,7 @@ class EngineOperator(BaseOperator, Generic[_Result]):
                     raise AirflowTaskTimeout(f"execution_timeout ({self.execution_timeout}) has passed")
                 if self.deferrable:
                     return None
-                time.sleep(driver.work.memory.poll_interval)
+                time.sleep(driver.operation.memory.poll_interval)
             raise GaveUpError(f"superseded by {newer}")
         except JobFailedError:
             _clear_cancel_info(driver)
@@ -132,20 +132,20 @@ class EngineOperator(BaseOperator, Generic[_Result]):
 
     def _note_live_work(self, driver: worker.Driver[Any], key: str, trigger_type: type[EngineTrigger]) -> None:
         """Leave what it takes to cancel, should the task be given up while it waits for a worker or a retry."""
-        memory = driver.work.memory.model_dump(mode="json", exclude={"last_logged", "reading"})
+        memory = driver.operation.memory.model_dump(mode="json", exclude={"last_logged", "reading"})
         trigger, arguments = trigger_type(self._conn_id, memory).serialize()
-        driver.call(lambda: driver.task.put(driver.work, {key: {"trigger": trigger, "arguments": arguments}}))
+        driver.call(lambda: driver.task.put(driver.operation, {key: {"trigger": trigger, "arguments": arguments}}))
 
 
 def _cancel(driver: worker.Driver[Any]) -> bool:
-    if cancelled := driver.call(lambda: task_instance.cancel(driver.work)):
+    if cancelled := driver.call(lambda: task_instance.cancel(driver.operation)):
         _clear_cancel_info(driver)
     return cancelled
 
 
 def _clear_cancel_info(driver: worker.Driver[Any]) -> None:
     """From now on, a job in this task's ledger may be another's."""
-    driver.call(lambda: driver.task.withdraw(driver.work, LIVE_WORK))
+    driver.call(lambda: driver.task.withdraw(driver.operation, LIVE_WORK))
 
 
 class ClusterOperator(EngineOperator[_Result]):

@@ -66,7 +66,7 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
         return lambda job: job.step(request)
 
     def _hand_over(self, driver: worker.Driver[Job]) -> None:
-        job = driver.work
+        job = driver.operation
         if self.cancel_with and "job" in job.published and "state" not in job.published["job"]:  # it has not ended
             self._note_live_work(driver, CANCEL_WITH + self.cancel_with, OwnJobTrigger)
             if driver.call(driver.task.was_given_up):  # too early for Airflow's listener to have seen that note

@@ -52,7 +52,7 @@ class EngineSensor(BaseSensorOperator):
         with self._connected(context, self._recall(context)) as driver:
             found = self._step(driver)
             if self.reschedule and not found:  # the next poke is another process, and Slurm forgets
-                memory = driver.work.memory.model_dump(mode="json")
+                memory = driver.operation.memory.model_dump(mode="json")
                 context["task_state_store"].set(_STATE_KEY, {"try": context["ti"].try_number, "memory": memory})
             return PokeReturnValue(True, found) if isinstance(found, dict) else bool(found)
 
@@ -67,7 +67,9 @@ class EngineSensor(BaseSensorOperator):
             if self.soft_fail or self.never_fail:
                 raise AirflowSkipException(str(error)) from error
             raise
-        trigger = self._trigger_type(self.ssh_conn_id, driver.work.memory.model_dump(mode="json"), event["deadline"])
+        trigger = self._trigger_type(
+            self.ssh_conn_id, driver.operation.memory.model_dump(mode="json"), event["deadline"]
+        )
         return self.defer(trigger=trigger, method_name="execute_complete")
 
     def _recall(self, context: Context) -> Any:
@@ -82,10 +84,12 @@ class EngineSensor(BaseSensorOperator):
         with worker.fail_without_retry():
             first = self._initial_state()
             self.poke_interval = worker.interval(self.poll_interval or self.poke_interval)
-        work_type = self._trigger_type._work_type
-        memory = work_type.state_type.model_validate(saved or first | {"poll_interval": self.poke_interval})
+        operation_type = self._trigger_type._operation_type
+        memory = operation_type.state_type.model_validate(saved or first | {"poll_interval": self.poke_interval})
         with worker.driving(
-            self._trigger_type._connect(self.ssh_conn_id), lambda host: work_type(host, memory, self.log), context["ti"]
+            self._trigger_type._connect(self.ssh_conn_id),
+            lambda host: operation_type(host, memory, self.log),
+            context["ti"],
         ) as driver:
             self._driver = driver
             try:

@@ -37,7 +37,7 @@ class EngineTrigger(BaseTrigger):
     :param deadline: When to wake the worker in any case, in seconds since the epoch.
     """
 
-    _work_type: ClassVar[type[Operation[Any, Any]]]
+    _operation_type: ClassVar[type[Operation[Any, Any]]]
 
     def __init__(self, conn_id: str | None, memory: dict[str, Any], deadline: float | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -83,7 +83,7 @@ class EngineTrigger(BaseTrigger):
         await asyncio.shield(cancellation)
 
     def _operation(self, host: Any) -> Operation[Any, Any]:
-        return self._work_type(host, self._work_type.state_type.model_validate(self.memory), self.log)
+        return self._operation_type(host, self._operation_type.state_type.model_validate(self.memory), self.log)
 
     async def _pause_then_poll(self, operation: Operation[Any, Any]) -> bool:
         try:

@@ -35,43 +35,43 @@ __all__ = [
 class RetentionTrigger(ClusterAndS3Trigger):
     """Fire when the cluster answers again."""
 
-    _work_type = RetentionRun
+    _operation_type = RetentionRun
 
 
 class UploadTrigger(ClusterAndS3Trigger):
     """Fire when an upload has ended."""
 
-    _work_type = Uploads
+    _operation_type = Uploads
 
 
 class EvalTrigger(ClusterAndS3Trigger):
     """Fire when an eval has ended."""
 
-    _work_type = Evals
+    _operation_type = Evals
 
 
 class AdminTrigger(ClusterAndS3Trigger):
     """Fire when a download has ended."""
 
-    _work_type = Admin
+    _operation_type = Admin
 
 
 class LatestTrigger(EngineTrigger):
     """Fire when it is time to scan the folder again."""
 
-    _work_type = Latest
+    _operation_type = Latest
 
 
 class TrainingTrigger(EngineTrigger):
     """Stream the training job's log, and fire when it has ended."""
 
-    _work_type = Training
+    _operation_type = Training
 
 
 class ArrivalTrigger(EngineTrigger):
     """Fire when there is a new complete checkpoint."""
 
-    _work_type = CheckpointWatcher
+    _operation_type = CheckpointWatcher
 
 
 class NewCheckpointTrigger(BaseEventTrigger):

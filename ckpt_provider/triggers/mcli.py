@@ -13,7 +13,7 @@ __all__ = ["McliRunTrigger"]
 class McliRunTrigger(EngineTrigger):
     """Stream a run's log, and fire when it has ended, is overdue, or has a duplicate."""
 
-    _work_type = PlatformRun
+    _operation_type = PlatformRun
 
     @staticmethod
     def _connect(conn_id: str | None) -> AbstractAsyncContextManager[Platform]:

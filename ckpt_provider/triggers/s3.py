@@ -21,4 +21,4 @@ class ClusterAndS3Trigger(EngineTrigger):
 class S3SyncedTrigger(ClusterAndS3Trigger):
     """Fire when all is proven, or when files wait for a worker to have them hashed."""
 
-    _work_type = SyncCheck
+    _operation_type = SyncCheck

@@ -10,16 +10,16 @@ __all__ = ["OwnJobTrigger", "SlurmJobTrigger", "SqueueTrigger"]
 class SlurmJobTrigger(EngineTrigger):
     """Stream a job's log, and fire when it has ended or must be submitted."""
 
-    _work_type = Job
+    _operation_type = Job
 
 
 class OwnJobTrigger(EngineTrigger):
     """No task defers to it. It cancels a job that was submitted with ``cancel_with``."""
 
-    _work_type = OwnJob
+    _operation_type = OwnJob
 
 
 class SqueueTrigger(EngineTrigger):
     """Fire when the jobs have ended, or the queue has room."""
 
-    _work_type = Wait
+    _operation_type = Wait

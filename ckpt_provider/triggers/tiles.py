@@ -9,4 +9,4 @@ __all__ = ["SlurmTileTrigger"]
 class SlurmTileTrigger(EngineTrigger):
     """Report a campaign's progress, and fire when a tile fails, a slot is free, or all is over."""
 
-    _work_type = Campaign
+    _operation_type = Campaign

@@ -32,7 +32,7 @@ def first_event(site, trigger):
 
 def worker_after(site, trigger, *arguments):
     """What the task does with the trigger's event."""
-    event, work_type = first_event(site, trigger), trigger._work_type
+    event, work_type = first_event(site, trigger), trigger._operation_type
     assert event["deadline"] == trigger.deadline
     memory = {name: value for name, value in event["memory"].items() if name != "poll_interval"}
     return Run(site.portal, site.host(), work_type, *arguments, **memory)
@@ -46,7 +46,7 @@ def test_it_is_read_whole_and_can_be_stored_again(label):
     assert classpath == stored["classpath"]
     assert json.loads(json.dumps(arguments)).items() >= stored["kwargs"].items()
     if memory := stored["kwargs"].get("memory"):
-        assert_read_whole(trigger._work_type.state_type.model_validate(memory), memory)
+        assert_read_whole(trigger._operation_type.state_type.model_validate(memory), memory)
 
 
 @pytest.mark.parametrize(
