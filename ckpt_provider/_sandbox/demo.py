@@ -35,6 +35,7 @@ def start(stack: contextlib.ExitStack, folder: Path, console: Console) -> tuple[
     env = {
         "SLURM_CONF": str(slurm.conf),
         "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "5",  # a DAG file that the user adds shows in seconds
+        "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",  # or a second edit within 30 s is dropped
         "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False",  # only what is triggered runs
     }
     connections = {CONN_ID: ssh, "aws_default": s3.connection()}
