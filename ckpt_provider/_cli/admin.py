@@ -1,12 +1,14 @@
 """``ckpt pin``, ``unpin``, ``release``, ``restore`` and ``accept-loss``."""
 
-import dataclasses
-from typing import Any
+from typing import Annotated, Any
 
 from ckpt_provider._cli.aws import Aws
-from ckpt_provider._cli.checkpoint_options import Download, Name, Note, PollInterval, Proving, Run, Source
 from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider._cli.options import Given, OptionsOf, PollInterval
 from ckpt_provider._cli.output import Output, Terse
+from ckpt_provider._engine.checkpoints.fields import RestoreFields
+from ckpt_provider._engine.config.fields import argument
+from ckpt_provider._engine.storage.fields import ProofFields
 
 _DONE = {
     "pin": "{checkpoint} in {path} is pinned.",
@@ -16,29 +18,32 @@ _DONE = {
 }
 
 
-async def pin(run: Run, checkpoint: Name, note: Note = None, *, cluster: Cluster, output: Output) -> None:
-    """Keep a checkpoint, whatever any policy says."""
-    await _act("pin", cluster, output, run, checkpoint=checkpoint, note=note)
+class _RestoreFields(RestoreFields):
+    endpoint_url: str | None = argument(None, alias="cluster_endpoint_url", metavar="URL")
 
 
-async def unpin(run: Run, checkpoint: Name, note: Note = None, *, cluster: Cluster, output: Output) -> None:
-    """Leave a pinned checkpoint to the policy again."""
-    await _act("unpin", cluster, output, run, checkpoint=checkpoint, note=note)
+_Checkpoint = Annotated[Given, OptionsOf(RestoreFields, only=["path", "layout", "checkpoint", "note"])]
 
 
-async def release(run: Run, checkpoint: Name, note: Note = None, *, cluster: Cluster, output: Output) -> None:
+async def pin(checkpoint: _Checkpoint, cluster: Cluster, output: Output) -> None:
+    """Keep a checkpoint, whatever the keep rules say."""
+    await _act("pin", checkpoint, cluster, output)
+
+
+async def unpin(checkpoint: _Checkpoint, cluster: Cluster, output: Output) -> None:
+    """Let the keep rules decide about a pinned checkpoint again."""
+    await _act("unpin", checkpoint, cluster, output)
+
+
+async def release(checkpoint: _Checkpoint, cluster: Cluster, output: Output) -> None:
     """Forget a checkpoint's failed and waiting evals and uploads."""
-    await _act("release", cluster, output, run, checkpoint=checkpoint, note=note)
+    await _act("release", checkpoint, cluster, output)
 
 
 async def restore(
-    run: Run,
-    checkpoint: Name,
-    note: Note = None,
+    source: Annotated[Given, OptionsOf(_RestoreFields, without=["by"])],
+    proof: Annotated[Given, OptionsOf(ProofFields, without=["aws_conn_id", "exclude"])],
     *,
-    source: Source,
-    download: Download,
-    proving: Proving,
     poll_interval: PollInterval = 15,
     aws: Aws,
     cluster: Cluster,
@@ -49,19 +54,20 @@ async def restore(
 
     Ctrl-C leaves a download running. The same command, or the checkpoint_admin DAG, finishes the restore.
     """
-    if aws.profile and not cluster.ssh:  # the tool reads the same ~/.aws as we do
-        download = dataclasses.replace(download, env=[f"AWS_PROFILE={aws.profile}", *(download.env or ())])
-    groups = run, source, download, proving
-    await _act("restore", cluster, output, *groups, aws=aws, pause=poll_interval, checkpoint=checkpoint, note=note)
+    if aws.profile and not cluster.ssh:  # the transfer tool reads the same ~/.aws as we do
+        source["env"] = [f"AWS_PROFILE={aws.profile}", *(source["env"] or ())]
+    await _act("restore", source | proof, cluster, output, aws, poll_interval)
 
 
-async def accept_loss(run: Run, note: Note = None, *, cluster: Cluster, output: Output) -> None:
+async def accept_loss(
+    run: Annotated[Given, OptionsOf(RestoreFields, only=["path", "layout", "note"])], cluster: Cluster, output: Output
+) -> None:
     """
-    Let gc delete again after a run's catalog has gone.
+    Let gc delete again after a training run's catalog was lost.
 
-    Pin what must stay first: the pins were in the catalog. Those that the audit log still shows are put back.
+    The pins were in the catalog, so first pin what must stay. Pins that the audit log still shows are put back.
     """
-    await _act("accept_loss", cluster, output, run, note=note)
+    await _act("accept_loss", run, cluster, output)
 
 
 def _outcome(action: str, result: dict[str, Any]) -> str:
@@ -73,16 +79,16 @@ def _outcome(action: str, result: dict[str, Any]) -> str:
 
 
 async def _act(
-    action: str, cluster: Cluster, output: Output, *groups: Any, aws: Aws | None = None, pause: float = 1, **more: Any
+    action: str, given: Given, cluster: Cluster, output: Output, aws: Aws | None = None, poll_interval: float = 1
 ) -> None:
-    from ckpt_provider._cli import checkpoint_request, loop
+    from ckpt_provider._cli import loop, requests
     from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
     from ckpt_provider._engine.checkpoints.stages.base import StageState
 
-    request = checkpoint_request.read(AdminRequest, cluster, *groups, action=action, by=loop.user(), **more)
-    memory = StageState(caller=loop.caller(), poll_interval=loop.interval(pause))
-    async with (aws or Aws()).reach(cluster) as reach:
-        work = Admin(reach, memory, output if action == "restore" else Terse())
-        with loop.if_stopped(work, "The download goes on. Run this again to finish the restore."):
-            result = await loop.drive(work, lambda: work.step(request))
+    request = requests.read_for_checkpoints(AdminRequest, cluster, given | {"action": action, "by": loop.user()})
+    state = StageState(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
+    async with (aws or Aws()).clients(cluster) as clients:
+        admin = Admin(clients, state, output if action == "restore" else Terse())
+        with loop.if_stopped(admin, "The download goes on. Run this again to finish the restore."):
+            result = await loop.drive(admin, lambda: admin.step(request))
     output.result(result, lambda *_: output.line(_outcome(action, result)))

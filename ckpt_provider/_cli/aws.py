@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ckpt_provider._cli.blanks import refuse_blanks
 from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider._cli.options import refuse_blanks
 from ckpt_provider.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Aws:
         return boto3.Session(profile_name=self.profile).client("s3", endpoint_url=self.endpoint_url, config=config)
 
     @contextlib.asynccontextmanager
-    async def reach(self, cluster: Cluster) -> AsyncIterator["Clients"]:
+    async def clients(self, cluster: Cluster) -> AsyncIterator["Clients"]:
         from ckpt_provider._engine.storage.s3_client import Clients
 
         client = self._checked_client() if self.endpoint_url or self.profile else None

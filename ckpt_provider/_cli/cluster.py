@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ckpt_provider._cli.blanks import refuse_blanks
+from ckpt_provider._cli.options import refuse_blanks
 from ckpt_provider.errors import InputError
 
 if TYPE_CHECKING:

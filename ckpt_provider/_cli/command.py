@@ -1,4 +1,4 @@
-"""Make a command of a function: groups of options, an event loop, and errors as exit codes."""
+"""Make a command of a function: expand its groups of options, run it, and turn its errors into exit codes."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import typer
 
 from ckpt_provider._cli import exit_codes
+from ckpt_provider._cli.options import OptionsOf
 from ckpt_provider._cli.output import Output
 from ckpt_provider._engine.config import spelling
 
@@ -35,28 +36,27 @@ def command(app: typer.Typer) -> Callable[[_F], _F]:
     """
     Add a function, plain or ``async``, to ``app``. It may return an exit code, or raise one of our errors.
 
-    A parameter whose type is a dataclass stands for that class's fields, each of which is an option.
+    A parameter stands for several options if its type is a dataclass, or is annotated with ``OptionsOf``.
     """
 
     def add(function: _F) -> _F:
         own = inspect.signature(function).parameters
-        groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if _is_group(p.annotation)}
-        fields = {name: inspect.signature(kind).parameters for name, kind in groups.items()}
-        flat = [field for name, parameter in own.items() for field in fields.get(name, {name: parameter}).values()]
+        groups = {name: group for name, parameter in own.items() if (group := _group_of(parameter.annotation))}
+        flat = [each for name in own for each in (groups[name].parameters if name in groups else [own[name]])]
 
         @functools.wraps(function)
         @spelling.in_options()
         def invoke(**values: Any) -> None:
             output = Output(values.get("as_json", False))
             try:
-                built = {name: kind(**{key: values.pop(key) for key in fields[name]}) for name, kind in groups.items()}
+                built = {name: group.take(values) for name, group in groups.items()}
                 code = function(**values, **built)
                 if inspect.iscoroutine(code):
                     from ckpt_provider._cli import loop
 
                     code = loop.run(code)
             except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):
-                raise  # typer's to handle
+                raise  # typer handles these itself
             except Exception as error:
                 code, message = exit_codes.explain(error)
                 output.error(message, code)
@@ -71,5 +71,18 @@ def command(app: typer.Typer) -> Callable[[_F], _F]:
     return add
 
 
-def _is_group(annotation: object) -> bool:
-    return isinstance(annotation, type) and dataclasses.is_dataclass(annotation)
+@dataclasses.dataclass(frozen=True)
+class _Group:
+    build: Callable[..., object]
+    parameters: list[inspect.Parameter]
+
+    def take(self, values: dict[str, Any]) -> object:
+        """Remove the group's own from the values of all options, and build the command's argument of them."""
+        return self.build(**{each.name: values.pop(each.name) for each in self.parameters})
+
+
+def _group_of(annotation: Any) -> _Group | None:
+    if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
+        return _Group(annotation, list(inspect.signature(annotation).parameters.values()))
+    last = getattr(annotation, "__metadata__", [None])[-1]
+    return _Group(dict, last.parameters()) if isinstance(last, OptionsOf) else None

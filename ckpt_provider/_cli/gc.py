@@ -1,39 +1,37 @@
 """``ckpt gc``."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from ckpt_provider._cli.aws import Aws
-from ckpt_provider._cli.checkpoint_options import DeleteConditions, Deleting, Keeping, Proving, Run
 from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._cli.exit_codes import Exit, reworded
+from ckpt_provider._cli.exit_codes import Exit
+from ckpt_provider._cli.options import Given, OptionsOf, ProofOptions
 from ckpt_provider._cli.output import Cell, Output, Terse
+from ckpt_provider._engine.checkpoints.retention.fields import RetentionFields
 
 _STYLES = {"keep": "green", "blocked": "yellow", "delete": "red", "deleted": "bold red"}
 
 
 async def gc(
-    run: Run,
-    keeping: Keeping,
-    gates: DeleteConditions,
-    deleting: Deleting,
-    proving: Proving,
-    *,
+    retention: Annotated[Given, OptionsOf(RetentionFields, without=["warn_every"])],
+    proof: ProofOptions,
     aws: Aws,
     cluster: Cluster,
     output: Output,
 ) -> Exit:
     """
-    Plan which checkpoints go, and with --delete delete them.
+    Plan which checkpoints to delete. With --delete, carry out the plan.
 
-    Only these options count: checkpoints.yaml is not read. Pins, leases and the trainer's pointers always hold.
+    Only these options count: checkpoints.yaml is not read. Whatever they say, a checkpoint is kept if it is pinned,
+    if a job is using it, or if the trainer's pointer file names it.
     """
-    from ckpt_provider._cli import checkpoint_request, loop
+    from ckpt_provider._cli import loop, requests
     from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
     from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun, RetentionState
 
-    request = checkpoint_request.read(RetentionRequest, cluster, run, keeping, gates, deleting, proving)
-    async with aws.reach(cluster) as reach:
-        collection = RetentionRun(reach, RetentionState(caller=loop.caller(), poll_interval=0), Terse())
+    request = requests.read_for_checkpoints(RetentionRequest, cluster, retention | proof)
+    async with aws.clients(cluster) as clients:
+        collection = RetentionRun(clients, RetentionState(caller=loop.caller(), poll_interval=0), Terse())
         report = await collection.step(request)
     output.result(dict(report), _show)
     for error in report["errors"]:
@@ -47,11 +45,11 @@ def _show(output: Output, result: Any) -> None:
 
     deleted = set(result["deleted"])
 
-    def judgement(row: dict[str, Any]) -> list[Cell]:
+    def verdict_and_reason(row: dict[str, Any]) -> list[Cell]:
         verdict = "deleted" if row["name"] in deleted else row["verdict"]
-        return [(verdict, _STYLES[verdict]), reworded("; ".join(row["reasons"]))]
+        return [(verdict, _STYLES[verdict]), "; ".join(row["reasons"])]
 
-    checkpoint_table.show(output, result, ("Verdict", "Reason"), judgement)
+    checkpoint_table.show(output, result, ("Verdict", "Reason"), verdict_and_reason)
     output.line(report.summary(result), "bold")
     if not result["delete"] and any(row["verdict"] == "delete" for row in result["checkpoints"]):
         output.line("Add --delete to carry it out.")

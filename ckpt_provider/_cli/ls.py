@@ -3,41 +3,41 @@
 import time
 from typing import TYPE_CHECKING, Any
 
-from ckpt_provider._cli.checkpoint_options import Run
 from ckpt_provider._cli.cluster import Cluster
+from ckpt_provider._cli.options import RunOptions
 from ckpt_provider._cli.output import Cell, Output
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 
-_OF_A_POLICY = ("verdict", "reasons", "metric")
+_ONLY_FOR_GC = ("verdict", "reasons", "metric")
 
 
-async def ls(run: Run, cluster: Cluster, output: Output) -> None:
-    """List a run's checkpoints, and those that can be restored."""
-    from ckpt_provider._cli import checkpoint_request
+async def ls(run: RunOptions, cluster: Cluster, output: Output) -> None:
+    """List a training run's checkpoints, and those that can be restored."""
+    from ckpt_provider._cli import requests
     from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
     from ckpt_provider._engine.checkpoints.retention.warnings import about_state
     from ckpt_provider._engine.checkpoints.run_location import RunLocation
     from ckpt_provider._engine.checkpoints.snapshot import unknown_names
 
-    place = checkpoint_request.read(RunLocation, cluster, run)
+    location = requests.read_for_checkpoints(RunLocation, cluster, run)
     async with cluster.host() as host:
-        folder = await ManagedFolder.open(host, place.path, place.layout)
+        folder = await ManagedFolder.open(host, location.path, location.layout)
         await folder.scan()
         elsewhere = await _elsewhere(folder)
-    tree = folder.snapshot
-    for text in (*tree.pointer_errors, *about_state(folder).values(), *unknown_names.advice(tree)):
+    snapshot = folder.snapshot
+    for text in (*snapshot.pointer_errors, *about_state(folder).values(), *unknown_names.advice(snapshot)):
         output.warning(text)
     result = {
-        "path": tree.root,
-        "layout": tree.layout.name if tree.layout else None,
-        "at": tree.now,
+        "path": snapshot.root,
+        "layout": snapshot.layout.name if snapshot.layout else None,
+        "at": snapshot.now,
         "checkpoints": _present(folder),
         "restorable": [row for row in elsewhere if not row["gone"]],
         "gone": [row for row in elsewhere if row["gone"]],
-        "unrecognised": tree.unrecognised,
-        "disk": tree.disk,
+        "unrecognised": snapshot.unrecognised,
+        "disk": snapshot.disk,
     }
     output.result(result, _show)
 
@@ -46,22 +46,24 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
     from ckpt_provider._engine.checkpoints.retention import report
     from ckpt_provider._engine.checkpoints.retention.decisions import Decision
 
-    tree, pins = folder.snapshot, folder.catalog.pins
-    rows = report.rows(folder.catalog, [Decision(each) for each in tree.checkpoints], {}, folder.catalog.jobs_by_save())
+    snapshot, pins = folder.snapshot, folder.catalog.pins
+    rows = report.rows(
+        folder.catalog, [Decision(each) for each in snapshot.checkpoints], {}, folder.catalog.jobs_by_save()
+    )
     return [
-        {key: value for key, value in row.items() if key not in _OF_A_POLICY}
+        {key: value for key, value in row.items() if key not in _ONLY_FOR_GC}
         | {
             "flaw": each.incomplete_reason or None,
             "resumable": each.resumable,
             "pin": pins[each.name].model_dump() if each.name in pins else None,
-            "pointers": [source for source, names in tree.pointer_targets.items() if each.name in names],
+            "pointers": [source for source, names in snapshot.pointer_targets.items() if each.name in names],
         }
-        for row, each in zip(rows, tree.checkpoints, strict=True)
+        for row, each in zip(rows, snapshot.checkpoints, strict=True)
     ]
 
 
 async def _elsewhere(folder: "RunFolder") -> list[dict[str, Any]]:
-    """What the trash and S3 hold that the folder does not. One whose ``gone`` is set cannot be restored."""
+    """The checkpoints that are in the trash or in S3, but not in the folder. A row with ``gone`` cannot be restored."""
     from ckpt_provider._engine.checkpoints import replicas
 
     proven = [(name, c) for name, known in (await replicas.on_record(folder)).items() for c in known if c.proven]

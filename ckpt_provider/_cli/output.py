@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ckpt_provider._cli.exit_codes import reworded
-
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -106,7 +104,7 @@ class Output:
         self._tell(message % arguments if arguments else message, "")
 
     def warning(self, message: str, /, *arguments: Any) -> None:
-        self._tell(reworded(message % arguments if arguments else message), "yellow")
+        self._tell(message % arguments if arguments else message, "yellow")
 
     def complain(self, message: str) -> None:
         self._tell(f"ckpt: {message}", "red")

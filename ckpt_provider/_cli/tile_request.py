@@ -1,80 +1,69 @@
-"""From the options of ``ckpt tiles`` to the engine's request."""
+"""Turn the options of ``ckpt tiles`` into a campaign's request."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from ckpt_provider._cli import key_values
-from ckpt_provider._cli.blanks import refuse_blanks
+from ckpt_provider._cli import requests
 from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
+from ckpt_provider._cli.options import Given, refuse_blanks
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.arrays.fields import ScolaFields
 from ckpt_provider._engine.arrays.scola import CampaignRequest, Cube, path
+from ckpt_provider._engine.config.fields import declared
+from ckpt_provider._engine.config.spelling import option
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import InputError
 
+_SCOLA = declared(ScolaFields)
+
 
 @dataclass(frozen=True)
-class Reader:
+class TileOptions:
     cluster: Cluster
     host: Host
-    place: Place
+    location: Given
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self.place).items():
-            if name not in ("tilefile", "extension"):  # an unset shell variable must not name the default campaign
-                refuse_blanks(name, value)
+        for name in ("directory", "output_dir", "tile_output", "workdir"):
+            refuse_blanks(name, self.location[name])  # an unset shell variable must not name the default campaign
 
     @property
     def workdir(self) -> str:
-        place = self.place
-        if not (place.tile_output and place.workdir):
-            return self.cluster.path(place.directory)
-        _at_most_one({"-d": place.directory != Place.directory, "--workdir": place.workdir})
-        return self.cluster.path(place.workdir)
+        if not (self.location["tile_output"] and self.location["workdir"]):
+            return self.cluster.path(self.location["directory"])
+        _refuse_both(self.location, ("directory", "workdir"))
+        return self.cluster.path(self.location["workdir"])
 
     async def tile_output(self) -> str:
-        place = self.place
-        _at_most_one({"--tile-output": place.tile_output, "-wd": place.output_dir})
-        _at_most_one({"--tile-output": place.tile_output, "-tf": place.tilefile != Place.tilefile})
-        if place.tile_output:
-            return place.tile_output
-        _at_most_one({"-wd": place.output_dir, "--workdir": place.workdir})
-        folder = await self._folder("-wd", place.output_dir or place.workdir)
-        return Cube(asdict(place) | {"directory": self.workdir, "output_dir": folder}).tile_output
+        location = self.location
+        _refuse_both(location, ("tile_output", "output_dir"), ("tile_output", "tilefile"))
+        if location["tile_output"]:
+            return str(location["tile_output"])
+        _refuse_both(location, ("output_dir", "workdir"))
+        folder = await self._folder("-wd", location["output_dir"] or location["workdir"])
+        return Cube(location | {"directory": self.workdir, "output_dir": folder}).tile_output
 
-    async def request(self, script: Script, selection: Selection, tuning: Tuning) -> TileRequest:
-        _at_most_one({"--script-path": script.script_path, "-sd": script.slurmdir})
-        _at_most_one({"--script-path": script.script_path, "-sf": script.slurmfile != Script.slurmfile})
-        _at_most_one({"--all-tiles": selection.all_tiles, "-Nt": selection.tiles_per_dim})
-        _at_most_one({"--adopt-name": selection.adopt_name, "--jobname": selection.jobname})
-        _at_most_one(
-            {"--no-placeholder": script.no_placeholder, "--placeholder": tuning.placeholder != Tuning.placeholder}
-        )
-        if selection.tiles is not None and not selection.tiles.strip():
-            raise InputError("--tiles is empty; write it like 3,17,200-260, or leave it out for all tiles")
-        refuse_blanks("min_size", tuning.min_size)
-        refuse_blanks("validate", tuning.validate)
-        form, is_scola = asdict(script) | asdict(selection), not self.place.tile_output
-        if is_scola and selection.jobname is None:
-            form["jobname"] = "sCOLA_"
-        cube = Cube(form | {"directory": self.workdir, "slurmdir": await self._folder("-sd", script.slurmdir)})
-        return CampaignRequest.read(
-            script_path=script.script_path or cube.script_path,
-            workdir=cube.workdir,
-            tile_output=await self.tile_output(),
-            tiles=selection.tiles,
-            all_tiles=cube.all_tiles if selection.tiles_per_dim else selection.all_tiles,
-            default_all_tiles=cube.default_all_tiles if is_scola else None,
-            reset_all_tiles=selection.reset_all_tiles,
-            adopt_name=selection.adopt_name or cube.adopt_name,
-            options=key_values.sbatch_options(json.loads(cube.options), script.options),
-            env=key_values.variables(script.env),
-            **asdict(tuning) | ({"placeholder": "off"} if script.no_placeholder else {}),
-        )
+    async def request(self, given: Given) -> CampaignRequest:
+        _check(given)
+        is_scola = not self.location["tile_output"]
+        form = given | {"directory": self.workdir, "slurmdir": await self._folder("-sd", given["slurmdir"])}
+        if is_scola and given["jobname"] is None:
+            form["jobname"] = _SCOLA["jobname"].default
+        cube = Cube(form)
+        resources = {"mem": given["memory"], "time": given["time"], "partition": given["partition"]}
+        derived = {
+            "script_path": given["script_path"] or cube.script_path,
+            "workdir": cube.workdir,
+            "tile_output": await self.tile_output(),
+            "all_tiles": cube.all_tiles if given["tiles_per_dim"] else given["all_tiles"],
+            "default_all_tiles": cube.default_all_tiles if is_scola else None,
+            "adopt_name": given["adopt_name"] or cube.adopt_name,
+            "options": [f"{name}={value}" for name, value in resources.items() if value] + (given["options"] or []),
+            "placeholder": "off" if given["no_placeholder"] else given["placeholder"],
+        }
+        return requests.read(CampaignRequest, {name: given.get(name) for name in CampaignRequest.names()} | derived)
 
     async def _folder(self, flag: str, given: str | None) -> str | None:
-        """The sCOLA script starts a relative folder at the current one, and the DAG at the main one. Both work."""
+        """A relative folder may start at the current one, as in sCOLA's script, or at the main one, as in the DAG."""
         if not given:
             return None
         candidates = path(self.workdir, given), self.cluster.path(given)
@@ -85,6 +74,22 @@ class Reader:
         return candidates[1] if folders == [found[1]["path"]] else candidates[0]
 
 
-def _at_most_one(given: dict[str, object]) -> None:
-    if all(given.values()):
-        raise InputError(f"{' and '.join(given)} say the same thing; give only one of them")
+def _check(given: Given) -> None:
+    _refuse_both(given, ("script_path", "slurmdir"), ("script_path", "slurmfile"), ("all_tiles", "tiles_per_dim"))
+    _refuse_both(given, ("adopt_name", "jobname"), ("no_placeholder", "placeholder"))
+    low, high = (_SCOLA["tiles_per_dim"].rules[bound] for bound in ("ge", "le"))
+    if given["tiles_per_dim"] is not None and not low <= given["tiles_per_dim"] <= high:
+        raise InputError(f"-Nt must be from {low} to {high}, not {given['tiles_per_dim']}")
+    if given["tiles"] is not None and not given["tiles"].strip():
+        raise InputError("--tiles is empty; write it like 3,17,200-260, or leave it out for all tiles")
+    refuse_blanks("min_size", given["min_size"])
+    refuse_blanks("validate", given["validate"])
+
+
+def _refuse_both(given: Given, *pairs: tuple[str, str]) -> None:
+    """Each pair is two options that say the same thing."""
+    defaults = {name: _SCOLA[name].default for name in ("directory", "tilefile", "slurmfile", "placeholder")}
+    for pair in pairs:
+        if all(given[name] != defaults[name] if name in defaults else given[name] for name in pair):
+            flags = (_SCOLA[name].flags[0] if name in _SCOLA and _SCOLA[name].flags else option(name) for name in pair)
+            raise InputError(f"{' and '.join(flags)} say the same thing; give only one of them")

@@ -2,15 +2,14 @@
 
 import contextlib
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING, Annotated, Any
 
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.command import command, group
 from ckpt_provider._cli.exit_codes import Exit
+from ckpt_provider._cli.options import Given, OptionsOf, PollInterval
 from ckpt_provider._cli.output import Output
-from ckpt_provider._cli.tile_options import Place, Script, Selection, Tuning
+from ckpt_provider._engine.arrays.fields import ScolaFields
 from ckpt_provider.errors import CkptError
 
 if TYPE_CHECKING:
@@ -22,14 +21,36 @@ _JOBS_GO_ON = "Queued jobs go on. Run this again{} to carry on, or `ckpt tiles c
 app = group("Run, inspect or cancel a campaign of tiles.")
 
 
+class _TileFields(ScolaFields):
+    """The command takes a campaign in sCOLA's terms, or by the operator's arguments, so neither is required."""
+
+    script_path: Any = None
+    """The script that makes one tile. Use it in place of -sd and -sf."""
+    tile_output: Any = None
+    """The path that a tile writes, such as out/tile{tile}.h5. Use it in place of -wd, -tf and --extension."""
+    workdir: str | None = None
+    """With --tile-output, this is the same as -d. Without it, it is the same as -wd, as in sCOLA's script."""
+    tiles_per_dim: int | None = None  # type: ignore[assignment]
+    """For a cube, the number of tiles along one side. By default it is 4, unless --tile-output is given or the script
+    has an --array line."""
+    jobname: str | None = None
+    """Adopt your queued jobs that have this name plus a tile's number. By default it is sCOLA_, unless --tile-output
+    is given."""
+    no_placeholder: bool = False
+    """Replace no text in the script."""
+
+
+_NAMING = ("directory", "output_dir", "tilefile", "extension", "tile_output", "workdir")
+_Location = Annotated[Given, OptionsOf(_TileFields, only=_NAMING)]
+"""The options that say which campaign is meant."""
+
+
 @command(app)
 async def run(
-    place: Place,
-    script: Script,
-    selection: Selection,
-    tuning: Tuning,
+    location: _Location,
+    settings: Annotated[Given, OptionsOf(_TileFields, without=_NAMING)],
     *,
-    poll_interval: Annotated[float, typer.Option(metavar="SECONDS", help="The longest pause between polls.")] = 60,
+    poll_interval: PollInterval = 60,
     cluster: Cluster,
     output: Output,
 ) -> Exit:
@@ -41,14 +62,14 @@ async def run(
     import asyncio
 
     from ckpt_provider._cli import loop, tile_tables
-    from ckpt_provider._cli.tile_request import Reader
+    from ckpt_provider._cli.tile_request import TileOptions
     from ckpt_provider._engine.arrays import report
     from ckpt_provider._engine.arrays.campaign import Campaign, CampaignState
 
-    memory = CampaignState(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
+    state = CampaignState(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
     async with cluster.host() as host:
-        request = await Reader(cluster, host, place).request(script, selection, tuning)
-        campaign = Campaign(host, memory, output)
+        request = await TileOptions(cluster, host, location).request(settings)
+        campaign = Campaign(host, state, output)
         advice = _JOBS_GO_ON.format(" without --redo" if request.redo else "")  # the ledger remembers what is left
         try:
             with loop.if_stopped(campaign, advice), output.bar() as set_bar:
@@ -59,7 +80,7 @@ async def run(
 
                 summary = await loop.drive(campaign, lambda: campaign.step(request), show)
         except BaseException:
-            # If this fails, the run merely counts as alive for some minutes more.
+            # If this fails, other runs merely take this one for alive for a few more minutes.
             with contextlib.suppress(CkptError, TimeoutError):
                 await asyncio.wait_for(campaign.leave(), _LEAVE_SECONDS)
             raise
@@ -68,28 +89,28 @@ async def run(
 
 
 @command(app)
-async def status(place: Place, cluster: Cluster, output: Output) -> None:
+async def status(location: _Location, cluster: Cluster, output: Output) -> None:
     """Show how a campaign stands, whoever started it."""
     from ckpt_provider._cli import tile_tables
 
-    async with _control(place, cluster, output) as visit:
-        output.result(await visit.status(), tile_tables.status)
+    async with _control(location, cluster, output) as control:
+        output.result(await control.status(), tile_tables.status)
 
 
 @command(app)
-async def cancel(place: Place, cluster: Cluster, output: Output) -> None:
+async def cancel(location: _Location, cluster: Cluster, output: Output) -> None:
     """Cancel a campaign's jobs, and end the runs that follow it."""
     from ckpt_provider._cli import tile_tables
 
-    async with _control(place, cluster, output) as visit:
-        output.result(await visit.stop(), tile_tables.cancellation)
+    async with _control(location, cluster, output) as control:
+        output.result(await control.stop(), tile_tables.cancellation)
 
 
 @contextlib.asynccontextmanager
-async def _control(place: Place, cluster: Cluster, output: Output) -> AsyncIterator["CampaignControl"]:
-    from ckpt_provider._cli.tile_request import Reader
+async def _control(location: _Location, cluster: Cluster, output: Output) -> AsyncIterator["CampaignControl"]:
+    from ckpt_provider._cli.tile_request import TileOptions
     from ckpt_provider._engine.arrays.control import CampaignControl
 
     async with cluster.host() as host:
-        reader = Reader(cluster, host, place)
-        yield await CampaignControl.find(host, await reader.tile_output(), reader.workdir, output)
+        options = TileOptions(cluster, host, location)
+        yield await CampaignControl.find(host, await options.tile_output(), options.workdir, output)

@@ -10,8 +10,8 @@ from airflow.sdk import BaseHook, Connection
 from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 
-from ckpt_provider._engine.config.arguments import Arguments, is_blank
-from ckpt_provider._engine.config.parsing import FreeText, StringList
+from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.parsing import FreeText, StringList, is_blank
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import local_login

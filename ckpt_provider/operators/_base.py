@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
-from ckpt_provider._engine.config.arguments import is_blank
+from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.operation import SupersedeOrder, TaskAttempt
 from ckpt_provider._runtime import task_instance, worker
 from ckpt_provider._runtime.xcom_keys import LIVE_WORK

@@ -8,10 +8,7 @@ import re
 import pytest
 from typer.main import get_command
 
-from ckpt_provider._cli import checkpoint_options as groups
-from ckpt_provider._cli import checkpoint_request
-from ckpt_provider._cli.cluster import Cluster
-from ckpt_provider._cli.exit_codes import Exit, reworded
+from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._cli.main import app
 from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
@@ -146,9 +143,10 @@ def test_a_missing_path_is_not_waited_for(ckpt, root, words):
     assert (ended.code, f"{root.parent}/absent does not exist" in ended.json["error"]) == (Exit.MISSING, True)
 
 
-def test_advice_is_reworded_and_names_are_not():
-    assert reworded("set as_is to restore; set layout") == "set --as-is to restore; set --layout"
-    assert reworded(own := "/w/s3_root and s3_root/x, 'as_is' or keep_last.pt") == own
+def test_advice_names_the_option_and_leaves_the_users_words_alone(ckpt, root):
+    folder = root / "a s3_root b"
+    folder.mkdir()
+    assert f"{folder} holds no checkpoint; set --start-fresh" in ckpt("latest", folder).err
 
 
 @pytest.mark.parametrize(
@@ -164,15 +162,18 @@ def test_every_argument_of_an_engine_is_an_option(command, kind, left_out):
     assert set(kind.model_fields) - {each.name for each in get_command(app).commands[command].params} == left_out
 
 
-def test_the_options_have_the_defaults_of_the_engines():
-    def read(kind, *kinds, **needed):
-        return checkpoint_request.read(kind, Cluster(), groups.Run("/run"), *(each() for each in kinds), **needed)
-
-    retention = read(RetentionRequest, groups.Keeping, groups.DeleteConditions, groups.Deleting, groups.Proving)
-    assert retention == RetentionRequest.read(path="/run")
-    assert read(LatestRequest, groups.Resuming) == LatestRequest.read(path="/run")
-    needed = {"action": "restore", "checkpoint": "1"}
-    assert read(AdminRequest, groups.Source, groups.Download, **needed) == AdminRequest.read(path="/run", **needed)
+@pytest.mark.parametrize(
+    ("command", "kind", "needed"),
+    [
+        ("gc", RetentionRequest, {}),
+        ("latest", LatestRequest, {}),
+        ("restore", AdminRequest, {"action": "restore", "checkpoint": "1"}),
+    ],
+)
+def test_the_options_have_the_defaults_of_the_engines(command, kind, needed):
+    options = [each for each in get_command(app).commands[command].params if not each.required]
+    defaults = {each.name: each.default for each in options if each.name in kind.model_fields}
+    assert kind.read(path="/run", **defaults, **needed) == kind.read(path="/run", **needed)
 
 
 def test_a_pin_holds_until_it_is_lifted_and_the_log_names_the_user(ckpt, root):

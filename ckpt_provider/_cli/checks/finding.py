@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ckpt_provider._cli.exit_codes import reworded
-
 
 class State(StrEnum):
     OK = "ok"
@@ -22,4 +20,4 @@ class Finding:
 
 
 def failed(name: str, found: object, fix: str) -> Finding:
-    return Finding(name, State.FAILED, reworded(str(found)), fix)
+    return Finding(name, State.FAILED, str(found), fix)

@@ -13,7 +13,8 @@ from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.stages.evals import Eval, EvalRequest
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
-from ckpt_provider._engine.config.arguments import Arguments, is_blank
+from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.config.yaml_files import MAX_CHARACTERS, check_keys, line_of, nearest, read_mapping
 from ckpt_provider._engine.slurm import options
 from ckpt_provider._engine.storage.request import ProofRequest

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ckpt_provider._engine.config.fields import Fields, argument
 from ckpt_provider._engine.config.parsing import FreeText
-from ckpt_provider._engine.storage.fields import ProofFields, S3Uri
+from ckpt_provider._engine.storage.fields import S3Uri
 
 
 class RunFields(Fields):
@@ -27,7 +27,7 @@ class LatestFields(RunFields):
     trainer's pointer file decides, and without one it is an error."""
 
 
-class SyncFields(ProofFields, RunFields):
+class SyncFields(RunFields):
     path: str
     """The folder or file on the cluster whose copy is verified."""
     s3_uri: S3Uri
@@ -40,14 +40,14 @@ class SyncFields(ProofFields, RunFields):
     """The folder for ``.ckpt/``, which caches the checksums. By default it is the one that holds the checkpoints."""
 
 
-class TransferFields(ProofFields):
+class TransferFields(Fields):
     tool: Literal["auto", "s5cmd", "rclone", "aws"] = "auto"
     """The program that copies: ``s5cmd``, ``rclone`` or ``aws``. ``auto`` takes the first that the cluster has."""
     run_on: Literal["auto", "slurm", "login"] = "auto"
     """Where that program runs: in a ``slurm`` job or on the ``login`` node. ``auto`` uses Slurm if it is there."""
-    options: Any = None
+    options: Any = argument(None, metavar="NAME[=VALUE]")
     """Options of sbatch for the job that copies."""
-    env: Any = None
+    env: Any = argument(None, metavar="NAME=VALUE")
     """Environment variables for that program, such as ``AWS_PROFILE``. It uses the cluster's own credentials."""
     endpoint_url: str | None = argument(None, metavar="URL")
     """The address of S3 as the cluster sees it. By default it is the address at which copies are verified."""

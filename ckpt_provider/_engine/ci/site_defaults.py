@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from ckpt_provider._engine.ci.description import CiRun
-from ckpt_provider._engine.config.arguments import is_blank
+from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.config.yaml_files import check_keys, line_of, read_mapping
 from ckpt_provider.errors import InputError
 

@@ -56,11 +56,6 @@ def _fault(details: ErrorDetails) -> tuple[tuple[str, ...], str]:
     return keys, details["msg"] + (f", not {details['input']!r}" if is_shown else "")
 
 
-def is_blank(value: object) -> bool:
-    """Whether a value stands for one that was left out. A template renders an empty parameter as "None"."""
-    return value is None or (isinstance(value, str) and value.strip() in ("", "None"))
-
-
 def _tidied(value: object) -> object:
     if isinstance(value, timedelta):
         return parsing.Elapsed(value.total_seconds())
@@ -71,7 +66,7 @@ def _tidied(value: object) -> object:
 
 def _without_blanks(given: Mapping[str, object]) -> dict[str, object]:
     tidy = {name: _tidied(value) for name, value in given.items()}
-    return {name: value for name, value in tidy.items() if not is_blank(value)}
+    return {name: value for name, value in tidy.items() if not parsing.is_blank(value)}
 
 
 def _text(value: Any) -> Any:

@@ -24,6 +24,11 @@ class Elapsed(float):
     """Seconds that came as a timedelta, so that their unit is not in doubt."""
 
 
+def is_blank(value: object) -> bool:
+    """Whether a value stands for one that was left out. A template renders an empty parameter as "None"."""
+    return value is None or (isinstance(value, str) and value.strip() in ("", "None"))
+
+
 def whole_number(value: Any) -> Any:
     """Read ``1000``, ``1_000``, ``1e3`` or ``1000.0``. What is none of these is left for its type to refuse."""
     if isinstance(value, bool):  # True would pass for 1

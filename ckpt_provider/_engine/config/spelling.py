@@ -1,4 +1,4 @@
-"""Advice names an operator's argument or a connection's extra; on the command line, the option in its place."""
+"""Spell a name in a message as its reader knows it: ``keep_last`` in Airflow, ``--keep-last`` on the command line."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ _in_options = ContextVar("in_options", default=False)
 
 @contextlib.contextmanager
 def in_options() -> Iterator[None]:
+    """Messages that are made within this block are for the command line."""
     token = _in_options.set(True)
     try:
         yield
@@ -29,4 +30,9 @@ def argument(name: str) -> str:
 
 
 def extra(name: str) -> str:
+    """An extra of the SSH connection, which is an option on the command line."""
     return either(f"the connection's {name} extra", option(name))
+
+
+def this_machine() -> str:
+    return either("this Airflow machine", "this machine")

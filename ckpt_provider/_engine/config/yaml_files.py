@@ -15,6 +15,7 @@ from typing import Any
 import yaml
 
 from ckpt_provider._engine.config.parsing import has_thousands
+from ckpt_provider._engine.config.spelling import this_machine
 from ckpt_provider.errors import InputError
 
 MAX_BYTES = 1 << 20
@@ -59,7 +60,7 @@ def read_mapping(path: str, is_text: Callable[[Keys], bool] = lambda keys: True)
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except (OSError, RuntimeError) as error:  # the second is for ~nobody
-        raise InputError(f"cannot read {path} on this Airflow machine: {getattr(error, 'strerror', error)}") from None
+        raise InputError(f"cannot read {path} on {this_machine()}: {getattr(error, 'strerror', error)}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB; is it the right file?")
     text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), "replace"))

@@ -12,7 +12,7 @@ class ScriptFields(Fields):
     """The arguments to pass to the script."""
     workdir: str | None = argument(None, metavar="DIR")
     """The folder in which sbatch is called and relative paths start. By default it is your home on the cluster."""
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = argument({}, metavar="NAME[=VALUE]")
     """Options of sbatch by name, such as ``time`` or ``exclusive``. They win over the script's ``#SBATCH`` lines."""
-    env: dict[str, str] = {}
+    env: dict[str, str] = argument({}, metavar="NAME=VALUE")
     """Environment variables for the script."""

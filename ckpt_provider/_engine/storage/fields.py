@@ -27,7 +27,7 @@ class ProofFields(Fields):
     """The most threads that compute checksums at once."""
     hash_on_login: Bytes = argument("16G")
     """The most bytes to hash on the login node. More than this are hashed in a Slurm job, if there is Slurm."""
-    hash_options: dict[str, Any] = {}
+    hash_options: dict[str, Any] = argument({}, metavar="NAME[=VALUE]")
     """Options of sbatch for the job that hashes."""
     hash_wait: Seconds = 30
     """The seconds that one poll waits for hashing on the login node. The hashing goes on by itself after that."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.agent.replies import ProcessStatus
+from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.jobs.job import Job, JobState
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines
@@ -70,7 +71,7 @@ class Hashing:
         except (OutageError, SetupError) as error:
             return False, f"its hashing waits for Slurm: {error}"
         except (InputError, JobFailedError) as error:
-            reference, failure = None, f"{error}. hash_options sets the job's options"
+            reference, failure = None, f"{error}. {argument('hash_options')} sets the job's options"
         if not failure:
             return False, f"it is being hashed by job {reference}" if reference else "its hashing waits for Slurm"
         text = f"hashing failed: {' '.join(failure.splitlines()[:3])}"

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.agent.replies import HashSupport, Inventory, ProcessStatus
+from ckpt_provider._engine.config.spelling import either
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.storage import checksums, hashing
@@ -175,7 +176,8 @@ class Verifier:
             member.proof.files |= {name: inventory["files"][name] for name in member.files}
             for name, text in inventory["odd"].items():
                 if not self._is_excluded(member, name):
-                    member.proof.faults[name] = ("unprovable", f"{text}; exclude it if it need not be in S3")
+                    advice = either("exclude it", "name it in --exclude")
+                    member.proof.faults[name] = ("unprovable", f"{text}; {advice} if it need not be in S3")
         return members
 
     def _is_excluded(self, member: _Member, name: str) -> bool:

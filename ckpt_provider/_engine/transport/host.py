@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.config.spelling import either
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.errors import AgentCrashError
 from ckpt_provider._engine.transport.session import AgentCall, Session
@@ -89,7 +90,8 @@ class Host:
         )
         real = found["path"]
         if roots and not any(PurePosixPath(real).is_relative_to(root["path"]) for root in roots):
-            raise InputError(f"{what} {real} is outside the connection's allowed_paths: {', '.join(allowed)}")
+            setting = either("the connection's allowed_paths", "--allowed-paths")
+            raise InputError(f"{what} {real} is outside {setting}: {', '.join(allowed)}")
         if kind and not found["kind"]:
             raise SetupError(f"{what} {real} does not exist on {self.where}; create it or correct the path")
         if kind and found["kind"] != kind:

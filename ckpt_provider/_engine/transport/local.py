@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Self
 
+from ckpt_provider._engine.config.spelling import this_machine
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider.errors import CkptError, SetupError
 
@@ -32,7 +33,7 @@ class ProcessChannel:
                 )
             )
         except FileNotFoundError:
-            raise SetupError(f"{argv[0]} is not on the PATH of this Airflow machine; install it") from None
+            raise SetupError(f"{argv[0]} is not on the PATH of {this_machine()}; install it") from None
 
     def write(self, data: bytes) -> None:
         self._stdin.write(data)

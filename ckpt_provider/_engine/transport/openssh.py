@@ -5,21 +5,28 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from ckpt_provider._engine.config.spelling import either
 from ckpt_provider._engine.transport.channel import LOGIN_BASH
 from ckpt_provider._engine.transport.local import ProcessChannel
 from ckpt_provider.errors import CkptError, OutageError, SetupError
 
 _SSH_FAILED = 255
 _HOST_KEY_ALIAS = "ckpt-cluster"
-_REFUSALS = {
-    r"Host key verification failed": "its host key is unknown or has changed. Check the key, then put it in "
-    "the connection's host_key extra or in ~/.ssh/known_hosts",
-    r"Permission denied \(|Too many authentication failures": "the login was refused. Check the user and "
-    "key_file; with MFA, open the ControlMaster session again",
-    r"Name or service not known|nodename nor servname": "no such host. Check the connection's host",
-    r"Bad configuration option|Can't open user config|Bad owner or permissions|invalid characters": "ssh "
-    "rejects its settings",
-}
+
+
+def _refusals() -> dict[str, str]:
+    """Our advice, by the pattern of what ssh says."""
+    key_places = either("the connection's host_key extra or in ~/.ssh/known_hosts", "~/.ssh/known_hosts")
+    return {
+        r"Host key verification failed": "its host key is unknown or has changed. Check the key, then put it in "
+        + key_places,
+        r"Permission denied \(|Too many authentication failures": "the login was refused. Check the user and "
+        f"{either('key_file', 'the key in your ssh config')}; with MFA, open the ControlMaster session again",
+        r"Name or service not known|nodename nor servname": "no such host. Check "
+        + either("the connection's host", "--ssh"),
+        r"Bad configuration option|Can't open user config|Bad owner or permissions|invalid characters": "ssh "
+        "rejects its settings",
+    }
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class OpenSshChannel(ProcessChannel):
     async def diagnose(self, stderr: str) -> CkptError | None:
         if await self.process.wait() != _SSH_FAILED:
             return None
-        for pattern, advice in _REFUSALS.items():
+        for pattern, advice in _refusals().items():
             if re.search(pattern, stderr):
                 return SetupError(f"cannot log in to {self.host}: {advice}. ssh said: {stderr}")
         return OutageError(f"cannot reach {self.host}: {stderr}")

@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import asyncssh
 
 from ckpt_provider._engine.agent import deltas
+from ckpt_provider._engine.config.spelling import either
 from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.channel import Channel, Login
 from ckpt_provider._engine.transport.errors import PythonStartError, SetupLineError
@@ -132,10 +133,10 @@ class Session:
             return
         await asyncio.wait([self._stderr_reader], timeout=2)
         stderr = self._stderr.decode(errors="replace").strip()
+        settings = either("the connection's setup and python extras", "--setup and --python")
         kind = SetupLineError if _SETUP_FAILED in stderr else PythonStartError
         raise await self._channel.diagnose(stderr) or kind(
-            f"cannot start Python on {self.login.where}; check the connection's setup and python extras. "
-            f"The shell said: {stderr or 'nothing'}"
+            f"cannot start Python on {self.login.where}; check {settings}. The shell said: {stderr or 'nothing'}"
         )
 
     def _write(self, data: bytes) -> None:

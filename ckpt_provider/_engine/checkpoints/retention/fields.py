@@ -3,13 +3,13 @@
 from typing import Any
 
 from ckpt_provider._engine.checkpoints.fields import RunFields
-from ckpt_provider._engine.config.fields import argument
+from ckpt_provider._engine.config.fields import Fields, argument
 from ckpt_provider._engine.config.parsing import LongDuration, Percent, StringList
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.storage.fields import ProofFields, S3Uri
+from ckpt_provider._engine.storage.fields import S3Uri
 
 
-class PolicyFields(ProofFields):
+class PolicyFields(Fields):
     """The keep rules and the delete conditions."""
 
     keep_last: int = argument(2, ge=0)
