@@ -51,7 +51,7 @@ class Output:
 
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False
 
-    def result(self, value: dict[str, Any], show: Callable[["Output", Any], None]) -> None:
+    def result(self, value: object, show: Callable[["Output", Any], None]) -> None:
         """Print ``value`` for a script, or have ``show`` print it for a person."""
         if self.as_json:
             typer.echo(json.dumps(value, indent=2))

@@ -107,6 +107,10 @@ class Operation(ABC, Generic[_H, _M]):
         """Values for the driver to show, by name."""
 
     @abstractmethod
+    async def step(self, *request: Any, **more: Any) -> Any:
+        """On a worker: do what can be done now. The result is None, or False, until the operation is over."""
+
+    @abstractmethod
     async def watch(self) -> bool:
         """Look once, change nothing, and say whether a worker has something to do."""
 

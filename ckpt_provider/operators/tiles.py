@@ -19,7 +19,7 @@ __all__ = ["SlurmTileOperator"]
 
 
 @takes(CampaignRequest)
-class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
+class SlurmTileOperator(ClusterOperator[report.Summary]):
     """
     Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
 
@@ -99,11 +99,11 @@ class SlurmTileOperator(ClusterOperator[dict[str, Any]]):
         show_now(TilesLink(), self, context)
         return super().execute(context)
 
-    def _make_step(self, context: Context) -> Callable[[Campaign], Awaitable[dict[str, Any] | None]]:
+    def _make_step(self, context: Context) -> Callable[[Campaign], Awaitable[report.Summary | None]]:
         request = CampaignRequest.read_from(self)
         return lambda campaign: campaign.step(request)
 
-    def _to_return_value(self, result: dict[str, Any], context: Context) -> dict[str, Any]:
+    def _to_return_value(self, result: report.Summary, context: Context) -> report.Summary:
         if result["unfinished_tiles"]:
             raise (GaveUpError if result["halted"] else JobFailedError)(report.failure_text(result))
         if not result["complete"]:

@@ -8,6 +8,8 @@ from ckpt_provider._engine.operation import Operation, ResumeState
 
 
 class Idle(Operation):
+    async def step(self): ...
+
     async def watch(self):
         return False
 

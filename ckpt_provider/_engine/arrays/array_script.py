@@ -62,7 +62,7 @@ class ArrayScript:
         return validator_of(self.validate)
 
     def _varies(self, option: str) -> bool:
-        return bool(self.placeholder) and self.placeholder in (self.job_spec.effective.get(option) or "")
+        return bool(self.placeholder) and self.placeholder in (self.job_spec.option(option))
 
     def options(self, array: ArraySubmission, pack_minutes: int | None) -> Options:
         assert array.folder

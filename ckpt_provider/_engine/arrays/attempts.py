@@ -1,4 +1,4 @@
-"""What one look at the cluster shows of single tiles. No I/O."""
+"""Turn a poll into the attempts of single tiles, which the Tiles tab shows. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,37 +29,32 @@ def running(
     for task, tiles in array.tiles_by_task(nodes).items():
         script_runs = records[task].script_runs if task in records else {}
         tile = next((each for each in reversed(tiles) if each in script_runs), tiles[0])
-        yield _attempt_info(
-            tile, array.label(task), nodes[task], script_runs.get(tile), _tail(script_runs.get(tile), tails), now
-        )
+        script_run = script_runs.get(tile)
+        yield _attempt_info(tile, array.label(task), nodes[task], script_run, _tail(script_run, tails), now)
 
 
 def remember(ledger: Ledger, array: ArraySubmission, closed: Mapping[int, TaskResult], tails: Tails) -> None:
-    """Enter in the trace the tasks that have just been settled."""
+    """Add the tasks that have just been closed to the history of attempts."""
     made: dict[str, list[int]] = defaultdict(list)
     read = []
     for task, tiles in array.tiles_by_task(closed).items():
         result = closed[task]
-        record = result.record or JobRecord()
         for tile in reconcile.outcomes(tiles, result):
             made[result.node].append(tile)
-            script_run = record.script_runs.get(tile)
-            tail = result.log_tail if result.log_tail and script_run is record.last else _tail(script_run, tails)
+            script_run = result.script_runs.get(tile)
+            tail = result.log_tail if result.log_tail and script_run is result.last else _tail(script_run, tails)
             if tail is not None:
                 read.append(_attempt_info(tile, array.label(task), result.node, script_run, tail, None))
     if made:
-        ledger.trace.add_successes(
-            array.outline, {node: Ranges.of(tiles) & ledger.done for node, tiles in made.items()}
-        )
+        by_node = {node: Ranges.of(tiles) & ledger.done for node, tiles in made.items()}
+        ledger.trace.add_successes(array.outline, by_node)
         ledger.trace.add_tails(read, ledger.done)
 
 
 def _tail(script_run: ScriptRun | None, tails: Tails) -> str | None:
-    if not (script_run and script_run.stdout in tails and script_run.stderr in tails):
+    if not (script_run and all(path in tails for path in script_run.logs)):
         return None
-    return "\n".join(
-        filter(None, (tails[path].strip("\n") for path in dict.fromkeys([script_run.stdout, script_run.stderr])))
-    )
+    return "\n".join(filter(None, (tails[path].strip("\n") for path in script_run.logs)))
 
 
 def _attempt_info(

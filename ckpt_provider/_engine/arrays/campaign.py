@@ -1,7 +1,6 @@
 """One run of a campaign: look, plan, and carry the plan out."""
 
 import asyncio
-from typing import Any
 
 from pydantic import Field
 
@@ -62,7 +61,7 @@ class Campaign(Operation[Host, CampaignState]):
             raise InputError(f"this run is no longer in the ledger in {self.memory.folder}; run it again")
         return self._ledger.runs[self._key]
 
-    async def step(self, request: TileRequest) -> dict[str, Any] | None:
+    async def step(self, request: TileRequest) -> report.Summary | None:
         """Take the next step. Returns the summary once nothing is left to do."""
         return await retry_on_conflict(lambda: self._step(request))
 
@@ -112,7 +111,7 @@ class Campaign(Operation[Host, CampaignState]):
             self._run.finished = True
             await self._poller.commit()
 
-    async def _step(self, request: TileRequest) -> dict[str, Any] | None:
+    async def _step(self, request: TileRequest) -> report.Summary | None:
         if self.memory.settings:
             await self._poll()
             if self.host.now < self._store_by and not (self._run.abandoned or await run_in_thread(self._has_news)):
@@ -151,10 +150,8 @@ class Campaign(Operation[Host, CampaignState]):
         self._name_other_users()
 
     def _name_other_users(self) -> None:
-        waits = [f"the user {user} has jobs {jobs}" for user, jobs in self._poller.jobs_of_others().items()]
-        self.log_once(
-            "users", "; ".join(waits) and f"In this campaign, {'; '.join(waits)}. We wait for them", warn=True
-        )
+        waits = "; ".join(f"the user {user} has jobs {jobs}" for user, jobs in self._poller.jobs_of_others().items())
+        self.log_once("users", waits and f"In this campaign, {waits}. We wait for them", warn=True)
 
     async def _join(self, request: TileRequest) -> None:
         spec = await CampaignSpec.prepare(self.host, request)
@@ -190,7 +187,19 @@ class Campaign(Operation[Host, CampaignState]):
         return reconcile.adopt(self._ledger, self._key, self._poller.queues[self._run.settings.cluster], wanted)
 
     async def _carry_out(self, plan: planner.Plan, request: TileRequest) -> bool:
-        """Each order is stored before it is given. Returns False if a refusal calls for a new plan."""
+        """Returns False if Slurm refused something, which calls for a new plan."""
+        if not await self._change_arrays(plan):
+            return False
+        if plan.submit:
+            spec = await CampaignSpec.prepare(self.host, request)  # again, so that a mended script is used
+            for number, planned in enumerate(plan.submit):
+                await asyncio.sleep(request.submit_interval if number else 0)
+                if not await self._submit(planned, spec.array_script(self._ledger)):
+                    return False
+        return True
+
+    async def _change_arrays(self, plan: planner.Plan) -> bool:
+        """Withdraw arrays and raise throttles. Each change is stored before Slurm is told of it."""
         for array in plan.withdraw:
             if planner.cannot_start(array) and array.escalated not in self._run.unobtainable:
                 self._run.unobtainable.append(array.escalated)
@@ -210,12 +219,6 @@ class Campaign(Operation[Host, CampaignState]):
                 return False
             exit_status.delivered("scontrol", result)
             array.told_throttle = limit
-        if plan.submit:
-            spec = await CampaignSpec.prepare(self.host, request)  # again, so that a mended script is used
-            for number, planned in enumerate(plan.submit):
-                await asyncio.sleep(request.submit_interval if number else 0)
-                if not await self._submit(planned, spec.array_script(self._ledger)):
-                    return False
         return True
 
     async def _submit(self, planned: planner.PlannedArray, script: ArrayScript) -> bool:
@@ -227,19 +230,16 @@ class Campaign(Operation[Host, CampaignState]):
             what = f"{'the validation of ' if array.validates_only else ''}tiles {array.tiles.brief()}"
             self.log.info("Submitted %s as job %s, %d at a time", what, array.reference, array.throttle)
             return True
-        if (
-            refused.kind is SubmitError.BAD_INPUT and not run.accepted and array.escalated == Resources()
-        ):  # the user's mistake
+        if refused.kind is SubmitError.BAD_INPUT and not run.accepted and array.escalated == Resources():
             join_run.retract(self._ledger, run)
             await self._poller.commit()
             raise refused.as_error()
         planner.note_refusal(self._ledger, run, array, refused.kind, refused.message, self.host.now)
-        self.log_once(
-            "refusal", f"Slurm refused an array: {refused.message}", warn=refused.kind is not SubmitError.SUBMIT_LIMIT
-        )
+        is_unusual = refused.kind is not SubmitError.SUBMIT_LIMIT
+        self.log_once("refusal", f"Slurm refused an array: {refused.message}", warn=is_unusual)
         return False
 
-    async def _finish(self) -> dict[str, Any]:
+    async def _finish(self) -> report.Summary:
         self._report(final=True)
         status = status_of(self._ledger, self._run)
         if empty := await output_checks.empty_among_full(self.host, self._ledger):
@@ -250,7 +250,7 @@ class Campaign(Operation[Host, CampaignState]):
             )
         self._run.finished = True
         await self._poller.commit()
-        summary = report.summary(self._ledger, self._run, status, self.host.now) | {"empty_tiles": str(empty)}
+        summary = report.summary(self._ledger, self._run, status, self.host.now, empty)
         self.published["report"] = summary
         return summary
 

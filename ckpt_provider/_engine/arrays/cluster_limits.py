@@ -63,7 +63,7 @@ async def partition_of(host: Host, job_spec: JobSpec) -> Partition | None:
 
 def _roomiest(job_spec: JobSpec, sinfo: CommandResult) -> Partition | None:
     """The largest of the partitions that the job may run in."""
-    names = (job_spec.effective.get("partition") or "").split(",")
+    names = (job_spec.option("partition")).split(",")
     partitions = parse.partitions(exit_status.stdout("sinfo", sinfo))
     usable = [each for each in partitions if each.name in names or (each.default and names == [""])]
     return max(usable, key=lambda each: (each.max_minutes or math.inf, each.node_megabytes), default=None)
@@ -74,7 +74,7 @@ def _pack_minutes(job_spec: JobSpec, pack: int, partition: Partition | None) -> 
     if pack == 1:
         return None
     longest = partition.max_minutes if partition else None
-    if not (own := units.minutes(job_spec.effective.get("time") or "")):
+    if not (own := units.minutes(job_spec.option("time"))):
         usual = partition.default_minutes if partition and not job_spec.effective.get("time") else None
         return min(usual * pack, longest or usual * pack) if usual else None
     if longest and own * pack > longest:

@@ -1,6 +1,6 @@
 """Look at a campaign, or stop it, knowing only its ``tile_output``."""
 
-from typing import Any, Self
+from typing import Self, TypedDict
 
 from ckpt_provider._engine.arrays import campaign_paths, output_checks, report
 from ckpt_provider._engine.arrays.ledger import CampaignRun
@@ -15,6 +15,24 @@ from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
 
 _CALLER = TaskAttempt(name="ckpt/status")
+
+
+class CampaignStatus(report.Counts):
+    tile_output: str
+    complete: bool
+    missing_tiles: str
+    failed_tiles: str
+    failures: list[report.FailureGroup]
+    jobs: list[str]
+    pending_reasons: list[str]
+    runs: list[str]
+
+
+class Cancellation(TypedDict):
+    tile_output: str
+    cancelled_tiles: str
+    stopped_runs: list[str]
+    adopted_jobs: list[str]
 
 
 class CampaignControl:
@@ -33,7 +51,7 @@ class CampaignControl:
             raise InputError(f"no campaign has been started for {output}; name it as you did to run it")
         return cls(poller, log)
 
-    async def status(self) -> dict[str, Any]:
+    async def status(self) -> CampaignStatus:
         """How the full set stands, by the queue and the disk as they are now. Nothing is stored."""
         await self._poller.poll(self._settings.cluster, self._settings.output_wait)
         ledger, now = self._poller.ledger, self._poller.host.now
@@ -41,24 +59,27 @@ class CampaignControl:
         output_checks.enter(ledger, found)
         ledger.done -= found.unvalidated - self._poller.just_validated(self._settings.validator)
         failed = (ledger.suspect & ledger.full) - ledger.done - ledger.in_flight
-        whole, part = self._since_the_start(ledger.full), self._since_the_start(failed)
+        whole = CampaignRun(caller=_CALLER, settings=self._settings, tiles=ledger.full, since=0, started=now)
         counts = report.progress(ledger, whole, status_of(ledger, whole), now)
         missing = ledger.full - ledger.done
         return {
             "tile_output": ledger.output,
-            **{name: counts[name] for name in ("total", "done", "running", "queued")},
+            "total": counts["total"],
+            "done": counts["done"],
+            "running": counts["running"],
+            "queued": counts["queued"],
             "waiting": len(missing - ledger.in_flight - failed),
             "failed": len(failed),
             "complete": not missing,
             "missing_tiles": str(missing),
             "failed_tiles": str(failed),
-            "failures": report.summary(ledger, part, status_of(ledger, part), now)["failures"],
+            "failures": report.failure_groups(ledger, whole, failed),
             "jobs": [array.reference for array in ledger.arrays if array.job_id],
             "pending_reasons": [states.explain(reason) for reason in report.pending_reasons(ledger)],
             "runs": await self._live_runs(),
         }
 
-    async def stop(self) -> dict[str, Any]:
+    async def stop(self) -> Cancellation:
         """Cancel all of our jobs, and end every run, which would otherwise submit them again."""
         stopped = await self._live_runs()
         cancelled: list[Ranges] = []
@@ -82,9 +103,6 @@ class CampaignControl:
         cancelled += (array.tiles_of(array.open) for array in poller.ledger.arrays if not array.adopted)
         await self._submitter.cancel(poller.ledger.arrays)
         await self._submitter.cancel_orphans()
-
-    def _since_the_start(self, tiles: Ranges) -> CampaignRun:
-        return CampaignRun(caller=_CALLER, settings=self._settings, tiles=tiles, since=0, started=self._poller.host.now)
 
     async def _live_runs(self) -> list[str]:
         return sorted(self._poller.ledger.runs[key].caller.name for key in await self._poller.alive_runs())

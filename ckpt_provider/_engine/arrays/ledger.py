@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple, Self
 from pydantic import ConfigDict, Field
 
 from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHistory
+from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.parse import Partition
@@ -201,6 +202,15 @@ class Ledger(Stored):
     failures: dict[int, list[Failure]] = {}
     runs: dict[str, CampaignRun] = {}
     trace: AttemptHistory = AttemptHistory()
+
+    @property
+    def template(self) -> str:
+        """The path of a tile's output, for ``str.format``."""
+        return TilePattern.parse(self.output).template
+
+    def add_failure(self, tile: int, failure: Failure) -> None:
+        self.serial = failure.serial = self.serial + 1
+        self.failures.setdefault(tile, []).append(failure)
 
     def done_for(self, run: CampaignRun) -> Ranges:
         return self.done - run.unvalidated

@@ -7,7 +7,6 @@ from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.ledger import INVALID, VANISHED, CampaignRun, Failure, Ledger, RunSettings
-from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._engine.transport.session import AgentCall
@@ -28,7 +27,7 @@ class OutputStatus:
 
 
 async def take(host: Host, campaign: str, ledger: Ledger, settings: RunSettings, tiles: Ranges) -> OutputStatus:
-    template = TilePattern.parse(ledger.output).template
+    template = ledger.template
     present = Ranges.merged(await host.one(api.existing_outputs, template=template, spans=tiles.spans) if tiles else ())
     failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
     # NFS may serve a listing that is older than an output which we have seen.
@@ -73,13 +72,10 @@ def enter_at_the_end(ledger: Ledger, run: CampaignRun, found: OutputStatus, now:
         (was_done & found.small, INVALID, f"has fewer than the {run.settings.min_bytes} bytes of min_size"),
         (changed & run.validated_again, INVALID, "keeps changing after validate has passed it"),
     ]
-    template = TilePattern.parse(ledger.output).template
     for tiles, cause, fault in faults:
         for tile in tiles:
-            ledger.serial += 1
-            detail = f"{template.format(tile=tile)} {fault}"
-            failure = Failure(serial=ledger.serial, cause=cause, charged=True, at=now, job="", detail=detail)
-            ledger.failures.setdefault(tile, []).append(failure)
+            detail = f"{ledger.template.format(tile=tile)} {fault}"
+            ledger.add_failure(tile, Failure(serial=0, cause=cause, charged=True, at=now, job="", detail=detail))
     run.validated_again |= changed
     run.unvalidated = found.unvalidated
 
@@ -87,8 +83,9 @@ def enter_at_the_end(ledger: Ledger, run: CampaignRun, found: OutputStatus, now:
 async def empty_among_full(host: Host, ledger: Ledger) -> Ranges:
     """The outputs that are empty though others are not. Where all are empty, they are markers."""
     tried = ledger.done.first(_MOST_TRIED_FOR_EMPTY)
-    template = TilePattern.parse(ledger.output).template
-    empty = Ranges.merged(await host.one(api.empty_outputs, template=template, spans=tried.spans) if tried else ())
+    empty = Ranges.merged(
+        await host.one(api.empty_outputs, template=ledger.template, spans=tried.spans) if tried else ()
+    )
     return empty if tried - empty else Ranges()
 
 

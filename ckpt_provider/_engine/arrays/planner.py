@@ -76,12 +76,25 @@ def plan(ledger: Ledger, key: str, now: float) -> Plan:
     busy = any(array.run == key for array in ledger.arrays) if status.halt else status.in_flight
     if run.finished or not (waiting or busy):
         return Plan(finished=True)
-    ours = [array for array in ledger.arrays if array.job_id and array.is_controlled_by(run.user)]
-    # Throttles only rise, so a lower cap takes effect by queueing the pending work anew.
-    over_cap = sum(array.slots for array in ledger.arrays if not array.adopted) > ledger.max_running
     result = Plan()
+    throttled = _review_queued(ledger, key, status, result)
+    groups = _within_room(waiting, ledger, run, now)
+    free = ledger.max_running - sum(array.slots for array in ledger.arrays)
+    shares = _share_out(free, [(group.tasks, 0) for group in groups] + [(a.live, a.throttle) for a in throttled])
+    for group, share in zip(groups, shares, strict=False):
+        result.submit += _split(group, share, run.settings.array_size)
+    result.throttles += _raise(throttled, sum(shares[len(groups) :]))
+    return result
+
+
+def _review_queued(ledger: Ledger, key: str, status: RunStatus, result: Plan) -> list[ArraySubmission]:
+    """Add to the plan what the arrays in the queue need, and return those that could use more slots."""
+    # Throttles only rise, so a lower cap takes effect by withdrawing the pending work and queueing it again.
+    over_cap = sum(array.slots for array in ledger.arrays if not array.adopted) > ledger.max_running
     throttled = []
-    for array in ours:
+    for array in ledger.arrays:
+        if not (array.job_id and array.is_controlled_by(ledger.runs[key].user)):
+            continue
         unwanted = status.broken and array.run == key and not array.is_retry
         if array.withdrawn or over_cap or unwanted or cannot_start(array):
             result.withdraw += [array] if array.pending else []
@@ -89,18 +102,18 @@ def plan(ledger: Ledger, key: str, now: float) -> Plan:
             throttled.append(array)
         elif array.told_throttle < array.throttle:
             result.throttles.append((array, array.throttle))
+    return throttled
+
+
+def _within_room(waiting: list[PlannedArray], ledger: Ledger, run: CampaignRun, now: float) -> list[PlannedArray]:
+    """As much of the waiting work as may be added to the queue."""
     room = _room(run, now) - sum(array.live for array in ledger.arrays) if now >= run.not_before else 0
     groups = []
     for group in waiting:
         if (tasks := min(group.tasks, room)) > 0:
             groups.append(replace(group, tiles=group.tiles.first(tasks * group.pack)))
             room -= tasks
-    free = ledger.max_running - sum(array.slots for array in ledger.arrays)
-    shares = _share_out(free, [(group.tasks, 0) for group in groups] + [(b.live, b.throttle) for b in throttled])
-    for group, share in zip(groups, shares, strict=False):
-        result.submit += _split(group, share, run.settings.array_size)
-    result.throttles += _raise(throttled, sum(shares[len(groups) :]))
-    return result
+    return groups
 
 
 def cannot_start(array: ArraySubmission) -> bool:

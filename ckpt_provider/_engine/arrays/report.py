@@ -1,7 +1,7 @@
 """A campaign's progress and outcome, as values and as text."""
 
 from collections import Counter
-from typing import Any
+from typing import TypedDict
 
 from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, VANISHED, CampaignRun, Failure, Ledger
 from ckpt_provider._engine.arrays.run_status import RunStatus, history
@@ -9,6 +9,7 @@ from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states, units
 from ckpt_provider._engine.slurm.states import TerminalState
 
+_UNFINISHED_STATES = ("running", "queued", "waiting", "failed")
 _EXAMPLES = 3
 _LOGS_KEPT = 100
 _OUTPUT_FAULTS = {
@@ -18,7 +19,49 @@ _OUTPUT_FAULTS = {
 }
 
 
-def progress(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float) -> dict[str, Any]:
+class Counts(TypedDict):
+    """Tiles by state."""
+
+    total: int
+    done: int
+    running: int
+    queued: int
+    waiting: int
+    failed: int
+
+
+class Progress(Counts):
+    resubmits: int
+    resubmission_rate: float
+    errors: int
+    eta_seconds: int | None
+
+
+class FailureGroup(TypedDict):
+    """The tiles whose last failure had one cause."""
+
+    cause: str
+    tiles: str
+    examples: list[str]
+    logs: dict[str, str]
+
+
+class Summary(Progress):
+    """The report of a run that has ended. ``missing_tiles`` and ``complete`` are about the campaign's full set."""
+
+    tile_output: str
+    skipped: int
+    failed_tiles: str
+    unfinished_tiles: str
+    missing_tiles: str
+    empty_tiles: str
+    complete: bool
+    generation: int
+    halted: str
+    failures: list[FailureGroup]
+
+
+def progress(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float) -> Progress:
     total, done, failed = len(run.tiles), len(status.done), len(status.given_up | status.denied)
     running = min(len(status.in_flight), sum(b.running for b in ledger.arrays if b.tiles & run.tiles))
     made, left = done - run.done_at_start, total - done - failed
@@ -36,9 +79,9 @@ def progress(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float) ->
     }
 
 
-def progress_line(counts: dict[str, Any]) -> str:
+def progress_line(counts: Progress) -> str:
     parts = [f"{counts['done']:,}/{counts['total']:,} tiles done"]
-    parts += [f"{counts[state]:,} {state}" for state in ("running", "queued", "waiting", "failed") if counts[state]]
+    parts += [f"{count:,} {state}" for state, count in counts.items() if state in _UNFINISHED_STATES and count]
     parts.append(f"{counts['resubmits']:,} resubmitted ({counts['resubmission_rate']:.1%})")
     parts += [f"{counts['errors']} errors"] if counts["errors"] else []
     parts += [f"ETA {units.clock(counts['eta_seconds'])}"] if counts["eta_seconds"] else []
@@ -77,37 +120,42 @@ def describe(failures: list[Failure]) -> str:
     return "; ".join(filter(None, parts))
 
 
-def summary(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float) -> dict[str, Any]:
-    """``failures`` has one entry for each cause."""
-    unfinished, missing = run.tiles - status.done, ledger.full - ledger.done_for(run)
-    histories = {tile: history(ledger, run, tile) for tile in sorted(ledger.failures) if tile in unfinished}
+def failure_groups(ledger: Ledger, run: CampaignRun, tiles: Ranges) -> list[FailureGroup]:
+    histories = {
+        tile: past for tile in sorted(ledger.failures) if tile in tiles and (past := history(ledger, run, tile))
+    }
     by_cause: dict[str, list[int]] = {}
     for tile, failures in histories.items():
-        if failures:
-            by_cause.setdefault(cause(failures[-1]), []).append(tile)
-    failed = Ranges.of(tile for tiles in by_cause.values() for tile in tiles)
-    return progress(ledger, run, status, now) | {
+        by_cause.setdefault(cause(failures[-1]), []).append(tile)
+    return [
+        {
+            "cause": text,
+            "tiles": str(Ranges.of(members)),
+            "examples": [f"tile {tile} {describe(histories[tile])}" for tile in members[:_EXAMPLES]],
+            "logs": {str(tile): histories[tile][-1].log for tile in members[:_LOGS_KEPT]},
+        }
+        for text, members in by_cause.items()
+    ]
+
+
+def summary(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float, empty: Ranges) -> Summary:
+    unfinished, missing = run.tiles - status.done, ledger.full - ledger.done_for(run)
+    return {
+        **progress(ledger, run, status, now),
         "tile_output": ledger.output,
         "skipped": run.done_at_start,
-        "failed_tiles": str(failed),
+        "failed_tiles": str(Ranges.of(tile for tile in ledger.failures if history(ledger, run, tile)) & unfinished),
         "unfinished_tiles": str(unfinished),
         "missing_tiles": str(missing),
+        "empty_tiles": str(empty),
         "complete": not missing,
         "generation": ledger.generation,
         "halted": status.halt,
-        "failures": [
-            {
-                "cause": text,
-                "tiles": str(Ranges.of(tiles)),
-                "examples": [f"tile {tile} {describe(histories[tile])}" for tile in tiles[:_EXAMPLES]],
-                "logs": {str(tile): histories[tile][-1].log for tile in tiles[:_LOGS_KEPT]},
-            }
-            for text, tiles in by_cause.items()
-        ],
+        "failures": failure_groups(ledger, run, unfinished),
     }
 
 
-def failure_text(result: dict[str, Any]) -> str:
+def failure_text(result: Summary) -> str:
     unfinished = Ranges.parse(result["unfinished_tiles"])
     lines = [f"{len(unfinished):,} of {result['total']:,} tiles are not done."]
     lines += [f"Stopped submitting: {result['halted']}."] if result["halted"] else []

@@ -208,7 +208,7 @@ class Job(Operation[Host, JobState]):
         self.forget()
         if job.is_array and job.failed and ledger.submitted_by and caller.retries(ledger.submitted_by):
             self.store.value.rerun = Ranges.union(job.failed.values())
-            self.store.value.earlier = [*ledger.earlier, str(job.folder).rpartition("/")[2]]
+            self.store.value.earlier = [*ledger.earlier, job.token]
         return True
 
     async def submit(self, request: JobRequest, poll: Poll) -> None:
@@ -264,10 +264,7 @@ class Job(Operation[Host, JobState]):
 
     def _index_entries(self, job: JobSubmission) -> list[AgentCall[Any]]:
         folder, text = self.memory.folder.rpartition("/")[0], encode(JobIndexEntry(job=job))
-        paths = (
-            index_path(folder, reference=job.reference),
-            index_path(folder, name=split_token(job.name)[0]),
-        )
+        paths = index_path(folder, reference=job.reference), index_path(folder, name=split_token(job.name)[0])
         return [op(api.write, path=path, text=text) for path in paths]
 
 

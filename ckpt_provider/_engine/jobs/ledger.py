@@ -33,7 +33,7 @@ class JobSubmission(Submission):
     def absorb(self, status: StatusSummary, now: float) -> bool:
         """Close the tasks that have ended, and say whether any of them failed."""
         late = [task for task, end in status.ended.items() if record_is_late(self, task, end, now, self.GRACE_SECONDS)]
-        self.unconfirmed_since = {task: self.unconfirmed_since.get(task, now) for task in (*late, *status.unknown)}
+        self.note_unconfirmed([*late, *status.unknown], now)
         ended = {task: result for task, result in status.ended.items() if task not in self.unconfirmed_since}
         self.open -= Ranges.of(ended)
         for task, result in ended.items():
@@ -61,7 +61,7 @@ class JobSubmission(Submission):
         return f"tasks of array {self.reference} did not succeed: {causes}. The first: {self.first_failure}"
 
     def _note(self, task: int, result: TaskResult) -> None:
-        script_run = result.record.last if result.record else None
+        script_run = result.last
         if script_run and script_run.ended is not None:
             self.elapsed_seconds = max(self.elapsed_seconds or 0, script_run.ended - script_run.started)
         self.signals = result.record.signals if result.record else ()
@@ -82,7 +82,7 @@ class JobSubmission(Submission):
             text += f" before its script started. Check that the node can write its log, and {self.folder},"
             text += " and that the disk is not full"
         if script_run:
-            text += f"; log: {' and '.join(dict.fromkeys([script_run.stdout, script_run.stderr]))}"
+            text += f"; log: {' and '.join(script_run.logs)}"
         self.first_failure = "\n".join([text, *last_lines(result.log_tail)])
 
 

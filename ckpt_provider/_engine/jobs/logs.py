@@ -21,7 +21,7 @@ async def stream(
     offsets = operation.memory.reading.offsets
     sources: dict[str, int] = {}
     for task, record in sorted(records.items()):
-        for path in (record.last.stdout, record.last.stderr) if record.last else ():
+        for path in record.last.logs if record.last else ():
             if path and (path in offsets or len(offsets) < STREAMED_FILES):
                 offsets.setdefault(path, 0)
                 sources[path] = task

@@ -101,13 +101,13 @@ def sbatch_options(request: JobRequest, job_spec: JobSpec) -> Options:
     # %x would show our token, and a user's tools look for the log under the plain name.
     plain = job_name(request, job_spec).replace("%", "%%")
     for name in ("output", "error"):
-        pattern = job_spec.effective.get(name) or ""
+        pattern = job_spec.option(name)
         if pattern and "%" in job_spec.cwd:  # Slurm would put the folder before it, and take that for a pattern too
             pattern = added[name] = posixpath.join(job_spec.cwd.replace("%", "%%"), pattern)
         if "%x" in pattern:
             added[name] = re.sub(r"%[%x]", lambda match: plain if match[0] == "%x" else "%%", pattern)
     # An upstream task's id may carry ";cluster", which --dependency does not take.
-    conditions = [re.sub(r";[\w.-]+", "", job_spec.effective.get("dependency") or "")]
+    conditions = [re.sub(r";[\w.-]+", "", job_spec.option("dependency"))]
     if request.depends_on:
         conditions.append(":".join([request.dependency_type, *(each.label for each in request.depends_on)]))
     if any(conditions):

@@ -52,7 +52,7 @@ async def publish(operation: Operation[Host, Any], job: JobSubmission, earlier: 
 
 def _logs(record: str) -> list[str]:
     script_run = JobRecord.parse(readable(record)).last
-    return [path for path in dict.fromkeys([script_run.stdout, script_run.stderr]) if path] if script_run else []
+    return list(filter(None, script_run.logs)) if script_run else []
 
 
 async def _read(operation: Operation[Host, Any], job: JobSubmission, logs: dict[int, list[str]]) -> dict[int, Any]:

@@ -24,6 +24,11 @@ class ScriptRun:
     invalid: str = ""
     """What is wrong with an output that failed its checks."""
 
+    @property
+    def logs(self) -> list[str]:
+        """The path of its standard output, and that of its standard error if it is another."""
+        return list(dict.fromkeys([self.stdout, self.stderr]))
+
 
 @dataclass
 class JobRecord:
@@ -35,7 +40,6 @@ class JobRecord:
     script_runs: dict[int, ScriptRun] = field(default_factory=dict)
     """In the order that they started."""
     exit_code: int | None = None
-    terminated: bool = False
     signals: tuple[str, ...] = ()
     """Those that reached the batch shell."""
 
@@ -47,13 +51,9 @@ class JobRecord:
     def end(self) -> TerminalState | None:
         if self.exit_code is None:
             return None
-        return (
-            TerminalState.CANCELLED
-            if self.terminated
-            else TerminalState.FAILED
-            if self.exit_code
-            else TerminalState.COMPLETED
-        )
+        if SLURM_SIGNAL in self.signals:
+            return TerminalState.CANCELLED
+        return TerminalState.FAILED if self.exit_code else TerminalState.COMPLETED
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -68,7 +68,7 @@ class JobRecord:
     def _take(self, kind: str, rest: str) -> None:
         match kind, rest.split(" "), self.last:
             case "job", [job_id, node], _:  # again after a requeue, which undoes an earlier end
-                self.job_id, self.node, self.exit_code, self.terminated, self.signals = job_id, node, None, False, ()
+                self.job_id, self.node, self.exit_code, self.signals = job_id, node, None, ()
             case "memory", [option, amount], _:
                 self.memory = (option, int(amount))
             case "start", [number, when], _:
@@ -85,4 +85,4 @@ class JobRecord:
             case "invalid", [number, *reason], _:
                 self.script_runs[int(number)].invalid = " ".join(reason)
             case "end", [code, *signals], _:
-                self.exit_code, self.terminated, self.signals = int(code), SLURM_SIGNAL in signals, tuple(signals)
+                self.exit_code, self.signals = int(code), tuple(signals)

@@ -87,6 +87,10 @@ class JobSpec:
         script_checks.refuse_commands_by_path(script, is_array=False)
         return spec
 
+    def option(self, name: str) -> str:
+        """The value that Slurm will use for an option. Empty if there is none."""
+        return self.effective.get(name) or ""
+
     @property
     def cwd(self) -> str:
         """Where the job runs: as when a person calls sbatch in ``workdir``, ``--chdir`` has the last word."""
@@ -94,7 +98,7 @@ class JobSpec:
 
     async def prepare_folders(self, host: Host, placeholder: str | None = None) -> None:
         """Check where the job runs and logs, and make the logs' folder: without it Slurm fails the job in silence."""
-        varies = bool(placeholder and placeholder in (self.effective.get("chdir") or ""))
+        varies = bool(placeholder and placeholder in (self.option("chdir")))
         await host.resolve("--chdir", self.cwd, None if varies else "folder")
         for name in _LOG_OPTIONS:
             if (pattern := self.effective.get(name)) and pattern != "/dev/null":

@@ -17,7 +17,6 @@ from ckpt_provider._engine.slurm.submission import (
     StatusSources,
     StatusSummary,
     Submission,
-    TaskResult,
     judge,
     needs_accounting,
 )
@@ -153,7 +152,7 @@ class Poll:
             return judge(each, sources, self.now, grace_seconds) if each.job_id else StatusSummary()
 
         statuses = await run_in_thread(lambda: list(map(judged, submissions)))
-        await self._read_last_words(submissions, statuses)
+        await self._read_failed_logs(submissions, statuses)
         return statuses
 
     async def _private_clusters(self, clusters: set[str | None]) -> set[str | None]:
@@ -172,19 +171,14 @@ class Poll:
                 self._accounts[cluster] = (ids, exit_status.accounting(result))
         return {cluster: self._accounts[cluster][1] for cluster in wanted}
 
-    async def _read_last_words(self, submissions: Sequence[Submission], statuses: Sequence[StatusSummary]) -> None:
-        """Take in the log tails of doubtful ends. Slurm names there the causes that its states leave out."""
-        doubtful: list[tuple[TaskResult, list[str]]] = []
-        for submission, status in zip(submissions, statuses, strict=True):
-            for task, result in status.ended.items():
-                if (
-                    submission.folder
-                    and result.node
-                    and (result.state is not TerminalState.COMPLETED or not result.row)
-                ):
-                    script_run = result.record.last if result.record else None
-                    logs = [script_run.stdout, script_run.stderr] if script_run else []
-                    doubtful.append((result, list(dict.fromkeys([slurm_log(submission.folder, task), *logs]))))
+    async def _read_failed_logs(self, submissions: Sequence[Submission], statuses: Sequence[StatusSummary]) -> None:
+        """Read how the logs end, for tasks that Slurm does not show as completed. They may name a more exact cause."""
+        doubtful = [
+            (result, [slurm_log(submission.folder, task), *(result.last.logs if result.last else ())])
+            for submission, status in zip(submissions, statuses, strict=True)
+            for task, result in status.ended.items()
+            if submission.folder and result.node and (result.state is not TerminalState.COMPLETED or not result.row)
+        ]
         if unread := {path for _, paths in doubtful for path in paths} - self.tails.keys():
             texts = await self.host.call(*(op(api.tail, path=path, limit=TAIL_BYTES) for path in unread))
             self.tails |= zip(unread, map(exit_status.readable, texts), strict=True)

@@ -3,14 +3,14 @@
 import re
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pydantic import Field
 
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.job_record import JobRecord
+from ckpt_provider._engine.slurm.job_record import JobRecord, ScriptRun
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.state.stored_part import StoredPart
@@ -94,6 +94,10 @@ class Submission(StoredPart):
         """What a watcher hands on. It keeps those that ran out, or the worker would wait for them again."""
         return {task: since for task, since in earlier.items() if task not in self.open} | self.unconfirmed_since
 
+    def note_unconfirmed(self, tasks: Iterable[int], now: float) -> None:
+        """These tasks wait for evidence of their end, and no others do."""
+        self.unconfirmed_since = {task: self.unconfirmed_since.get(task, now) for task in tasks}
+
     def grace_left(self, task: int, now: float, seconds: float) -> bool:
         return now - self.unconfirmed_since.get(task, now) < seconds
 
@@ -112,6 +116,14 @@ class TaskResult:
     row: Row | None = None
     record: JobRecord | None = None
     log_tail: str = ""
+
+    @property
+    def script_runs(self) -> dict[int, ScriptRun]:
+        return self.record.script_runs if self.record else {}
+
+    @property
+    def last(self) -> ScriptRun | None:
+        return self.record.last if self.record else None
 
     @property
     def node(self) -> str:
@@ -167,38 +179,40 @@ def judge(submission: Submission, sources: StatusSources, now: float, grace_seco
     """
     Account for every open task: the queue first, then accounting, then the task's own record.
 
-    ``evidence.queue`` must be an answer that the controller really gave. A task that nothing accounts
+    ``sources.queue`` must be an answer that the controller really gave. A task that nothing accounts
     for is LOST after ``grace_seconds`` seconds, but never while accounting is down.
     """
     queue, accounts = _Rows(submission, sources.queue), _Rows(submission, sources.accounts or ())
     status = StatusSummary()
     for task in submission.open:
         record, accounted = sources.records.get(task), accounts.exact.get(task)
-        row = queue.exact.get(task) or (accounted if accounted and accounted.end else None)
-        if not row and (loose := queue.loose(task)) and not (loose.end and record):
-            row = loose
-        if not row and not record and (loose := accounts.loose(task)) and loose.end:
-            row = loose
-        if row and row.end is TerminalState.COMPLETED and submission.may_be_a_copy and not (record and record.end):
-            if submission.grace_left(task, now, grace_seconds):
-                status.unknown.append(task)
-            else:
-                status.ended[task] = TaskResult(TerminalState.LOST, row, record)
-        elif row and row.end:
+        row = _row_of(task, queue, accounts, has_record=record is not None)
+        in_a_copy = submission.may_be_a_copy and not (record and record.end)
+        if row and row.end and not (in_a_copy and row.end is TerminalState.COMPLETED):
             status.ended[task] = TaskResult(row.end, row, record)
         elif row and row.state in states.WAITING:
             status.pending[row.reason] += 1
-        elif row or (accounted and not submission.folder):  # only accounting shows another user's job
+        elif (row and not row.end) or (accounted and not submission.folder):  # only sacct shows another user's job
             status.running += 1
         elif record and record.end:
             status.ended[task] = TaskResult(record.end, None, record)
-        elif sources.accounts is None or submission.grace_left(
-            task, now, max(grace_seconds, _RUNAWAY_SECONDS) if accounted else grace_seconds
-        ):
-            status.unknown.append(task)
         else:
-            status.ended[task] = TaskResult(TerminalState.LOST, None, record)
+            seconds = max(grace_seconds, _RUNAWAY_SECONDS) if accounted and not row else grace_seconds
+            if (sources.accounts is None and not row) or submission.grace_left(task, now, seconds):
+                status.unknown.append(task)
+            else:
+                status.ended[task] = TaskResult(TerminalState.LOST, row, record)
     return status
+
+
+def _row_of(task: int, queue: _Rows, accounts: _Rows, *, has_record: bool) -> Row | None:
+    """Slurm's best row for a task. An ended row that several tasks share counts only for one that never started."""
+    accounted = accounts.exact.get(task)
+    if row := queue.exact.get(task) or (accounted if accounted and accounted.end else None):
+        return row
+    if (row := queue.loose(task)) and not (row.end and has_record):
+        return row
+    return row if not has_record and (row := accounts.loose(task)) and row.end else None
 
 
 def record_is_late(submission: Submission, task: int, result: TaskResult, now: float, grace_seconds: float) -> bool:
