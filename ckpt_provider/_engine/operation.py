@@ -1,4 +1,4 @@
-"""What a job, a campaign and a wait have in common, whoever drives them."""
+"""The base class of a job, a campaign or a wait: work that a worker steps through and a trigger polls."""
 
 import contextlib
 import hashlib
@@ -33,7 +33,7 @@ def last_lines(output: str) -> list[str]:
 
 
 class TaskAttempt(StoredPart):
-    """One try of one task of one run."""
+    """One try of one Airflow task in one DAG run."""
 
     name: str
     """The same for every try."""
@@ -51,7 +51,7 @@ class TaskAttempt(StoredPart):
 
 
 class SupersedeOrder(BaseModel):
-    """A run's place among those that supersede each other."""
+    """Where a DAG run stands among those with one ``supersede_key``. A higher ``order`` is newer."""
 
     key: str
     order: float
@@ -63,7 +63,7 @@ class LogCursor(BaseModel):
 
     offsets: dict[str, int] = {}
     rest: str = ""
-    """The start of a line whose end has not come, where the source cannot be asked for it again."""
+    """The start of an unfinished line, kept if the source cannot send it again."""
     result: Any = None
     has_gaps: bool = False
     """Some of the output was left out, and a result may have been in it."""
@@ -87,7 +87,7 @@ class ResumeState(BaseModel):
 
     @property
     def shareable_age(self) -> float:
-        """A watcher pauses before each look, so another's squeue that is younger than this is news to it."""
+        """The maximum age, in seconds, of another task's squeue result that this trigger may reuse."""
         return self.poll_interval * 0.9
 
 
@@ -96,7 +96,7 @@ _M = TypeVar("_M", bound=ResumeState)
 
 
 class Operation(ABC, Generic[_H, _M]):
-    """Something to see through on a ``host``: a login node, or a platform's API."""
+    """Work that is followed to its end on a ``host``: a login node, or a platform's API."""
 
     state_type: ClassVar[type[ResumeState]]
     relays_output: ClassVar[bool] = False
@@ -104,7 +104,7 @@ class Operation(ABC, Generic[_H, _M]):
     def __init__(self, host: _H, memory: _M, log: Log) -> None:
         self.host, self.memory, self.log = host, memory, log
         self.published: dict[str, Any] = {}
-        """Values for the driver to show, by name."""
+        """Values to show to the user, by name. In Airflow they become XComs."""
 
     @abstractmethod
     async def step(self, *request: Any, **more: Any) -> Any:
@@ -112,11 +112,11 @@ class Operation(ABC, Generic[_H, _M]):
 
     @abstractmethod
     async def watch(self) -> bool:
-        """Look once, change nothing, and say whether a worker has something to do."""
+        """In a trigger: poll once, change nothing, and say whether a worker has something to do."""
 
     @abstractmethod
     async def cancel(self) -> None:
-        """End whatever this work has running."""
+        """Cancel whatever this operation has running."""
 
     def relay(self, label: str, line: str) -> None:
         """Copy one line of a job's output to the log."""

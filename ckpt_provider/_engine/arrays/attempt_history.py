@@ -1,4 +1,4 @@
-"""Where tiles ran and how their logs ended. It is kept for people, within fixed bounds, and decides nothing."""
+"""The stored history of where tiles ran and how their logs ended. It has a bounded size, and is only for display."""
 
 from collections.abc import Iterable, Mapping
 
@@ -14,7 +14,7 @@ _MOST_TAIL_CHARACTERS = 100_000
 
 
 class ArrayOutline(StoredPart):
-    """Enough of a batch to name the job of any of its tiles."""
+    """Enough of a submitted array to name the job of any of its tiles."""
 
     job_id: str
     is_array: bool
@@ -72,7 +72,7 @@ class AttemptHistory(StoredPart):
 
 
 def newest_arrays(arrays: list[ArrayOutline]) -> list[ArrayOutline]:
-    """What fits the bounds. Nodes take the most room, so the older arrays lose those first."""
+    """The arrays that fit the bounds. Nodes take the most room, so older arrays lose their nodes first."""
     kept = arrays[-_MOST_ARRAYS:]
     excess = sum(array.spans for array in kept) - _MOST_SPANS
     for array in kept:

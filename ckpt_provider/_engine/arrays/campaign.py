@@ -1,4 +1,4 @@
-"""One run of a campaign: look, plan, and carry the plan out."""
+"""One DAG run or command in a campaign: poll, plan, and carry out the plan."""
 
 import asyncio
 
@@ -25,7 +25,7 @@ from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import InputError
 
 _STORE_SECONDS = 600
-"""How long a worker that waits may leave successes unstored. As with a trigger, the jobs' records still hold them."""
+"""How long a waiting worker may leave successes out of the stored ledger. The jobs' records hold them meanwhile."""
 
 
 class CampaignState(ResumeState):
@@ -33,7 +33,7 @@ class CampaignState(ResumeState):
     folder: str = ""
     token_prefix: str = ""
     settings: RunSettings | None = Field(None, alias="policy")
-    """Set once this try is in the ledger."""
+    """None until this try has joined the ledger."""
     unconfirmed_since: dict[str, dict[int, float]] = Field({}, alias="doubted")
     reporter: ProgressReporter = Field(ProgressReporter(), alias="narrator")
 
@@ -133,7 +133,7 @@ class Campaign(Operation[Host, CampaignState]):
         return await self._finish()
 
     async def _plan(self) -> planner.Plan:
-        """Before a run ends, its outputs are looked at as they are now, which may give it more to do."""
+        """Before a run ends, its outputs are checked again, which may give it more to do."""
         if not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
             return plan
         await self._poller.store_validated()
@@ -181,7 +181,7 @@ class Campaign(Operation[Host, CampaignState]):
         await poller.commit()
         self.memory.settings, self.memory.under_way = settings, True
         self.memory.reporter = ProgressReporter(report_every=request.report_every, logged_serial=ledger.serial)
-        progress.opening(self.log, ledger, run, spec, found)
+        progress.log_start(self.log, ledger, run, spec, found)
 
     def _adopt(self, wanted: Ranges) -> list[ArraySubmission]:
         return reconcile.adopt(self._ledger, self._key, self._poller.queues[self._run.settings.cluster], wanted)

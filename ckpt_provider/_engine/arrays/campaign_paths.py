@@ -17,8 +17,8 @@ async def locate(host: Host, tile_output: str, workdir: str) -> tuple[str, str]:
     """
     The resolved ``tile_output``, and the campaign's folder.
 
-    That folder is named after the path that the outputs had at first. Under any later path, the campaign is the one
-    whose ledger has the same names for its outputs.
+    The folder is named after the outputs' first path. After a move, it is found as the one whose ledger has the same
+    pattern for the outputs' names.
     """
     folder, name = TilePattern.parse(tile_output, "tile_output").split_folder()
     folder = await host.resolve("the output folder", folder, "folder", workdir)

@@ -22,7 +22,7 @@ from ckpt_provider.errors import InputError
 class CampaignSpec:
     job_spec: JobSpec
     request: TileRequest
-    """With its tiles and its cap filled in."""
+    """The request, with its tiles and ``max_running`` filled in."""
     placeholder: Placeholder
     declared: Ranges
     """The tiles of the script's ``--array``, if they are the ones that run."""

@@ -1,4 +1,4 @@
-"""Look at a campaign, or stop it, knowing only its ``tile_output``."""
+"""Report on a campaign, or stop it, knowing only its ``tile_output``."""
 
 from typing import Self, TypedDict
 
@@ -36,7 +36,7 @@ class Cancellation(TypedDict):
 
 
 class CampaignControl:
-    """It submits nothing, and judges outputs as the campaign's latest run did."""
+    """Submits nothing. It checks outputs with the settings of the campaign's latest run."""
 
     def __init__(self, poller: Poller, log: Log) -> None:
         self._poller, self._submitter = poller, ArraySubmitter(poller, log)
@@ -52,7 +52,7 @@ class CampaignControl:
         return cls(poller, log)
 
     async def status(self) -> CampaignStatus:
-        """How the full set stands, by the queue and the disk as they are now. Nothing is stored."""
+        """The state of the full set of tiles, from the queue and the disk. Nothing is stored."""
         await self._poller.poll(self._settings.cluster, self._settings.output_wait)
         ledger, now = self._poller.ledger, self._poller.host.now
         found = await self._poller.check_outputs(self._settings, ledger.full)

@@ -1,4 +1,4 @@
-"""How a run joins a campaign. No I/O."""
+"""Enter a DAG run or command in a campaign's ledger. No I/O."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ def full_set(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None, *, reset: 
     """
     The campaign's full set, once a run with these arguments has joined.
 
-    Short of a ``reset`` it only grows, so that no backfill, however its form was filled, can make it look complete.
+    Without ``reset`` it only grows, so that a backfill of a few tiles cannot make the campaign look complete.
     """
     known = Ranges() if reset else ledger.full
     if all_tiles and (outside := tiles - all_tiles - known):

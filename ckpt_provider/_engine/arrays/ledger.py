@@ -1,4 +1,4 @@
-"""All that a campaign remembers. docs/state.md describes the stored form."""
+"""The models of a campaign's ledger. docs/state.md describes the stored form."""
 
 from collections.abc import Iterable
 from typing import ClassVar, NamedTuple, Self
@@ -24,7 +24,7 @@ VANISHED = "VANISHED"
 
 
 class Resources(StoredPart):
-    """Of one tile. None is whatever the script asks for, or unknown."""
+    """The memory and time of one tile. None means what the script asks for, or that the amount is unknown."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -40,7 +40,7 @@ class Failure(StoredPart):
     """Whether it uses up one of the tile's attempts."""
     at: float
     job: str
-    """Empty if no job has failed, but its output has since."""
+    """Empty if the job succeeded, and its output later vanished or became invalid."""
     node: str = ""
     exit_code: int | None = None
     log: str = ""
@@ -51,7 +51,7 @@ class Failure(StoredPart):
 
 
 class ArraySubmission(Submission):
-    """An array of ours, or one adopted job."""
+    """An array that we submitted, or one job that we adopted from another tool."""
 
     run: str
     tiles: Ranges
@@ -63,14 +63,14 @@ class ArraySubmission(Submission):
     validates_only: bool = False
     """Its tiles have outputs, which its jobs only validate."""
     throttle: int = 1
-    """The most that Slurm may have been told. It only ever rises, so a late order is never too high."""
+    """The highest ``%N`` that Slurm may have. It only rises, so a delayed ``scontrol update`` is never too high."""
     told_throttle: int = 1
     throttle_is_fixed: bool = False
     """The site does not let us change it."""
     escalated: Resources = Field(Resources(), alias="raised")
     is_retry: bool = False
     withdrawn: bool = False
-    """We cancel whatever of it is pending, and hold no tile to blame for that."""
+    """We cancel its pending tasks, and that uses none of their tiles' attempts."""
     running: int = 0
     pending: dict[str, int] = {}
     awaiting_output: int = 0
@@ -100,7 +100,7 @@ class ArraySubmission(Submission):
 
     def tiles_by_task(self, tasks: Iterable[int]) -> dict[int, list[int]]:
         chosen = Ranges.of(tasks)
-        tiles = list(self.tiles_of(chosen)) if chosen else []  # only the batch's last pack can be short
+        tiles = list(self.tiles_of(chosen)) if chosen else []  # only the array's last pack can be short
         return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(chosen)}
 
     @property
@@ -123,6 +123,8 @@ class Ceilings(NamedTuple):
 
 
 class RunSettings(StoredPart):
+    """A run's arguments, fitted to the cluster's limits."""
+
     max_running: int
     max_attempts: int
     max_resubmits: int
@@ -153,7 +155,7 @@ class RunSettings(StoredPart):
 
 
 class CampaignRun(StoredPart):
-    """One DAG run's part in the campaign."""
+    """The part of one DAG run, or one command, in the campaign. In this package, a *run* is one of these."""
 
     caller: TaskAttempt
     settings: RunSettings = Field(alias="policy")
@@ -168,7 +170,7 @@ class CampaignRun(StoredPart):
     validated_again: Ranges = Ranges()
     finished: bool = False
     abandoned: bool = False
-    """Another run found no sign of its life."""
+    """Another run found that this one has stopped polling."""
     added_to_full: Ranges = Ranges()
     removed_from_full: Ranges = Ranges()
     added_to_redo: Ranges = Ranges()

@@ -21,14 +21,18 @@ class OutputStatus:
     modified: dict[int, float] = field(default_factory=dict)
     """When the outputs of tiles that last failed were written."""
     small: Ranges = Ranges()
-    """Below ``min_size``."""
+    """The outputs that are below ``min_size``."""
     unvalidated: Ranges = Ranges()
     """``validate`` has not passed these as they now are."""
 
 
+async def on_disk(host: Host, ledger: Ledger, tiles: Ranges) -> Ranges:
+    spans = await host.one(api.existing_outputs, template=ledger.template, spans=tiles.spans) if tiles else ()
+    return Ranges.merged(spans)
+
+
 async def take(host: Host, campaign: str, ledger: Ledger, settings: RunSettings, tiles: Ranges) -> OutputStatus:
-    template = ledger.template
-    present = Ranges.merged(await host.one(api.existing_outputs, template=template, spans=tiles.spans) if tiles else ())
+    template, present = ledger.template, await on_disk(host, ledger, tiles)
     failed = [tile for tile in (present & ledger.suspect) - ledger.in_flight if tile in ledger.failures]
     # NFS may serve a listing that is older than an output which we have seen.
     unlisted = list((ledger.done & tiles) - present)
@@ -60,7 +64,7 @@ def enter(ledger: Ledger, found: OutputStatus) -> None:
 
 def enter_at_the_end(ledger: Ledger, run: CampaignRun, found: OutputStatus, now: float) -> None:
     """
-    Take back those of the run's outputs that are no longer good.
+    Mark as not done those of the run's outputs that have vanished or become invalid.
 
     Each counts as a failed attempt, or a script that removes the outputs of others would run for ever.
     """

@@ -1,5 +1,5 @@
 """
-What to submit, raise and withdraw: a pure function of the ledger.
+Decide from the ledger which arrays to submit or withdraw, and which throttles to raise. No I/O.
 
 Slurm throttles each array alone, so ``max_running`` is shared out among the arrays as their ``%N``.
 All work is queued at once, in arrays sized to their share so that they drain together, and the slots
@@ -117,7 +117,7 @@ def _within_room(waiting: list[PlannedArray], ledger: Ledger, run: CampaignRun, 
 
 
 def cannot_start(array: ArraySubmission) -> bool:
-    """Whether what we raised is more than the site will ever run."""
+    """Whether a retry asks for more memory or time than the site will ever grant."""
     return array.escalated != Resources() and any(map(states.asks_too_much, array.pending))
 
 
@@ -144,7 +144,7 @@ def _waiting(ledger: Ledger, run: CampaignRun, status: RunStatus) -> list[Planne
         groups.append(PlannedArray(status.untried, run.settings.pack, 0, Resources(), False))
     result = []
     for group in groups:
-        # A tile that waits though it has an output waits for that to be validated, which is quick beside making it.
+        # A waiting tile that has an output needs only to be validated. That is quick, so many share a job.
         made = group.tiles & ledger.done
         share = min(_MOST_VALIDATED_PER_JOB, math.ceil(len(made) / ledger.max_running))
         result.append(replace(group, tiles=made, pack=1 if group.is_retry else share, validates_only=True))
@@ -191,11 +191,11 @@ def _split(group: PlannedArray, slots: int, array_size: int) -> list[PlannedArra
 
 
 def _raise(arrays: list[ArraySubmission], slots: int) -> list[tuple[ArraySubmission, int]]:
-    """Each order costs a command, so the slots go to as few arrays as can use them."""
-    orders = []
+    """Raise throttles. Each change costs a command, so the slots go to as few arrays as can use them."""
+    changes = []
     for array in sorted(arrays, key=lambda each: -each.live / each.throttle):
         extra = min(slots, array.live - array.throttle)
         slots -= extra
         if extra or array.told_throttle < array.throttle:
-            orders.append((array, array.throttle + extra))
-    return orders
+            changes.append((array, array.throttle + extra))
+    return changes

@@ -1,4 +1,4 @@
-"""Bring a campaign's ledger up to date in memory. This only reads, so triggers may do it."""
+"""Poll a campaign's jobs, and bring its ledger up to date. Only ``commit`` stores it, so triggers may poll."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays import attempts, campaign_paths, output_checks, reconcile
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ledger, RunSettings
-from ckpt_provider._engine.arrays.tile_pattern import TilePattern
+from ckpt_provider._engine.arrays.reconcile import ReconcileContext
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.parse import Row
@@ -20,12 +20,12 @@ from ckpt_provider._engine.transport.session import AgentCall
 
 _LEAST_GRACE_SECONDS = 10
 _LOGS_PER_POLL = 64
-"""Of tiles that run, and as many again of tiles that have ended."""
+"""A poll reads the logs of this many running tiles, and of as many ended ones."""
 
 
 class Poller:
     """
-    :param key: The run that looks. Each look leaves a sign that it is alive.
+    :param key: The run that polls. Each poll touches its heartbeat file, to show other runs that it is alive.
     :param checks_outputs: Whether a tile needs an output to count as done.
     """
 
@@ -48,7 +48,7 @@ class Poller:
         self._validated: dict[str, dict[int, str]] = {}
         """By validator: the signatures of the outputs that it has passed since the ledger was stored."""
         self._closed: dict[str, Ranges] = {}
-        """By their batch's folder: the tasks that were closed in memory alone."""
+        """By their array's folder: the tasks that were closed since the ledger was stored."""
         self._closed_at = 0
 
     @property
@@ -60,7 +60,7 @@ class Poller:
         """
         What the tokens of our jobs begin with.
 
-        It follows the outputs' path, so that the copy of a campaign never takes the original's jobs for its strays.
+        It follows the outputs' path, so that the copy of a campaign never cancels the original's jobs as orphans.
         """
         own = digest(self.ledger.output) if self.ledger.output else self.folder.rpartition("/")[2]
         return self._token_prefix or own
@@ -75,8 +75,8 @@ class Poller:
             await self.store.refresh()
         while True:
             await self.follow_move()
-            # The ledger is checked last: if it is unchanged, it describes all that the survey saw.
-            extras = [self._sign_of_life(), self.store.check()]
+            # The ledger is checked last: if it is unchanged, it describes all that the poll saw.
+            extras = [self._heartbeat(), self.store.check()]
             poll = await Poll.take(
                 self.host, self.ledger.arrays, [cluster], extras, max_age, output=self._output, logs=_LOGS_PER_POLL
             )
@@ -87,18 +87,16 @@ class Poller:
         for array in arrays:
             array.unconfirmed_since |= self.unconfirmed_since.get(array.reference, {})
         grace_seconds = max(output_wait, _LEAST_GRACE_SECONDS)
-        statuses = await poll.judge(arrays, grace_seconds)
+        statuses = await poll.statuses(arrays, grace_seconds)
         claimed = await run_in_thread(lambda: reconcile.claimed_successes(arrays, statuses))
-        present = poll.present | await self.present(claimed - poll.sought) if self.checks_outputs else claimed
-        context = reconcile.ReconcileContext(poll.now, present, output_wait, grace_seconds)
+        present = claimed
+        if self.checks_outputs:
+            present = poll.present | await output_checks.on_disk(self.host, self.ledger, claimed - poll.sought)
+        context = ReconcileContext(poll.now, present, output_wait, grace_seconds)
         await run_in_thread(lambda: self._enter(poll, arrays, statuses, context))
 
     def _enter(
-        self,
-        poll: Poll,
-        arrays: list[ArraySubmission],
-        statuses: list[StatusSummary],
-        context: reconcile.ReconcileContext,
+        self, poll: Poll, arrays: list[ArraySubmission], statuses: list[StatusSummary], context: ReconcileContext
     ) -> None:
         if self._closed_at != self.store.epoch:
             self._closed, self._validated, self._closed_at = {}, {}, self.store.epoch
@@ -120,26 +118,16 @@ class Poller:
 
     @property
     def _output(self) -> str:
-        return TilePattern.parse(self.ledger.output).template if self.checks_outputs and self.ledger.output else ""
+        return self.ledger.template if self.checks_outputs and self.ledger.output else ""
 
-    def _sign_of_life(self) -> AgentCall[Any]:
+    def _heartbeat(self) -> AgentCall[Any]:
         return op(api.touch, path=f"{self.folder}/alive/{self.key}")
 
-    async def present(self, tiles: Ranges) -> Ranges:
-        return Ranges.merged(
-            await self.host.one(api.existing_outputs, template=self._output, spans=tiles.spans) if tiles else ()
-        )
-
     async def alive_runs(self) -> set[str]:
-        """The other runs that have looked at the campaign lately."""
+        """The other runs that have polled the campaign recently."""
         ages = await self.host.one(api.heartbeat_ages, folder=f"{self.folder}/alive", own=self.key)
-        return {
-            key
-            for key, run in self.ledger.runs.items()
-            if key != self.key
-            and not run.finished
-            and ages.get(key, float("inf")) < 120 + 3 * run.settings.poll_interval
-        }
+        others = {key: run for key, run in self.ledger.runs.items() if key != self.key and not run.finished}
+        return {key for key, run in others.items() if key in ages and ages[key] < 120 + 3 * run.settings.poll_interval}
 
     def jobs_of_others(self) -> dict[str, str]:
         """The ids of the campaign's jobs that other users have submitted, by user."""
@@ -150,7 +138,7 @@ class Poller:
         return {user: ", ".join(ids) for user, ids in jobs.items()}
 
     def orphans(self) -> dict[str | None, list[Row]]:
-        """By cluster, our live jobs that no batch waits for: late twins, and those requeued after their end."""
+        """By cluster, our live jobs that are not in the ledger: late duplicates, and those requeued after ending."""
         owners = {array.name: array.job_id for array in self.ledger.arrays}
         live = {cluster: live_with_prefix(queue, self.token_prefix) for cluster, queue in self.queues.items()}
         unowned = {
@@ -172,21 +160,20 @@ class Poller:
 
     async def store_validated(self) -> None:
         if self._validated:
-            await self.host.call(
-                *(output_checks.note_validated(self.folder, *each) for each in self._validated.items())
-            )
+            calls = (output_checks.note_validated(self.folder, *each) for each in self._validated.items())
+            await self.host.call(*calls)
             self._validated = {}
 
     async def commit(self, *first: AgentCall[Any]) -> None:
-        """Store the ledger, then bar the closed tasks from running again and put finished batches away."""
+        """Store the ledger, then bar the closed tasks from running again and archive the folders of ended arrays."""
         closed = self._closed if self._closed_at == self.store.epoch else {}
         is_new = not self.store.revision
         await self.store_validated()
         await self.store.commit(*first)
         self._closed = {}
         self.unconfirmed_since.clear()  # the ledger has them now
-        if closed or is_new:  # a new campaign had no folder for the first sign
-            await self.host.call(self._sign_of_life(), *self._tidy(closed))
+        if closed or is_new:  # a new campaign had no folder for the first heartbeat
+            await self.host.call(self._heartbeat(), *self._tidy(closed))
 
     def _tidy(self, closed: dict[str, Ranges]) -> Iterable[AgentCall[Any]]:
         unfinished = {array.folder for array in self.ledger.arrays}

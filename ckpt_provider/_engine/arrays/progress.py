@@ -1,4 +1,4 @@
-"""Decide what of a campaign's course is worth a line in the log, and publish the rest."""
+"""Log a campaign's progress and failures, and publish the values that the Tiles tab shows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,8 +21,8 @@ _FAILURES_LOGGED = 20
 _SAMPLES = 60
 
 
-def opening(log: Log, ledger: Ledger, run: CampaignRun, spec: CampaignSpec, found: OutputStatus) -> None:
-    """What a run has found as it joins its campaign."""
+def log_start(log: Log, ledger: Ledger, run: CampaignRun, spec: CampaignSpec, found: OutputStatus) -> None:
+    """Log what a run has found as it joins its campaign."""
     done, queued = len(ledger.done_for(run) & run.tiles), len(ledger.in_flight & run.tiles)
     log.info("%s: %d tiles, of which %d are done and %d already queued", ledger.output, len(run.tiles), done, queued)
     if small := (found.small & run.tiles) - ledger.in_flight:

@@ -1,4 +1,4 @@
-"""Where a run stands: a pure function of the ledger, so that runs which share failures agree on them."""
+"""Work out a run's tile states and retry budget from the ledger alone, so that overlapping runs agree on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ FREE_RETRIES = 20
 
 GROWTH = 2
 DEFAULT_CEILING = 4
-"""Times what the tile first had."""
+"""Unless the user sets a ceiling, memory and time grow to this many times the tile's first request."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def status_of(ledger: Ledger, run: CampaignRun) -> RunStatus:
 
 
 def next_resources(failures: Sequence[Failure], ceilings: Ceilings, unobtainable: Sequence[Resources]) -> Resources:
-    """More of whatever ran out, to a ceiling. A request that Slurm would not grant falls back to the one before."""
+    """More of whatever ran out, up to a ceiling. If Slurm would not grant that, the request before it is used."""
     best = Resources()
     memory = [f.resources for f in failures if f.cause == TerminalState.OUT_OF_MEMORY and f.resources.megabytes]
     time = [f.resources for f in failures if f.cause == TerminalState.TIMEOUT and f.resources.minutes]
@@ -93,14 +93,13 @@ def next_resources(failures: Sequence[Failure], ceilings: Ceilings, unobtainable
             amount = _grown(resources.megabytes, memory[0].megabytes, ceilings.megabytes, ceilings.node_megabytes)
             change = {"memory_option": resources.memory_option, "megabytes": amount}
         elif failure.cause == TerminalState.TIMEOUT and resources.minutes:
-            change = {
-                "minutes": _grown(resources.minutes, time[0].minutes, ceilings.minutes, ceilings.partition_minutes)
-            }
+            amount = _grown(resources.minutes, time[0].minutes, ceilings.minutes, ceilings.partition_minutes)
+            change = {"minutes": amount}
         if (wish := best.model_copy(update=change)) not in unobtainable:
             best = wish
     return best
 
 
-def _grown(resources: int, first: int | None, own_ceiling: int | None, site_ceiling: int | None) -> int:
-    ceilings = [own_ceiling or (first or resources) * DEFAULT_CEILING, *([site_ceiling] if site_ceiling else [])]
-    return max(resources, min(resources * GROWTH, *ceilings))
+def _grown(last: int, first: int | None, own_ceiling: int | None, site_ceiling: int | None) -> int:
+    ceilings = [own_ceiling or (first or last) * DEFAULT_CEILING, *([site_ceiling] if site_ceiling else [])]
+    return max(last, min(last * GROWTH, *ceilings))

@@ -1,4 +1,4 @@
-"""Submit and cancel the arrays of one ledger, for a campaign or for the jobs on checkpoints."""
+"""Submit and cancel the arrays of one ledger, for a campaign or for checkpoint jobs."""
 
 from collections.abc import Sequence
 

@@ -22,8 +22,8 @@ _MOST_REASONS = 5
 
 State = Literal["done", "checking", "running", "queued", "waiting", "failed", "done_elsewhere", "missing_elsewhere"]
 """
-A tile is ``checking`` when it has had its turn, and its job's end, its output or its record has yet to show. The
-last two are the campaign's tiles that this run was not asked for.
+A tile is ``checking`` when its script has ended, and we have yet to see its job's end, its output or its record. The
+last two states are for the campaign's tiles that this run was not asked for.
 """
 
 
@@ -35,7 +35,7 @@ class Cause(BaseModel):
     retrying: Ranges
     recovered: Ranges
     memory: str = ""
-    """The most that was too little."""
+    """The largest amount of memory that was too little. ``time`` is the same for time limits."""
     time: str = ""
     last_line: str = ""
 
@@ -113,7 +113,7 @@ def tile_map(
     latest = {tile: past[-1] for tile in ledger.failures if tile in run.tiles and (past := history(ledger, run, tile))}
     active = Ranges.of(each.tile for each in running) & status.in_flight
     at_tile = {each.job: each.tile for each in running}
-    checking = (Ranges.union(_had_their_turn(array, at_tile) for array in ledger.arrays) & status.in_flight) - active
+    checking = (Ranges.union(_ended_unconfirmed(array, at_tile) for array in ledger.arrays) & status.in_flight) - active
     # A run that halts leaves tiles that failed and had a retry still to come.
     failed = Ranges.of(latest) - status.done - status.in_flight if final else status.given_up | status.denied
     elsewhere = ledger.full - run.tiles
@@ -174,9 +174,8 @@ def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs)
     for array in ended.trace.arrays:
         for node in (node for node, tiles in array.made.items() if tile in tiles):
             found[array.job_of(tile)] = Attempt(tile=tile, job=array.job_of(tile), node=node, state="done")
-    if state in ("checking", "running", "queued") and (
-        holders := [array for array in jobs.arrays if tile in array.tiles]
-    ):
+    holders = [array for array in jobs.arrays if tile in array.tiles]
+    if holders and state in ("checking", "running", "queued"):
         job = holders[-1].job_of(tile)
         found.setdefault(job, Attempt(tile=tile, job=job, state=state))
     for seen in (*ended.trace.ended, *jobs.running):
@@ -185,8 +184,8 @@ def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs)
     return sorted(found.values(), key=lambda each: int(each.job.partition("_")[0]))
 
 
-def _had_their_turn(array: ArraySubmission, at_tile: Mapping[str, int]) -> Ranges:
-    """The tiles of jobs that are gone but not settled, and those that a running job has left behind."""
+def _ended_unconfirmed(array: ArraySubmission, at_tile: Mapping[str, int]) -> Ranges:
+    """The tiles of jobs that have left the queue but are not closed, and the earlier tiles of running packs."""
     packs = array.tiles_by_task(task for task in array.open if array.label(task) in at_tile) if array.pack > 1 else {}
     passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[array.label(task)])]
     return array.tiles_of(Ranges.of(array.unconfirmed_since)) | (array.tiles & Ranges.merged(passed))

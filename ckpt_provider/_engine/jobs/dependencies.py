@@ -1,4 +1,4 @@
-"""Slurm counts ``afterok`` as met once it has forgotten the job, even one that failed. So we ask accounting first."""
+"""Check a job's dependencies in accounting, because Slurm counts ``afterok`` as met once it has forgotten a job."""
 
 import re
 from collections.abc import Sequence

@@ -41,7 +41,7 @@ class JobState(ResumeState):
     folder: str = ""
     cluster: str | None = None
     attached: bool = False
-    """The ledger's job is this try's own, so its end is this try's outcome."""
+    """This try has submitted or taken over the ledger's job, so that job's end is this try's outcome."""
     unconfirmed_since: dict[int, float] = Field({}, alias="doubted")
 
 
@@ -156,7 +156,7 @@ class Job(Operation[Host, JobState]):
         self.memory.folder = self.store.folder = f"{jobs_folder(state_dir)}/{key}"
 
     async def _poll(self, *, share: bool = False) -> tuple[Poll, bool]:
-        """Bring the ledger in memory up to date. Also says whether a task has newly failed."""
+        """Bring the ledger up to date, without storing it. Also says whether a task has newly failed."""
         if not self.store.revision:
             await self.store.refresh()
         while True:
@@ -173,13 +173,12 @@ class Job(Operation[Host, JobState]):
         if not (job and job.job_id and job.open):
             return poll, False
         if job.is_anothers(poll.user):
-            self.log_once(
-                "user", f"The user {job.user} is running this, as job {job.reference}. We wait for it", warn=True
-            )
+            message = f"The user {job.user} is running this, as job {job.reference}. We wait for it"
+            self.log_once("user", message, warn=True)
         job.unconfirmed_since |= self.memory.unconfirmed_since
-        (status,) = await poll.judge([job], JobSubmission.GRACE_SECONDS)
+        (status,) = await poll.statuses([job], JobSubmission.GRACE_SECONDS)
         await logs.stream(self, job, poll.records(job), status)
-        failures = job.absorb(status, poll.now)
+        failures = job.close_ended(status, poll.now)
         self.memory.unconfirmed_since = job.timers(self.memory.unconfirmed_since)
         self.log_once("status", job.status(status), warn=any(map(states.needs_a_person, status.pending)))
         return poll, failures

@@ -1,4 +1,4 @@
-"""A job or array whose tasks' ends are added up as they come."""
+"""What is stored of a single job or array: its submission, and how its tasks have ended so far."""
 
 from typing import ClassVar
 
@@ -23,14 +23,14 @@ class JobSubmission(Submission):
 
     @property
     def state(self) -> TerminalState:
-        """Of a job that has ended. For an array, that of the first task to fail."""
+        """The state of a job that has ended. An array has the state of its first task to fail."""
         return next(iter(self.failed), TerminalState.COMPLETED)
 
     @property
     def has_succeeded(self) -> bool:
         return bool(self.job_id) and not (self.open or self.failed)
 
-    def absorb(self, status: StatusSummary, now: float) -> bool:
+    def close_ended(self, status: StatusSummary, now: float) -> bool:
         """Close the tasks that have ended, and say whether any of them failed."""
         late = [task for task, end in status.ended.items() if record_is_late(self, task, end, now, self.GRACE_SECONDS)]
         self.note_unconfirmed([*late, *status.unknown], now)
@@ -87,7 +87,7 @@ class JobSubmission(Submission):
 
 
 class JobIndexEntry(Stored):
-    """Leads from a job's id or name to its records, for when Slurm has forgotten it."""
+    """A file by which a job's records are found from its id or name, after Slurm has forgotten the job."""
 
     job: JobSubmission
 

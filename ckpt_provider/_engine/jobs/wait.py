@@ -1,4 +1,4 @@
-"""Wait for jobs that someone has submitted to end, or for room in the queue."""
+"""Wait until jobs have ended, whoever submitted them, or until there is room in the queue."""
 
 import posixpath
 from typing import Self
@@ -97,8 +97,8 @@ class Wait(Operation[Host, WaitState]):
                 memory.jobs[key] = await self._discover(reference, poll.queues[reference.cluster])
                 await poll.add_records(memory.jobs[key])
         jobs = self._open_jobs()
-        for job, status in zip(jobs, await poll.judge(jobs, JobSubmission.GRACE_SECONDS), strict=True):
-            job.absorb(status, poll.now)
+        for job, status in zip(jobs, await poll.statuses(jobs, JobSubmission.GRACE_SECONDS), strict=True):
+            job.close_ended(status, poll.now)
             self.log_once(job.reference, job.status(status), warn=any(map(states.needs_a_person, status.pending)))
         memory.over = not self._open_jobs() and (bool(memory.jobs) or goal.missing_ok)
         if not memory.jobs:
@@ -145,9 +145,8 @@ class Wait(Operation[Host, WaitState]):
         return job
 
     async def _accounts(self, job_id: str | None, cluster: str | None, *, optional: bool = False) -> list[Row]:
-        (result,) = await self.host.call(
-            commands.sacct(cluster, [job_id]) if job_id else commands.sacct_recent(cluster)
-        )
+        command = commands.sacct(cluster, [job_id]) if job_id else commands.sacct_recent(cluster)
+        (result,) = await self.host.call(command)
         rows = exit_status.accounting(result)
         if rows is None and not optional:
             raise OutageError(f"sacct failed: {exit_status.error_text(result)}")

@@ -1,4 +1,4 @@
-"""Pure builders of Slurm commands, as operations for the helper."""
+"""Build the Slurm commands that the agent runs. No I/O."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -42,7 +42,7 @@ def _sacct(cluster: str | None, fields: str, *selection: str) -> AgentCall[Comma
 
 
 def sacct(cluster: str | None, job_ids: Iterable[str]) -> AgentCall[CommandResult]:
-    """With no ``job_ids``, it is for the helper to add them."""
+    """With no ``job_ids``, the agent adds those that squeue has forgotten."""
     jobs = ",".join(sorted(job_ids))
     return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", *([f"--jobs={jobs}"] if jobs else []))
 

@@ -38,10 +38,10 @@ class JobRecord:
     memory: tuple[str, int] | None = None
     """The option that memory was granted under, and the megabytes."""
     script_runs: dict[int, ScriptRun] = field(default_factory=dict)
-    """In the order that they started."""
+    """By tile, or by task for a single job, in the order that they started."""
     exit_code: int | None = None
     signals: tuple[str, ...] = ()
-    """Those that reached the batch shell."""
+    """The signals that reached the batch shell."""
 
     @property
     def last(self) -> ScriptRun | None:
@@ -57,7 +57,7 @@ class JobRecord:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """A line that is cut off or garbled says nothing, and so can never say that the job succeeded."""
+        """A line that is cut off or garbled is ignored, so it can never make a job look successful."""
         record = cls()
         for line in text.split("\n")[:-1]:
             kind, _, rest = line.partition(" ")

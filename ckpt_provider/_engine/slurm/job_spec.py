@@ -37,7 +37,7 @@ class ScriptRequest(ScriptFields, Arguments):
 
     @property
     def may_resubmit_itself(self) -> bool:
-        """Only a job that nobody waits for may: its successor is not ours to follow."""
+        """Only a job that nobody waits for may, because we would not follow its successor."""
         return False
 
 
@@ -47,7 +47,7 @@ class JobSpec:
     given: Options
     """What goes on sbatch's command line."""
     effective: Options
-    """What Slurm will go by, whichever way it gets there."""
+    """The options that Slurm will use, from the command line, the script and the environment together."""
     overruled: list[str]
     """Variables to unset: those of a job around us, and SBATCH_ ones that would beat the script's own lines."""
     workdir: str
@@ -77,8 +77,8 @@ class JobSpec:
         inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
         effective = options.overlaid(inherited, script.options, given)
         overruled = [variable for variable, (name, value) in defaults.items() if effective.get(name) != value]
-        homed = await _with_homes(host, effective)
-        given, effective = given | homed, effective | homed
+        expanded = await _expand_homes(host, effective)
+        given, effective = given | expanded, effective | expanded
         if effective.get("clusters"):
             given["clusters"] = effective["clusters"]
         spec = cls(script, given, effective, [*overruled, *of_the_parent], workdir, request, path)
@@ -145,7 +145,7 @@ def _assignments(settings: Mapping[str, str]) -> str:
     return "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
 
 
-async def _with_homes(host: Host, effective: Options) -> Options:
+async def _expand_homes(host: Host, effective: Options) -> Options:
     """The paths that begin with ``~``, written out. Slurm would look for a folder of that name."""
     written: Options = {}
     for name in options.PATHS:

@@ -18,7 +18,7 @@ _INSIDE_OUR_JOB = "CKPT_SLURM_JOB"
 
 def variables(environment: dict[str, str]) -> list[str]:
     """
-    Those that describe the job around us, such as its CPU binding. An ``srun`` in another job would die of them.
+    The variables that describe the job around us, such as its CPU binding. They make another job's ``srun`` fail.
 
     Outside a job there are none: what is set there, a person or the site has set on purpose.
     """

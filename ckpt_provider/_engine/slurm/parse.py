@@ -96,7 +96,7 @@ def squeue(stdout: str) -> list[Row]:
     return list(_squeue(stdout))
 
 
-@functools.lru_cache(maxsize=4)  # all watchers of a connection are handed the same text
+@functools.lru_cache(maxsize=4)  # all triggers that share a connection get the same text
 def _squeue(stdout: str) -> list[Row]:
     return [
         Row(job, _row_tasks(indices, "squeue"), state, name, units.minutes(limit), node, reason)

@@ -1,4 +1,4 @@
-"""One look at the cluster: one round trip and a fixed number of commands, however many jobs are followed."""
+"""Poll the cluster, with one round trip and a fixed number of commands, however many jobs are followed."""
 
 import posixpath
 from collections import defaultdict
@@ -43,7 +43,7 @@ class Poll:
     def __init__(self, host: Host, extras: list[Any]) -> None:
         self.host, self.now, self.extras = host, host.now, extras
         self.queues: dict[str | None, list[Row]] = {}
-        """The user's jobs, live and lately ended, by cluster; and those submissions that are other users'."""
+        """By cluster: the user's live and recently ended jobs, and other users' jobs that we follow."""
         self.user: str | None = None
         """Who we are on the cluster."""
         self.tails: dict[str, str] = {}
@@ -68,9 +68,9 @@ class Poll:
         """
         Read the queue, then what the submissions have written, then run ``extras``.
 
-        :param max_age: How old another watcher's squeue may be, to be used in place of a new one.
+        :param max_age: The maximum age, in seconds, of another task's squeue result that may be reused.
         :param output: A template of the tiles' outputs, to look for those of the tiles that have just ended.
-        :param logs: Of how many running tiles, and how many ended ones, to read the logs' ends.
+        :param logs: Read the log tails of up to this many running tiles, and as many ended ones.
         """
         by_cluster: dict[str | None, list[Submission]] = {name: [] for name in clusters}
         for each in submissions:
@@ -123,7 +123,7 @@ class Poll:
                     queue += (row for row in rows if job.owns(row) or (not job.job_id and row.name == job.name))
 
     async def add_records(self, submission: Submission) -> None:
-        """Take in a submission that the queue has only just revealed."""
+        """Read the records of a submission that was not known when the poll was taken."""
         if submission.folder:
             texts = await self.host.one(api.records, folder=submission.folder, spans=submission.open.spans)
             self._records[submission.folder] = _parse_records(submission.folder, texts)
@@ -131,8 +131,8 @@ class Poll:
     def records(self, submission: Submission) -> dict[int, JobRecord]:
         return self._records.get(submission.folder, {})
 
-    async def judge(self, submissions: Sequence[Submission], grace_seconds: float) -> list[StatusSummary]:
-        """Judge each submission, consulting accounting only about what the queue has forgotten."""
+    async def statuses(self, submissions: Sequence[Submission], grace_seconds: float) -> list[StatusSummary]:
+        """The status of each submission. sacct is asked only about what the queue has forgotten."""
         rows: dict[tuple[str | None, str | None], list[Row]] = {(s.cluster, s.job_id): [] for s in submissions}
         for cluster, queue in self.queues.items():
             for row in queue:
@@ -156,7 +156,7 @@ class Poll:
         return statuses
 
     async def _private_clusters(self, clusters: set[str | None]) -> set[str | None]:
-        """Those on which another user's job may be live, though no command shows it to us."""
+        """The clusters that hide other users' jobs, so that such a job may be live though we cannot see it."""
         results = await self.host.call(*map(commands.config, clusters)) if clusters else []
         configs = (exit_status.stdout("scontrol", result) for result in results)
         return {cluster for cluster, config in zip(clusters, configs, strict=True) if parse.hides_jobs(config)}

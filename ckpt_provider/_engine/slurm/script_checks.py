@@ -46,7 +46,7 @@ def refuse_resubmission(script: Script, path: str | None, cwd: str) -> None:
 
 def refuse_commands_by_path(script: Script, *, is_array: bool, index_is_its_own: bool = True) -> None:
     """
-    ``/usr/bin/scontrol`` goes round the shim, which is found through PATH.
+    ``/usr/bin/scontrol`` bypasses the shim, which is found through PATH.
 
     :param index_is_its_own: Whether ``$SLURM_ARRAY_TASK_ID`` is the index that Slurm knows the task by.
     """
@@ -64,7 +64,7 @@ def refuse_commands_by_path(script: Script, *, is_array: bool, index_is_its_own:
 
 
 def _names_itself(text: str, patterns: list[str]) -> bool:
-    """The script's own path, that is, and not only its folder or its name."""
+    """Whether the text holds the script's whole path, and not only its folder or its name."""
     return bool(re.search("|".join(patterns), text)) and not re.search(r"dirname|basename|\$\{[^}]*[%#]", text)
 
 

@@ -1,4 +1,4 @@
-"""One call of sbatch, and the pure judgement of what has become of its tasks."""
+"""A submission is one call of sbatch. Work out what has become of its tasks. No I/O."""
 
 import re
 import secrets
@@ -19,13 +19,13 @@ WHOLE_JOB = Ranges.of([0])
 """The one task of a job that is not an array."""
 
 _TOKEN = re.compile(r"\.ck([0-9a-f]{16})$")
-# Accounting keeps a job RUNNING for good if its end was lost, so that word is not believed for ever.
+# Accounting keeps a job RUNNING for good if its end was lost, so we believe that state only for this long.
 _RUNAWAY_SECONDS = 3600
 _ANSWER_SECONDS = 120
 
 
 def new_token(ledger_id: str) -> str:
-    """It begins as its ledger's id does, so that a ledger's jobs can be told even without the ledger."""
+    """A token begins with its ledger's id, so that the ledger's jobs can be recognised even if it is lost."""
     return ledger_id[:8] + secrets.token_hex(4)
 
 
@@ -55,7 +55,7 @@ class Submission(StoredPart):
     open: Ranges = WHOLE_JOB
     """The tasks whose end has not been dealt with."""
     unconfirmed_since: dict[int, float] = Field({}, alias="doubted")
-    """Since when each open task has been waiting for evidence."""
+    """By task: when its grace period began, in which we wait for evidence of how it ended."""
     created: float = 0
     user: str | None = None
     """Who submitted it, if that is known."""
@@ -83,15 +83,17 @@ class Submission(StoredPart):
 
     def owns(self, row: Row) -> bool:
         """
-        Ids are reused and jobs can be renamed. A live job of another name is waited for to be safe,
-        unless it bears another token, but its end is not taken for ours.
+        Whether a row of Slurm's is about this submission.
+
+        Ids are reused, and jobs can be renamed. To be safe, we wait for a live job with our id and another name,
+        unless that name holds another token. But we do not take its end for that of our job.
         """
         if row.job_id != self.job_id:
             return False
         return not self.name or row.name == self.name or not (row.end or split_token(row.name)[1])
 
     def timers(self, earlier: dict[int, float]) -> dict[int, float]:
-        """What a watcher hands on. It keeps those that ran out, or the worker would wait for them again."""
+        """Grace periods to pass on to the worker. Expired ones are kept, so that it does not restart them."""
         return {task: since for task, since in earlier.items() if task not in self.open} | self.unconfirmed_since
 
     def note_unconfirmed(self, tasks: Iterable[int], now: float) -> None:

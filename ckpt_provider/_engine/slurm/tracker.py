@@ -46,7 +46,7 @@ class Tracker(Generic[_S]):
     host: Host
     log: Log
     remove: Callable[[_S], None]
-    """Takes a submission out of the ledger in memory."""
+    """Takes a submission out of the ledger, without storing that."""
     commit: Commit
     """Stores the ledger, after the given operations and in the same round trip."""
 

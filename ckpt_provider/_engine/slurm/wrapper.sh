@@ -42,7 +42,7 @@ ckpt_claim() {
     fi
 }
 
-# Leaves the user's script in ckpt_text. The first half of a command can be another command.
+# Leaves the user's script in ckpt_text. A script that was cut short must not run: half of a command can be another.
 ckpt_read_script() {
     local LC_ALL=C
     IFS= read -r -d '' ckpt_text <"$ckpt_folder/script"
@@ -68,7 +68,7 @@ for ckpt_signal in HUP INT QUIT ALRM URG USR1 USR2 TERM XCPU; do
     trap "ckpt_forward $ckpt_signal" "$ckpt_signal"
 done
 
-# ckpt_start UNIT STDOUT STDERR
+# ckpt_start NUMBER STDOUT STDERR. NUMBER is the tile, or the task of a single job.
 ckpt_start() {
     local now logs="stdout $2"
     printf -v now '%(%s)T' -1
@@ -129,7 +129,7 @@ ckpt_wait() {
     ckpt_child=''
 }
 
-# ckpt_exited UNIT [SECONDS to wait for room on a full disk]
+# ckpt_exited NUMBER [SECONDS to wait for room on a full disk]
 ckpt_exited() {
     local now deadline=$((SECONDS + ${2:-0})) torn=()
     printf -v now '%(%s)T' -1

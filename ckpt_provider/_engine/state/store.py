@@ -27,7 +27,7 @@ class Stored(StoredPart):
     """The number that it writes, and the highest that it reads. Raise it if older releases would misread the file."""
 
     format: int = Field(0, ge=1, strict=True)
-    """That of the file that was read. ``FORMAT`` in a new value."""
+    """The format of the file that was read, or ``FORMAT`` if the value is new."""
 
     @model_validator(mode="after")
     def _check_format(self) -> Self:
@@ -42,11 +42,11 @@ _S = TypeVar("_S", bound=Stored)
 
 
 class ConflictError(OutageError):
-    """Another writer changed the ledger first. Look again, and decide again."""
+    """Another writer changed the ledger first. Read it again, and decide again."""
 
 
 async def retry_on_conflict(attempt: Callable[[], Awaitable[_T]]) -> _T:
-    """Begin again whenever another writer came first. That one has made progress, so this ends."""
+    """Run ``attempt`` again each time that another writer changes the ledger first, up to a limit."""
     for _ in range(_CONFLICTS):
         with contextlib.suppress(ConflictError):
             return await attempt()
@@ -87,13 +87,13 @@ def encode(value: Stored) -> str:
 
 
 class Store(Generic[_S]):
-    """Holds ``value``: the ledger as last read or written, which the holder may advance in memory."""
+    """Holds ``value``: the ledger as last read or written, with any changes that are not committed yet."""
 
     def __init__(self, host: Host, folder: str, empty: _S) -> None:
         self.host, self.folder, self.value = host, folder, empty
         self.revision = 0
         self.epoch = 0
-        """Rises whenever ``value`` is replaced, and what was done to it in memory is void."""
+        """Rises whenever ``value`` is replaced, which discards its uncommitted changes."""
         self._text = encode(empty)
         self._unknown: dict[str, Any] = {}
         """The fields of the stored ledger that this release does not know."""
@@ -145,7 +145,7 @@ class Store(Generic[_S]):
             if not won:
                 raise ConflictError(f"another run is changing the ledger in {self.folder}")
         except BaseException:
-            self.value = type(self.value).model_validate(json.loads(self._text))  # what was not stored is not so
+            self.value = type(self.value).model_validate(json.loads(self._text))  # roll back to the stored value
             self.epoch += 1
             raise
         self.revision, self._text = self.revision + 1, text
