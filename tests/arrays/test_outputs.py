@@ -98,6 +98,12 @@ def test_empty_outputs_count_and_are_warned_of_among_full_ones(site, full, empty
     assert (result["complete"], result["empty_tiles"], "tiles 2-3 are empty" in run.log) == (True, empty, bool(empty))
 
 
+def test_a_link_to_nothing_is_warned_of_as_empty(site):
+    site.tile_script()
+    (site.work / "out/tile2.h5").symlink_to(site.work / "purged")
+    assert site.campaign(tiles="1-2").finish()["empty_tiles"] == "2"
+
+
 def test_an_output_that_goes_during_the_run_is_made_again(site):
     site.tile_script("(( BOX == 3 )) && gate")
     site.write("out/tile1.h5", "old")

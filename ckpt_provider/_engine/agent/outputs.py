@@ -128,13 +128,12 @@ def check_outputs(
 
 
 def empty_outputs(template: str, spans: Sequence[Sequence[int]]) -> List[List[int]]:
-    """The tiles whose output is a file of no bytes, or a folder with nothing in it."""
+    """The tiles whose output is a file of no bytes, a folder with nothing in it, or a link to nothing."""
     found = []
     for tile in _tiles(spans):
         path = template.format(tile=tile)
         with contextlib.suppress(OSError):
-            facts = os.stat(path)
-            if not (any(_names(path)) if stat.S_ISDIR(facts.st_mode) else facts.st_size):
+            if not (any(_names(path)) if os.path.isdir(path) else os.path.exists(path) and os.path.getsize(path)):
                 found.append(tile)
     return as_spans(found)
 
