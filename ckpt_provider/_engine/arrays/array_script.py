@@ -72,9 +72,8 @@ class ArrayScript:
         added |= {"input": "/dev/null"} if "input" in self.job_spec.effective else {}  # each tile opens its own
         escalated, own = array.escalated, self.job_spec.effective
         # Never less than the script asks for, which its owner may have raised meanwhile.
-        if escalated.memory_option and (escalated.megabytes or 0) > (
-            units.megabytes(own.get(escalated.memory_option) or "") or 0
-        ):
+        asked = units.megabytes(own.get(escalated.memory_option or "") or "") or 0
+        if escalated.memory_option and (escalated.megabytes or 0) > asked:
             added[escalated.memory_option] = units.size(escalated.megabytes or 0)
         minutes = pack_minutes if array.pack > 1 and not array.validates_only else escalated.minutes
         if minutes and minutes > (units.minutes(own.get("time") or "") or 0):
@@ -114,10 +113,8 @@ class ArrayScript:
 
     def _chdir(self) -> list[Piece]:
         own = self.job_spec.effective["chdir"] or ""
-        return [
-            _text("" if own.startswith("/") else f"{self.job_spec.workdir}/"),
-            *self._expand(own, slurm_fields=False),
-        ]
+        start = "" if own.startswith("/") else f"{self.job_spec.workdir}/"
+        return [_text(start), *self._expand(own, slurm_fields=False)]
 
     def _expand(self, pattern: str, *, slurm_fields: bool = True) -> list[Piece]:
         """Do for each tile what Slurm does for each job, since a task's index need not be the tile's number."""

@@ -117,11 +117,9 @@ class Job(Operation[Host, JobState]):
         ledger = self.store.value
         job = ledger.job
         # A failure is handed over at once, to be stored before Slurm forgets its cause.
-        return (
-            failures
-            or not (job and job.job_id and job.open)
-            or not (self.memory.attached or job.unconfirmed_since or ledger.cancelled)
-        )
+        if failures or not (job and job.job_id and job.open):
+            return True
+        return not (self.memory.attached or job.unconfirmed_since or ledger.cancelled)
 
     async def cancel(self) -> None:
         if not self.memory.folder:

@@ -70,12 +70,6 @@ def job_id(stdout: str) -> tuple[str, str | None] | None:
     return (found[0][0], found[0][1] or None) if len(found) == 1 else None
 
 
-@functools.lru_cache(maxsize=8192)
-def tasks(text: str) -> Ranges | None:
-    """Read an index list such as ``1-999:2%5``."""
-    return None if text in ("", "N/A") else Ranges.parse(text.partition("%")[0])
-
-
 def _marked(stdout: str, count: int, command: str) -> Iterator[list[str]]:
     for line in stdout.split("\n"):
         _, mark, row = line.partition(_MARK)
@@ -85,23 +79,21 @@ def _marked(stdout: str, count: int, command: str) -> Iterator[list[str]]:
             yield fields
 
 
+@functools.lru_cache(maxsize=8192)
 def _row_tasks(text: str, command: str) -> Ranges | None:
+    """Read an index list such as ``1-999:2%5``."""
     try:
-        return tasks(text)
+        return None if text in ("", "N/A") else Ranges.parse(text.partition("%")[0])
     except InputError:
         raise OutageError(f"{command} printed a task list that cannot be read: {text!r}") from None
 
 
-def squeue(stdout: str) -> list[Row]:
-    return list(_squeue(stdout))
-
-
 @functools.lru_cache(maxsize=4)  # all triggers that share a connection get the same text
-def _squeue(stdout: str) -> list[Row]:
-    return [
+def squeue(stdout: str) -> tuple[Row, ...]:
+    return tuple(
         Row(job, _row_tasks(indices, "squeue"), state, name, units.minutes(limit), node, reason)
         for job, indices, state, limit, node, reason, name in _marked(stdout, 7, "squeue")
-    ]
+    )
 
 
 def names_by_script(stdout: str, job_id: str, script: str) -> set[str]:

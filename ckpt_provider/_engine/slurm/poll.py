@@ -10,6 +10,7 @@ from ckpt_provider._engine.agent.poll import TAIL_BYTES
 from ckpt_provider._engine.agent.replies import ClusterPoll
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, exit_status, parse, states
+from ckpt_provider._engine.slurm.exit_status import readable
 from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import TerminalState
@@ -36,7 +37,7 @@ def slurm_log(folder: str, task: int | str) -> str:
 def _parse_records(folder: str | None, texts: dict[str, str]) -> dict[int, JobRecord]:
     for task, text in texts.items():
         require_known_heading(f"{folder}/{task}.rec", text)
-    return {int(task): JobRecord.parse(exit_status.readable(text)) for task, text in texts.items()}
+    return {int(task): JobRecord.parse(readable(text)) for task, text in texts.items()}
 
 
 class Poll:
@@ -100,16 +101,14 @@ class Poll:
 
     def _read(self, by_cluster: dict[str | None, list[Submission]], results: Sequence[ClusterPoll]) -> None:
         for (name, jobs), found in zip(by_cluster.items(), results, strict=False):
-            self.queues[name] = parse.squeue(exit_status.stdout("squeue", found["queue"]))
+            self.queues[name] = list(parse.squeue(exit_status.stdout("squeue", found["queue"])))
             self._add_other_users(name, jobs, found)
             self._records |= {
                 job.folder: _parse_records(job.folder, r) for job, r in zip(jobs, found["records"], strict=True)
             }
             if found["accounts"]:
                 self._accounts[name] = (set(found["forgotten"]), exit_status.accounting(found["accounts"]))
-            self.tails |= {
-                exit_status.readable(path): exit_status.readable(text) for path, text in found["tails"].items()
-            }
+            self.tails |= {readable(path): readable(text) for path, text in found["tails"].items()}
             self.sought |= Ranges.merged(found["sought"])
             self.present |= Ranges.merged(found["present"])
 
@@ -137,11 +136,8 @@ class Poll:
         for cluster, queue in self.queues.items():
             for row in queue:
                 rows.get((cluster, row.job_id), []).append(row)
-        forgotten = await run_in_thread(
-            lambda: [
-                each for each in submissions if each.job_id and needs_accounting(each, rows[each.cluster, each.job_id])
-            ]
-        )
+        known = [each for each in submissions if each.job_id]
+        forgotten = await run_in_thread(lambda: [s for s in known if needs_accounting(s, rows[s.cluster, s.job_id])])
         accounts = await self._account_for(forgotten)
         private = await self._private_clusters({each.cluster for each in forgotten if each.is_anothers(self.user)})
 
@@ -181,7 +177,7 @@ class Poll:
         ]
         if unread := {path for _, paths in doubtful for path in paths} - self.tails.keys():
             texts = await self.host.call(*(op(api.tail, path=path, limit=TAIL_BYTES) for path in unread))
-            self.tails |= zip(unread, map(exit_status.readable, texts), strict=True)
+            self.tails |= zip(unread, map(readable, texts), strict=True)
         for result, paths in doubtful:
             slurms, *scripts = (self.tails[path].strip() for path in paths)
             result.log_tail = "\n".join(filter(None, scripts)) or slurms

@@ -23,7 +23,7 @@ name_the_index() {
     done
 }
 
-# The last task of an array has the id of the whole array, so an order to that id would reach all of its tasks.
+# The last task of an array has the id of the whole array, so a command for that id would reach all of its tasks.
 name_only_this_task() {
     local i before='' pattern="^(|[Jj][Oo][Bb]([Ii][Dd])?=)$job\$"
     for i in "${!words[@]}"; do
