@@ -33,7 +33,7 @@ async def latest(
     if path_only:
         output.verbatim(start.path)
     else:
-        output.result(start.value | {"fresh": not start.save}, _show)
+        output.result({**start.value, "fresh": not start.save}, _show)
 
 
 def _show(output: Output, result: dict[str, Any]) -> None:

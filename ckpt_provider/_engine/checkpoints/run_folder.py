@@ -1,4 +1,4 @@
-"""One run's folder on a host: look at it, and keep its catalog."""
+"""A training run's folder on the cluster: scan it, and read and change its catalog."""
 
 import asyncio
 import posixpath
@@ -51,9 +51,9 @@ class RunFolder:
         """
         Read the catalog and then the folder, in one round trip with ``extras``.
 
-        In that order, a change to the catalog that is based on this look fails if a sweep has come between.
+        The order matters: if a deletion follows the scan, the catalog is out of date too, so committing it fails.
 
-        :param afresh: Entries whose files are read again, unless they were within the last minutes.
+        :param afresh: Entries whose files must be read again, unless they were read in the last few minutes.
         """
         candidates = [layout for layout in self._choice.candidates() if only is None or layout.match(only)]
         searches = {layout.name: layout.search(self.markers, named=self._choice.named) for layout in candidates}
@@ -86,7 +86,7 @@ class RunFolder:
         return results
 
     async def change(self, edit: Callable[[Catalog], object], *first: AgentCall[Any]) -> None:
-        """Store a change that is right whatever others have stored meanwhile."""
+        """Apply ``edit`` to the newest catalog and store it. On a conflict, apply it again."""
 
         async def attempt() -> None:
             await self.store.refresh()
@@ -105,7 +105,7 @@ class RunFolder:
         raise InputError(f"{name!r} does not name one checkpoint in {self.root}; {known}")
 
     def keep_inspections(self) -> AgentCall[Any]:
-        """Spares later processes the reading of files that the last look has read."""
+        """Store what the last scan read from files, so that later scans need not open them again."""
         return op(api.keep_inspections, root=self.root, state=self.state)
 
     def audit(self, event: str, name: str, **details: Any) -> AgentCall[Any]:

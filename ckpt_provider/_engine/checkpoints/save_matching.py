@@ -1,5 +1,5 @@
 """
-Know a save again after its id has changed. No I/O.
+Recognise a save after its id has changed. No I/O.
 
 A save's id is made of its files' sizes and times, so it changes when tar rounds the times, or a file is lost. Each
 record of a save holds its signature, by which the checkpoint gets the id of those records back.
@@ -14,7 +14,7 @@ from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
 
 
 def match_records(snapshot: Snapshot, catalog: Catalog) -> None:
-    """Also signs, in memory, the records that were made without a signature."""
+    """Give each checkpoint the id of its records. A record that has no signature gets one, in memory."""
     records: dict[str, list[CheckpointJob | Replica]] = defaultdict(list)
     for job in catalog.jobs.values():
         records[job.checkpoint].append(job)
@@ -30,10 +30,8 @@ def _match(checkpoint: Checkpoint, now: Signature, records: Sequence[CheckpointJ
     if all(each.save != checkpoint.save for each in records):
         found = [save for save, then in signed if now.is_copy_of(then) or now.is_part_of(then)]
         if not signed and now.has_whole_seconds:
-            # All that such a record tells is when it was made: if since these files were written, it is of them.
-            made = [
-                (each.started if isinstance(each, CheckpointJob) else each.proven or 0, each.save) for each in records
-            ]
+            # A record without a signature is taken to be of these files if it was made after they were written.
+            made = [(e.started if isinstance(e, CheckpointJob) else e.proven or 0, e.save) for e in records]
             found = [save for when, save in sorted(made) if when >= now.last]
         checkpoint.save = found[-1] if found else checkpoint.save
     checkpoint.has_lost_files = any(save == checkpoint.save and now.is_part_of(then) for save, then in signed)

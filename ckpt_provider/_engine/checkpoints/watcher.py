@@ -20,7 +20,7 @@ class WatcherRequest(RunLocation):
 class WatcherState(ResumeState):
     request: WatcherRequest
     since: tuple[float, int] | None = None
-    """When the newest checkpoint that is no news was saved, and its step."""
+    """The time and step of the newest save that does not count as new."""
 
 
 class CheckpointWatcher(Operation[Host, WatcherState]):
@@ -28,18 +28,14 @@ class CheckpointWatcher(Operation[Host, WatcherState]):
 
     async def look(self) -> list[dict[str, Any]]:
         """
-        The checkpoints that are news, oldest first. Without ``after_step``, those of the first look are not.
+        The new checkpoints, oldest first. Without ``after_step``, those that the first poll finds are not new.
 
-        They go by the time of their save, so a step that is saved again is news, and one that is restored is not.
+        What counts is the time of the save, so a step that is saved again is new, and one that is restored is not.
         """
         request = self.memory.request
-        folder = RunFolder(
-            self.host, await self.host.resolve("the checkpoint folder", request.path, None), request.layout
-        )
-        self.memory.under_way = True
-        if (await self.host.one(api.locate, path=folder.root, base="/"))[
-            "kind"
-        ]:  # the trainer may not have made it yet
+        root = await self.host.resolve("the checkpoint folder", request.path, None)
+        folder, self.memory.under_way = RunFolder(self.host, root, request.layout), True
+        if (await self.host.one(api.locate, path=root, base="/"))["kind"]:  # the trainer may not have made it yet
             try:
                 await folder.scan()
             except AmbiguousLayoutError as error:
@@ -65,4 +61,4 @@ class CheckpointWatcher(Operation[Host, WatcherState]):
         return bool(await self.look())
 
     async def cancel(self) -> None:
-        """It only looks."""
+        """It starts nothing, so there is nothing to cancel."""

@@ -7,7 +7,7 @@ from airflow.sdk import Context
 
 from ckpt_provider._arguments import ScriptArguments, takes
 from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest, Start
-from ckpt_provider._engine.checkpoints.resume.training import Training, TrainingRequest
+from ckpt_provider._engine.checkpoints.resume.training import Summary, Training, TrainingRequest
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator
 from ckpt_provider.triggers.checkpoints import LatestTrigger, TrainingTrigger
 
@@ -49,11 +49,11 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
         return lambda work: work.step(request)
 
     def _to_return_value(self, result: Start, context: Context) -> Report:
-        return result.value
+        return dict(result.value)
 
 
 @takes(TrainingRequest)
-class TrainResumeOperator(ScriptArguments, ResumingOperator[Report]):
+class TrainResumeOperator(ScriptArguments, ResumingOperator[Summary]):
     """
     Submit training from the latest checkpoint, and again from the new latest whenever the cluster ends it.
 
@@ -81,9 +81,9 @@ class TrainResumeOperator(ScriptArguments, ResumingOperator[Report]):
         self.warning_signal = warning_signal
         self.final_step = final_step
 
-    def _make_step(self, context: Context) -> Callable[[Training], Awaitable[Report | None]]:
+    def _make_step(self, context: Context) -> Callable[[Training], Awaitable[Summary | None]]:
         request = TrainingRequest.read_from(self, default_name=self.task_id)
         return lambda work: work.step(request)
 
-    def _to_return_value(self, result: Report, context: Context) -> Report:
+    def _to_return_value(self, result: Summary, context: Context) -> Summary:
         return result

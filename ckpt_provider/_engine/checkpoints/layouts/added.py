@@ -7,19 +7,17 @@ same names, the earlier one wins.
 
 from dataclasses import replace
 
-from ckpt_provider._engine.checkpoints.layouts.model import EITHER, FILE, Globs, Layout, Name, Pointer
+from ckpt_provider._engine.checkpoints.layouts.model import DCP, EITHER, FILE, STEP, Layout, Name, Pointer
 
-_STEP = r"(?P<step>[0-9]{1,18})"
-_DCP: dict[str, Globs] = {"*.distcp": ("*.metadata",)}
-_STEPS_AND_EPOCHS = (Name(rf"step_{_STEP}"), Name(rf"epoch_{_STEP}", unit="epoch"))
+_STEPS_AND_EPOCHS = (Name(rf"step_{STEP}"), Name(rf"epoch_{STEP}", unit="epoch"))
 
 # Each process ends save_state() with its random states, and the first one writes the model and the optimizer before.
 _ACCELERATE = Layout(
     "accelerate",
-    (Name(rf"(?P<series>checkpoint)_{_STEP}"), *_STEPS_AND_EPOCHS),
+    (Name(rf"(?P<series>checkpoint)_{STEP}"), *_STEPS_AND_EPOCHS),
     detect_files=("random_states_*.pkl",),
     required_files=(("random_states_0.pkl",),),
-    required_if=_DCP,
+    required_if=DCP,
     completion_marker=("random_states_0.pkl",),
     payload_files=("model*.safetensors", "pytorch_model*", "optimizer*"),
     weight_files=("*.safetensors", "*pytorch_model*"),
@@ -28,10 +26,22 @@ _ACCELERATE = Layout(
 
 
 def _lightning(counter: str) -> str:
-    """A name of the user's making. It ends in a number, so that a copy such as ``epoch_7_keep.ckpt`` is left alone."""
+    """A name from the user's ``filename=``. It must end in a number, so ``epoch_7_keep.ckpt`` is left alone."""
     series = r"(?P<series>(?:(?!epoch|step)[^=:.])*)"
-    return rf"{series}.*?{counter}[=:_-]?{_STEP}(?:[^0-9].*(?:[0-9]|nan|inf))?\.ckpt"
+    return rf"{series}.*?{counter}[=:_-]?{STEP}(?:[^0-9].*(?:[0-9]|nan|inf))?\.ckpt"
 
+
+LIGHTNING_OWN_NAMES = (
+    Name(r"(?P<keep>last)(?:-v[0-9]+)?\.ckpt", EITHER, may_be_latest=True),
+    Name(rf"(?P<series>hpc)_ckpt_{STEP}\.ckpt", EITHER, unit="save", may_be_latest=True),
+)
+LIGHTNING_CUSTOM = Layout(
+    "lightning-custom",
+    (Name(_lightning("step"), EITHER), Name(_lightning("epoch"), EITHER, unit="epoch"), *LIGHTNING_OWN_NAMES),
+    required_files=(("meta.pt", "latest", ".metadata"),),  # FSDP's and DeepSpeed's folders
+    required_if=DCP,
+    payload_files=("meta.pt", "*_states.pt", "*.distcp"),
+)
 
 ADDED = (
     replace(
@@ -46,12 +56,12 @@ ADDED = (
     replace(
         _ACCELERATE,
         name="diffusers",
-        names=(Name(rf"checkpoint-{_STEP}"),),
+        names=(Name(rf"checkpoint-{STEP}"),),
         payload_files=(*_ACCELERATE.payload_files, "*/diffusion_pytorch_model*", "pytorch_lora_weights.*"),
     ),
     Layout(
         "megatron-swift",
-        (Name(rf"checkpoint-{_STEP}", waits_for_pointer=True),),
+        (Name(rf"checkpoint-{STEP}", waits_for_pointer=True),),
         pointers=(Pointer("last-checkpoint"),),
         detect_files=("latest_checkpointed_iteration.txt", "iter_*/*"),
         required_files=(("latest_checkpointed_iteration.txt",),),
@@ -62,7 +72,7 @@ ADDED = (
     ),
     Layout(
         "litgpt",
-        (Name(rf"step-{_STEP}"),),
+        (Name(rf"step-{STEP}"),),
         detect_files=("lit_model.pth*",),
         required_files=(("lit_model.pth*",),),
         payload_files=("lit_model.pth", "lit_model.pth.lora", "lit_model.pth.adapter*"),
@@ -72,7 +82,7 @@ ADDED = (
     ),
     Layout(
         "levanter",
-        (Name(rf"step-{_STEP}"),),
+        (Name(rf"step-{STEP}"),),
         detect_files=("metadata.json", "manifest.ocdbt"),
         required_files=(("metadata.json",),),
         completion_marker=("metadata.json",),
@@ -81,7 +91,7 @@ ADDED = (
     ),
     Layout(
         "rlinf",
-        (Name(rf"global_step_{_STEP}", waits_to_settle=True),),
+        (Name(rf"global_step_{STEP}", waits_to_settle=True),),
         detect_files=("actor/dcp_checkpoint/*", "actor/local_shard_checkpoint/*", "actor/iter_*/*", "data/data.pt"),
         required_files=(
             (
@@ -96,7 +106,7 @@ ADDED = (
     ),
     Layout(
         "prime-rl",
-        (Name(rf"step_{_STEP}"),),
+        (Name(rf"step_{STEP}"),),
         detect_files=("trainer/*.distcp", "trainer/.metadata", "orchestrator/progress.pt"),
         required_files=(("trainer/.metadata",),),
         optional_files=("orchestrator/progress.pt",),
@@ -105,7 +115,7 @@ ADDED = (
     ),
     Layout(
         "nemo-automodel",
-        (Name(rf"epoch_[0-9]+_step_{_STEP}", waits_for_pointer=True),),
+        (Name(rf"epoch_[0-9]+_step_{STEP}", waits_for_pointer=True),),
         pointers=(Pointer(r"LATEST(?:\.txt)?"), Pointer(r"LOWEST_VAL(?:\.txt)?", is_resume_pointer=False)),
         detect_files=("model/*", "losses.json", ".incomplete"),
         required_files=(("model/*",),),
@@ -121,7 +131,7 @@ ADDED = (
         "nanotron",
         (
             Name(
-                _STEP,
+                STEP,
                 detect_files=("checkpoint_metadata.json", "model"),
                 skips_detection_if_named=True,
                 waits_for_pointer=True,
@@ -139,14 +149,14 @@ ADDED = (
     ),
     Layout(
         "torchtune",
-        (Name(rf"epoch_{_STEP}", unit="epoch", waits_to_settle=True),),
+        (Name(rf"epoch_{STEP}", unit="epoch", waits_to_settle=True),),
         detect_files=("*model-0*-of-*", "adapter_model.*", "original_repo_id.json"),
         payload_files=("*model-0*-of-*", "adapter_model.*"),
     ),
     Layout(
         "timm",
         (
-            Name(rf"checkpoint-{_STEP}\.pth\.tar", FILE, unit="epoch", waits_to_settle=True),
+            Name(rf"checkpoint-{STEP}\.pth\.tar", FILE, unit="epoch", waits_to_settle=True),
             Name(r"(?P<keep>last)\.pth\.tar", FILE, waits_to_settle=True, may_be_latest=True),
             Name(r"(?P<keep>model_best|milestone-[0-9]+|recovery-[0-9]+-[0-9]+)\.pth\.tar", FILE, waits_to_settle=True),
         ),
@@ -154,8 +164,8 @@ ADDED = (
     Layout(
         "mmengine",
         (
-            Name(rf"iter_{_STEP}\.pth", FILE, waits_to_settle=True),
-            Name(rf"epoch_{_STEP}\.pth", FILE, unit="epoch", waits_to_settle=True),
+            Name(rf"iter_{STEP}\.pth", FILE, waits_to_settle=True),
+            Name(rf"epoch_{STEP}\.pth", FILE, unit="epoch", waits_to_settle=True),
             Name(r"(?P<keep>best_.+_(?:epoch|iter)_[0-9]+)\.pth", FILE, waits_to_settle=True),
         ),
         pointers=(Pointer("last_checkpoint"),),
@@ -163,22 +173,11 @@ ADDED = (
     Layout(
         "fairseq",
         (
-            Name(rf"checkpoint_[0-9]+_{_STEP}\.pt", FILE, waits_to_settle=True),
-            Name(rf"checkpoint{_STEP}\.pt", FILE, unit="epoch", waits_to_settle=True),
+            Name(rf"checkpoint_[0-9]+_{STEP}\.pt", FILE, waits_to_settle=True),
+            Name(rf"checkpoint{STEP}\.pt", FILE, unit="epoch", waits_to_settle=True),
             Name(r"(?P<keep>checkpoint_last)\.pt", FILE, waits_to_settle=True, may_be_latest=True),
             Name(r"(?P<keep>checkpoint_best|checkpoint\.best_.+)\.pt", FILE, waits_to_settle=True),
         ),
     ),
-    Layout(
-        "lightning-custom",
-        (
-            Name(_lightning("step"), EITHER),
-            Name(_lightning("epoch"), EITHER, unit="epoch"),
-            Name(r"(?P<keep>last)(?:-v[0-9]+)?\.ckpt", EITHER, may_be_latest=True),
-            Name(rf"(?P<series>hpc)_ckpt_{_STEP}\.ckpt", EITHER, unit="save", may_be_latest=True),
-        ),
-        required_files=(("meta.pt", "latest", ".metadata"),),
-        required_if=_DCP,
-        payload_files=("meta.pt", "*_states.pt", "*.distcp"),
-    ),
+    LIGHTNING_CUSTOM,
 )

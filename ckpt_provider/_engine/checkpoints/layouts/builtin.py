@@ -1,23 +1,23 @@
-"""The trainers that we know. docs/layouts.md says how each entry was checked."""
+"""The layouts of the first release, and the table of all layouts. docs/layouts.md says how each entry was checked."""
 
-from ckpt_provider._engine.checkpoints.layouts.added import ADDED
-from ckpt_provider._engine.checkpoints.layouts.model import EITHER, FILE, Globs, Layout, Name, Pointer
+from dataclasses import replace
 
-_STEP = r"(?P<step>[0-9]{1,18})"
+from ckpt_provider._engine.checkpoints.layouts.added import ADDED, LIGHTNING_CUSTOM, LIGHTNING_OWN_NAMES
+from ckpt_provider._engine.checkpoints.layouts.model import DCP, EITHER, FILE, STEP, Layout, Name, Pointer
+
 _HOUR = 3600
 # Lightning and NeMo write values into names, as in epoch=3-val_loss=-1.2e-05.
 VALUE = r"-?(?:[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?|nan|inf)"
 _FIELD = rf"[A-Za-z_][\w.]*={VALUE}"
-_ORBAX_SIGNS = ("_CHECKPOINT_METADATA", "commit_success.txt", "default", "_METADATA")
-_ORBAX_NAME = rf"(?:(?P<series>.+)_)?{_STEP}"
-_DEEPSPEED_SIGNS = ("*_model_states.pt",)
-# PyTorch's distributed checkpoints end with the list of their files.
-_DCP: dict[str, Globs] = {"*.distcp": ("*.metadata",)}
-_SHARDS = {"weights": ("*model_world_size_*",), "optimizer": ("*optim_world_size_*",)}
+_ORBAX_FILES = ("_CHECKPOINT_METADATA", "commit_success.txt", "default", "_METADATA")
+_ORBAX_NAME = rf"(?:(?P<series>.+)_)?{STEP}"
+_DEEPSPEED_FILES = ("*_model_states.pt",)
+_COMPOSER_ENDING = r"\.(?:pt|tar|tgz)(?:\.(?:gz|bz2|lzma|xz|lz4|zst))?"
+_COMPOSER_FILE = rf"ep[0-9]+-ba{STEP}-rank(?P<part>[0-9]+){_COMPOSER_ENDING}"
 
 
 def _fields(counter: str) -> str:
-    return rf"(?:{_FIELD}-)*{counter}={_STEP}(?:-{_FIELD})*(?:-v[0-9]+)?"
+    return rf"(?:{_FIELD}-)*{counter}={STEP}(?:-{_FIELD})*(?:-v[0-9]+)?"
 
 
 def _lightning(counter: str) -> str:
@@ -33,7 +33,7 @@ def _nemo(counter: str) -> str:
 _ALL = (
     Layout(
         "m4",
-        (Name(rf"opt_step-{_STEP}"),),
+        (Name(rf"opt_step-{STEP}"),),
         pointers=(Pointer("latest_opt_step_dir"),),
         required_files=(("finished-saving", "finished-upload-checkpoint"),),
         completion_marker=("finished-saving",),
@@ -56,7 +56,7 @@ _ALL = (
     ),
     Layout(
         "easyr1",
-        (Name(rf"global_step_{_STEP}", waits_for_pointer=True),),
+        (Name(rf"global_step_{STEP}", waits_for_pointer=True),),
         pointers=(
             Pointer(r"checkpoint_tracker\.json", "last_global_step", holds_step=True),
             Pointer(r"checkpoint_tracker\.json", "best_global_step", holds_step=True, is_resume_pointer=False),
@@ -66,36 +66,36 @@ _ALL = (
         required_files=(("dataloader.pt",),),
         completion_marker=("dataloader.pt",),
         payload_files=("*_world_size_*.pt",),
-        weight_files=_SHARDS["weights"],
-        optimizer_files=_SHARDS["optimizer"],
+        weight_files=("*model_world_size_*",),
+        optimizer_files=("*optim_world_size_*",),
     ),
     Layout(
         "verl",
-        (Name(rf"global_step_{_STEP}", waits_for_pointer=True),),
+        (Name(rf"global_step_{STEP}", waits_for_pointer=True),),
         pointers=(Pointer(r"latest_checkpointed_iteration\.txt", holds_step=True),),
         needs_pointer=True,
         detect_files=("data.pt", "data_*.pt"),
-        required_files=(("actor/*", "model_world_size_*"),),  # its own rotation leaves shells that hold only data.pt
-        required_if=_DCP,
+        required_files=(("actor/*", "model_world_size_*"),),  # verl's own rotation leaves only data.pt
+        required_if=DCP,
         optional_files=("data.pt", "data_*.pt"),
         payload_files=("*_world_size_*.pt", "*.distcp", "data.pt"),
-        weight_files=_SHARDS["weights"],
-        optimizer_files=_SHARDS["optimizer"],
+        weight_files=("*model_world_size_*",),
+        optimizer_files=("*optim_world_size_*",),
     ),
     Layout(
         "hulk",
         (
-            Name(rf"ckpt_task(?P<part>[0-9]+)_iter_{_STEP}\.pth\.tar", FILE, waits_to_settle=True),
+            Name(rf"ckpt_task(?P<part>[0-9]+)_iter_{STEP}\.pth\.tar", FILE, waits_to_settle=True),
             Name(r"ckpt_task(?P<part>[0-9]+)_iter_(?P<keep>newest|final)\.pth\.tar", FILE, waits_to_settle=True),
         ),
     ),
     Layout(
         "hf",
-        (Name(rf"checkpoint-{_STEP}"), Name(rf"tmp-checkpoint-{_STEP}", is_staging=True)),
+        (Name(rf"checkpoint-{STEP}"), Name(rf"tmp-checkpoint-{STEP}", is_staging=True)),
         pointers=(Pointer(r"trainer_state\.json", "best_model_checkpoint", is_resume_pointer=False),),
         detect_files=("trainer_state.json",),
         required_files=(("trainer_state.json",),),
-        required_if=_DCP,
+        required_if=DCP,
         completion_marker=("trainer_state.json",),
         incomplete_marker=("checkpoint-is-incomplete.txt",),
         payload_files=("model*.safetensors", "adapter_model.*", "optimizer*", "global_step*/*"),
@@ -112,14 +112,14 @@ _ALL = (
     Layout(
         "deepspeed",
         (
-            Name(rf"global_step{_STEP}", waits_for_pointer=True, waits_to_settle=True),
+            Name(rf"global_step{STEP}", waits_for_pointer=True, waits_to_settle=True),
             Name(
-                rf"(?P<series>.*?){_STEP}", detect_files=_DEEPSPEED_SIGNS, waits_for_pointer=True, waits_to_settle=True
+                rf"(?P<series>.*?){STEP}", detect_files=_DEEPSPEED_FILES, waits_for_pointer=True, waits_to_settle=True
             ),
-            Name(r"(?P<keep>[^.].*)", detect_files=_DEEPSPEED_SIGNS, waits_to_settle=True, may_be_latest=True),
+            Name(r"(?P<keep>[^.].*)", detect_files=_DEEPSPEED_FILES, waits_to_settle=True, may_be_latest=True),
         ),
         pointers=(Pointer("latest"), Pointer("latest_universal", is_resume_pointer=False)),
-        required_files=(_DEEPSPEED_SIGNS,),
+        required_files=(_DEEPSPEED_FILES,),
         payload_files=("*_states.pt",),
         loader_takes="root",
     ),
@@ -128,14 +128,14 @@ _ALL = (
         (Name(r"iter_(?P<step>[0-9]{7,18})", waits_for_pointer=True), Name("(?P<keep>release)", may_be_latest=True)),
         pointers=(Pointer(r"latest_checkpointed_iteration\.txt", holds_step=True),),
         needs_pointer=True,
-        required_if=_DCP,
+        required_if=DCP,
         optional_files=(".metadata", "metadata.json", "*/model_optim_rng.pt"),
         payload_files=("*/model_optim_rng.pt", "common.pt", "*.distcp"),
         loader_takes="root",
     ),
     Layout(
         "torchtitan",
-        (Name(rf"step-{_STEP}"), Name(rf"tmp_step-{_STEP}", is_staging=True)),
+        (Name(rf"step-{STEP}"), Name(rf"tmp_step-{STEP}", is_staging=True)),
         required_files=((".metadata", "metadata.pkl", "model.safetensors.index.json"),),
         completion_marker=(".metadata", "metadata.pkl", "model.safetensors.index.json"),
         payload_files=("*.distcp", "model-*.safetensors"),
@@ -143,17 +143,10 @@ _ALL = (
         optimizer_files=(".metadata", "metadata.pkl"),
         weights_only_by_size=True,
     ),
-    Layout(
-        "lightning",
-        (
-            Name(_lightning("step"), EITHER),
-            Name(_lightning("epoch"), EITHER, unit="epoch"),
-            Name(r"(?P<keep>last)(?:-v[0-9]+)?\.ckpt", EITHER, may_be_latest=True),
-            Name(rf"(?P<series>hpc)_ckpt_{_STEP}\.ckpt", EITHER, unit="save", may_be_latest=True),
-        ),
-        required_files=(("meta.pt", "latest", ".metadata"),),  # FSDP's and DeepSpeed's folders
-        required_if=_DCP,
-        payload_files=("meta.pt", "*_states.pt", "*.distcp"),
+    replace(
+        LIGHTNING_CUSTOM,
+        name="lightning",
+        names=(Name(_lightning("step"), EITHER), Name(_lightning("epoch"), EITHER, unit="epoch"), *LIGHTNING_OWN_NAMES),
     ),
     Layout(
         "nemo",
@@ -164,15 +157,10 @@ _ALL = (
     Layout(
         "composer",
         (
-            Name(
-                rf"ep[0-9]+-ba{_STEP}-rank(?P<part>[0-9]+)\.(?:pt|tar|tgz)(?:\.(?:gz|bz2|lzma|xz|lz4|zst))?",
-                FILE,
-                waits_for_pointer=True,
-                waits_to_settle=True,
-            ),
-            Name(rf"ep[0-9]+-ba{_STEP}"),
+            Name(_COMPOSER_FILE, FILE, waits_for_pointer=True, waits_to_settle=True),
+            Name(rf"ep[0-9]+-ba{STEP}"),
         ),
-        pointers=(Pointer(r"latest-rank[0-9]+\.(?:pt|tar|tgz)(?:\.(?:gz|bz2|lzma|xz|lz4|zst))?"),),
+        pointers=(Pointer(rf"latest-rank[0-9]+{_COMPOSER_ENDING}"),),
         required_files=((".metadata",),),
         completion_marker=(".metadata",),
         payload_files=("*.distcp",),
@@ -181,8 +169,8 @@ _ALL = (
     Layout(
         "orbax",
         (
-            Name(_STEP, detect_files=_ORBAX_SIGNS, skips_detection_if_named=True),
-            Name(_ORBAX_NAME, detect_files=_ORBAX_SIGNS),
+            Name(STEP, detect_files=_ORBAX_FILES, skips_detection_if_named=True),
+            Name(_ORBAX_NAME, detect_files=_ORBAX_FILES),
             Name(rf"{_ORBAX_NAME}\.orbax-checkpoint-tmp(?:-[0-9]+)?", is_staging=True),
         ),
         detect_files=("_CHECKPOINT_METADATA", "commit_success.txt"),
@@ -193,14 +181,14 @@ _ALL = (
     Layout(
         "olmo",
         (
-            Name(rf"step{_STEP}(?P<series>-unsharded)?"),
-            Name(rf"step{_STEP}(?P<series>-unsharded)?-tmp", is_staging=True),
+            Name(rf"step{STEP}(?P<series>-unsharded)?"),
+            Name(rf"step{STEP}(?P<series>-unsharded)?-tmp", is_staging=True),
         ),
         pointers=(Pointer("latest"), Pointer("latest-unsharded")),
         # OLMo-core gives a save its name before it writes the weights. Only the first OLMo writes config.yaml.
         required_if={
             "model_and_optim/*": (".metadata.json", "config.yaml"),
-            **_DCP,
+            **DCP,
             ".metadata.json": ("train/rank0.pt",),
         },
         payload_files=("*rank[0-9]*.pt", "model.pt", "optim.pt", "train.pt", "*.distcp", "*.model"),

@@ -1,4 +1,4 @@
-"""What there is to know about how a trainer writes checkpoints. ``layouts`` has one of these for each trainer."""
+"""The description of how one trainer names and writes its checkpoints. ``builtin`` and ``added`` hold the data."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,16 +8,19 @@ Globs = tuple[str, ...]
 """Paths inside a checkpoint's folder. ``*`` also matches ``/``."""
 
 FOLDER, FILE, EITHER = ("folder",), ("file",), ("folder", "file")
+STEP = r"(?P<step>[0-9]{1,18})"
+DCP: dict[str, Globs] = {"*.distcp": ("*.metadata",)}
+"""For ``required_if``: PyTorch's distributed checkpoints end with a list of their files."""
 
 
 @dataclass(frozen=True)
 class Name:
     """
-    A regular expression for whole names in the run's folder.
+    A regular expression for whole names in a training run's folder.
 
-    Its groups may be ``step``; ``series``, for checkpoints that are counted apart; ``part``, in which the files of
-    one checkpoint differ; ``stem``, which they share if more than the part differs; ``keep``, for a name that the
-    trainer resumes from; and ``unfinished``, for a marker beside a save that is under way.
+    It may have these groups. ``step`` is the number. ``series`` names checkpoints that are counted apart from others.
+    ``part`` is what differs among the files of one checkpoint, and ``stem`` is what they share, if more than the part
+    differs. ``keep`` marks a name that always stays, such as ``last``. ``unfinished`` marks a save that is under way.
     """
 
     pattern: str
@@ -25,16 +28,16 @@ class Name:
     unit: Literal["step", "epoch", "save"] = "step"
     """What the number counts."""
     detect_files: Globs = ()
-    """For a name that anything might have: it counts only with one of these directly inside."""
+    """For a name too common to rely on: the folder is a checkpoint only if one of these lies directly in it."""
     skips_detection_if_named: bool = False
-    """The signs are not needed once a person has named the layout."""
+    """``detect_files`` are not needed if the user has named the layout."""
     is_staging: bool = False
     waits_for_pointer: bool = False
     """It is complete only once the trainer's pointer has reached it."""
     waits_to_settle: bool = False
-    """Failing a pointer, nothing marks the end of its save but time."""
+    """Nothing marks the end of its save. Without a pointer, it is complete after ``settle_seconds`` with no writes."""
     may_be_latest: bool = False
-    """It bears no step, yet may be the newest state that the trainer saved."""
+    """The name has no step, but it may be the newest state that the trainer saved."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,11 @@ class Pointer:
 
     pattern: str
     key: str | None = None
-    """Where in it, if it is JSON."""
+    """The key that holds the value, if the file is JSON."""
     holds_step: bool = False
     """A number in it is a step, and not a name."""
     is_resume_pointer: bool = True
-    """The trainer resumes from it."""
+    """The trainer resumes from its target, as opposed to merely noting, say, the best checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,15 @@ class Layout:
     names: tuple[Name, ...]
     pointers: tuple[Pointer, ...] = ()
     needs_pointer: bool = False
-    """Without a pointer, nothing that is tracked is complete."""
+    """If the pointer is missing, no name with ``waits_for_pointer`` is complete."""
     detect_files: Globs = ()
-    """Tell it from another layout with the same names."""
+    """Files that tell this layout from another that has the same names."""
     required_files: tuple[Globs, ...] = ()
     """A complete folder holds a file of each of these groups."""
     required_if: dict[str, Globs] = field(default_factory=dict)
     """A folder that holds a match of the key also needs one of these."""
     optional_files: Globs = ()
-    """Not every version writes one of these. Once an earlier save has one, a folder needs one."""
+    """Only some versions of the trainer write one of these. Once a save has one, each later save needs one."""
     completion_marker: Globs = ()
     """The file that a save ends with."""
     incomplete_marker: Globs = ()
@@ -75,23 +78,22 @@ class Layout:
     """Files that every save writes, and nothing else does. Their sizes and times identify the save."""
     weight_files: Globs = ()
     optimizer_files: Globs = ()
-    """With weights and none of these, training cannot resume from it."""
+    """A save that has ``weight_files`` and none of these holds weights alone, and cannot be resumed from."""
     weights_only_by_size: bool = False
     """A save of weights alone differs from a full one only by its size."""
     metrics_files: tuple[str, ...] = ()
-    """JSON files in the folder."""
+    """JSON files in the folder whose numbers are the checkpoint's metrics."""
     best_checkpoint_key: str | None = None
     """The key in those that names the best checkpoint so far."""
     sidecar_markers: Globs = ()
     """Markers that other tools write into a checkpoint afterwards."""
     lease_markers: dict[str, float] = field(default_factory=dict)
-    """Markers that hold a checkpoint, and for how many seconds."""
+    """Markers that protect a checkpoint from deletion, each for this many seconds after it was written."""
     eval_markers: tuple[str, ...] = ()
     upload_marker: str | None = None
     loader_takes: Literal["checkpoint", "root"] = "checkpoint"
-    """What the trainer's loader is given."""
     load_file: str = ""
-    """The file inside the checkpoint's folder, if the loader is given that."""
+    """If the trainer's loader takes a file inside the checkpoint's folder, its name."""
     part_placeholder: str = ""
     """What stands for the part in the path that the loader expands."""
     parts: int | None = None
@@ -100,7 +102,7 @@ class Layout:
 
     @property
     def is_pattern(self) -> bool:
-        """It is a user's own, which goes by its pattern, and may be of files of any kind."""
+        """Whether a user described it by a pattern, so that we know nothing of its files."""
         return "{" in self.name
 
     def match(self, name: str, kind: str | None = None) -> tuple[Name, re.Match[str]] | None:
@@ -109,22 +111,17 @@ class Layout:
                 return each, found
         return None
 
+    def numbered(self, name: str) -> tuple[Name, int] | None:
+        """If this is the name of a checkpoint with a step: the rule that it matches, and the step."""
+        matched = self.match(name)
+        return (matched[0], int(matched[1]["step"])) if matched and matched[1].groupdict().get("step") else None
+
     def search(self, markers: tuple[str, ...], *, named: bool) -> dict[str, Any]:
-        """What the helper's scan is to look for."""
+        """What the agent's scan must look for."""
         json = [*self.metrics_files, *(self.commit_record[:1] if self.commit_record else ())]
-        groups = (
-            *self.required_files,
-            self.required_if,
-            *self.required_if.values(),
-            self.optional_files,
-            self.detect_files,
-            self.completion_marker,
-            self.incomplete_marker,
-            self.weight_files,
-            self.optimizer_files,
-            self.lease_markers,
-            json,
-        )
+        required = (*self.required_files, self.required_if, *self.required_if.values(), self.optional_files)
+        signals = (self.detect_files, self.completion_marker, self.incomplete_marker, self.lease_markers)
+        groups = (*required, *signals, self.weight_files, self.optimizer_files, json)
         extra = [*map(literal, (*markers, *self.eval_markers)), *filter(None, [self.upload_marker])]
         return {
             "names": [
@@ -140,7 +137,7 @@ class Layout:
 
 
 def with_part(match: re.Match[str], text: str) -> str:
-    """A matched name with ``text`` in place of its part, if it has one. With no text, that is its group's name."""
+    """The matched name with ``text`` in place of its part, if it has one. Empty text gives the checkpoint's name."""
     name = match.string
     return name[: match.start("part")] + text + name[match.end("part") :] if match.groupdict().get("part") else name
 

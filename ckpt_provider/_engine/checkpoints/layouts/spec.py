@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
-from ckpt_provider._engine.checkpoints.layouts.model import EITHER, FOLDER, Layout, Name, Pointer
+from ckpt_provider._engine.checkpoints.layouts.model import EITHER, FOLDER, STEP, Layout, Name, Pointer
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import Seconds, StringList, structure
 from ckpt_provider._engine.config.yaml_files import nearest
@@ -15,7 +15,7 @@ from ckpt_provider._engine.config.yaml_files import nearest
 AUTO = "auto"
 ANY = "any"
 """As ``auto``, but checkpoints of any layout may be deleted."""
-_FIELDS = {"{step}": "(?P<step>[0-9]{1,18})", "{part}": "(?P<part>[0-9]+)", "{series}": "(?P<series>.+?)", "*": ".*?"}
+_FIELDS = {"{step}": STEP, "{part}": "(?P<part>[0-9]+)", "{series}": "(?P<series>.+?)", "*": ".*?"}
 
 
 def _expression(pattern: str) -> str:

@@ -1,4 +1,4 @@
-"""Refuse to start from step 0 in a folder that shows any trace of a checkpoint, in it or below it."""
+"""Allow training to start from step 0 only if the folder has no trace of a checkpoint, in it or below it."""
 
 import posixpath
 import re
@@ -44,14 +44,21 @@ _PART_OF_ONE = "|".join(
 """Paths of files below the run's folder. Logs and samples that are filed by step do not match."""
 
 
-async def refuse_if_in_use(folder: RunFolder, fallback_path: str | None, log: Log) -> None:
-    """For a folder with no checkpoint that can be resumed from."""
+async def require_allowed(folder: RunFolder, start_fresh: bool, fallback_path: str | None, log: Log) -> None:
+    """Raise unless training may start afresh in a folder that has no checkpoint to resume from."""
+    await _refuse_traces(folder, fallback_path, log)
+    offered, catalog = unknown_names.advice(folder.snapshot), folder.catalog
+    if not (start_fresh or fallback_path):
+        none = f"{folder.root} holds no checkpoint; set {argument('start_fresh')} if training may begin from nothing"
+        raise InputError(". ".join([none, *offered]))
+    if folder.trash or catalog.resumed or catalog.copies or catalog.has_archive or catalog.pointed or catalog.jobs:
+        raise InputError(f"{folder.root} has had checkpoints and holds none; restore one, or move its .ckpt away")
+    log.warning("%s", ". ".join([f"{folder.root} holds no checkpoint, so training starts afresh", *offered]))
+
+
+async def _refuse_traces(folder: RunFolder, fallback_path: str | None, log: Log) -> None:
     snapshot = folder.snapshot
-    broken = [
-        f"{each.name} "
-        + (each.incomplete_reason or ("bears no step; name it in path" if each.resumable else "holds weights alone"))
-        for each in snapshot.checkpoints
-    ]
+    broken = [f"{e.name} {e.unusable_reason or 'bears no step; name it in path'}" for e in snapshot.checkpoints]
     if broken:
         reasons = f"no checkpoint in {snapshot.root} can be resumed from: {'; '.join(broken[-5:])}"
         raise InputError(". ".join([reasons, *unknown_names.advice(snapshot)]))

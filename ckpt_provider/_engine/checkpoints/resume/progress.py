@@ -1,4 +1,4 @@
-"""What the jobs that train into one folder have done so far. It is kept on the cluster, and so outlives a try."""
+"""What the jobs that train into one folder have done so far. It is stored on the cluster, so a retry knows it."""
 
 from ckpt_provider._engine.checkpoints.resume.latest import Named, Start
 from ckpt_provider._engine.jobs.ledger import JobSubmission
@@ -10,7 +10,7 @@ _TASKS_KEPT = 100
 
 class Progress(Stored):
     tasks: dict[str, int] = {}
-    """The tasks that have submitted or followed one of these jobs, each with how often its run had been cleared."""
+    """The tasks that have submitted or followed one of these jobs, each with how often it had been cleared."""
     named: Named | None = None
     """The checkpoint that ``path`` named for the first job."""
     began_from: str | None = None
@@ -35,7 +35,7 @@ class Progress(Stored):
             self.stalls, self.last_ended = self.stalls + 1, job.folder
 
     def note(self, start: Start) -> None:
-        """Take in where the next job would start."""
+        """Record where the next job would start. If that is further than before, the count of stalls starts again."""
         if start.step is None:
             is_further = start.save != self.began_from
         else:

@@ -1,11 +1,10 @@
-"""The ``path`` to resume from may be a run's folder, a pattern in it, or one of its checkpoints."""
+"""Resolve the ``path`` to resume from: a training run's folder, a pattern in it, or one of its checkpoints."""
 
 import contextlib
 import posixpath
 import re
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints.layouts.model import Layout, Name
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
@@ -35,28 +34,22 @@ async def open_run(host: Host, request: RunLocation) -> tuple[RunFolder, str | N
     return await RunFolder.open(host, parent or ".", choice), exact
 
 
-def _numbering(layout: Layout, name: str) -> Name | None:
-    """The rule by which this is the name of a numbered checkpoint."""
-    matched = layout.match(name)
-    return matched[0] if matched and matched[1].groupdict().get("step") else None
-
-
 async def _is_one_checkpoint(host: Host, path: str, choice: LayoutChoice, *, exists: bool) -> bool:
-    """Whether it is a checkpoint, or was until it was emptied or collected, and not a run's folder with such a name."""
+    """Whether the path is a checkpoint, even an emptied or deleted one, and not a training run that is named so."""
     parent, name = posixpath.split(path)
-    rules = [rule for layout in choice.candidates() if (rule := _numbering(layout, name))]
+    rules = [numbered[0] for layout in choice.candidates() if (numbered := layout.numbered(name))]
     if not rules:
         return False
-    # Any name that ends in a digit fits some layout, and is not worth a look at all that lies beside it.
-    look_around = not exists or any(rule.skips_detection_if_named or not rule.detect_files for rule in rules)
+    # Any name that ends in a digit fits some layout, which is too little reason to scan all of its neighbours.
+    scan_all = not exists or any(rule.skips_detection_if_named or not rule.detect_files for rule in rules)
     # Runs are often numbered by their seed, so a bare number counts only with a trainer's files in it.
     around = LayoutChoice() if name.isdigit() else choice
     with contextlib.suppress(InputError):  # the parent may be missing or out of bounds, or fit several layouts
         outer, inner = await RunFolder.open(host, parent, around), RunFolder(host, path, choice)
-        (state,) = await outer.scan(op(api.locate, path=STATE_FOLDER, base=path), only=None if look_around else name)
+        (state,) = await outer.scan(op(api.locate, path=STATE_FOLDER, base=path), only=None if scan_all else name)
         snapshot = outer.snapshot
         is_a_run = any(each.complete or each.in_doubt for each in snapshot.checkpoints)
-        if is_a_run and snapshot.layout and _numbering(snapshot.layout, name) and not state["kind"]:
+        if is_a_run and snapshot.layout and snapshot.layout.numbered(name) and not state["kind"]:
             if exists:
                 await inner.scan()
             return not inner.snapshot.checkpoints

@@ -1,7 +1,7 @@
 """Keep a training job going: whenever the cluster ends it, submit it again from the latest checkpoint."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 from pydantic import BeforeValidator, field_validator
 
@@ -55,12 +55,17 @@ class TrainingRequest(LatestRequest, JobRequest):
         return text
 
 
+class Summary(TypedDict):
+    jobs: int
+    job_id: str | None
+
+
 class TrainingState(JobState):
     waiting_since: float | None = None
     jobs: int = 0
     """How many this try has submitted."""
     joined: bool = False
-    """The stored progress knows this try."""
+    """This task is recorded in the stored ``Progress``."""
     # Only a try that was deferred before progress was stored on the cluster has these.
     began_from: str | None = None
     furthest: int = 0
@@ -76,22 +81,22 @@ class Training(Operation[Host, TrainingState]):
         self._job = Job(host, memory, log)
         self.published = self._job.published
 
-    async def step(self, request: TrainingRequest) -> dict[str, Any] | None:
+    async def step(self, request: TrainingRequest) -> Summary | None:
         """Take the next step. Returns a summary once training has completed."""
         if not self.memory.folder:
-            # Runs that train into one folder share one job, or they would overwrite each other's checkpoints.
+            # Tasks that train into one folder share one job, or they would overwrite each other's checkpoints.
             folder, _ = await open_run(self.host, request)
             await self._job.locate(request.model_copy(update={"job_key": "training", "state_dir": folder.root}))
         while True:
             await self._join()
-            survey = await self._job.catch_up(request)
+            poll = await self._job.catch_up(request)
             if self._job.needs_a_job():
                 if not (start := await self._next_start(request)):
                     return None
                 if _is_final(start, request):
                     self.log.info("Step %s is the last, so training is complete", start.step)
                     return {"jobs": self.memory.jobs, "job_id": None}
-                await self._submit(request, start, survey)
+                await self._submit(request, start, poll)
             if not (job := await self._job.outcome(request)):
                 await self._join()
                 return None
@@ -105,7 +110,7 @@ class Training(Operation[Host, TrainingState]):
         return await self._job.watch()
 
     async def cancel(self) -> None:
-        """Stopping a run that was started by mistake must not stop the training that it found."""
+        """Only the task that submitted the job cancels it, so stopping a duplicate DAG run does not stop training."""
         if self.memory.folder:
             await self._job.store.refresh()
             if (submitter := self._job.store.value.submitted_by) and not self._job.is_submitter:
@@ -130,7 +135,7 @@ class Training(Operation[Host, TrainingState]):
         return progress
 
     async def _join(self) -> None:
-        """A task that has had to do with a job, in this try or an earlier one, goes on from where that job got to."""
+        """Record a task that has submitted or followed a job, so that its later tries resume from that job's saves."""
         memory = self.memory
         if memory.joined:
             return
@@ -154,8 +159,8 @@ class Training(Operation[Host, TrainingState]):
             return False
         if signal[1]:
             return signal[2] in job.signals
-        # The steps got it, unseen by the batch shell, so only the time tells.
-        limit = _limit(await JobSpec.prepare(self.host, request, request.command))
+        # The signal went to the job's steps and the batch script did not see it, so judge by the elapsed time.
+        limit = await self._time_limit(request)
         return (job.elapsed_seconds or 0) >= limit - int(signal[3] or 60) - _SIGNAL_JITTER_SECONDS
 
     async def _next_start(self, request: TrainingRequest) -> Start | None:
@@ -166,10 +171,10 @@ class Training(Operation[Host, TrainingState]):
         progress = stored.value
         if (replaced := self._job.replaced) and replaced.failed:
             progress.count_end(replaced)
-        if not (moved_on := memory.caller.key in progress.tasks):
+        if not (has_trained := memory.caller.key in progress.tasks):
             progress.begin_anew()
         progress.join(memory.caller)
-        start = await find_start(self, self.host, request, moved_on=moved_on, named=progress.named)
+        start = await find_start(self, request, has_trained=has_trained, named=progress.named)
         if not start or _is_final(start, request):
             return start
         progress.note(start)
@@ -180,7 +185,7 @@ class Training(Operation[Host, TrainingState]):
         await stored.commit()
         return start
 
-    async def _submit(self, request: TrainingRequest, start: Start, survey: Poll) -> None:
+    async def _submit(self, request: TrainingRequest, start: Start, poll: Poll) -> None:
         if start.save:
             folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
             await folder.change(lambda catalog: setattr(catalog, "resumed", True))
@@ -188,8 +193,8 @@ class Training(Operation[Host, TrainingState]):
         # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
         options = {"no-requeue": True, "signal": request.warning_signal} | request.options
         try:
-            await self._job.submit(request.model_copy(update={"env": request.env | env, "options": options}), survey)
-        finally:
+            await self._job.submit(request.model_copy(update={"env": request.env | env, "options": options}), poll)
+        finally:  # a job whose reply was lost in an outage is in the ledger, and counts too
             if self._job.store.value.job:
                 self.memory.jobs, self.memory.joined = self.memory.jobs + 1, True
 
@@ -197,15 +202,15 @@ class Training(Operation[Host, TrainingState]):
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
         if signal and not signal[1]:
             least = int(signal[3] or 60) + 2 * _SIGNAL_JITTER_SECONDS
-            if _limit(await JobSpec.prepare(self.host, request, request.command)) < least:
+            if await self._time_limit(request) < least:
                 raise InputError(
                     f"warning_signal {request.warning_signal} needs a --time of {units.clock(least)} or more"
                 )
 
+    async def _time_limit(self, request: TrainingRequest) -> float:
+        job_spec = await JobSpec.prepare(self.host, request, request.command)
+        return 60 * (units.minutes(job_spec.effective.get("time") or "") or 0)
+
 
 def _is_final(start: Start, request: TrainingRequest) -> bool:
     return request.final_step is not None and bool(start.save) and (start.step or 0) >= request.final_step
-
-
-def _limit(launch: JobSpec) -> float:
-    return 60 * (units.minutes(launch.effective.get("time") or "") or 0)

@@ -1,6 +1,7 @@
-"""From the helper's scan to a :class:`Snapshot`: which layout it is, and what its pointers name. No I/O."""
+"""Build a :class:`Snapshot` from the agent's scan. No I/O."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ckpt_provider._engine.agent.replies import Scan
@@ -19,7 +20,7 @@ class AmbiguousLayoutError(InputError):
     def __init__(self, message: str, *, too_early: bool) -> None:
         super().__init__(message)
         self.too_early = too_early
-        """No reading finds a complete checkpoint, so the first save may yet settle it."""
+        """No layout finds a complete checkpoint, so the first finished save may yet decide among them."""
 
 
 def recognise(root: str, scan: Scan, candidates: Sequence[Layout], now: float, choice: LayoutChoice) -> Snapshot:
@@ -29,7 +30,7 @@ def recognise(root: str, scan: Scan, candidates: Sequence[Layout], now: float, c
     if choice.named:
         snapshots = list(map(read, candidates))
     else:
-        snapshots = detect_layout.readings(scan, candidates, read, any_may_go=choice.name == ANY)
+        snapshots = detect_layout.readings(scan, candidates, read, delete_in_any=choice.name == ANY)
     if len(snapshots) > 1:
         present = (snapshot.layout for snapshot in snapshots if snapshot.layout)
         examples = ", ".join(f"{layout.name} ({min(detect_layout.claims(layout, scan))})" for layout in present)
@@ -47,11 +48,8 @@ def _read(root: str, scan: Scan, layout: Layout, now: float) -> Snapshot:
     groups = members.grouped(layout, scan)
     pointer_values = list(pointers.read(layout, scan["pointers"]))
     snapshot.checkpoints = completeness.judge(layout, groups, pointer_values, now)
-    taken = {
-        STATE_FOLDER,
-        *(member for each in snapshot.checkpoints for member in each.members),
-        *(s.source for s in pointer_values),
-    }
+    taken = {STATE_FOLDER, *(each.source for each in pointer_values)}
+    taken |= {member for each in snapshot.checkpoints for member in each.members}
     snapshot.unrecognised = [entry["name"] for entry in scan["entries"] if entry["name"] not in taken]
     snapshot.pointer_texts = {each.source: scan["pointers"][each.source]["text"] for each in pointer_values}
     _follow_pointers(snapshot, scan, [*pointer_values, *_best(layout, snapshot, groups)])
@@ -60,48 +58,40 @@ def _read(root: str, scan: Scan, layout: Layout, now: float) -> Snapshot:
 
 
 def _best(layout: Layout, snapshot: Snapshot, groups: Mapping[str, Sequence[Member]]) -> list[PointerValue]:
-    """What the newest checkpoints say is the best. Older ones name those that have been beaten since."""
+    """The best checkpoint according to the newest ones. What older ones name may have been beaten since."""
     complete = [each for each in snapshot.checkpoints if each.complete]
-    if not (layout.best_checkpoint_key and complete):
+    if not ((key := layout.best_checkpoint_key) and complete):
         return []
     newest = {complete[-1].name, max(complete, key=lambda each: each.by_time).name}
     return [
-        PointerValue(
-            f"{layout.best_checkpoint_key} of {name}",
-            is_resume_pointer=False,
-            name=pointers.base_name(str(facts[layout.best_checkpoint_key])),
-        )
+        PointerValue(f"{key} of {name}", is_resume_pointer=False, name=pointers.base_name(str(facts[key])))
         for name in sorted(newest)
         for facts in groups[name][0].view["facts"].values()
-        if facts and facts.get(layout.best_checkpoint_key)
+        if facts and facts.get(key)
     ]
 
 
 def _follow_pointers(snapshot: Snapshot, scan: Scan, pointer_values: Sequence[PointerValue]) -> None:
-    by_member = {member: each for each in snapshot.checkpoints for member in (each.name, *each.members)}
+    owners = {member: each.name for each in snapshot.checkpoints for member in (each.name, *each.members)}
     entries = {entry["name"] for entry in scan["entries"]}
+    found: dict[str, set[str]] = defaultdict(set)
     dangling = []
-    for each in pointer_values:
-        if each.fault:
-            snapshot.pointer_errors.append(each.fault)
-            continue
-        targets = [by_member[each.name].name] if each.name in by_member else []
+    for each in (each for each in pointer_values if not each.fault):
+        targets = [owners[each.name]] if each.name in owners else []
         targets += [other.name for other in snapshot.checkpoints if each.step is not None and other.step == each.step]
-        snapshot.pointer_targets.setdefault(each.source, []).extend(targets)
+        found[each.source].update(targets)
         if each.is_resume_pointer:
             snapshot.resume_targets += targets
             snapshot.pointer_mtime = max(snapshot.pointer_mtime, scan["pointers"][each.source]["written"])
             if not targets and each.name not in entries:
                 dangling.append(f"{each.source} names {each.name or f'step {each.step}'}, which is not there")
-    if not snapshot.resume_targets:  # beside one that leads somewhere, it is only what an older trainer left
-        snapshot.pointer_errors += dangling
-    snapshot.pointer_errors = list(dict.fromkeys(snapshot.pointer_errors))
-    for entry in scan["entries"]:
-        if entry["kind"] == "link" and (
-            targets := [by_member[t].name for t in entry.get("link_targets", ()) if t in by_member]
-        ):
-            snapshot.pointer_targets.setdefault(entry["name"], []).extend(targets)
-    snapshot.pointer_targets = {source: sorted(set(targets)) for source, targets in snapshot.pointer_targets.items()}
+    for entry in (entry for entry in scan["entries"] if entry["kind"] == "link"):
+        if targets := [owners[name] for name in entry.get("link_targets", ()) if name in owners]:
+            found[entry["name"]].update(targets)
+    snapshot.pointer_targets = {source: sorted(names) for source, names in found.items()}
+    # Beside a pointer that works, one that leads nowhere is only a leftover of an older version of the trainer.
+    errors = [each.fault for each in pointer_values if each.fault] + ([] if snapshot.resume_targets else dangling)
+    snapshot.pointer_errors = list(dict.fromkeys(errors))
 
 
 def _follow_marked_names(layout: Layout, snapshot: Snapshot) -> None:
@@ -114,8 +104,7 @@ def _follow_marked_names(layout: Layout, snapshot: Snapshot) -> None:
         if (matched := layout.match(name)) and all(map(matched[1].groupdict().get, ("keep", "step")))
         for target in targets
     }
-    if marked := [
-        each.name for each in numbered if each.series == live and (not each.in_series or each.name in linked)
-    ]:
+    marked = [each.name for each in numbered if each.series == live and (not each.in_series or each.name in linked)]
+    if marked:
         snapshot.resume_targets += marked
-        snapshot.pointer_mtime = math.inf  # a rename has no date, and the trainer follows the mark whatever came after
+        snapshot.pointer_mtime = math.inf  # NeMo follows the mark, whatever was saved after it

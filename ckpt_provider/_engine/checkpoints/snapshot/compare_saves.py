@@ -1,4 +1,4 @@
-"""Doubt a save that is far smaller than its neighbours, or lacks their files, with nothing to explain it. No I/O."""
+"""Put a save in doubt if it is far smaller than its neighbours, or lacks their files, for no known reason. No I/O."""
 
 import posixpath
 import re
@@ -16,9 +16,9 @@ FAR_SMALLER = 0.5
 NOTABLE_BYTES = 1024
 """Smaller differences in size mean nothing."""
 _SMALLER_IF_UNCHECKED = 0.9
-"""For files of no known format, whose size is all that would show a cut."""
+"""The limit for files of no known format, where only the size can show that one was cut short."""
 _SMALLEST_WEIGHTS_ALONE = 0.1
-"""Weights of 2 bytes, beside 12 for their master copy and Adam's state, are a seventh of a save."""
+"""Weights may be as little as a seventh of a full save: 2 bytes each, beside 12 for a master copy and Adam's state."""
 _HEADER_BYTES = 512
 _MINOR_SHARE = 0.02
 _LARGE_SHARE = 0.1
@@ -49,7 +49,7 @@ class _Save:
 class _Difference(NamedTuple):
     text: str
     is_loss: bool = False
-    """No change of settings explains it, however often it is seen."""
+    """Files were lost for certain, so the save stays in doubt however many later ones are like it."""
     may_be_weights_alone: bool = False
 
 
@@ -62,23 +62,21 @@ def compare(layout: Layout, checkpoints: Sequence[Checkpoint], families: Mapping
     for saves in series.values():
         numbered = [save for save in saves if save.checkpoint.step is not None]
         by_time = sorted(saves, key=lambda save: save.checkpoint.by_time)
-        _Walk().through(by_time)
+        _Comparison().through(by_time)
         # After a rollback, or a copy that did not keep the times, the two orders differ.
-        if any(
-            a is not b for a, b in zip(numbered, (s for s in by_time if s.checkpoint.step is not None), strict=True)
-        ):
-            _Walk().through(save for save in numbered if save.checkpoint.complete)
+        if [save.checkpoint.by_time for save in numbered] != sorted(save.checkpoint.by_time for save in numbered):
+            _Comparison().through(save for save in numbered if save.checkpoint.complete)
         _look_back([save for save in numbered if save.checkpoint.complete])
     _keep_loose_sets(layout, checkpoints)
 
 
 def _kind(layout: Layout, checkpoint: Checkpoint) -> str:
-    """A loose pattern may take model_5.pt and optim_5.pt for two checkpoints."""
+    """A loose pattern may take model_5.pt and optim_5.pt for two checkpoints, which must not be compared."""
     return re.sub(r"[0-9]+", "", checkpoint.name) if layout.is_pattern else ""
 
 
 @dataclass
-class _Walk:
+class _Comparison:
     """Compares each save with the last sound one before it."""
 
     sound: list[_Save] = field(default_factory=list)
@@ -98,11 +96,12 @@ class _Walk:
             if not difference:
                 checkpoint.resume_warning = checkpoint.resume_warning or self.resume_warning
                 self._accept(save)
-            elif difference.may_be_weights_alone:
+                continue
+            if difference.may_be_weights_alone:
                 checkpoint.resumable = False
-                self._note(save, before[-1], difference)
             else:
                 _doubt(checkpoint, difference.text)
+            if checkpoint.step is not None and not difference.is_loss:
                 self._note(save, before[-1], difference)
 
     def _accept(self, save: _Save) -> None:
@@ -112,35 +111,30 @@ class _Walk:
             self.odd = []
 
     def _note(self, save: _Save, before: _Save, difference: _Difference) -> None:
-        if save.checkpoint.step is None or difference.is_loss:
-            return
+        """Count a save that differs. Enough of them in a row are accepted as the way that the run now saves."""
         if self.odd and (_difference(save, self.odd[-1]) or _difference(self.odd[-1], save)):
             self.odd = []
         self.odd.append(save)
         if len(self.odd) < _IN_A_ROW:
             return
-        # These stay, or the next look would find too few that agree, and doubt them again.
+        # These stay, or the next scan would find too few that agree, and put them in doubt again.
         reason = f"the saves changed after {before.checkpoint.name}; remove that one if they were meant to"
         self.resume_warning = f"{difference.text}, like the saves before it"
         for each in (before, *self.odd):
             each.checkpoint.keep_reasons += [] if reason in each.checkpoint.keep_reasons else [reason]
         for each in self.odd:
             checkpoint = each.checkpoint
-            checkpoint.incomplete_reason, checkpoint.in_doubt, checkpoint.damaged, checkpoint.resume_warning = (
-                "",
-                False,
-                False,
-                self.resume_warning,
-            )
+            checkpoint.incomplete_reason, checkpoint.resume_warning = "", self.resume_warning
+            checkpoint.in_doubt = checkpoint.damaged = False
             checkpoint.resumable = checkpoint.resumable or difference.may_be_weights_alone
             self._accept(each)
 
 
 def _look_back(saves: Sequence[_Save]) -> None:
     """
-    The oldest saves have none before them, and a purge takes their files first.
+    Compare the oldest saves with those after them: they have none before them, and a purge takes their files first.
 
-    Runs grow, and their last save may hold more than the others, so it takes more to doubt these.
+    Saves grow as a run goes on, and its last one may hold extra files, so only large differences count here.
     """
     for count in range(1, min(_IN_A_ROW, len(saves))):
         last, later = saves[count - 1], saves[count : count + 2]
@@ -161,7 +155,7 @@ def _difference(save: _Save, other: _Save, earlier: Sequence[_Save] = (), *, str
     """
     How ``save`` falls short of ``other``, unless something explains it.
 
-    :param earlier: The sound save before ``other``. What that lacks too is not written every time.
+    :param earlier: The sound save before ``other``, if there is one. A file that it lacks is not written every time.
     :param strict: Small files and small differences count too.
     """
     new = {name: each for name, each in save.own.items() if other.lacks(name) and holds_tensors(name)}
@@ -193,7 +187,7 @@ def _has_changed_to_an_adapter(save: _Save, other: _Save, new: Families) -> bool
 
 
 def _is_expected(name: str, other: _Save, earlier: Sequence[_Save], *, strict: bool) -> bool:
-    """Whether every save should have this family of ``other``. People and tools leave all sorts in a checkpoint."""
+    """Whether every save should have this family of ``other``. People and tools add files of their own."""
     if role(name) is Role.OPTIMIZER or having(other.own, Role.WEIGHTS) == [name]:
         return True
     if earlier:
@@ -206,7 +200,7 @@ def _unexplained(lacking: list[str], save: _Save, other: _Save, new: Families, *
     def size(families: Families, names: Iterable[str], wanted: Role) -> int:
         return sum(families[name].size for name in names if role(name) is wanted)
 
-    if is_reduced:  # a folder such as DeepSpeed's goes as a whole
+    if is_reduced:  # a save of weights alone may leave out a whole folder, such as DeepSpeed's
         folders = {posixpath.dirname(name) for name in save.own}
         return [name for name in lacking if role(name) is Role.WEIGHTS and posixpath.dirname(name) in folders]
     lost = {each: size(other.own, lacking, each) for each in (Role.WEIGHTS, Role.OPTIMIZER)}
@@ -222,7 +216,7 @@ def is_resharded(files: int, size: int, files_before: int, size_before: int, sma
 
 
 def _has_fewer(name: str, save: _Save, other: _Save) -> bool:
-    """Files that are named by a hash come in any number."""
+    """The number of files that are named by a hash means nothing."""
     return "*" not in name and not save.lacks(name) and save.families[name].files < other.own[name].files
 
 
@@ -257,7 +251,7 @@ def _is_short_after_resharding(name: str, save: _Save, other: _Save) -> bool:
 def _shortfall(
     name: str, save: _Save, other: _Save, earlier: Sequence[_Save], *, is_reduced: bool, strict: bool
 ) -> _Difference | None:
-    """For a family that both have, and that has lost no shards."""
+    """How a family that both saves have, with all its shards, is damaged or too small in ``save``."""
     ours, theirs, where = save.families[name], other.own[name], other.checkpoint.name
     subject = f"has {ours.example}" if ours.example else "has a file"
     if strict and ours.padded and not theirs.padded:
@@ -282,9 +276,8 @@ def _shortfall(
     if here == there:
         here, there = f"{ours.size:,} bytes", f"{theirs.size:,}"
     text = f"has {here}{f' in {ours.example}' if ours.example else ''}, where {where} has {there}"
-    return _Difference(
-        text, may_be_weights_alone=may_hold_optimizer and is_checked and share >= _SMALLEST_WEIGHTS_ALONE
-    )
+    may_be_weights_alone = may_hold_optimizer and is_checked and share >= _SMALLEST_WEIGHTS_ALONE
+    return _Difference(text, may_be_weights_alone=may_be_weights_alone)
 
 
 def _keep_loose_sets(layout: Layout, checkpoints: Sequence[Checkpoint]) -> None:

@@ -1,7 +1,8 @@
-"""Which checkpoints are complete, and why the others are not. No I/O."""
+"""Judge which checkpoints are complete, and say why the others are not. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from ckpt_provider._engine.checkpoints.layouts.model import Layout
@@ -13,19 +14,16 @@ from ckpt_provider._engine.checkpoints.snapshot.pointers import PointerValue
 from ckpt_provider._engine.config.parsing import duration_text
 
 _TRAILING_SECONDS = 2
-"""How long after the last file of a save another rank's may come without meaning anything."""
+"""A file written this soon after the end of a save is only a slow rank's, and no sign of a new save."""
 
 
 def judge(
     layout: Layout, groups: Mapping[str, Sequence[Member]], pointer_values: Sequence[PointerValue], now: float
 ) -> list[Checkpoint]:
-    """The checkpoints in the order of their steps, each with its flaw if it has one."""
-    checkpoints = []
-    reached = _reached(layout, pointer_values)
-    parts, last_written = _survey_parts(layout, groups)
+    """The checkpoints in the order of their steps. The first check that a checkpoint fails gives its reason."""
     assembled = sorted(((assemble(layout, group), group) for group in groups.values()), key=lambda p: p[0].by_time)
     families = {checkpoint.name: families_of(layout, group) for checkpoint, group in assembled}
-    fullest = {series_of(group[0]): group for group in sorted(groups.values(), key=len)}
+    reached, series = _reached(layout, pointer_values), _sum_up_series(groups.values())
     optional_files: list[str] = []
     for checkpoint, group in assembled:
         checkpoint.incomplete_reason = _incomplete_reason(layout, group)
@@ -34,63 +32,61 @@ def judge(
         if checkpoint.complete and optional_files and not own and checkpoint.in_series:
             checkpoint.incomplete_reason, checkpoint.in_doubt = f"has no {optional_files[0]}", True
         optional_files = optional_files or own
-        incomplete_reason = _missing_parts(group, parts[checkpoint.series])
-        if (
-            checkpoint.complete
-            and incomplete_reason
-            and (layout.parts or not _is_resharded(group, fullest[checkpoint.series]))
-        ):
-            # Unless we were told the number, the run may just have been resumed on more or fewer ranks.
-            checkpoint.incomplete_reason, checkpoint.in_doubt = incomplete_reason, not layout.parts
         if checkpoint.complete:
-            _check_timing(layout, checkpoint, group, reached, last_written, now)
-            checkpoint.in_doubt = checkpoint.too_recent
+            _check_parts(layout, checkpoint, group, series[checkpoint.series])
+        if checkpoint.complete:
+            limit = reached.get(checkpoint.series, reached.get(None))
+            _check_timing(layout, checkpoint, group, limit, series[checkpoint.series], now)
         if checkpoint.complete:
             _check_files(layout, checkpoint, group, families[checkpoint.name])
         checkpoint.keep_reasons += _leases(layout, checkpoint, now)
-        checkpoints.append(checkpoint)
-    checkpoints.sort(key=lambda each: each.by_step)
+    checkpoints = sorted((checkpoint for checkpoint, _ in assembled), key=lambda each: each.by_step)
     if layout.weights_only_by_size:
         _mark_shrunken(checkpoints)
     compare_saves.compare(layout, checkpoints, families)
     return checkpoints
 
 
-def _survey_parts(
-    layout: Layout, groups: Mapping[str, Sequence[Member]]
-) -> tuple[dict[str, int], dict[tuple[str, str | None], float]]:
-    """How many parts each series has, and when each part last began a numbered save."""
-    parts: dict[str, int] = defaultdict(int)
-    last_written: dict[tuple[str, str | None], float] = defaultdict(float)
-    for member in (member for group in groups.values() for member in group):
-        part, series = member.groups.get("part"), series_of(member)
-        if part and part.isdigit():
-            parts[series] = layout.parts or max(parts[series], int(part) + 1)
-        if member.groups.get("step"):
-            last_written[series, part] = max(last_written[series, part], member.view.get("saved") or 0)
-    return parts, last_written
+@dataclass
+class _Series:
+    parts: int = 0
+    """The highest part of any checkpoint, plus one."""
+    fullest: Sequence[Member] = ()
+    last_saved: dict[str | None, float] = field(default_factory=dict)
+    """When each part was last saved under a name with a step."""
 
 
-def _missing_parts(group: Sequence[Member], parts: int) -> str:
-    numbers = {int(part) for member in group if (part := member.groups.get("part")) and part.isdigit()}
+def _sum_up_series(groups: Iterable[Sequence[Member]]) -> dict[str, _Series]:
+    found: dict[str, _Series] = defaultdict(_Series)
+    for group in sorted(groups, key=len):
+        series = found[series_of(group[0])]
+        series.fullest, series.parts = group, max([series.parts, *(number + 1 for number in _part_numbers(group))])
+        for member in (member for member in group if member.groups.get("step")):
+            part = member.groups.get("part")
+            series.last_saved[part] = max(series.last_saved.get(part, 0), member.view.get("saved") or 0)
+    return found
+
+
+def _part_numbers(group: Sequence[Member]) -> set[int]:
+    return {int(part) for member in group if (part := member.groups.get("part")) and part.isdigit()}
+
+
+def _check_parts(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member], series: _Series) -> None:
+    numbers, parts = _part_numbers(group), layout.parts or series.parts
     have = sum(number < parts for number in numbers)
-    return f"has {have} of {parts} files" if numbers and have < parts else ""
-
-
-def _is_resharded(group: Sequence[Member], fullest: Sequence[Member]) -> bool:
-    numbers = sorted(int(part) for member in group if (part := member.groups.get("part")) and part.isdigit())
-    sizes, before = ([member.entry.get("size", 0) for member in each] for each in (group, fullest))
-    is_a_set = numbers == list(range(len(group))) and len(group) < len(fullest)
-    return is_a_set and compare_saves.is_resharded(len(sizes), sum(sizes), len(before), sum(before), min(before))
+    if not numbers or have == parts:
+        return
+    # Unless the user gave the number of parts, the run may have been resumed on another number of ranks.
+    if not layout.parts and numbers == set(range(len(group))) and len(group) < len(series.fullest):
+        sizes, before = ([member.entry.get("size", 0) for member in each] for each in (group, series.fullest))
+        if compare_saves.is_resharded(len(sizes), sum(sizes), len(before), sum(before), min(before)):
+            return
+    checkpoint.incomplete_reason, checkpoint.in_doubt = f"has {have} of {parts} files", not layout.parts
 
 
 def _check_files(layout: Layout, checkpoint: Checkpoint, group: Sequence[Member], families: Families) -> None:
-    """For a save that seems to have ended. While any of its weights may be whole, it is in doubt."""
-
-    def is_of_the_save(family: str) -> bool:
-        return family not in families or families[family].of_the_save
-
-    faults = [each for each in faults_of(group) if is_of_the_save(each.family)]
+    """Check the files of a save that seems to have ended. A damaged one is in doubt while any weights may be whole."""
+    faults = [each for each in faults_of(group) if each.family not in families or families[each.family].of_the_save]
     weights = set(having(families, Role.WEIGHTS))
     found = checkpoint.found_files
     unmet = [given for given, globs in layout.required_if.items() if given in found and not found.keys() & globs]
@@ -146,7 +142,7 @@ def _folder_fault(layout: Layout, member: Member) -> str:
 
 
 def _reached(layout: Layout, pointer_values: Sequence[PointerValue]) -> dict[str | None, int]:
-    """The step that the trainer's pointers have come to, by series. None stands for any."""
+    """The step that the trainer's pointers have reached in each series. The key None stands for every series."""
     reached: dict[str | None, int] = {}
     for each in pointer_values:
         series, step = None, each.step
@@ -158,21 +154,17 @@ def _reached(layout: Layout, pointer_values: Sequence[PointerValue]) -> dict[str
 
 
 def _check_timing(
-    layout: Layout,
-    checkpoint: Checkpoint,
-    group: Sequence[Member],
-    reached: Mapping[str | None, int],
-    last_written: Mapping[tuple[str, str | None], float],
-    now: float,
+    layout: Layout, checkpoint: Checkpoint, group: Sequence[Member], limit: int | None, series: _Series, now: float
 ) -> None:
-    rule, limit = group[0].rule, reached.get(checkpoint.series, reached.get(None))
+    """:param limit: The step that the trainer's pointer has reached, if there is a pointer."""
+    rule = group[0].rule
 
     def is_fresh(when: float | None, after: float) -> bool:
         return when is not None and when > after and now - when < layout.settle_seconds
 
     def has_settled(member: Member) -> bool:
         when = member.view["saved"] or 0
-        moved_on = checkpoint.in_series and last_written[checkpoint.series, member.groups.get("part")] > when
+        moved_on = checkpoint.in_series and series.last_saved.get(member.groups.get("part"), 0) > when
         return bool(member.entry.get("whole")) or moved_on or not is_fresh(when, 0)
 
     if rule.waits_for_pointer and (limit is not None or layout.needs_pointer):
@@ -184,20 +176,21 @@ def _check_timing(
     if checkpoint.complete and any(is_fresh(member.view["saved"], ended) for member in group):
         checkpoint.incomplete_reason, checkpoint.too_recent = "is being saved again", True
     elif any(is_fresh(member.view["touched"], ended) for member in group):
+        checkpoint.being_written = True
         checkpoint.keep_reasons.append("still being written")
+    checkpoint.in_doubt = checkpoint.too_recent
 
 
 def _leases(layout: Layout, checkpoint: Checkpoint, now: float) -> list[str]:
-    ages = {glob: now - checkpoint.found_files[glob] for glob in layout.lease_markers if glob in checkpoint.found_files}
-    return [
-        f"leased: {glob} is {duration_text(age)} old" for glob, age in ages.items() if age < layout.lease_markers[glob]
-    ]
+    limits = layout.lease_markers
+    ages = {glob: now - checkpoint.found_files[glob] for glob in limits if glob in checkpoint.found_files}
+    return [f"leased: {glob} is {duration_text(age)} old" for glob, age in ages.items() if age < limits[glob]]
 
 
 def _mark_shrunken(checkpoints: Sequence[Checkpoint]) -> None:
     """Adam's state is twice the weights, so a save of weights alone is well under half of a full one."""
     full: dict[str, int] = defaultdict(int)
     for each in checkpoints:
-        if each.complete and each.resumable:
+        if not each.unusable_reason:
             each.resumable = 2 * each.size >= full[each.series]
             full[each.series] = each.size if each.resumable else full[each.series]

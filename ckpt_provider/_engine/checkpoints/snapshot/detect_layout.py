@@ -1,4 +1,4 @@
-"""Which layout a run's folder has. No I/O."""
+"""Detect which layout a training run's folder has. No I/O."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,18 +14,19 @@ _ADDED = {layout.name for layout in ADDED}
 
 
 def readings(
-    scan: Scan, candidates: Sequence[Layout], read: Callable[[Layout], Snapshot], *, any_may_go: bool
+    scan: Scan, candidates: Sequence[Layout], read: Callable[[Layout], Snapshot], *, delete_in_any: bool
 ) -> list[Snapshot]:
     """
-    The folder as each layout that fits it sees it.
+    One snapshot for each layout that fits the folder.
 
-    An upgrade must not delete what the release before left alone. So the first layouts keep every folder that they fit,
-    and a folder that an added one fits is blocked unless ``any_may_go``.
+    An upgrade must not delete what the release before left alone. So a folder that a layout of the first release fits
+    keeps that layout, and nothing is deleted in a folder of an added layout unless ``delete_in_any`` is set.
     """
     first = _first_layouts(scan, [layout for layout in candidates if layout.name not in _ADDED])
     snapshots = list(map(read, first))
     complete = [each for snapshot in snapshots for each in snapshot.checkpoints if each.complete]
-    if any(_is_signed(layout, scan) for layout in first) or any(e.in_series and e.unit != "save" for e in complete):
+    has_steps = any(each.in_series and each.unit != "save" for each in complete)
+    if has_steps or any(_is_confirmed(layout, scan) for layout in first):
         return snapshots
     claimed = {name for layout in first for name in claims(layout, scan)}
     added = _added_layouts(scan, [layout for layout in candidates if layout.name in _ADDED], claimed)
@@ -33,9 +34,9 @@ def readings(
         return snapshots
     (layout,) = added
     snapshot = read(layout)
-    if complete and len(first) == 1:  # such as last.ckpt, among names of the user's making
+    if complete and len(first) == 1:  # such as Lightning's last.ckpt among custom file names
         snapshot.layout = replace(layout, name=first[0].name)
-    if not any_may_go:
+    if not delete_in_any:
         snapshot.delete_blockers.append(
             f"auto deletes none of these checkpoints; to allow it, set {setting(layout.name)}"
         )
@@ -46,32 +47,32 @@ def claims(layout: Layout, scan: Scan) -> set[str]:
     return {entry["name"] for entry in scan["entries"] if layout.name in entry.get("views", ())}
 
 
-def _is_signed(layout: Layout, scan: Scan) -> bool:
-    found = (entry.get("views", {}).get(layout.name, {}).get("found", ()) for entry in scan["entries"])
-    return any(pointers.read(layout, scan["pointers"])) or any(
-        sign in each for each in found for sign in layout.detect_files
-    )
+def _is_confirmed(layout: Layout, scan: Scan) -> bool:
+    """Whether the folder holds the layout's pointer or one of its ``detect_files``."""
+    views = (entry.get("views", {}).get(layout.name, {}) for entry in scan["entries"])
+    has_file = any(glob in view.get("found", ()) for view in views for glob in layout.detect_files)
+    return has_file or any(pointers.read(layout, scan["pointers"]))
 
 
 def _first_layouts(scan: Scan, candidates: Sequence[Layout]) -> list[Layout]:
-    """Of two that share their names, one that shows its pointer or its signs wins."""
+    """Of two layouts that match the same names, a confirmed one wins."""
     names = {layout.name: claims(layout, scan) for layout in candidates}
     present = [layout for layout in candidates if names[layout.name]]
-    signed = [layout.name for layout in present if _is_signed(layout, scan)]
+    confirmed = [layout.name for layout in present if _is_confirmed(layout, scan)]
     return [
         layout
         for layout in present
-        if layout.name in signed or not any(names[layout.name] <= names[other] for other in signed)
+        if layout.name in confirmed or not any(names[layout.name] <= names[other] for other in confirmed)
     ]
 
 
 def _added_layouts(scan: Scan, candidates: Sequence[Layout], claimed: set[str]) -> list[Layout]:
-    """Those that account for all that is ``claimed``, and show their signs or, having none, account for more."""
+    """Those that match every ``claimed`` name and are confirmed. One without ``detect_files`` must match more."""
     fitting = [
         (layout, names)
         for layout in candidates
         if (names := claims(layout, scan))
-        and (names >= claimed and _is_signed(layout, scan) if layout.detect_files else names > claimed)
+        and (names >= claimed and _is_confirmed(layout, scan) if layout.detect_files else names > claimed)
     ]
     return [
         layout

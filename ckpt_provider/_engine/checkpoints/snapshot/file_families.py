@@ -1,4 +1,4 @@
-"""A save's files, summed up by family, and what their names say of them. No I/O."""
+"""Families of a save's files, such as all the shards of its model, and the role that each name suggests. No I/O."""
 
 import functools
 import re
@@ -35,12 +35,12 @@ class Family(NamedTuple):
 
 
 Families = dict[str, Family]
-"""By their name without its numbers. The files of a checkpoint that is no folder have the empty name."""
+"""The key is the files' name without its numbers. It is empty for a checkpoint that is a file and not a folder."""
 
 
 class Role(Enum):
     WEIGHTS = "weights"
-    """Also whatever bears a name that we do not know."""
+    """This is also the role of any name that we do not know."""
     OPTIMIZER = "optimizer"
     STATE = "state"
     """The rest of what resuming needs: the scheduler, random numbers, the place in the data."""

@@ -1,4 +1,4 @@
-"""Which entries of a run's folder make up each checkpoint, and what the scan says of them. No I/O."""
+"""Group the entries of a training run's folder into checkpoints. Each entry is a member of its checkpoint. No I/O."""
 
 import re
 from collections import defaultdict
@@ -37,7 +37,7 @@ def grouped(layout: Layout, scan: Scan) -> dict[str, list[Member]]:
     for entry in scan["entries"]:
         if layout.name in entry.get("views", ()) and (member := _member(layout, entry)):
             groups[member.shared].append(member)
-    # A marker alone may stand for files that we do not recognise.
+    # An "unfinished" marker alone is no checkpoint: it may belong to files that we do not recognise.
     return {key: group for key, group in groups.items() if not all(m.groups.get("unfinished") for m in group)}
 
 
@@ -55,7 +55,7 @@ def series_of(member: Member) -> str:
 
 
 def _prefix(member: Member) -> str:
-    """Numbered parts are shards of one thing, and a named part, such as the averaged weights, is another."""
+    """Numbered parts share their families. A named part, such as the averaged weights, has families of its own."""
     part = member.groups.get("part") or ""
     return "" if part.isdigit() else part
 
@@ -104,8 +104,7 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
         saved=max(completion_markers or [member.view.get("saved") or changed for member in group]),
         changed=changed,
         save=digest(*(member.view.get("save") for member in group)),
-        resumable=any(glob in found for glob in layout.optimizer_files)
-        or not any(glob in found for glob in layout.weight_files),
+        resumable=bool(found.keys() & layout.optimizer_files) or not found.keys() & layout.weight_files,
         may_be_latest=first.rule.may_be_latest,
         in_series=not keep,
         unreadable=any("error" in member.entry for member in group),

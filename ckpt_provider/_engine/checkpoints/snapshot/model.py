@@ -1,4 +1,4 @@
-"""A run's folder at one moment, as its layout understands it."""
+"""A training run's folder at one moment: its checkpoints, and what its pointers name."""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ class Checkpoint:
     """For a group of files, their name without the part in which they differ."""
     step: int | None
     members: dict[str, str] = field(default_factory=dict)
-    """Its entries in the run's folder, each with a fingerprint of all that is in it."""
+    """The files or folders that make it up, each with a hash that changes when anything in it does."""
     series: str = ""
     unit: str = "step"
     load_name: str = ""
@@ -24,34 +24,37 @@ class Checkpoint:
     sound_bytes: int = 0
     """The size of those of its files in which nothing was found wrong."""
     fault: str = ""
-    """What its files show to be wrong with it, whatever its layout says."""
+    """Damage that its files show, whether or not the layout takes it for complete."""
     saved: float = 0
     """When its save ended."""
     changed: float = 0
+    """When anything in it was last written."""
     save: str = ""
-    """Tells this save from another under the same name."""
+    """An id that differs each time that the trainer saves under this name."""
     signature: str = ""
-    """Goes into each record of the save, so that ``saves`` knows it again after a copy or a loss of files."""
+    """Lets ``save_matching`` recognise the save after a copy or a loss of files has changed its id."""
     has_lost_files: bool = False
     """It holds fewer files than when a record of this same save was made."""
     incomplete_reason: str = ""
-    """Why it is not complete."""
     too_recent: bool = False
-    """Its only flaw is that it is too fresh to tell."""
+    """It is incomplete only because it was written too recently to tell whether its save has ended."""
     in_doubt: bool = False
     """It may be whole after all, so it is never removed as incomplete."""
     damaged: bool = False
-    """Its flaw lies in its files, and not in a marker or a pointer."""
+    """It is incomplete because of its files, and not because of a marker or a pointer."""
     resume_warning: str = ""
     """What to warn of when resuming from it, although it counts as complete."""
     unreadable: bool = False
     read_only: bool = False
+    being_written: bool = False
+    """Something, perhaps not the trainer, has just written to it."""
     resumable: bool = True
+    """False if it holds weights alone."""
     may_be_latest: bool = False
     keep_reasons: list[str] = field(default_factory=list)
-    """What on disk says that it must stay."""
+    """Why its name or its files require that it stays."""
     in_series: bool = True
-    """Whether it is one of a series, and not a fixed name such as ``last``."""
+    """False for a fixed name such as ``last``, which the keep rules do not count."""
     metrics: dict[str, float] = field(default_factory=dict)
     found_files: dict[str, float] = field(default_factory=dict)
     """When each file that was looked for was written, by its glob."""
@@ -61,6 +64,11 @@ class Checkpoint:
     @property
     def complete(self) -> bool:
         return not self.incomplete_reason
+
+    @property
+    def unusable_reason(self) -> str:
+        """Why training cannot resume from it; empty if it can."""
+        return self.incomplete_reason or ("" if self.resumable else "holds weights alone")
 
     @property
     def by_step(self) -> tuple[int, float, str]:
@@ -88,16 +96,16 @@ class Snapshot:
     resume_targets: list[str] = field(default_factory=list)
     """The checkpoints that the trainer itself would resume from."""
     pointer_mtime: float = 0
-    """When the pointer to those was written."""
+    """When the pointer to ``resume_targets`` was written."""
     pointer_errors: list[str] = field(default_factory=list)
-    """Why it cannot be told now what must be protected."""
+    """Pointers that cannot be read or lead nowhere. While there are any, nothing is deleted."""
     disk: dict[str, int] = field(default_factory=dict)
 
     def warnings(self) -> dict[str, str]:
         """By topic, what a person should hear about saves that are in doubt or damaged."""
         settle = self.layout.settle_seconds if self.layout else 0
         still = [each for each in self.checkpoints if not each.too_recent and self.now - each.changed >= settle]
-        newest = {each.series: each.by_step for each in self.checkpoints if each.complete and each.resumable}
+        newest = {each.series: each.by_step for each in self.checkpoints if not each.unusable_reason}
         doubted = [each for each in still if each.in_doubt]
         # Once a later save is whole, a damaged one costs no training.
         damaged = [e for e in still if e.damaged and not e.in_doubt and e.by_step >= newest.get(e.series, e.by_step)]

@@ -16,8 +16,8 @@ class PointerValue:
     is_resume_pointer: bool
     step: int | None = None
     name: str | None = None
-    """Neither a step nor a name means that it cannot be read."""
     fault: str = ""
+    """Why it cannot be read. It then has neither a step nor a name."""
 
 
 def base_name(path: str) -> str:

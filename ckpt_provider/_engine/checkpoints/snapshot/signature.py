@@ -1,4 +1,4 @@
-"""What is left of a save's identity after a copy that rounds its times, or a loss of files."""
+"""A summary of a save's files, by which it is recognised after a copy has rounded its times or files were lost."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from ckpt_provider._engine.operation import digest
 
-_ROUNDING_SECONDS = 1e-5  # of a time that has been through a float
+_ROUNDING_SECONDS = 1e-5  # the error of a time that is stored as a float
 
 
 class Signature(NamedTuple):

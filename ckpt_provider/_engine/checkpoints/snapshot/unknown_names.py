@@ -1,4 +1,4 @@
-"""What to say about names that look like checkpoints and fit no layout in use. No I/O."""
+"""Offer a layout or a pattern for unrecognised names that look like checkpoints. No I/O."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _ENDING = re.compile(rf"(?:{WEIGHTS}|{ARRAYS})$", re.I)
 _NO_CHECKPOINT = re.compile(
     rf"^\.|[{{}}*]|{TEXT_AND_MEDIA}$|\.tmp$|tfevents|[0-9]-of-[0-9]+\.|^[0-9]+(?:[-_:T][0-9]+)+$", re.I
 )
-"""Also the shards of one model, and the dates that name experiments."""
+"""Hidden files, text, media, the shards of one model, and the dates that name experiments."""
 _BEFORE_A_STEP = (r"(?:step|iter|iteration|update|batch)s?", r"ckpt|chkpt|checkpoint|snapshot", r"epoch|ep")
 _BEFORE_A_PART = r"rank|shard|part|task|proc"
 # Whole experiments and data sets are numbered too, and a pattern for them would have them deleted.
@@ -58,7 +58,7 @@ def advice(snapshot: Snapshot, after_step: int = -1) -> list[str]:
 
 
 def offers(snapshot: Snapshot) -> list[Offer]:
-    """Those that fit the most names come first."""
+    """The offers that fit the most names come first."""
     if snapshot.checkpoints and snapshot.layout and snapshot.layout.is_pattern:
         return []  # a person has said which names are meant
     alike: dict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
@@ -73,7 +73,7 @@ def offers(snapshot: Snapshot) -> list[Offer]:
 
 
 def _offer(snapshot: Snapshot, texts: Sequence[str], numbers: dict[str, list[str]]) -> Offer | None:
-    """For names that are ``texts`` with a number between each two."""
+    """The offer for names that share ``texts``, and differ only in the ``numbers`` between those texts."""
     columns, example = list(zip(*numbers.values(), strict=True)), next(iter(numbers))
     step = next(_step_columns(texts, columns), None)
     if step is None:
@@ -85,19 +85,19 @@ def _offer(snapshot: Snapshot, texts: Sequence[str], numbers: dict[str, list[str
     elif not (is_weights or re.search(COUNTER, example, re.I) or len(set(columns[step])) > 1):
         return None
     steps = {name: int(found[step]) for name, found in numbers.items()}
+    in_use = snapshot.layout.name if snapshot.layout else None
     for layout in LAYOUTS.values():
-        matched = layout.match(example)
-        if matched and matched[1].groupdict().get("step") and not matched[0].detect_files:
-            if snapshot.checkpoints and snapshot.layout and snapshot.layout.name == layout.name:
+        if (numbered := layout.numbered(example)) and not numbered[0].detect_files:
+            if layout.name == in_use and snapshot.checkpoints:
                 return None
-            if _ENDING.search(example) and not (snapshot.layout and snapshot.layout.name == layout.name):
-                return Offer(layout.name, steps)  # a folder's name alone does not tell the trainer
+            if layout.name != in_use and _ENDING.search(example):  # a folder's name alone does not tell the trainer
+                return Offer(layout.name, steps)
     pattern = texts[0]
     for index, column in enumerate(columns):
         pattern += ("{step}" if index == step else _field(pattern, column)) + texts[index + 1]
     (own,) = LayoutChoice(pattern=pattern).candidates()
     fits = all((matched := own.match(name)) and int(matched[1]["step"]) == steps[name] for name in steps)
-    return Offer(pattern, steps) if fits and not (snapshot.layout and snapshot.layout.name == pattern) else None
+    return Offer(pattern, steps) if fits and pattern != in_use else None
 
 
 def _follows(text: str, words: str) -> bool:
@@ -117,12 +117,8 @@ def _step_columns(texts: Sequence[str], columns: Sequence[Sequence[str]]) -> Ite
 def _field(before: str, column: Sequence[str]) -> str:
     """What stands in a pattern for a number that is not the step."""
     values = set(column)
-    if (
-        len(values) > 1
-        and "{part}" not in before
-        and _follows(before, _BEFORE_A_PART)
-        and all(map(str.isdigit, values))
-    ):
+    is_whole = all(map(str.isdigit, values))
+    if len(values) > 1 and is_whole and "{part}" not in before and _follows(before, _BEFORE_A_PART):
         return "{part}"
     if len(values) > 1 and "{series}" not in before and _follows(before, _BEFORE_NO_STEP):
         return "{series}"

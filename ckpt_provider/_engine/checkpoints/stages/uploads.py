@@ -188,7 +188,7 @@ class Uploads(Stage[UploadRequest]):
         undecided = proof.having("unhashed") and not proof.having("differs") and not (copy and not copy.proven)
         if proof.having("unanswered") or undecided or not wrong:
             return _UploadStatus("pending", proof.reason)
-        if "still being written" in checkpoint.keep_reasons:
+        if checkpoint.being_written:
             return _UploadStatus("pending", "it is still being written")
         others = (await replicas.on_record(folder, [checkpoint.name]))[checkpoint.name]
         prefix = destination(copy, others, checkpoint, s3_root, proof)
