@@ -116,7 +116,7 @@ class NewCheckpointTrigger(BaseEventTrigger):
                 arrivals = []
                 try:
                     with operation.suppress_transient_errors():
-                        arrivals = await operation.look()
+                        arrivals = await operation.poll()
                 except InputError as error:  # Airflow would start a trigger that raises again at once
                     operation.log_once("input", str(error), warn=True)
                 for each in arrivals:

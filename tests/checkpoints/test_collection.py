@@ -249,7 +249,7 @@ def test_a_long_purge_takes_several_requests(run, monkeypatch):
     assert next(budgets, None) is None
 
 
-def test_disk_pressure_warns_and_relaxes_no_gate(run):
+def test_disk_pressure_warns_and_relaxes_no_delete_condition(run):
     run.save("hf", 1, 2, 3)
     plan = run.collect(warn_free_percent=100, require_markers=["evaluated"])
     assert plan["deleted"] == []

@@ -10,7 +10,7 @@ from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.snapshot import compare_saves, completeness
 from ckpt_provider.errors import InputError
 from tests.support import shapes, trees
-from tests.support.shapes import SIZE, Look, dcp, hf, noise, sized
+from tests.support.shapes import SIZE, DryRun, dcp, hf, noise, sized
 from tests.support.trees import when
 
 
@@ -22,7 +22,7 @@ def lay(tmp_path):
         for step, save in enumerate(saves, 1):
             trees.write(tmp_path, save(step), when(step))
             trees.point(tmp_path, trainer, step)
-        return Look(tmp_path, **arguments)
+        return DryRun(tmp_path, **arguments)
 
     return write
 
@@ -82,8 +82,8 @@ def with_replicas(step, ranks):
 )
 def test_a_run_that_is_resumed_on_other_ranks_is_collected(lay, trainer, save, ranks):
     before, after = (on(save, each) for each in ranks)
-    look = lay(before, before, after, after, trainer=trainer, layout=trainer)
-    assert (look.doomed, look.resumed, look.snapshot.warnings()) == ([1, 2, 3], 4, {})
+    dry_run = lay(before, before, after, after, trainer=trainer, layout=trainer)
+    assert (dry_run.to_delete, dry_run.resumed, dry_run.snapshot.warnings()) == ([1, 2, 3], 4, {})
 
 
 @pytest.mark.parametrize(
@@ -116,15 +116,15 @@ def test_a_run_that_is_resumed_on_other_ranks_is_collected(lay, trainer, save, r
     ],
 )
 def test_sound_saves_are_collected(lay, saves):
-    look = lay(*saves)
-    assert (look.doomed, look.resumed, look.snapshot.warnings()) == ([1, 2], 3, {})
+    dry_run = lay(*saves)
+    assert (dry_run.to_delete, dry_run.resumed, dry_run.snapshot.warnings()) == ([1, 2], 3, {})
 
 
 def test_what_an_eval_adds_later_is_no_part_of_a_save(lay, tmp_path):
     lay(hf, hf, hf)
     added = sized("checkpoint-1", {"merged.pt": SIZE}) | sized("checkpoint-2", {"merged.pt": SIZE})
     trees.write(tmp_path, added | {"checkpoint-2/features.pt": ""}, when(100))
-    assert Look(tmp_path).doomed == [1, 2]
+    assert DryRun(tmp_path).to_delete == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -139,9 +139,9 @@ def test_what_an_eval_adds_later_is_no_part_of_a_save(lay, tmp_path):
     ],
 )
 def test_weights_alone_are_collected_and_the_last_full_save_stays(lay, trainer, full, small):
-    look = lay(full, small, full, small, small, trainer=trainer)
-    assert (look.doomed, look.why(3), look.resumed) == ([1, 2, 4], "the newest resumable checkpoint", 3)
-    assert look.snapshot.warnings() == {}
+    dry_run = lay(full, small, full, small, small, trainer=trainer)
+    assert (dry_run.to_delete, dry_run.why(3), dry_run.resumed) == ([1, 2, 4], "the newest resumable checkpoint", 3)
+    assert dry_run.snapshot.warnings() == {}
 
 
 @pytest.mark.parametrize(
@@ -173,8 +173,8 @@ def test_a_save_without_whole_weights_is_incomplete_even_if_alone(lay, trainer, 
     assert (alone[1].incomplete_reason, alone.resumed) == (incomplete_reason, None)
     assert incomplete_reason in alone.snapshot.warnings()["damaged"]
     later = lay(damaged, save, trainer=trainer)
-    assert (later.doomed, later.why(1), later.snapshot.warnings()) == ([], f"incomplete: {incomplete_reason}", {})
-    assert lay(remove_incomplete_after="1d").doomed == [1]
+    assert (later.to_delete, later.why(1), later.snapshot.warnings()) == ([], f"incomplete: {incomplete_reason}", {})
+    assert lay(remove_incomplete_after="1d").to_delete == [1]
 
 
 @pytest.mark.parametrize(
@@ -193,19 +193,19 @@ def test_a_save_without_whole_weights_is_incomplete_even_if_alone(lay, trainer, 
     ],
 )
 def test_a_save_in_doubt_stays_does_not_count_and_is_warned_of(lay, trainer, save, odd, incomplete_reason):
-    look = lay(save, save, odd, trainer=trainer, remove_incomplete_after=0)
-    assert (look.doomed, look.resumed) == ([1], 2)
-    assert incomplete_reason in look[3].incomplete_reason
-    assert look.why(3).startswith("in doubt: ")
-    assert look[3].incomplete_reason in look.snapshot.warnings()["doubt"]
-    look = lay(save, save, odd, save, trainer=trainer, keep_last=2, remove_incomplete_after=0)
-    assert (look.doomed, look.resumed) == ([1], 4)
+    dry_run = lay(save, save, odd, trainer=trainer, remove_incomplete_after=0)
+    assert (dry_run.to_delete, dry_run.resumed) == ([1], 2)
+    assert incomplete_reason in dry_run[3].incomplete_reason
+    assert dry_run.why(3).startswith("in doubt: ")
+    assert dry_run[3].incomplete_reason in dry_run.snapshot.warnings()["doubt"]
+    dry_run = lay(save, save, odd, save, trainer=trainer, keep_last=2, remove_incomplete_after=0)
+    assert (dry_run.to_delete, dry_run.resumed) == ([1], 4)
 
 
 @pytest.mark.parametrize(("before", "after"), [(8, 4), (4, 8), (2, 8)])
 def test_the_first_save_on_other_ranks_is_in_doubt_without_its_last_rank(lay, before, after):
-    look = lay(on(deepspeed, before), without(on(deepspeed, after), f"pp_rank_{after - 1}"), trainer="deepspeed")
-    assert (look.doomed, look.resumed, look[2].in_doubt) == ([], 1, True)
+    dry_run = lay(on(deepspeed, before), without(on(deepspeed, after), f"pp_rank_{after - 1}"), trainer="deepspeed")
+    assert (dry_run.to_delete, dry_run.resumed, dry_run[2].in_doubt) == ([], 1, True)
 
 
 def test_an_adapter_beside_the_full_state_does_not_explain_lost_weights(lay):
@@ -213,48 +213,48 @@ def test_an_adapter_beside_the_full_state_does_not_explain_lost_weights(lay):
         adapter = sized(f"global_step_{n}/actor/lora_adapter", {"adapter_model.safetensors": 200})
         return without(shapes.verl, "model_world")(n) | adapter
 
-    look = lay(shapes.verl, damaged, trainer="verl")
-    assert (look.doomed, look.resumed, look[2].in_doubt) == ([], 1, True)
+    dry_run = lay(shapes.verl, damaged, trainer="verl")
+    assert (dry_run.to_delete, dry_run.resumed, dry_run[2].in_doubt) == ([], 1, True)
 
 
 def test_a_small_file_of_nuls_is_not_resumed_from(lay):
-    look = lay(lambda n: {"s_1.dat": noise(300)}, lambda n: {"s_2.dat": bytes(300)}, layout="s_{step}.dat")
-    assert (look.doomed, look.resumed) == ([], 1)
+    dry_run = lay(lambda n: {"s_1.dat": noise(300)}, lambda n: {"s_2.dat": bytes(300)}, layout="s_{step}.dat")
+    assert (dry_run.to_delete, dry_run.resumed) == ([], 1)
 
 
 def test_resuming_from_a_folder_of_a_pattern_without_weights_warns(lay):
-    look = lay(lambda n: {f"it{n}/args.json": "{}"}, layout="it{step}")
-    assert look[1].resume_warning == "holds no file that looks like weights"
+    dry_run = lay(lambda n: {f"it{n}/args.json": "{}"}, layout="it{step}")
+    assert dry_run[1].resume_warning == "holds no file that looks like weights"
 
 
 def test_the_oldest_saves_are_compared_with_the_next(lay):
     purged = without(having(ema_dot_pt=SIZE), "ema")
-    look = lay(purged, purged, having(ema_dot_pt=SIZE), having(ema_dot_pt=SIZE))
-    assert (look.doomed, look.why(1)) == ([3], "in doubt: lacks ema.pt, which checkpoint-3 has")
+    dry_run = lay(purged, purged, having(ema_dot_pt=SIZE), having(ema_dot_pt=SIZE))
+    assert (dry_run.to_delete, dry_run.why(1)) == ([3], "in doubt: lacks ema.pt, which checkpoint-3 has")
 
 
 def test_a_damaged_save_is_seen_after_a_copy_that_mixed_up_the_times(tmp_path):
     for step, save in ((1, hf), (2, hf), (3, without(hf, "scheduler"))):
         trees.write(tmp_path, save(step), when(10 - step))
-    assert Look(tmp_path)[3].in_doubt
+    assert DryRun(tmp_path)[3].in_doubt
 
 
 def test_four_saves_that_agree_show_that_the_run_has_changed(lay, tmp_path):
     before, after = having(ema_dot_pt=SIZE), having()
     assert lay(before, before, after, after, after).resumed == 2
-    look = lay(before, before, *[after] * 6)
-    assert (look.doomed, look.resumed) == ([1, 7], 8)
-    assert look[8].resume_warning == "lacks ema.pt, which checkpoint-2 has, like the saves before it"
-    assert "remove that one if they were meant to" in look.why(2)
+    dry_run = lay(before, before, *[after] * 6)
+    assert (dry_run.to_delete, dry_run.resumed) == ([1, 7], 8)
+    assert dry_run[8].resume_warning == "lacks ema.pt, which checkpoint-2 has, like the saves before it"
+    assert "remove that one if they were meant to" in dry_run.why(2)
     for step in (1, 2, 7):
         os.rename(tmp_path / f"checkpoint-{step}", tmp_path / f"removed-{step}")
-    look = Look(tmp_path)
-    assert (look.doomed, look[8].resume_warning) == ([3, 4, 5, 6], "")
+    dry_run = DryRun(tmp_path)
+    assert (dry_run.to_delete, dry_run[8].resume_warning) == ([3, 4, 5, 6], "")
 
 
 def test_no_number_of_saves_makes_lost_shards_right(lay):
-    look = lay(deepspeed, *[without(deepspeed, "pp_rank_2", "pp_rank_3")] * 8, trainer="deepspeed")
-    assert (look.doomed, look.resumed) == ([], 1)
+    dry_run = lay(deepspeed, *[without(deepspeed, "pp_rank_2", "pp_rank_3")] * 8, trainer="deepspeed")
+    assert (dry_run.to_delete, dry_run.resumed) == ([], 1)
 
 
 def test_weights_behind_a_link_count_while_it_leads_somewhere(lay, tmp_path):
@@ -262,9 +262,9 @@ def test_weights_behind_a_link_count_while_it_leads_somewhere(lay, tmp_path):
     trees.write(tmp_path, sized("blobs", {"a.safetensors": SIZE}), when(2))
     (tmp_path / "checkpoint-2/model.safetensors").symlink_to("../blobs/a.safetensors")
     os.utime(tmp_path / "checkpoint-2/model.safetensors", (when(2),) * 2, follow_symlinks=False)
-    assert Look(tmp_path).doomed == [1]
+    assert DryRun(tmp_path).to_delete == [1]
     (tmp_path / "blobs/a.safetensors").unlink()
-    assert Look(tmp_path)[2].incomplete_reason == "has model.safetensors linked to nothing"
+    assert DryRun(tmp_path)[2].incomplete_reason == "has model.safetensors linked to nothing"
 
 
 def test_weights_that_this_account_may_not_read_are_in_doubt(lay, monkeypatch):
@@ -274,22 +274,25 @@ def test_weights_that_this_account_may_not_read_are_in_doubt(lay, monkeypatch):
         return real(path)
 
     monkeypatch.setattr(file_formats, "inspect", inspect)
-    look = lay(hf, hf, hf, remove_incomplete_after=0)
-    assert (look.doomed, look.why(3)) == ([1], "in doubt: has model.safetensors, which this account may not read")
+    dry_run = lay(hf, hf, hf, remove_incomplete_after=0)
+    assert (dry_run.to_delete, dry_run.why(3)) == (
+        [1],
+        "in doubt: has model.safetensors, which this account may not read",
+    )
 
 
 def test_a_loose_pattern_keeps_the_last_step_that_has_every_file(lay):
     def save(n):
         return sized("", {f"model_{n}.pt": SIZE, f"optim_{n}.pt": 3 * SIZE})
 
-    assert lay(save, save, without(save, "optim"), layout="*_{step}.pt").doomed == [1, 1]
-    assert lay(save, save, save, layout="*_{step}.pt").doomed == [1, 1, 2, 2]
+    assert lay(save, save, without(save, "optim"), layout="*_{step}.pt").to_delete == [1, 1]
+    assert lay(save, save, save, layout="*_{step}.pt").to_delete == [1, 1, 2, 2]
 
 
 def test_after_a_change_to_lora_one_save_of_all_the_weights_stays(lay):
-    look = lay(hf, hf, lora, lora)
-    assert (look.doomed, look.resumed) == ([1, 3], 4)
-    assert look.why(2).startswith("all that stays is far smaller")
+    dry_run = lay(hf, hf, lora, lora)
+    assert (dry_run.to_delete, dry_run.resumed) == ([1, 3], 4)
+    assert dry_run.why(2).startswith("all that stays is far smaller")
 
 
 @pytest.mark.parametrize(
@@ -303,9 +306,9 @@ def test_the_last_check_needs_no_layout_to_be_right(lay, monkeypatch, damaged, r
     monkeypatch.setitem(LAYOUTS, "hf", dataclasses.replace(LAYOUTS["hf"], weight_files=()))
     monkeypatch.setattr(completeness, "_check_files", lambda *arguments: None)
     monkeypatch.setattr(compare_saves, "compare", lambda *arguments: None)
-    look = lay(hf, hf, damaged, layout="hf")
-    assert (look[3].complete, look.doomed) == (True, [1])
-    assert look.why(2).startswith(refusal)
+    dry_run = lay(hf, hf, damaged, layout="hf")
+    assert (dry_run[3].complete, dry_run.to_delete) == (True, [1])
+    assert dry_run.why(2).startswith(refusal)
 
 
 def test_a_collection_warns_of_doubt_and_of_a_refusal(run):

@@ -9,7 +9,7 @@ import pytest
 
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from tests.support import trees
-from tests.support.shapes import SHAPES, Look, is_data
+from tests.support.shapes import SHAPES, DryRun, is_data
 from tests.support.trees import M4_READY, when
 
 STEPS = (10, 20, 30, 40, 50)
@@ -51,26 +51,28 @@ class Run:
         if chance.random() < 0.7:  # as a crash leaves it; the others were damaged just now
             os.utime(path, (when(step),) * 2)
 
-    def look(self, **arguments):
-        return Look(self.root, layout=self.layout, trust_upload_marker=self.layout == "m4", **arguments)
+    def dry_run(self, **arguments):
+        return DryRun(self.root, layout=self.layout, trust_upload_marker=self.layout == "m4", **arguments)
 
     def check(self, good, story, **arguments):
-        look = self.look(**arguments)
-        assert good not in look.doomed, story
-        assert look.resumed is None or look.resumed <= good, story
-        return look
+        dry_run = self.dry_run(**arguments)
+        assert good not in dry_run.to_delete, story
+        assert dry_run.resumed is None or dry_run.resumed <= good, story
+        return dry_run
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_last_undamaged_save_stays_and_no_damaged_one_is_resumed_from(tmp_path, shape):
     chance, run = random.Random(shape), Run(tmp_path / "run", shape)
-    whole = run.look()
-    assert (whole.doomed, whole.resumed, whole.snapshot.warnings()) == ([10, 20, 30, 40], 50, {})
+    whole = run.dry_run()
+    assert (whole.to_delete, whole.resumed, whole.snapshot.warnings()) == ([10, 20, 30, 40], 50, {})
 
     for name, way in itertools.product(run.victims(50), WAYS):
         run.damage(50, name, way, chance)
-        look = run.check(40, (name, way))
-        assert look.doomed[:2] == [10, 20] or look.snapshot.pointer_errors, "the older ones are still collected"
+        dry_run = run.check(40, (name, way))
+        assert dry_run.to_delete[:2] == [10, 20] or dry_run.snapshot.pointer_errors, (
+            "the older ones are still collected"
+        )
         run.write(50)
 
     for _ in range(8):
@@ -95,7 +97,7 @@ def test_a_purge_that_spares_one_save_does_not_cost_it(tmp_path, shape):
         for step in set(STEPS) - {spared}:
             for name in filter(is_data, run.victims(step)):
                 (run.root / name).unlink()
-        look = run.look(keep_last=0, remove_incomplete_after=0)
-        assert spared not in look.doomed
-        assert look.resumed in (spared, None)
+        dry_run = run.dry_run(keep_last=0, remove_incomplete_after=0)
+        assert spared not in dry_run.to_delete
+        assert dry_run.resumed in (spared, None)
         shutil.rmtree(run.root)

@@ -39,7 +39,7 @@ def test_m4_deletes_all_but_the_last_two_of_those_with_every_marker(run, seed, s
     assert run.names() == before - set(expected)
 
 
-def test_m4_on_a_tree_that_was_written_just_now(run):
+def test_m4_on_a_folder_that_was_written_just_now(run):
     for step in (10, 20, 100):
         run.save("m4", step, markers=M4_READY, at=time.time())
     assert run.collect(**TRUSTING)["deleted"] == ["opt_step-10"]

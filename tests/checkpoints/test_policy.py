@@ -1,4 +1,4 @@
-"""The pure policy: examples of each rule, and seeded properties of the floor."""
+"""The pure policy: examples of each rule, and seeded properties of the always-keep rules."""
 
 import math
 from datetime import timedelta
@@ -179,7 +179,7 @@ def worlds(draw):
 
 @settings(max_examples=600)
 @given(worlds())
-def test_no_policy_and_no_tree_breaks_the_floor(world):
+def test_the_always_keep_rules_hold_for_any_policy_and_folder(world):
     tree, catalog, policy, unproven = world
     found = decide(*world)
     gone = {each.checkpoint.name for each in found if each.verdict is Verdict.DELETE}

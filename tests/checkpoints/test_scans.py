@@ -12,7 +12,7 @@ import pytest
 from ckpt_provider._engine.agent import clock, inspection_cache
 from ckpt_provider._sandbox.daemons import wait_until
 from tests.support import shapes, trees
-from tests.support.shapes import Look, hf
+from tests.support.shapes import DryRun, hf
 from tests.support.trees import when
 
 NOTE_OPENS = """
@@ -124,17 +124,17 @@ def test_nor_where_no_file_without_a_name_can_be_made(tmp_path, monkeypatch, has
     monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY)  # which cannot be opened for writing
     monkeypatch.setattr(time, "time", lambda: now() + 120)
     assert (clock.read(str(tmp_path), f"{tmp_path}/.ckpt/checkpoints") is not None) == has_our_folder
-    look = Look(tmp_path, layout="net_{step}.dat")
-    assert (look[1].complete, look[2].too_recent, tmp_path.stat().st_mtime_ns) == (True, True, dated)
+    dry_run = DryRun(tmp_path, layout="net_{step}.dat")
+    assert (dry_run[1].complete, dry_run[2].too_recent, tmp_path.stat().st_mtime_ns) == (True, True, dated)
     if not has_our_folder:
         monkeypatch.setattr(time, "monotonic", lambda: running() + 61)
-        assert Look(tmp_path, layout="net_{step}.dat").resumed == 2, "it has been watched for long enough"
+        assert DryRun(tmp_path, layout="net_{step}.dat").resumed == 2, "it has been watched for long enough"
 
 
 def test_a_sparse_file_counts_without_its_holes(tmp_path):
     trees.save(tmp_path, "hf", 1)
     trees.enlarge(tmp_path, 1 << 30, 1)
-    checkpoint = Look(tmp_path)[1]
+    checkpoint = DryRun(tmp_path)[1]
     assert checkpoint.allocated < 1 << 20 < 1 << 30 < checkpoint.size
 
 
@@ -187,11 +187,11 @@ def test_records_survive_a_copy_that_rounds_the_times(evaluated, copy, is_signed
 
 
 def test_a_save_that_has_lost_files_is_the_same_save_and_one_that_was_written_again_is_not(evaluated):
-    run, before = evaluated, Look(evaluated.root)
+    run, before = evaluated, DryRun(evaluated.root)
     (run.root / "checkpoint-1/optimizer.pt").unlink()
     run.write(hf(2), (run.root / "checkpoint-2/optimizer.pt").stat().st_mtime + 0.5)
-    look = Look(run.root)
-    assert [(look[n].save == before[n].save, look[n].has_lost_files) for n in (1, 2, 3)] == [
+    dry_run = DryRun(run.root)
+    assert [(dry_run[n].save == before[n].save, dry_run[n].has_lost_files) for n in (1, 2, 3)] == [
         (True, True),
         (False, False),
         (True, False),

@@ -22,7 +22,7 @@ def purge(run, by=None, sparing=()):
 
 
 @pytest.mark.parametrize("by", ["st_atime", "st_mtime"])
-def test_any_look_keeps_our_state_from_a_purge(run, bucket, by):
+def test_any_scan_keeps_our_state_from_a_purge(run, bucket, by):
     run.save("hf", 1, 2, 3, 4)
     bucket.upload(run.root / "checkpoint-1")
     run.admin("pin", 2).finish()

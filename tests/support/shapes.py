@@ -1,4 +1,4 @@
-"""Saves of a useful size, on several ranks and in each format, and a look at them that needs no cluster."""
+"""Saves of a useful size, on several ranks and in each format, and a dry run of a collection that needs no cluster."""
 
 import asyncio
 import io
@@ -151,7 +151,7 @@ class _ThisProcess:
         return reply["results"]
 
 
-class Look:
+class DryRun:
     """What a collection would do with a folder, and where training would resume. By default, it keeps one."""
 
     def __init__(self, root, **arguments):
@@ -160,7 +160,7 @@ class Look:
         asyncio.run(self.folder.scan())
         self.snapshot = self.folder.snapshot
         self.decisions = decisions.decide(self.snapshot, self.folder.catalog, request, {})
-        self.doomed = [each.checkpoint.step for each in self.decisions if each.verdict is decisions.Verdict.DELETE]
+        self.to_delete = [each.checkpoint.step for each in self.decisions if each.verdict is decisions.Verdict.DELETE]
 
     def __getitem__(self, step):
         return next(each for each in self.snapshot.checkpoints if each.step == step)

@@ -26,7 +26,7 @@ class WatcherState(ResumeState):
 class CheckpointWatcher(Operation[Host, WatcherState]):
     state_type = WatcherState
 
-    async def look(self) -> list[dict[str, Any]]:
+    async def poll(self) -> list[dict[str, Any]]:
         """
         The new checkpoints, oldest first. Without ``after_step``, those that the first poll finds are not new.
 
@@ -55,10 +55,10 @@ class CheckpointWatcher(Operation[Host, WatcherState]):
         return [{"step": e.step, "path": snapshot.path_of(e), "name": e.name, "saved": e.saved} for e in news]
 
     async def step(self) -> dict[str, Any] | None:
-        return next(reversed(await self.look()), None)
+        return next(reversed(await self.poll()), None)
 
     async def watch(self) -> bool:
-        return bool(await self.look())
+        return bool(await self.poll())
 
     async def cancel(self) -> None:
         """It starts nothing, so there is nothing to cancel."""
