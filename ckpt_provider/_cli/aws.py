@@ -1,4 +1,4 @@
-"""The options that lead to S3, as an Airflow AWS connection does for an operator."""
+"""The options that say how to reach S3. For an operator, an Airflow AWS connection says that."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -43,7 +43,7 @@ class Aws:
             yield Clients(host, lambda _: client or self.client())
 
     def _checked_client(self) -> Any:
-        """To an engine, a mistyped option would be just one more reason why nothing is proven."""
+        """Refuse a mistyped option at once. Later, it would only show as the reason why no copy is proven."""
         from botocore.exceptions import BotoCoreError
 
         try:

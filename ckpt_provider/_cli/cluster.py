@@ -1,4 +1,4 @@
-"""The options that lead to a cluster, as an Airflow connection does for an operator."""
+"""The options that say how to reach the cluster. For an operator, an Airflow SSH connection says that."""
 
 import contextlib
 import dataclasses
@@ -44,7 +44,7 @@ class Cluster:
         refuse_blanks("allowed_paths", self.allowed_paths)
 
     def path(self, given: str) -> str:
-        """A relative path starts where a shell would be: here in the current folder, and through ssh at home."""
+        """Resolve a path as a shell would: from the current folder, or with ``--ssh`` from the home folder."""
         from ckpt_provider._engine.arrays.scola import path
 
         if given != given.strip():  # requests drop such spaces, and would name another folder
@@ -56,9 +56,11 @@ class Cluster:
         from ckpt_provider._engine.transport.local import local_login
         from ckpt_provider._engine.transport.openssh import OpenSsh
 
-        way = Login(OpenSsh(self.ssh, config_file=self.ssh_config_file).open, self.ssh) if self.ssh else local_login()
+        base = Login(OpenSsh(self.ssh, config_file=self.ssh_config_file).open, self.ssh) if self.ssh else local_login()
         allowed = tuple(self.path(each.strip()) for each in (self.allowed_paths or "").split(",") if each.strip())
-        return dataclasses.replace(way, setup=self.setup or "", python=self.python or way.python, allowed_paths=allowed)
+        return dataclasses.replace(
+            base, setup=self.setup or "", python=self.python or base.python, allowed_paths=allowed
+        )
 
     @contextlib.asynccontextmanager
     async def host(self) -> AsyncIterator["Host"]:

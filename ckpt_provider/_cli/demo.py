@@ -27,7 +27,7 @@ def demo(ui: Annotated[bool, typer.Option("--ui", help="Leave Airflow running un
 
 
 def _missing_packages() -> list[str]:
-    """Importing the demo would not reveal those that only its servers need."""
+    """The packages of the ``demo`` extra that are not installed. An import would miss those that only servers need."""
     from importlib import metadata
 
     missing = []

@@ -56,7 +56,7 @@ def _copy(source: Path, target: Path, force: bool) -> str:
 
 
 def _config(file: Path) -> dict[str, Any]:
-    """It is the user's to write: with an example's paths, the DAGs would fail every five minutes."""
+    """Check checkpoints.yaml. We never write it: with an example's paths, the DAGs would fail every five minutes."""
     from ckpt_provider._engine.checkpoints import config_file
 
     found: dict[str, Any] = {"file": str(file), "runs": [], "error": None}

@@ -1,4 +1,4 @@
-"""Run a command's coroutine until it ends or a signal stops it, and drive work to its end."""
+"""Run a command's coroutine until it ends or a signal stops it, and step an operation until it has a result."""
 
 import asyncio
 import contextlib
@@ -50,7 +50,7 @@ def user() -> str:
 
 
 def caller() -> "TaskAttempt":
-    """Each call of the command is a run of its own, with its own budgets."""
+    """Each call of the command counts as a new DAG run would, so it gets its own retries."""
     from ckpt_provider._engine.operation import TaskAttempt
 
     return TaskAttempt(name=f"ckpt/{user()}/{secrets.token_hex(4)}")
@@ -63,18 +63,18 @@ def interval(seconds: float) -> float:
 
 
 @contextlib.contextmanager
-def if_stopped(work: "Operation[Any, Any]", advice: str) -> Iterator[None]:
-    """Say what goes on without us, if a signal stops work that is under way."""
+def if_stopped(operation: "Operation[Any, Any]", advice: str) -> Iterator[None]:
+    """If a signal stops the command after the operation has begun, tell the user what goes on without it."""
     try:
         yield
     except asyncio.CancelledError:
-        if work.memory.under_way:
-            work.log.warning(advice)
+        if operation.memory.under_way:
+            operation.log.warning(advice)
         raise
 
 
 async def drive(
-    work: "Operation[Any, Any]", step: Callable[[], Awaitable[_T | None]], show: Callable[[], None] = lambda: None
+    operation: "Operation[Any, Any]", step: Callable[[], Awaitable[_T | None]], show: Callable[[], None] = lambda: None
 ) -> _T:
     """
     Take steps until one returns a result, and ``show`` the progress after each.
@@ -83,29 +83,29 @@ async def drive(
     to hear of it. The pauses double up to the poll interval, so that a broken script shows within seconds.
     """
     pause = _FIRST_PAUSE_SECONDS
-    _heed_a_lost_signal()
-    while (result := await _attempt(work, step)) is None:
-        _heed_a_lost_signal()
+    _raise_if_cancelled()
+    while (result := await _attempt(operation, step)) is None:
+        _raise_if_cancelled()
         show()
-        pause = min(pause, work.memory.poll_interval)
+        pause = min(pause, operation.memory.poll_interval)
         await asyncio.sleep(pause)
         pause *= 2
     return result
 
 
-def _heed_a_lost_signal() -> None:
+def _raise_if_cancelled() -> None:
     """Python 3.11's ``wait_for`` swallows a cancellation that comes together with its result."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
 
 
-async def _attempt(work: "Operation[Any, Any]", step: Callable[[], Awaitable[_T | None]]) -> _T | None:
+async def _attempt(operation: "Operation[Any, Any]", step: Callable[[], Awaitable[_T | None]]) -> _T | None:
     early = None
-    with work.suppress_transient_errors():
+    with operation.suppress_transient_errors():
         try:
             return await step()
         except OutageError as error:
-            if work.memory.under_way:
+            if operation.memory.under_way:
                 raise
             early = error
     if early:

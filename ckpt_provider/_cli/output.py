@@ -1,4 +1,4 @@
-"""Results go to standard output, as tables or as JSON. All else goes to standard error."""
+"""Print results to standard output, as tables or as JSON, and everything else to standard error."""
 
 import contextlib
 import functools
@@ -22,12 +22,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def _printable(text: str) -> str:
-    """A job's last words or a file's name must not steer the terminal."""
+    """Replace control characters, so that a job's log or a file's name cannot control the terminal."""
     return _UNPRINTABLE.sub("?", text.replace("\r\n", "\n"))
 
 
 def _unless_closed(write: Callable[[], None]) -> None:
-    """The terminal may have closed, and the work must still end in order."""
+    """Ignore a terminal that has closed, so that the command can still end in order."""
     try:
         write()
     except OSError:
@@ -47,7 +47,7 @@ def _console(*, stderr: bool) -> "Console":
 
 @dataclass(frozen=True)
 class Output:
-    """The options of output, and a ``Log`` for the engines."""
+    """The ``--json`` option and all printing. It also serves as an operation's ``Log``."""
 
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False
 
@@ -62,7 +62,7 @@ class Output:
         _console(stderr=False).print(_printable(text), style=style)
 
     def verbatim(self, text: str) -> None:
-        """For a program to read: a name keeps its very bytes, unless a terminal would get them."""
+        """Print a name for another program to read. Its bytes are unchanged, unless the output is a terminal."""
         typer.echo(_printable(text) if sys.stdout.isatty() else text.encode(errors="surrogateescape"))
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, numbers: Sequence[str] = ()) -> None:
@@ -78,7 +78,7 @@ class Output:
             cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
             table.add_row(*(Text(_printable(text), style) for text, style in cells))
         console = _console(stderr=False)
-        for column in table.columns:  # a name is for copying, so the reasons fold first
+        for column in table.columns:  # people copy names, so other columns wrap first
             if column.header == "Name" and max(map(len, map(str, column.cells)), default=0) <= console.width * 0.4:
                 column.no_wrap = True
         console.print(table, soft_wrap=False)

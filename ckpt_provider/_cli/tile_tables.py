@@ -1,4 +1,4 @@
-"""What ``ckpt tiles`` shows to a person."""
+"""Print the results of ``ckpt tiles`` as tables and sentences."""
 
 from collections.abc import Mapping
 from typing import Any

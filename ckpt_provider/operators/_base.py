@@ -25,7 +25,9 @@ class _Stopped(BaseException):
 
 class EngineOperator(BaseOperator, Generic[_Result]):
     """
-    :param deferrable: Whether to wait in the triggerer, and hold a worker only to act.
+    Takes steps of one operation until it ends, and sleeps or defers between them.
+
+    :param deferrable: Wait in the triggerer, and use a worker only when there is something to do.
     """
 
     _trigger_type: ClassVar[type[EngineTrigger]]
@@ -42,7 +44,7 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         self.deferrable = deferrable
         self.poll_interval = poll_interval
         self.supersede_key = supersede_key
-        self._stoppable = False
+        self._may_be_stopped = False
 
     @property
     @abstractmethod
@@ -50,11 +52,11 @@ class EngineOperator(BaseOperator, Generic[_Result]):
 
     @abstractmethod
     def _make_step(self, context: Context) -> Callable[[Any], Awaitable[_Result | None]]:
-        """Check the arguments, and return what takes one step of the work."""
+        """Check the arguments, and return the function that takes one step of the operation."""
 
-    @abstractmethod
     def _to_return_value(self, result: _Result, context: Context) -> Any:
-        """Turn the work's result into the task's."""
+        """Turn the operation's result into the task's."""
+        return result
 
     def execute(self, context: Context) -> Any:
         ti = context["ti"]
@@ -89,8 +91,8 @@ class EngineOperator(BaseOperator, Generic[_Result]):
             return self._to_return_value(result, context)
 
     def on_kill(self) -> None:
-        if self._stoppable:
-            self._stoppable = False
+        if self._may_be_stopped:
+            self._may_be_stopped = False
             raise _Stopped
 
     def _drive_or_cancel(
@@ -100,13 +102,13 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         deadline: float | None,
     ) -> _Result | None:
         try:
-            self._stoppable = True
+            self._may_be_stopped = True
             while not (newer := driver.call(lambda: task_instance.newer_run(driver.operation))):
                 if (result := driver.step(make_step)) is not None:
                     self._hand_over(driver)
                     _clear_cancel_info(driver)
                     return result
-                self._note_live_work(driver, LIVE_WORK, self._trigger_type)
+                self._store_cancel_info(driver, LIVE_WORK, self._trigger_type)
                 if deadline is not None and time.time() >= deadline:
                     raise AirflowTaskTimeout(f"execution_timeout ({self.execution_timeout}) has passed")
                 if self.deferrable:
@@ -125,13 +127,13 @@ class EngineOperator(BaseOperator, Generic[_Result]):
                 raise CkptError(f"the task was stopped, {outcome}") from None
             raise CkptError("the worker was stopped. The jobs go on, and the next try reattaches") from None
         finally:
-            self._stoppable = False
+            self._may_be_stopped = False
 
     def _hand_over(self, driver: worker.Driver[Any]) -> None:
-        """The task is about to succeed. Provide for any job that outlives it."""
+        """Called just before the task succeeds, to pass on any job that outlives it."""
 
-    def _note_live_work(self, driver: worker.Driver[Any], key: str, trigger_type: type[EngineTrigger]) -> None:
-        """Leave what it takes to cancel, should the task be given up while it waits for a worker or a retry."""
+    def _store_cancel_info(self, driver: worker.Driver[Any], key: str, trigger_type: type[EngineTrigger]) -> None:
+        """Store in XCom how to cancel the jobs, in case the task is marked failed while it waits for a worker."""
         memory = driver.operation.memory.model_dump(mode="json", exclude={"last_logged", "reading"})
         trigger, arguments = trigger_type(self._conn_id, memory).serialize()
         driver.call(lambda: driver.task.put(driver.operation, {key: {"trigger": trigger, "arguments": arguments}}))
@@ -144,7 +146,7 @@ def _cancel(driver: worker.Driver[Any]) -> bool:
 
 
 def _clear_cancel_info(driver: worker.Driver[Any]) -> None:
-    """From now on, a job in this task's ledger may be another's."""
+    """Remove that XCom. From here on, a job in this task's ledger may belong to another task."""
     driver.call(lambda: driver.task.withdraw(driver.operation, LIVE_WORK))
 
 

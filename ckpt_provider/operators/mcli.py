@@ -78,6 +78,3 @@ class McliRunOperator(EngineOperator[str]):
         request = RunRequest.read_from(self)
         tickets = StoredTickets(context["task_state_store"])
         return lambda run: run.step(request, tickets)
-
-    def _to_return_value(self, result: str, context: Context) -> str:
-        return result

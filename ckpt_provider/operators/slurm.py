@@ -68,8 +68,8 @@ class SlurmSubmitOperator(ScriptArguments, ClusterOperator[JobResult]):
     def _hand_over(self, driver: worker.Driver[Job]) -> None:
         job = driver.operation
         if self.cancel_with and "job" in job.published and "state" not in job.published["job"]:  # it has not ended
-            self._note_live_work(driver, CANCEL_WITH + self.cancel_with, OwnJobTrigger)
-            if driver.call(driver.task.was_given_up):  # too early for Airflow's listener to have seen that note
+            self._store_cancel_info(driver, CANCEL_WITH + self.cancel_with, OwnJobTrigger)
+            if driver.call(driver.task.was_given_up):  # marked failed before the listener could find that XCom
                 driver.call(lambda: task_instance.cancel(OwnJob(job.host, job.memory, job.log)))
 
     def _to_return_value(self, result: JobResult, context: Context) -> str:

@@ -18,7 +18,9 @@ _STATE_KEY = "ckpt_wait"
 
 class EngineSensor(BaseSensorOperator):
     """
-    :param poll_interval: Takes the place of ``poke_interval``, which Airflow does not template.
+    Takes steps of one operation until it finds what the sensor waits for.
+
+    :param poll_interval: The seconds between polls. It replaces ``poke_interval``, which Airflow does not template.
     :param deferrable: Whether to wait in the triggerer.
     """
 
@@ -40,18 +42,18 @@ class EngineSensor(BaseSensorOperator):
 
     @abstractmethod
     def _initial_state(self) -> dict[str, Any]:
-        """Check the arguments, and return what the work must know of them."""
+        """Check the arguments, and return the fields of the operation's first state."""
 
     def execute(self, context: Context) -> Any:
         if self.deferrable:
             return self.execute_complete(context, {"memory": None, "deadline": time.time() + self.timeout})
-        with self._connected(context, self._recall(context)):  # one connection for all pokes
+        with self._connected(context, self._saved_state(context)):  # one connection for all pokes
             return super().execute(context)
 
     def poke(self, context: Context) -> bool | PokeReturnValue:
-        with self._connected(context, self._recall(context)) as driver:
+        with self._connected(context, self._saved_state(context)) as driver:
             found = self._step(driver)
-            if self.reschedule and not found:  # the next poke is another process, and Slurm forgets
+            if self.reschedule and not found:  # the next poke is a new process, and Slurm forgets old jobs
                 memory = driver.operation.memory.model_dump(mode="json")
                 context["task_state_store"].set(_STATE_KEY, {"try": context["ti"].try_number, "memory": memory})
             return PokeReturnValue(True, found) if isinstance(found, dict) else bool(found)
@@ -72,7 +74,7 @@ class EngineSensor(BaseSensorOperator):
         )
         return self.defer(trigger=trigger, method_name="execute_complete")
 
-    def _recall(self, context: Context) -> Any:
+    def _saved_state(self, context: Context) -> Any:
         saved: Any = context["task_state_store"].get(_STATE_KEY) if self.reschedule and not self._driver else None
         return saved["memory"] if saved and saved["try"] == context["ti"].try_number else None
 

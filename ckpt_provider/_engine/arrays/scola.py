@@ -1,4 +1,4 @@
-"""From the fields of ``tiled_array``'s form to a campaign's arguments. The DAG and ``ckpt tiles`` both go by this."""
+"""Derive a campaign's arguments from sCOLA's fields, which the ``tiled_array`` form and ``ckpt tiles`` share."""
 
 import json
 import posixpath
@@ -15,7 +15,7 @@ from ckpt_provider.errors import InputError
 
 
 class CampaignRequest(TileRequest):
-    """A request whose full set may be a default, which the script's ``--array`` line overrules."""
+    """A request that may carry a default for ``all_tiles``. The script's ``--array`` line wins over that default."""
 
     default_all_tiles: Ranges | None = None
     """Every tile of the campaign, if neither ``all_tiles`` nor an ``--array`` line gives them. With this argument, such
@@ -33,7 +33,7 @@ class CampaignRequest(TileRequest):
 
 
 def missing_text(summary: Mapping[str, Any]) -> str:
-    """For a run whose own tiles are done, though others of the full set are not."""
+    """The advice for a run that has finished its own tiles, while others of the campaign are still missing."""
     missing = Ranges.parse(summary["missing_tiles"])
     return (
         f"The campaign still lacks tiles {missing.brief()} ({len(missing):,} in all). To make them, run it again "
@@ -52,7 +52,7 @@ def path(*parts: str | None) -> str:
 
 @dataclass(frozen=True)
 class Cube:
-    """A campaign laid out in the sCOLA script's way. A property reads only the fields that it needs."""
+    """A campaign as the fields of ``ScolaFields`` describe it. Each property reads only the fields that it needs."""
 
     form: Mapping[str, Any]
 
@@ -85,7 +85,7 @@ class Cube:
 
     @property
     def given_all_tiles(self) -> str:
-        """Empty if the form says no more than its defaults."""
+        """``all_tiles``, or an empty text if the form left both it and ``tiles_per_dim`` at their defaults."""
         is_given = (self.form["all_tiles"] or "").strip() or self.form["tiles_per_dim"] != TILES_PER_DIM
         return self.all_tiles if is_given else ""
 

@@ -1,8 +1,8 @@
-"""The one YAML file that lists the runs to look after, and the operators' arguments that follow from it."""
+"""Read checkpoints.yaml, which lists the training runs to look after, and derive the operators' arguments from it."""
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
@@ -13,14 +13,15 @@ from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.stages.evals import Eval, EvalRequest
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
-from ckpt_provider._engine.config.arguments import Arguments
+from ckpt_provider._engine.config.arguments import ArgumentError, Arguments
 from ckpt_provider._engine.config.parsing import is_blank
-from ckpt_provider._engine.config.yaml_files import MAX_CHARACTERS, check_keys, line_of, nearest, read_mapping
+from ckpt_provider._engine.config.yaml_files import MAX_CHARACTERS, Keys, check_keys, line_of, nearest, read_mapping
 from ckpt_provider._engine.slurm import options
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider.errors import InputError
 
 Role = Literal["sensor", "retention", "upload", "eval", "admin"]
+_Settings = Mapping[str, Any]
 
 MAX_RUNS = 1000  # Airflow maps a task at most 1,024 times
 
@@ -32,7 +33,7 @@ _RUN_KEYS = {"ssh_conn_id", "upload", *RetentionRequest.model_fields, *_EVAL_KEY
 
 
 class _Switches(Arguments):
-    """What the file has and no request does."""
+    """The keys of a training run that belong to no request."""
 
     ssh_conn_id: str | None = None
     upload: bool = False
@@ -40,13 +41,14 @@ class _Switches(Arguments):
 
 @dataclass(frozen=True)
 class RunConfig:
+    """One entry of ``runs``, with the file's ``defaults`` filled in."""
+
     name: str
-    settings: Mapping[str, Any]
+    settings: _Settings
 
     @property
     def ssh_conn_id(self) -> str | None:
-        name = str(self.settings.get("ssh_conn_id")).strip()
-        return None if name == "None" else name
+        return _Switches.read(ssh_conn_id=self.settings.get("ssh_conn_id")).ssh_conn_id
 
     @property
     def path(self) -> str:
@@ -58,36 +60,21 @@ class RunConfig:
         return bool(re.search(r"[*?[]", self.path))
 
     def match_of(self, folder: str) -> str:
-        """What the glob's wildcards stand for in one of its folders. It sets that experiment's places apart."""
+        """What the glob's wildcards stand for in one folder: ``exp7`` for ``/runs/exp7/ckpt`` of ``/runs/*/ckpt``."""
         pairs = zip(reversed(self.path.split("/")), reversed(folder.split("/")), strict=False)
         return "/".join(reversed([found for part, found in pairs if re.search(r"[*?[]", part) and part != found]))
 
     def arguments(self, role: Role, path: str | None = None, match: str = "") -> dict[str, Any] | None:
-        """For the operator of that role, or None if this run has no use for it."""
+        """
+        The arguments for the operator of that role, or None if this training run has no use for it.
+
+        :param path: One folder of a glob. It gets a subfolder ``match`` of ``s3_root`` and of ``results_dir``.
+        """
         given = {**self.settings, "path": path or self.path}
         for name in ("s3_root", "results_dir"):
             if match and given.get(name):
                 given[name] = f"{str(given[name]).strip().rstrip('/')}/{match}"
-        upload = given.get("upload")
-        upload_settings = upload if isinstance(upload, Mapping) else {}
-        if role == "eval":
-            found = _picked(given, (*RunLocation.model_fields, *_EVAL_KEYS)) if given.get("evals") else None
-        elif role == "upload":
-            is_wanted = isinstance(upload, Mapping) or _Switches.read(upload=upload).upload
-            found = _picked(given, (*_SHARED, "s3_root")) | dict(upload_settings) if is_wanted else None
-        elif role == "admin":
-            found = _picked(given, (*_SHARED, "s3_root")) | _picked(upload_settings, _TRANSFER_KEYS)
-        elif role == "sensor":
-            found = _picked(given, _SHARED) | {"s3_uri": given["s3_root"]} if given.get("s3_root") else None
-            if found and given.get("require_markers"):
-                request = RetentionRequest.read(**_picked(given, RetentionRequest.model_fields))
-                found["exclude"] = [*request.exclude, *request.require_markers]
-        else:
-            found = _picked(given, RetentionRequest.model_fields)
-            if evals := self.arguments("eval"):
-                own = RetentionRequest.read(**found).require_evals
-                found["require_evals"] = EvalRequest.read(**evals).required() | own
-        return found
+        return _ARGUMENTS[role](given)
 
 
 @dataclass(frozen=True)
@@ -96,12 +83,56 @@ class Config:
     notifiers: list[dict[str, Any]]
 
 
-def _picked(settings: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+def _picked(settings: _Settings, names: Iterable[str]) -> dict[str, Any]:
     return {name: settings[name] for name in names if name in settings}
 
 
+def _for_eval(given: _Settings) -> dict[str, Any] | None:
+    return _picked(given, (*RunLocation.model_fields, *_EVAL_KEYS)) if given.get("evals") else None
+
+
+def _for_upload(given: _Settings) -> dict[str, Any] | None:
+    shared, upload = _picked(given, (*_SHARED, "s3_root")), given.get("upload")
+    if isinstance(upload, Mapping):
+        return shared | dict(upload)
+    return shared if _Switches.read(upload=upload).upload else None
+
+
+def _for_admin(given: _Settings) -> dict[str, Any]:
+    """A restore uses the same transfer tool as an upload."""
+    return _picked(_for_upload(given) or given, (*_SHARED, "s3_root", *_TRANSFER_KEYS))
+
+
+def _for_sensor(given: _Settings) -> dict[str, Any] | None:
+    if not given.get("s3_root"):
+        return None
+    found = _picked(given, _SHARED) | {"s3_uri": given["s3_root"]}
+    if given.get("require_markers"):  # these need not be in S3
+        request = RetentionRequest.read(**_picked(given, RetentionRequest.model_fields))
+        found["exclude"] = [*request.exclude, *request.require_markers]
+    return found
+
+
+def _for_retention(given: _Settings) -> dict[str, Any]:
+    """No checkpoint is deleted before the evals of the file have run on it."""
+    found = _picked(given, RetentionRequest.model_fields)
+    if evals := _for_eval(given):
+        named = RetentionRequest.read(**found).require_evals
+        found["require_evals"] = EvalRequest.read(**evals).required() | named
+    return found
+
+
+_ARGUMENTS: dict[Role, Callable[[_Settings], dict[str, Any] | None]] = {
+    "eval": _for_eval,
+    "upload": _for_upload,
+    "admin": _for_admin,
+    "sensor": _for_sensor,
+    "retention": _for_retention,
+}
+
+
 def load(path: str) -> Config:
-    # Each request reads its own text. Only a notifier's arguments have types that we do not know.
+    # Values stay text, for the request models to read. Only a notifier's arguments need YAML's own types.
     content = read_mapping(path, is_text=lambda keys: keys[0] != "notifiers")
     check_keys(content, ("defaults", "runs", "notifiers"), path)
     defaults, listed = _section(content, "defaults", path), _section(content, "runs", path)
@@ -120,7 +151,7 @@ def load(path: str) -> Config:
         try:
             s3_roots[name] = _checked(runs[name]).s3_root
         except InputError as error:
-            keys = str(error).partition(": ")[0].split(".")
+            keys = error.faults[0][0] if isinstance(error, ArgumentError) else ()
             line = _line(own, keys) or _line(own.get("upload"), keys) or _line(defaults, keys) or line_of(listed, name)
             raise InputError(f"{where}{line}: {error}") from None
     _check_overlaps(runs, s3_roots, path)
@@ -137,26 +168,26 @@ def _section(parent: Mapping[Any, Any], key: Any, where: str) -> Mapping[Any, An
     return value or {}
 
 
-def _line(value: Any, keys: list[str]) -> str:
+def _line(value: Any, keys: Keys) -> str:
     """The line of the innermost of these keys that the file has."""
     if not (keys and isinstance(value, Mapping) and keys[0] in value):
         return ""
     return _line(value[keys[0]], keys[1:]) or line_of(value, keys[0])
 
 
-def _check_section(section: Mapping[str, Any], known: Collection[str], where: str) -> None:
+def _check_section(section: _Settings, known: Collection[str], where: str) -> None:
     check_keys(section, known, where)
     for key, value in section.items():
         place = f"{where}{line_of(section, key)}"
-        # The default might keep less, or name another machine. `ssh_conn_id: None` asks for this one.
+        # A blank would take the default, which might keep less. Only `ssh_conn_id: None` is meant: it is this machine.
         if is_blank(value) and (key, str(value or "").strip()) != ("ssh_conn_id", "None"):
             raise InputError(f"{place}: {key} has no value; give one, or remove the line. A lone ~ needs quotes")
         if key in ("options", "hash_options") and isinstance(value, Mapping):
             _check_options(value, where)
 
 
-def _check_options(given: Mapping[str, Any], where: str) -> None:
-    """A plugin may add any option to sbatch, so only what is nearly one of its own counts as a slip."""
+def _check_options(given: _Settings, where: str) -> None:
+    """A Slurm plugin may add any option to sbatch, so an unknown one is refused only if it is close to a known one."""
     spellings: dict[str, dict[str, Any]] = {}
     for key, value in given.items():
         name, line = options.canonical(key), line_of(given, key)
@@ -170,7 +201,7 @@ def _check_options(given: Mapping[str, Any], where: str) -> None:
             raise InputError(f"{where} has an unknown option {key!r}{line}; did you mean {meant}?")
 
 
-def _check_names(settings: Mapping[str, Any], where: str) -> None:
+def _check_names(settings: _Settings, where: str) -> None:
     _check_section(settings, _RUN_KEYS, where)
     sections: dict[str, Collection[str]] = {
         "keep_best": Best.model_fields,
@@ -185,16 +216,19 @@ def _check_names(settings: Mapping[str, Any], where: str) -> None:
 
 
 def _checked(run: RunConfig) -> RetentionRequest:
+    """Read every request of a training run, so that a mistake shows when the file is loaded."""
     if not run.settings.get("path"):
         raise InputError("it needs a path")
     RunLocation.read(path=run.settings["path"])
     _Switches.read(ssh_conn_id=run.settings.get("ssh_conn_id"))
     if "**" in run.path:
-        raise InputError("path: ** would search the whole file system at every run; write one * for each level")
+        raise ArgumentError(
+            (("path",), "** would search the whole file system at every run; write one * for each level")
+        )
     if upload := run.arguments("upload"):
         UploadRequest.read(**upload).job()
-    if not run.settings.get("evals") and (idle := _picked(run.settings, _EVAL_KEYS[1:])):
-        EvalRequest.read(path=run.path, evals={"any": {"command": "true"}}, **idle)
+    if not run.settings.get("evals") and (unused := _picked(run.settings, _EVAL_KEYS[1:])):
+        EvalRequest.read(path=run.path, evals={"any": {"command": "true"}}, **unused)
     return RetentionRequest.read(**run.arguments("retention") or {})
 
 

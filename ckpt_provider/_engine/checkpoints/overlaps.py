@@ -1,4 +1,4 @@
-"""Find two paths that are one folder, or lie one in the other."""
+"""Find two paths that name the same folder, or of which one lies inside the other."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 
 def nested_pair(paths: Mapping[str, Sequence[str]], *, globs: bool) -> tuple[str, str] | None:
-    """:param paths: The parts of each, by its name."""
+    """The names of the first two that overlap. Each path is given as the list of its parts."""
 
     def alike(one: str, other: str) -> bool:
         return one == other or (globs and (fnmatchcase(one, other) or fnmatchcase(other, one)))

@@ -7,7 +7,7 @@ A field's type says how it is read, so a new field needs no code here. A plain `
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, Literal, Self, get_origin
 
@@ -25,7 +25,7 @@ from pydantic_core import ErrorDetails
 
 from ckpt_provider._engine.config import parsing
 from ckpt_provider._engine.config.fields import REQUIRED, Fields, ReadBy, declared, unwrapped
-from ckpt_provider._engine.config.yaml_files import nearest
+from ckpt_provider._engine.config.yaml_files import Keys, nearest
 from ckpt_provider.errors import InputError
 
 _MISTAKES = {
@@ -35,19 +35,25 @@ _MISTAKES = {
 }
 
 
+Fault = tuple[Keys, str]
+"""The keys that lead to a value, such as ``("evals", "qa", "command")``, and what is wrong with the value."""
+
+
 class ArgumentError(InputError):
-    """Some arguments were refused. Each fault is the keys that lead to a value, and what is wrong with it."""
+    """Some arguments were refused."""
 
-    faults: Sequence[tuple[tuple[str, ...], str]] = ()
+    def __init__(self, *faults: Fault) -> None:
+        super().__init__(*faults)
+        self.faults = faults
 
-    def describe(self, spell: Callable[[tuple[str, ...]], str] = ".".join) -> str:
+    def describe(self, spell: Callable[[Keys], str] = ".".join) -> str:
         """:param spell: Turns the keys into the name that the user knows, such as an option."""
         return "; ".join(f"{spell(keys)}: {problem}" if keys else problem for keys, problem in self.faults)
 
     __str__ = describe
 
 
-def _fault(details: ErrorDetails) -> tuple[tuple[str, ...], str]:
+def _fault(details: ErrorDetails) -> Fault:
     keys = tuple(map(str, details["loc"]))
     if details["type"] == "value_error":  # raised by one of our own readers
         return keys, str(details["ctx"]["error"])
@@ -160,6 +166,4 @@ class Arguments(BaseModel, Fields):
         try:
             return cls.model_validate(_without_blanks(given))
         except ValidationError as error:
-            refusal = ArgumentError()
-            refusal.faults = [_fault(details) for details in error.errors()[:20]]
-            raise refusal from None
+            raise ArgumentError(*map(_fault, error.errors()[:20])) from None

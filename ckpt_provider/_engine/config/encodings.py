@@ -1,11 +1,11 @@
-"""The text of a file on the cluster, whichever editor saved it."""
+"""Decode a file from the cluster, whether its editor saved it as UTF-8 or as UTF-16."""
 
 import json
 
 
 def as_saved(text: str) -> str:
     """
-    From the helper's reading of a file, which takes it for UTF-8, to its text without a byte-order mark.
+    The agent reads every file as UTF-8. Decode it again in its real encoding, without a byte-order mark.
 
     Bytes of an 8-bit encoding stay as they are, and reach the cluster again unchanged.
 

@@ -1,4 +1,4 @@
-"""Numbers, durations, sizes and lists as people write them in arguments, and as we show them."""
+"""Read numbers, durations, sizes and lists as people write them, and format durations and sizes for messages."""
 
 import ast
 import json
@@ -30,7 +30,7 @@ def is_blank(value: object) -> bool:
 
 
 def whole_number(value: Any) -> Any:
-    """Read ``1000``, ``1_000``, ``1e3`` or ``1000.0``. What is none of these is left for its type to refuse."""
+    """Read ``1000``, ``1_000``, ``1e3`` or ``1000.0``. Anything else is returned for pydantic to refuse."""
     if isinstance(value, bool):  # True would pass for 1
         raise ValueError(f"write a number, not {value}")
     if not isinstance(value, str):
@@ -50,7 +50,7 @@ def has_thousands(text: str) -> bool:
 
 
 def plain_duration(text: str) -> float | None:
-    """The seconds of ``1:00:00``, ``2-12``, ``1h 30m`` or a rendered timedelta. None if the unit is left open."""
+    """The seconds of ``1:00:00``, ``2-12``, ``1h 30m`` or a rendered timedelta. None if it names no unit."""
     text = text.strip().lower()
     if (clock := _CLOCK.fullmatch(text)) and (clock[1] or (clock[3] and clock[4])):
         return sum(float(field or 0) * unit for field, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
@@ -100,7 +100,7 @@ def _percent(value: Any) -> Any:
     return str(value).removesuffix("%").strip()
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise ValueError(f"{key} is given twice")
@@ -108,11 +108,11 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def structure(value: Any) -> Any:
-    """A list or mapping that a form has turned into JSON, or a template into Python. Other text stays as it is."""
+    """Parse a list or mapping that a form wrote as JSON, or a template as Python. Other text is returned as it is."""
     if not isinstance(value, str) or not (text := value.strip()).startswith(("[", "{", "(")):
         return value
     try:
-        return json.loads(text, object_pairs_hook=_once_each)
+        return json.loads(text, object_pairs_hook=_without_repeated_keys)
     except (json.JSONDecodeError, RecursionError) as error:
         fault = str(error)
     try:
@@ -120,7 +120,7 @@ def structure(value: Any) -> Any:
             return result
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         pass
-    if text[1:].lstrip().startswith(tuple(_QUOTES)):  # no glob or pattern begins so
+    if text[1:].lstrip().startswith(tuple(_QUOTES)):  # so it is no glob or pattern, but broken JSON
         cause = "use straight quotes, not curly ones" if set(text) & set(_QUOTES[2:]) else fault
         raise ValueError(f"cannot read it as JSON: {cause}")  # without the text, which may hold a secret
     return value

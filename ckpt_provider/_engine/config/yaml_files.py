@@ -1,8 +1,8 @@
 """
 Read the YAML files that users write.
 
-libyaml parses them; the parsers written in Python refuse a tab between words. The values are built here, because a
-loader cannot keep `no` as text under one key and not under another, nor bound what aliases expand to.
+libyaml parses them, because ruamel.yaml and PyYAML's own parser refuse a tab between words. The values are built here,
+because no loader can keep `no` as text under one key but not under another, or limit what aliases expand to.
 """
 
 import difflib
@@ -45,7 +45,7 @@ _LIKELY_CAUSES = {
 }
 
 
-class _Lined(dict[str, Any]):
+class _MappingWithLines(dict[str, Any]):
     """A mapping that knows the line of each key."""
 
     lines: dict[str, int]
@@ -53,13 +53,13 @@ class _Lined(dict[str, Any]):
 
 def read_mapping(path: str, is_text: Callable[[Keys], bool] = lambda keys: True) -> dict[str, Any]:
     """
-    :param is_text: Which values stay as typed, for a reader that knows what they are. Keys always do. The rest are
-        numbers and booleans if they look so.
+    :param is_text: Says, by the keys that lead to it, whether a value stays text. Keys always do. Any other value
+        becomes a number or a boolean if it looks like one.
     """
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-    except (OSError, RuntimeError) as error:  # the second is for ~nobody
+    except (OSError, RuntimeError) as error:  # RuntimeError is for ~user, if there is no such user
         raise InputError(f"cannot read {path} on {this_machine()}: {getattr(error, 'strerror', error)}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB; is it the right file?")
@@ -108,7 +108,7 @@ class _Reader:
             return str(error.problem)
         too_deep = "nesting depth" in str(error.problem)  # libyaml reads ahead, and may meet its own limit first
         message = f"{_TOO_DEEP if too_deep else error.problem} on line {error.problem_mark.line + 1}"
-        if too_deep or type(error) is yaml.MarkedYAMLError:  # one of ours
+        if too_deep or type(error) is yaml.MarkedYAMLError:  # raised by _fault, so it names its cause
             return message
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(self._lines)]
         if error.context_mark and error.context_mark.line != error.problem_mark.line:
@@ -137,8 +137,8 @@ class _Reader:
         assert isinstance(node, yaml.ScalarNode)
         return self._scalar(node, keys)
 
-    def _mapping(self, node: yaml.MappingNode, keys: Keys, depth: int) -> _Lined:
-        mapping, merged = _Lined(), []
+    def _mapping(self, node: yaml.MappingNode, keys: Keys, depth: int) -> _MappingWithLines:
+        mapping, merged = _MappingWithLines(), []
         mapping.lines = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
@@ -149,7 +149,7 @@ class _Reader:
                         raise _fault("<< takes mappings, such as *common,", key)
                     merged.append(self._value(source, keys, depth + 1))
                 continue
-            name = self._typed(key)
+            name = self._checked_text(key)
             if name in mapping:
                 raise _fault(f"{name} is given twice, on line {mapping.lines[name]} and", key)
             mapping[name], mapping.lines[name] = self._value(value, (*keys, name), depth + 1), key.start_mark.line + 1
@@ -159,7 +159,7 @@ class _Reader:
         return mapping
 
     def _scalar(self, node: yaml.ScalarNode, keys: Keys) -> Any:
-        kind, text = node.tag.removeprefix(_STANDARD), self._typed(node)
+        kind, text = node.tag.removeprefix(_STANDARD), self._checked_text(node)
         if kind == "null":
             return None
         if node.style or self._is_text(keys) or _NO_NUMBER.search(text):
@@ -171,8 +171,8 @@ class _Reader:
         except (KeyError, ValueError):
             raise _fault(f"a value is no {kind}", node) from None
 
-    def _typed(self, node: yaml.ScalarNode) -> str:
-        """The text of a key or a value, unless it shows that it is not what its writer meant."""
+    def _checked_text(self, node: yaml.ScalarNode) -> str:
+        """The text of a key or a value. It is refused if an editor or a web page has visibly changed it."""
         text: str = node.value
         self._characters += len(text)
         if self._characters > MAX_CHARACTERS:
@@ -189,10 +189,15 @@ class _Reader:
 
 
 def line_of(mapping: object, key: object) -> str:
-    return f", line {mapping.lines[str(key)]}" if isinstance(mapping, _Lined) and str(key) in mapping.lines else ""
+    return (
+        f", line {mapping.lines[str(key)]}"
+        if isinstance(mapping, _MappingWithLines) and str(key) in mapping.lines
+        else ""
+    )
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name that ``name`` is most likely a misspelling of."""
     return next(iter(difflib.get_close_matches(name.strip().lower(), list(known), n=1, cutoff=likeness)), None)
 
 

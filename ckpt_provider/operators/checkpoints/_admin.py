@@ -14,7 +14,7 @@ from ckpt_provider.triggers.checkpoints import AdminTrigger
 @takes(AdminRequest)
 class CheckpointAdminOperator(TransferOperator):
     """
-    Pin, unpin, release or restore one checkpoint. The arguments of transfers and proofs serve a restore from S3.
+    Pin, unpin, release or restore one checkpoint. Only a restore from S3 uses the arguments about copying and hashing.
 
     :return: The run's ``path``, the ``checkpoint``'s name, and whether it is now ``pinned``. A restore adds its
         ``source``, and ``notes`` on the choice of copy. ``accept_loss`` gives ``path``, ``was_lost`` and ``pins``.
@@ -45,7 +45,4 @@ class CheckpointAdminOperator(TransferOperator):
 
     def _make_step(self, context: Context) -> Callable[[Admin], Awaitable[Report | None]]:
         request = AdminRequest.read_from(self)
-        return lambda work: work.step(request)
-
-    def _to_return_value(self, result: Report, context: Context) -> Report:
-        return result
+        return lambda operation: operation.step(request)

@@ -14,7 +14,7 @@ from ckpt_provider.triggers.checkpoints import EvalTrigger
 @takes(EvalRequest)
 class CheckpointEvalOperator(RunOperator[Report]):
     """
-    Run one Slurm job for each complete checkpoint and each eval that has no record, the newest first.
+    Run each eval as a Slurm job on each complete checkpoint that has not had it yet, the newest first.
 
     :return: The run's ``path``; ``evals``, each with its checkpoint, step, name, state, detail, results and metrics;
         and ``errors``.
@@ -51,7 +51,7 @@ class CheckpointEvalOperator(RunOperator[Report]):
 
     def _make_step(self, context: Context) -> Callable[[Evals], Awaitable[Report | None]]:
         request = EvalRequest.read_from(self)
-        return lambda work: work.step(request)
+        return lambda operation: operation.step(request)
 
     def _to_return_value(self, result: Report, context: Context) -> Report:
         return unless_errors(result, context)

@@ -34,7 +34,7 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
     """
     Find the newest complete checkpoint that training can resume from.
 
-    ``path`` may also be a file pattern, such as ``run/ckpt_task_iter_N.pth.tar`` or ``run/model_{step}.pt``.
+    In a file pattern, ``N`` may stand for the step too, as in ``run/ckpt_task_iter_N.pth.tar``.
 
     :return: Its ``step``, and the ``path`` that the trainer's loader takes.
     """
@@ -46,7 +46,7 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
 
     def _make_step(self, context: Context) -> Callable[[Latest], Awaitable[Start | None]]:
         request = LatestRequest.read_from(self)
-        return lambda work: work.step(request)
+        return lambda operation: operation.step(request)
 
     def _to_return_value(self, result: Start, context: Context) -> Report:
         return dict(result.value)
@@ -83,7 +83,7 @@ class TrainResumeOperator(ScriptArguments, ResumingOperator[Summary]):
 
     def _make_step(self, context: Context) -> Callable[[Training], Awaitable[Summary | None]]:
         request = TrainingRequest.read_from(self, default_name=self.task_id)
-        return lambda work: work.step(request)
+        return lambda operation: operation.step(request)
 
     def _to_return_value(self, result: Summary, context: Context) -> Summary:
         return result

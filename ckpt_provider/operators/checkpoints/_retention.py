@@ -21,9 +21,10 @@ Duration = str | float | timedelta
 @takes(RetentionRequest)
 class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     """
-    Give each checkpoint a verdict and its reasons, and with ``delete=True`` carry them out.
+    Plan which checkpoints to keep and which to delete, with the reasons. With ``delete=True``, carry out the plan.
 
-    :param notifiers: Airflow notifiers, or any callables that take the context. ``{{ ckpt_warning }}`` is the text.
+    :param notifiers: Who gets the warnings: Airflow notifiers, or any callables that take the context. In a notifier's
+        template, ``{{ ckpt_warning }}`` is the warning's text.
     :return: The run's ``path`` and ``layout``, the time ``at``, whether it was to ``delete``, and the ``metric`` that
         ranks; the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
         ``bytes_freed``, ``bytes_to_free`` at once and ``bytes_to_trash`` for the undo window; the ``unrecognised``
@@ -81,7 +82,9 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     def _make_step(self, context: Context) -> Callable[[RetentionRun], Awaitable[Report | None]]:
         request = RetentionRequest.read_from(self)
         if request.delete and self.s3_root is not None and not request.s3_root:
-            raise InputError(f"s3_root came out as {self.s3_root!r}, which would lift its gate; give a URI, or None")
+            raise InputError(
+                f"s3_root came out as {self.s3_root!r}, which would delete without a copy; give a URI, or None"
+            )
 
         async def step(collection: RetentionRun) -> Report:
             report = await collection.step(request)
@@ -92,7 +95,9 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         return step
 
     def _to_return_value(self, result: Report, context: Context) -> Report:
-        if self.notifiers and not result["checkpoints"]:  # we write nothing into what may be a bare mount point
+        if (
+            self.notifiers and not result["checkpoints"]
+        ):  # an empty folder may be a bare mount point: write nothing there
             every = RetentionRequest.read_from(self).warn_every
             self._unsent = notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
         result["errors"] += notifiers.notify(self.notifiers, context, self._unsent)

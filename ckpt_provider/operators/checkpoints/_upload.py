@@ -14,7 +14,7 @@ from ckpt_provider.triggers.checkpoints import UploadTrigger
 @takes(UploadRequest)
 class CheckpointUploadOperator(TransferOperator):
     """
-    Upload each complete checkpoint that is not yet proven in S3. Success is the proof, not the tool's exit code.
+    Upload each complete checkpoint that has no proven copy in S3. An upload succeeds only once its copy is verified.
 
     :return: The run's ``path``; by checkpoint, what is ``proven``, ``pending`` and ``failed``; the names
         that ``vanished`` from the folder before they were proven; and ``errors``.
@@ -44,7 +44,7 @@ class CheckpointUploadOperator(TransferOperator):
 
     def _make_step(self, context: Context) -> Callable[[Uploads], Awaitable[Report | None]]:
         request = UploadRequest.read_from(self)
-        return lambda work: work.step(request)
+        return lambda operation: operation.step(request)
 
     def _to_return_value(self, result: Report, context: Context) -> Report:
         return unless_errors(result, context)
