@@ -1,37 +1,39 @@
 """
-Every five minutes, delete the checkpoints that the runs in `checkpoints.yaml` no longer need.
+Every five minutes, delete the checkpoints that the training runs in `checkpoints.yaml` no longer need.
 
-`synced` has new checkpoints hashed and compared with S3, so that their proof is ready when their time comes. It is
+`synced` hashes new checkpoints and compares them with S3, so that they are already verified when they fall due. It is
 skipped while any is unproven, which holds up nothing: `collect` deletes what is proven, and logs each verdict.
 """
 
+from datetime import timedelta
+
 from airflow.sdk import DAG, task, task_group
 
-from ckpt_provider.forms.checkpoints import PER_TARGET, Runs
-from ckpt_provider.operators.checkpoints import CheckpointRetentionOperator
-from ckpt_provider.sensors.s3 import S3SyncedSensor
+from ckpt_provider.forms.checkpoints import ConfiguredRetentionOperator, ConfiguredSyncedSensor, Runs
 
-RUNS = Runs(__file__)
+RUNS = Runs(__file__)  # reads checkpoints.yaml
 
-with DAG("checkpoint_gc", params=RUNS.gc_form(), doc_md=__doc__, **RUNS.dag_arguments):
-
-    @task_group
-    def run(label: str) -> None:
-        synced = S3SyncedSensor(
-            task_id="synced",
-            s3_uri="",
-            each_checkpoint=True,
-            timeout=0,
-            soft_fail=True,
-            pre_execute=RUNS.configure("sensor"),
-            **PER_TARGET,
+with DAG(
+    "checkpoint_gc",
+    schedule="*/5 * * * *",
+    catchup=False,
+    max_active_runs=1,
+    is_paused_upon_creation=True if RUNS.is_empty else None,
+    params=RUNS.gc_form(),
+    doc_md=__doc__,
+    tags={"checkpoints"},
+):
+    # DAG runs do not overlap, so no task may wait for ever.
+    @task_group(group_id="run", default_args={"execution_timeout": timedelta(minutes=30), "deferrable": False})
+    def for_each(training_run: str) -> None:
+        # These are S3SyncedSensor and CheckpointRetentionOperator, with the training run's settings.
+        # An argument that you add here wins over those settings.
+        synced = ConfiguredSyncedSensor(
+            task_id="synced", runs=RUNS, training_run=training_run, each_checkpoint=True, timeout=0, soft_fail=True
         )
-        synced >> CheckpointRetentionOperator(
-            task_id="collect",
-            notifiers=RUNS.notifiers,
-            trigger_rule="all_done",
-            pre_execute=RUNS.configure("retention"),
-            **PER_TARGET,
+        collect = ConfiguredRetentionOperator(
+            task_id="collect", runs=RUNS, training_run=training_run, notifiers=RUNS.notifiers, trigger_rule="all_done"
         )
+        synced >> collect
 
-    run.expand(label=task(task_id="select")(RUNS.select)())
+    for_each.expand(training_run=task(task_id="select")(RUNS.select)())

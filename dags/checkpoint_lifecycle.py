@@ -1,26 +1,42 @@
 """
 Every five minutes, record the uploads and evals that have ended, submit those that are due, and return.
 
-The runs are those of `checkpoints.yaml`. Nothing is deleted here: that is `checkpoint_gc`'s job. Trigger it with a
-`checkpoint` to evaluate that one by name.
+The training runs are those of `checkpoints.yaml`. Nothing is deleted here: that is `checkpoint_gc`'s job. Trigger it
+with a `checkpoint` to evaluate that one by name.
 """
+
+from datetime import timedelta
 
 from airflow.sdk import DAG, task, task_group
 
-from ckpt_provider.forms.checkpoints import PER_TARGET, Runs
-from ckpt_provider.operators.checkpoints import CheckpointEvalOperator, CheckpointUploadOperator
+from ckpt_provider.forms.checkpoints import ConfiguredEvalOperator, ConfiguredUploadOperator, Runs
 
-RUNS = Runs(__file__)
+RUNS = Runs(__file__)  # reads checkpoints.yaml
 
-with DAG("checkpoint_lifecycle", params=RUNS.lifecycle_form(), doc_md=__doc__, **RUNS.dag_arguments):
-
-    @task_group
-    def run(label: str) -> None:
-        CheckpointUploadOperator(
-            task_id="upload", s3_root="", wait_for_completion=False, pre_execute=RUNS.configure("upload"), **PER_TARGET
+with DAG(
+    "checkpoint_lifecycle",
+    schedule="*/5 * * * *",
+    catchup=False,
+    max_active_runs=1,
+    is_paused_upon_creation=True if RUNS.is_empty else None,
+    params=RUNS.lifecycle_form(),
+    doc_md=__doc__,
+    tags={"checkpoints"},
+):
+    # DAG runs do not overlap, so no task may wait for ever.
+    @task_group(group_id="run", default_args={"execution_timeout": timedelta(minutes=30), "deferrable": False})
+    def for_each(training_run: str) -> None:
+        # These are CheckpointUploadOperator and CheckpointEvalOperator, with the training run's settings.
+        # An argument that you add here wins over those settings.
+        ConfiguredUploadOperator(task_id="upload", runs=RUNS, training_run=training_run, wait_for_completion=False)
+        ConfiguredEvalOperator(
+            task_id="evaluate",
+            runs=RUNS,
+            training_run=training_run,
+            checkpoint="{{ params.checkpoint }}",
+            retry_failed="{{ params.retry_failed }}",
+            forget_other_evals=True,
+            wait_for_completion=False,
         )
-        CheckpointEvalOperator(
-            task_id="evaluate", evals={}, wait_for_completion=False, pre_execute=RUNS.configure("eval"), **PER_TARGET
-        )
 
-    run.expand(label=task(task_id="select")(RUNS.select)())
+    for_each.expand(training_run=task(task_id="select")(RUNS.select)())

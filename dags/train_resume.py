@@ -1,23 +1,31 @@
 """
 Train from the latest checkpoint, and again from the new latest after each time-out, preemption or node failure.
 
-It never starts from step 0 unless the form allows that and the folder holds no trace of a checkpoint. A second run
+It never starts from step 0 unless the form allows that and the folder holds no trace of a checkpoint. A second DAG run
 for the same folder follows the first one's job.
 """
-
-from typing import Any
 
 from airflow.sdk import DAG
 
 from ckpt_provider.forms.train_resume import FORM
 from ckpt_provider.operators.checkpoints import TrainResumeOperator
 
-AS_NAMED: dict[str, Any] = {name: "{{ params." + name + " }}" for name in FORM if name not in ("time", "partition")}
-
 with DAG("train_resume", params=FORM, doc_md=__doc__, tags={"slurm", "checkpoints"}):
     TrainResumeOperator(
         task_id="train",
-        options="{{ {'time': params.time, 'partition': params.partition} | tojson }}",
+        ssh_conn_id="{{ params.ssh_conn_id }}",
+        script_path="{{ params.script_path }}",
+        workdir="{{ params.workdir }}",
+        options={"time": "{{ params.time }}", "partition": "{{ params.partition }}"},
+        path="{{ params.path }}",
+        layout="{{ params.layout }}",
+        start_fresh="{{ params.start_fresh }}",
+        fallback_path="{{ params.fallback_path }}",
+        order="{{ params.order }}",
+        final_step="{{ params.final_step }}",
+        resume_on="{{ params.resume_on }}",
+        max_stalls="{{ params.max_stalls }}",
+        warning_signal="{{ params.warning_signal }}",
+        poll_interval="{{ params.poll_interval }}",
         deferrable=True,
-        **AS_NAMED,
     )

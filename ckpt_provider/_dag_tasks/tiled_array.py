@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from airflow.sdk import Context
+from airflow.sdk import Context, XComArg, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from ckpt_provider._engine.arrays import preflight
@@ -15,42 +15,55 @@ from ckpt_provider._engine.slurm import array_option
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError, OutageError
+from ckpt_provider.operators.tiles import SlurmTileOperator
 
 _log = logging.getLogger(__name__)
 _UPDATE = "replace the DAG's file with the one that `ckpt init` writes"
 _CUBE_FIELDS = ("directory", "slurmdir", "all_tiles", "tiles_per_dim")
 
 
-def check(ssh_conn_id: str, campaign: dict[str, str], merge_script: str, params: Any = None) -> None:
-    """
-    Find now the mistakes that would otherwise show only after the prepare job, or after the last tile.
+def check_input(tiles: SlurmTileOperator) -> XComArg:
+    """Add the task ``check_input``, which checks the arguments of ``tiles`` and the form's scripts on the cluster."""
+    campaign = {name: getattr(tiles, name) for name in CampaignRequest.names()}
+    return task(task_id="check_input")(check)(ssh_conn_id=tiles.ssh_conn_id, campaign=campaign)
 
+
+def check(
+    ssh_conn_id: str | None, campaign: dict[str, Any], merge_script: str | None = None, params: Any = None
+) -> None:
+    """
+    A task: find the mistakes that would otherwise show only after the prepare job, or after the last tile.
+
+    :param campaign: The arguments of the task that runs the tiles.
+    :param merge_script: Its path. By default the form gives it.
     :param params: The filled form, which Airflow passes to a task.
     """
     form = dict(params) if params and all(name in params for name in _CUBE_FIELDS) else {}
+    is_released_dag = "default_all_tiles" not in campaign
+
+    def script(field: str) -> str:
+        return Cube(form).script(field) if (form.get(field) or "").strip() else ""
 
     async def on_the_cluster(request: CampaignRequest) -> None:
-        prepare_script = Cube(form).script("prepare_script") if (form.get("prepare_script") or "").strip() else ""
+        prepare, merge = script("prepare_script"), script("merge_script") if merge_script is None else merge_script
         async with ClusterHook(ssh_conn_id).host() as host:
-            is_released_dag = "default_all_tiles" not in campaign
-            template = await preflight.check(
-                host, request, prepare_script, merge_script, _log, cancel_with=not is_released_dag
-            )
-        array = template and template.job_spec.effective.get("array")
-        ignores_the_array = form and "default_all_tiles" not in campaign and not Cube(form).given_all_tiles
+            spec = await preflight.check(host, request, prepare, merge, _log, cancel_with=not is_released_dag)
+        array = spec and spec.job_spec.effective.get("array")
+        ignores_the_array = form and is_released_dag and not Cube(form).given_all_tiles
         if array and ignores_the_array and (indices := array_option.parse(array)[0]) != request.all_tiles:
             raise InputError(f"write {indices} in all_tiles, as the script's --array line does; or {_UPDATE}")
 
-    # The tasks that follow wait an outage out, and check again.
+    # An outage does not fail this task. The tasks that follow wait until it is over, and check again.
     with fail_without_retry(), contextlib.suppress(OutageError):
-        for name in ("reset_all_tiles", "min_size", "validate"):
-            if form.get(name) and name not in campaign:
+        # A copy of the first release's DAG shows the fields that were added since, but does not pass them on.
+        for name, field in zip(CampaignRequest.names(), CampaignRequest.model_fields.values(), strict=True):
+            if name not in campaign and form.get(name) not in (None, "", field.default):
                 raise InputError(f"this copy of the DAG would ignore {name}. Leave it empty, or {_UPDATE}")
         asyncio.run(on_the_cluster(CampaignRequest.read(**campaign)))
 
 
 def all_tiles_done(summary: Any) -> bool:
-    """Whether the campaign's full set is done, by the report of its task."""
+    """A task: whether every tile of the campaign is done, according to the report of the task that ran them."""
     if not summary["complete"]:
         _log.warning("The merge job and the asset event are skipped. %s", missing_text(summary))
     return bool(summary["complete"])

@@ -1,17 +1,43 @@
 """The forms of the DAGs that ``checkpoints.yaml`` drives."""
 
+from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import Param
+from airflow.sdk import Context, Param
 
-from ckpt_provider._dag_tasks.checkpoints import PER_TARGET, ConfiguredRuns
+from ckpt_provider._dag_tasks.configured_operators import (
+    ConfiguredAdminOperator,
+    ConfiguredEvalOperator,
+    ConfiguredRetentionOperator,
+    ConfiguredSyncedSensor,
+    ConfiguredUploadOperator,
+)
+from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
+from ckpt_provider._engine.checkpoints.config_file import Role
 from ckpt_provider._engine.checkpoints.stages.admin import AdminRequest
 from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest
 from ckpt_provider._engine.config.task_fields import TaskFields
 from ckpt_provider.forms._fields import FormField, field, fields, section
 
-__all__ = ["PER_TARGET", "Runs"]
+__all__ = [
+    "PER_TARGET",
+    "ConfiguredAdminOperator",
+    "ConfiguredEvalOperator",
+    "ConfiguredRetentionOperator",
+    "ConfiguredSyncedSensor",
+    "ConfiguredUploadOperator",
+    "Runs",
+]
+
+PER_TARGET: dict[str, Any] = {
+    "path": "",
+    "map_index_template": "{{ target | default('') }}",
+    "deferrable": False,
+    "execution_timeout": timedelta(minutes=30),
+}
+"""For copies of the first release's DAGs: the arguments of a task that ``Runs.configure`` completes."""
 
 _NAME_OR_STEP = ["null", "string", "integer"]
 
@@ -50,3 +76,31 @@ class Runs(ConfiguredRuns):
             **fields(AdminRequest, "save", "as_is"),
             poll_interval=field(TaskFields, "poll_interval", default=15),
         )
+
+    @property
+    def dag_arguments(self) -> dict[str, Any]:
+        """For copies of the first release's DAGs: run every five minutes, once there is a config."""
+        arguments = {"schedule": "*/5 * * * *", "catchup": False, "max_active_runs": 1, "tags": {"checkpoints"}}
+        return arguments | ({"is_paused_upon_creation": True} if self.is_empty else {})
+
+    def configure(self, role: Role) -> Callable[[Context], None]:
+        """For copies of the first release's DAGs: a ``pre_execute`` hook that sets a plain operator's arguments."""
+
+        def apply(context: Context) -> None:
+            params, from_form = context["params"], {}
+            if role == "admin":
+                folder = self.named_folder(params["run"], params["match"], params["expected_path"])
+                names = ("action", "checkpoint", "note", "save", "as_is", "poll_interval")
+                from_form = {name: params[name] for name in names} | {"by": context["dag_run"].triggering_user_name}
+            else:
+                folder = self.selected_folder("select", context)
+            if role == "eval":
+                from_form = {name: params[name] for name in ("checkpoint", "retry_failed")}
+                from_form["forget_other_evals"] = True
+            elif role == "retention" and params["plan_only"]:
+                from_form = {"delete": False}
+            context["target"] = folder.label  # type: ignore[typeddict-unknown-key]
+            for name, value in (self.arguments(role, folder, context, {}) | from_form).items():
+                setattr(context["task"], name, value)
+
+        return apply

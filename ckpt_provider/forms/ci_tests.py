@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from airflow.sdk import Param
+from airflow.sdk import Context, Param
 
-from ckpt_provider._dag_tasks.ci_tests import configure, plan, verdict
+from ckpt_provider._dag_tasks.ci_tests import McliTestsOperator, SlurmTestsOperator, arguments, plan, verdict
 from ckpt_provider._engine.ci import site_defaults
 from ckpt_provider._engine.ci.description import CiRun
 from ckpt_provider._engine.config.task_fields import TaskFields
 from ckpt_provider.forms._fields import field, fields, section
 
-__all__ = ["configure", "form", "plan", "verdict"]
+__all__ = ["McliTestsOperator", "SlurmTestsOperator", "configure", "form", "plan", "verdict"]
 
 _LIST: dict[str, Any] = {"type": ["null", "array"], "items": {"type": "string"}}
 
@@ -51,3 +51,9 @@ def form(defaults_file: str | None = None) -> dict[str, Param]:
     for name, value in (site_defaults.load(defaults_file) if defaults_file else {}).items():
         params[name].value = value
     return params
+
+
+def configure(context: Context) -> None:
+    """For copies of the first release's DAG: a ``pre_execute`` hook that sets a plain operator's arguments."""
+    for name, value in arguments(context).items():
+        setattr(context["task"], name, value)

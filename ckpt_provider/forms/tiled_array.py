@@ -1,6 +1,6 @@
 """The form of ``tiled_array``."""
 
-from ckpt_provider._dag_tasks.tiled_array import all_tiles_done, check, skip_without
+from ckpt_provider._dag_tasks.tiled_array import all_tiles_done, check, check_input, skip_without
 from ckpt_provider._engine.arrays.fields import ScolaFields
 from ckpt_provider._engine.arrays.scola import Cube
 from ckpt_provider._engine.config.fields import declared
@@ -8,7 +8,7 @@ from ckpt_provider._engine.config.task_fields import TaskFields
 from ckpt_provider._engine.slurm.fields import ScriptFields
 from ckpt_provider.forms._fields import field, fields, section
 
-__all__ = ["FORM", "Cube", "all_tiles_done", "check", "skip_without"]
+__all__ = ["FORM", "Cube", "all_tiles_done", "check", "check_input", "skip_without"]
 
 _CAMPAIGN = {
     **section(

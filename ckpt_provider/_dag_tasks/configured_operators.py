@@ -1,0 +1,91 @@
+"""The checkpoint operators, with the settings that ``checkpoints.yaml`` has for one training run."""
+
+from typing import Any, ClassVar
+
+from airflow.sdk import Context
+
+from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
+from ckpt_provider._dag_tasks.late_arguments import LateArguments
+from ckpt_provider._engine.checkpoints.config_file import Role
+from ckpt_provider.operators.checkpoints import (
+    CheckpointAdminOperator,
+    CheckpointEvalOperator,
+    CheckpointRetentionOperator,
+    CheckpointUploadOperator,
+)
+from ckpt_provider.sensors.s3 import S3SyncedSensor
+
+_TEMPLATED = ("training_run", "match", "expected_path")
+
+
+class _Configured(LateArguments):
+    """
+    :param runs: The config.
+    :param training_run: A name in the config, or the argument of a task group that is mapped over ``runs.select``.
+    :param match: With a name whose path is a glob, what the wildcards stand for.
+    :param expected_path: With a name, fail unless the training run's folder is this one.
+    """
+
+    _role: ClassVar[Role]
+    _required: ClassVar[tuple[str, ...]] = ("path",)
+
+    def __init__(
+        self, *, runs: ConfiguredRuns, training_run: Any, match: str = "", expected_path: str = "", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.runs, self.training_run, self.match, self.expected_path = runs, training_run, match, expected_path
+        self._selected_by = None
+        if not isinstance(training_run, str):
+            ((selecting_task, _),) = training_run.iter_references()
+            self._selected_by = selecting_task.task_id
+            self.map_index_template = self.map_index_template or "{{ task.training_run }}"
+
+    def _look_up(self, context: Context, written: dict[str, Any]) -> dict[str, Any]:
+        if self._selected_by:
+            folder = self.runs.selected_folder(self._selected_by, context)
+        else:
+            folder = self.runs.named_folder(self.training_run, self.match, self.expected_path)
+        return self.runs.arguments(self._role, folder, context, written)
+
+
+class ConfiguredSyncedSensor(_Configured, S3SyncedSensor):
+    """Skipped for a training run that has no ``s3_root``."""
+
+    _role = "sensor"
+    _required = ("path", "s3_uri")
+    template_fields = (*S3SyncedSensor.template_fields, *_TEMPLATED)
+
+
+class ConfiguredRetentionOperator(_Configured, CheckpointRetentionOperator):
+    """The form's ``plan_only`` keeps it from deleting, whatever the config and the DAG file say."""
+
+    _role = "retention"
+    template_fields = (*CheckpointRetentionOperator.template_fields, *_TEMPLATED)
+
+    def pre_execute(self, context: Context) -> None:
+        super().pre_execute(context)
+        if context["params"].get("plan_only"):
+            self.delete = False
+
+
+class ConfiguredUploadOperator(_Configured, CheckpointUploadOperator):
+    """Skipped for a training run that has no ``upload``, and when the form names one checkpoint to evaluate."""
+
+    _role = "upload"
+    _required = ("path", "s3_root")
+    template_fields = (*CheckpointUploadOperator.template_fields, *_TEMPLATED)
+
+
+class ConfiguredEvalOperator(_Configured, CheckpointEvalOperator):
+    """Skipped for a training run that has no ``evals``."""
+
+    _role = "eval"
+    _required = ("path", "evals")
+    template_fields = (*CheckpointEvalOperator.template_fields, *_TEMPLATED)
+
+
+class ConfiguredAdminOperator(_Configured, CheckpointAdminOperator):
+    """A restore uses the training run's ``s3_root`` and its ``upload`` settings."""
+
+    _role = "admin"
+    template_fields = (*CheckpointAdminOperator.template_fields, *_TEMPLATED)
