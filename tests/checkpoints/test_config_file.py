@@ -38,7 +38,7 @@ def load(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("name", ["m4", "easyr1", "hulk"])
+@pytest.mark.parametrize("name", ["m4", "easyr1", "hulk", "huggingface", "lightning"])
 def test_the_examples_are_valid_and_delete_nothing_yet(name):
     run = config_file.load(str(EXAMPLES / f"{name}.yaml")).runs[name]
     assert RetentionRequest.read(**run.arguments("retention")).delete is False

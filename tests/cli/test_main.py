@@ -67,7 +67,7 @@ def test_init_leaves_dags_that_load_before_and_after_its_next_step(ckpt, tmp_pat
         return [list(runpy.run_path(str(dag))["RUNS"]._config.runs) for dag in tmp_path.glob("checkpoint_*.py")]
 
     examples, config = re.search(r"copy one of (.+) to (\S+),", ckpt("init", tmp_path).out).groups()
-    assert (examples, runs()) == ("easyr1.yaml, hulk.yaml, m4.yaml", [[]] * 3)
+    assert (examples, runs()) == ("easyr1.yaml, huggingface.yaml, hulk.yaml, lightning.yaml, m4.yaml", [[]] * 3)
     for example in examples.split(", "):
         shutil.copy(tmp_path / example, config)
         assert runs() == [[Path(example).stem]] * 3

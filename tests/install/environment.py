@@ -81,7 +81,7 @@ class Environment:
         found = json.loads((self.folder / "found.json").read_text())
         assert Path(found["file"]).is_relative_to(self.prefix)
         assert (found["provider"], found["tabs"], found["errors"]) == (True, ["Tiles", "Checkpoints"], {})
-        assert found["dags"] == sorted(path.stem for path in ROOT.glob("dags/*.py"))
+        assert found["dags"] == sorted(path.stem for path in (*ROOT.glob("dags/*.py"), *ROOT.glob("examples/*.py")))
         assert {"mcli", "ssh", "aws"} <= set(found["connection types"])
         only_with_the_extra = {f"ckpt_provider._engine.mcli.{name}" for name in ("config", "sdk")}
         assert set(found["unloadable"]) <= only_with_the_extra, found["unloadable"]
