@@ -39,7 +39,7 @@ def get_provider_info() -> dict[str, Any]:
             Slurm=["triggers.slurm", "triggers.tiles", "triggers.s3", "triggers.checkpoints"],
             MosaicML=["triggers.mcli"],
         ),
-        "hooks": _modules(MosaicML=["hooks.mcli"]),
+        "hooks": _modules(Slurm=["hooks.slurm"], MosaicML=["hooks.mcli"]),
         "extra-links": ["ckpt_provider.links.TilesLink", "ckpt_provider.links.CheckpointsLink"],
         "config": {
             "ckpt": {

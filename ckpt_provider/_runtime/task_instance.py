@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from airflow.sdk import Variable
+from airflow.sdk import Context, Variable
 
-from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, digest
+from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, TaskAttempt, digest
 from ckpt_provider._runtime.compat import RuntimeTaskInstance, XCom
 from ckpt_provider.errors import CkptError
 
@@ -79,6 +79,16 @@ class Task:
         )
         name = self.task_id if self.map_index < 0 else f"{self.task_id}_{self.map_index}"
         return states.get(self.run_id, {}).get(name) in _GIVEN_UP
+
+
+def attempt(context: Context) -> TaskAttempt:
+    """The try that is running."""
+    ti = context["ti"]
+    return TaskAttempt(
+        name=f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{Task.of(ti).map_index}",
+        try_number=ti.try_number,
+        clear_number=context["dag_run"].clear_number or 0,
+    )
 
 
 async def newer_run(operation: Operation[Any, Any]) -> str | None:

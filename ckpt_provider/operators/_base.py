@@ -10,7 +10,7 @@ from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from ckpt_provider._engine.config.parsing import is_blank
-from ckpt_provider._engine.operation import SupersedeOrder, TaskAttempt
+from ckpt_provider._engine.operation import SupersedeOrder
 from ckpt_provider._runtime import task_instance, worker
 from ckpt_provider._runtime.xcom_keys import LIVE_WORK
 from ckpt_provider.errors import CkptError, GaveUpError, JobFailedError
@@ -60,11 +60,7 @@ class EngineOperator(BaseOperator, Generic[_Result]):
 
     def execute(self, context: Context) -> Any:
         ti = context["ti"]
-        caller = TaskAttempt(
-            name=f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{task_instance.Task.of(ti).map_index}",
-            try_number=ti.try_number,
-            clear_number=context["dag_run"].clear_number or 0,
-        )
+        caller = task_instance.attempt(context)
         # Airflow does not enforce execution_timeout while a task is deferred, so we carry the deadline.
         deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
         with worker.fail_without_retry():

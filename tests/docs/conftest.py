@@ -47,6 +47,6 @@ def my_bucket(bucket):
     bucket.name = "my-bucket"
     bucket.client.create_bucket(Bucket=bucket.name)
     yield bucket
-    for key in bucket.contents():
-        bucket.remove(key)
+    for each in bucket.client.list_objects_v2(Bucket=bucket.name).get("Contents", []):
+        bucket.client.delete_object(Bucket=bucket.name, Key=each["Key"])
     bucket.client.delete_bucket(Bucket=bucket.name)

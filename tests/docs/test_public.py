@@ -1,5 +1,6 @@
 """What is public is listed, and stays."""
 
+import inspect
 import re
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,7 @@ from ckpt_provider._engine.checkpoints import config_file
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.stages.evals import Eval
 from ckpt_provider._runtime.ssh_connection import _Extras
+from ckpt_provider.hooks.slurm import SlurmHook
 from ckpt_provider.provider_info import get_provider_info
 from ckpt_provider.triggers.checkpoints import NewCheckpointTrigger
 from scripts import reference
@@ -33,6 +35,11 @@ def surface():
     """Each name that a user's DAG, config or command line may hold, by where it belongs."""
     found = exported()
     found |= {kind.__name__: reference.arguments(kind) for kind in (*reference.operators(), NewCheckpointTrigger)}
+    found["SlurmHook"] = [
+        *inspect.signature(SlurmHook).parameters,
+        *(name for name in vars(SlurmHook) if name[0] != "_"),
+    ]
+    found["SlurmHook.submit"] = inspect.signature(SlurmHook().submit).parameters
     found |= {f"DAG {dag.dag_id}": list(dag.params) for dag in reference.dags()}
     for name, command in reference.commands().items():
         found[name] = [flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"]

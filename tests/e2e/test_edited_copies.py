@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 from airflow.dag_processing.dagbag import DagBag
+from airflow.models.taskinstance import TaskInstance
+from airflow.utils.session import create_session
+from sqlalchemy import select
 
 from ckpt_provider._sandbox.airflow import ready_dags
 from ckpt_provider._sandbox.daemons import wait_until
@@ -56,6 +59,13 @@ def test_an_argument_wins_over_the_config_but_not_over_plan_only(run_copy, confi
     assert outcome.xcoms["run.collect", "target"] == {"run": "a", "match": ""}
 
 
+def test_the_manuals_example_limits_deletions(run_copy, configure, site):
+    configure(delete=True)
+    trees.save(site.work / "a", "hf", *range(5, 10))
+    run_copy("checkpoint_gc", {"collect": "max_deletions=5"})
+    assert len(steps(site)) == 4
+
+
 def test_an_eval_in_the_dag_file_runs_although_the_config_has_none(run_copy, configure, site):
     configure()
     evals = {"qa": {"command": f"echo $CKPT_STEP >> {site.work}/events", "every": 4}}
@@ -64,12 +74,15 @@ def test_an_eval_in_the_dag_file_runs_although_the_config_has_none(run_copy, con
     wait_until(lambda: site.read("events") == "4\n", "the eval")
 
 
-def test_the_task_that_selects_may_be_renamed(inline, configure, site, tmp_path, run_copy):
+def test_the_task_that_selects_may_be_renamed(configure, site, tmp_path, run_copy):
     configure(delete=True)
     text = (ready_dags() / "checkpoint_gc.py").read_text().replace('task_id="select"', 'task_id="find_folders"')
     (tmp_path / "checkpoint_gc.py").write_text(text)
     assert run_copy("checkpoint_gc", {}, tmp_path).states["find_folders"] == "success"
     assert steps(site) == [3, 4]
+    with create_session() as session:
+        tasks = session.scalars(select(TaskInstance).filter_by(dag_id="edited_copy", task_id="run.collect"))
+        assert {each.rendered_map_index for each in tasks} == {"a"}, "the UI names a mapped task for its training run"
 
 
 def test_copies_of_the_released_checkpoint_dags_still_do_their_work(run_copy, configure, site):

@@ -1,6 +1,7 @@
 """Wait until jobs have ended, whoever submitted them, or until there is room in the queue."""
 
 import posixpath
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import BaseModel, model_validator
@@ -15,7 +16,7 @@ from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, exit_status, states
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.poll import Poll, follow_moves
-from ckpt_provider._engine.slurm.submission import WHOLE_JOB, split_token
+from ckpt_provider._engine.slurm.submission import WHOLE_JOB, StatusSummary, split_token
 from ckpt_provider._engine.state.store import decode
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError, OutageError
@@ -65,6 +66,8 @@ class WaitState(ResumeState):
 
 class Wait(Operation[Host, WaitState]):
     state_type = WaitState
+    statuses: Sequence[StatusSummary] = ()
+    """What the latest poll showed of each job that had not ended before it."""
 
     async def step(self) -> bool:
         """Whether the wait is over. Raises if a job failed."""
@@ -97,7 +100,8 @@ class Wait(Operation[Host, WaitState]):
                 memory.jobs[key] = await self._discover(reference, poll.queues[reference.cluster])
                 await poll.add_records(memory.jobs[key])
         jobs = self._open_jobs()
-        for job, status in zip(jobs, await poll.statuses(jobs, JobSubmission.GRACE_SECONDS), strict=True):
+        self.statuses = await poll.statuses(jobs, JobSubmission.GRACE_SECONDS)
+        for job, status in zip(jobs, self.statuses, strict=True):
             job.close_ended(status, poll.now)
             self.log_once(job.reference, job.status(status), warn=any(map(states.needs_a_person, status.pending)))
         memory.over = not self._open_jobs() and (bool(memory.jobs) or goal.missing_ok)
