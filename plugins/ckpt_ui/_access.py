@@ -16,12 +16,12 @@ MAY_START = [Depends(requires_access_dag("POST", DagAccessEntity.RUN))]
 
 
 def may_start(user: BaseUser, dag_id: str) -> bool:
-    """For a page to tell beforehand. Airflow's own API decides when the page starts the run."""
+    """Lets a page disable its buttons. Airflow's own API checks again when the page starts a DAG run."""
     return _may(user, "POST", dag_id)
 
 
 def may_see_runs(user: BaseUser, dag_id: str) -> bool:
-    """For a DAG other than the one in the route's path."""
+    """``MAY_READ`` covers only the DAG in the route's path. This checks any other."""
     return _may(user, "GET", dag_id)
 
 

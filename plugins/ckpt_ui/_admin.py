@@ -1,4 +1,4 @@
-"""The runs of ``checkpoint_admin``, through which the Checkpoints tab acts."""
+"""Read the DAG runs of ``checkpoint_admin``, through which the Checkpoints tab pins and restores."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -17,9 +17,9 @@ from ckpt_ui import _access
 
 DAG_ID = "checkpoint_admin"
 _RUNS_READ = 500
-_ENDS: dict[str, Literal["done", "failed"]] = {DagRunState.SUCCESS: "done", DagRunState.FAILED: "failed"}
+_FINAL_STATES: dict[str, Literal["done", "failed"]] = {DagRunState.SUCCESS: "done", DagRunState.FAILED: "failed"}
 
-Standing = Literal["ready", "paused", "missing", "forbidden"]
+Availability = Literal["ready", "paused", "missing", "forbidden"]
 
 
 class Target(BaseModel):
@@ -34,6 +34,8 @@ class Target(BaseModel):
 
 
 class Request(BaseModel):
+    """One DAG run of ``checkpoint_admin``."""
+
     run_id: str
     action: str
     checkpoint: str
@@ -47,7 +49,7 @@ class Admin:
     def __init__(self, user: GetUserDep, session: SessionDep, dag_bag: DagBagDep) -> None:
         self._user, self._session, self._dag_bag = user, session, dag_bag
 
-    def standing(self) -> Standing:
+    def availability(self) -> Availability:
         model = self._session.get(DagModel, DAG_ID)
         if not (_access.may_start(self._user, DAG_ID) and _access.may_see_runs(self._user, DAG_ID)):
             return "forbidden"
@@ -56,14 +58,14 @@ class Admin:
         return "paused" if model.is_paused else "ready"
 
     def requests(self, target: Target, since: datetime) -> list[Request]:
-        """Those that a collection which began at ``since`` may not have seen the end of, oldest first."""
+        """The requests that had not ended at ``since``, when a garbage collection began. The oldest comes first."""
         if not _access.may_see_runs(self._user, DAG_ID):
             return []
         dag = self._dag_bag.get_latest_version_of_dag(DAG_ID, session=self._session)
         defaults = dict(dag.params) if dag else {}
         rows = self._session.execute(
             select(DagRun.run_id, DagRun.state, DagRun.conf, DagRun.triggering_user_name)
-            .where(DagRun.dag_id == DAG_ID, or_(DagRun.state.not_in(list(_ENDS)), DagRun.end_date >= since))
+            .where(DagRun.dag_id == DAG_ID, or_(DagRun.state.not_in(list(_FINAL_STATES)), DagRun.end_date >= since))
             .order_by(DagRun.id.desc())
             .limit(_RUNS_READ)
         ).all()
@@ -74,7 +76,7 @@ class Admin:
                 checkpoint=str(params["checkpoint"]),
                 note=str(params.get("note") or ""),
                 by=by,
-                state=_ENDS.get(state, "pending"),
+                state=_FINAL_STATES.get(state, "pending"),
             )
             for run_id, state, conf, by in reversed(rows)
             if target.is_meant_by(params := defaults | (conf or {})) and params.get("checkpoint") is not None

@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel
 
 from ckpt_provider.links import CheckpointsLink
-from ckpt_ui._admin import DAG_ID, AdminDep, Request, Standing, Target
-from ckpt_ui._runs import RunDep, Task, chosen
+from ckpt_ui._admin import DAG_ID, AdminDep, Availability, Request, Target
+from ckpt_ui._runs import DagRunDep, Task, chosen
 
 router = APIRouter(prefix="/checkpoints")
 
@@ -47,7 +47,7 @@ class Disk(BaseModel):
 
 
 class Report(BaseModel):
-    """What the tab shows of a collection's report."""
+    """What the tab shows of a garbage collection's report."""
 
     path: str
     layout: str | None
@@ -76,15 +76,15 @@ class Overview(BaseModel):
     """The page asks for the report, which may be large, only when this changes."""
     target: Target | None = None
     admin_dag_id: str = DAG_ID
-    admin: Standing
+    admin: Availability
     requests: list[Request] = []
 
 
 @router.get("")
-def overview(run: RunDep, admin: AdminDep, task_id: str | None = None, map_index: int = -1) -> Overview:
+def overview(run: DagRunDep, admin: AdminDep, task_id: str | None = None, map_index: int = -1) -> Overview:
     tasks = run.tasks(CheckpointsLink)
     task = chosen(tasks, task_id, map_index)
-    answer = Overview(tasks=tasks, task=task, is_paused=run.is_paused, admin=admin.standing())
+    answer = Overview(tasks=tasks, task=task, is_paused=run.is_paused, admin=admin.availability())
     if task:
         stamps = (run.published_at(task.task_id, task.map_index, key) for key in _REPORT_KEYS)
         answer.reported = next(filter(None, stamps), None)
@@ -95,7 +95,7 @@ def overview(run: RunDep, admin: AdminDep, task_id: str | None = None, map_index
 
 
 @router.get("/report")
-def report(run: RunDep, task_id: str, map_index: int = -1) -> Report:
+def report(run: DagRunDep, task_id: str, map_index: int = -1) -> Report:
     for key in _REPORT_KEYS:
         if found := run.published(task_id, map_index, key, Report):
             return found.value

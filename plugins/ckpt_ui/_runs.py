@@ -39,8 +39,8 @@ class Published(Generic[_M]):
     """Seconds since it last changed."""
 
 
-class Run:
-    """The run that a request names. Its id is in the query, since it may hold a slash."""
+class DagRunReader:
+    """Reads the DAG run that a request names. Its id is a query parameter, since it may hold a slash."""
 
     def __init__(self, dag_id: str, run_id: str, session: SessionDep, dag_bag: DagBagDep) -> None:
         row = session.scalar(select(DagRun).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id))
@@ -54,17 +54,17 @@ class Run:
         return bool(self.row.dag_model and self.row.dag_model.is_paused)
 
     def params(self) -> dict[str, Any]:
-        """The params that a new run of the DAG would have, with their defaults."""
+        """The params that a new DAG run would have, with their defaults."""
         return dict(get_latest_version_of_dag(self._dag_bag, self.dag_id, self._session).params)
 
     def conf(self) -> dict[str, Any]:
-        """What gives a new run this one's params, also where their defaults have been edited since."""
+        """The conf that gives a new DAG run this one's params, even if their defaults have been edited since."""
         then = dict(get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session).params)
         edited = {name: then[name] for name, default in self.params().items() if then.get(name, default) != default}
         return edited | (self.row.conf or {})
 
     def tasks(self, link: type[TabLink]) -> list[Task]:
-        """Those that have the link, whatever their operator's class is called."""
+        """The tasks that have the link, whatever their operator's class is called."""
         dag = get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session)
         ids = [task.task_id for task in dag.tasks if link.name in task.extra_links]
         rows = self._session.execute(
@@ -88,13 +88,13 @@ class Run:
         ]
 
     def published_at(self, task_id: str, map_index: int, key: str) -> datetime | None:
-        """Tells whether a large value has changed, without reading it."""
+        """When an XCom was last written. It shows whether a large value has changed, without reading it."""
         query = self._xcom(task_id, map_index, key).with_only_columns(XComModel.timestamp)
         stamp: datetime | None = self._session.scalar(query)
         return stamp
 
     def published(self, task_id: str, map_index: int, key: str, kind: type[_M]) -> Published[_M] | None:
-        """The stored JSON is only validated. Like Airflow's API, we let no XCom backend make objects of it."""
+        """Read an XCom as plain JSON. As in Airflow's own API, no XCom backend gets to turn it into objects."""
         query = self._xcom(task_id, map_index, key)
         row = self._session.execute(query.with_only_columns(XComModel.value, XComModel.timestamp)).first()
         if row is None:
@@ -117,9 +117,9 @@ class Run:
 
 
 def chosen(tasks: list[Task], task_id: str | None, map_index: int) -> Task | None:
-    """The one that was asked for, or else the first."""
+    """The task that was asked for, or else the first."""
     asked = (each for each in tasks if (each.task_id, each.map_index) == (task_id, map_index))
     return next(asked, tasks[0] if tasks else None)
 
 
-RunDep = Annotated[Run, Depends()]
+DagRunDep = Annotated[DagRunReader, Depends()]

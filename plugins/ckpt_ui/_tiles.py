@@ -11,7 +11,7 @@ from ckpt_provider._engine.arrays import ui_models
 from ckpt_provider._engine.arrays.ui_models import Attempt, TileHistory, TileJobs, TileMap
 from ckpt_provider.links import TilesLink
 from ckpt_ui import _access, _backfill
-from ckpt_ui._runs import RunDep, Task, chosen
+from ckpt_ui._runs import DagRunDep, Task, chosen
 
 router = APIRouter(prefix="/tiles")
 
@@ -32,7 +32,7 @@ class Overview(BaseModel):
 
 
 @router.get("")
-def overview(run: RunDep, user: GetUserDep, task_id: str | None = None, map_index: int = -1) -> Overview:
+def overview(run: DagRunDep, user: GetUserDep, task_id: str | None = None, map_index: int = -1) -> Overview:
     tasks = run.tasks(TilesLink)
     task = chosen(tasks, task_id, map_index)
     found = run.published(task.task_id, task.map_index, TileMap.key, TileMap) if task else None
@@ -51,7 +51,7 @@ def overview(run: RunDep, user: GetUserDep, task_id: str | None = None, map_inde
 
 
 @router.get("/{tile}")
-def attempts(run: RunDep, tile: int, task_id: str, map_index: int = -1) -> list[Attempt]:
+def attempts(run: DagRunDep, tile: int, task_id: str, map_index: int = -1) -> list[Attempt]:
     shown = run.published(task_id, map_index, TileMap.key, TileMap)
     ended = run.published(task_id, map_index, TileHistory.key, TileHistory)
     jobs = run.published(task_id, map_index, TileJobs.key, TileJobs)
@@ -62,6 +62,6 @@ def attempts(run: RunDep, tile: int, task_id: str, map_index: int = -1) -> list[
 
 
 @router.post("/backfill", dependencies=_access.MAY_START)
-def backfill_conf(run: RunDep, wish: Annotated[dict[str, str | None], Body()]) -> dict[str, Any]:
-    """Check a wish and return the new run's conf. The page starts the run, through Airflow's own API."""
-    return _backfill.conf_for(_backfill.Wish.read(**wish), run.conf(), run.params())
+def backfill_conf(run: DagRunDep, changes: Annotated[dict[str, str | None], Body()]) -> dict[str, Any]:
+    """Check the dialog's fields, and return the new DAG run's conf. The page starts it through Airflow's own API."""
+    return _backfill.conf_for(_backfill.Changes.read(**changes), run.conf(), run.params())

@@ -1,4 +1,4 @@
-"""What Airflow loads. Every one of its processes does, so this imports little."""
+"""The Airflow plugin that adds the tabs. Every Airflow process loads it, so it imports little."""
 
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit

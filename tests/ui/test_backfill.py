@@ -1,5 +1,5 @@
 import pytest
-from ckpt_ui._backfill import Wish, conf_for
+from ckpt_ui._backfill import Changes, conf_for
 
 from ckpt_provider.errors import InputError
 
@@ -8,12 +8,12 @@ PARAMS = {"tiles": None, "redo": None, "memory": None, "time": "1:00:00", "direc
 
 def test_a_backfill_keeps_the_other_params_and_neither_redoes_nor_resets():
     first = {"directory": "/w", "tiles": "1-64", "redo": "1-8", "reset_all_tiles": True, "memory": "2G", "time": "5"}
-    wish = Wish.read(tiles="3, 17,18", memory=" 16G ", time="")
-    assert conf_for(wish, first, PARAMS) == {"directory": "/w", "tiles": "3,17-18", "memory": "16G", "time": "5"}
+    changes = Changes.read(tiles="3, 17,18", memory=" 16G ", time="")
+    assert conf_for(changes, first, PARAMS) == {"directory": "/w", "tiles": "3,17-18", "memory": "16G", "time": "5"}
 
 
 @pytest.mark.parametrize(
-    ("wish", "params", "message"),
+    ("changes", "params", "message"),
     [
         ({"tiles": ""}, PARAMS, "at least one tile"),
         ({"tiles": "1-x"}, PARAMS, "cannot read '1-x'"),
@@ -24,6 +24,6 @@ def test_a_backfill_keeps_the_other_params_and_neither_redoes_nor_resets():
         ({"tiles": "3"}, {"tiles": 64}, "no text param named tiles"),
     ],
 )
-def test_a_wish_that_cannot_be_met_is_explained(wish, params, message):
+def test_a_wish_that_cannot_be_met_is_explained(changes, params, message):
     with pytest.raises(InputError, match=message):
-        conf_for(Wish.read(**wish), {}, params)
+        conf_for(Changes.read(**changes), {}, params)

@@ -1,4 +1,4 @@
-// Pin, unpin and restore: their buttons, their dialog, and what became of them.
+// Pin, unpin and restore: their buttons, their dialog, and the notices that give their outcome.
 
 import { runLink, startRun } from "../shell/airflow.js";
 import { byId, el, fill, notice } from "../shell/dom.js";
@@ -15,14 +15,14 @@ const dialog = byId("dialog");
 
 export const canAct = ({ target, admin }) => Boolean(target) && (admin === "ready" || admin === "paused");
 
-/** What can be done to a checkpoint now; null while something is being done. */
+/** The action that a checkpoint offers, or null while a request for it is pending. */
 export function actionFor(collection, name) {
   if (collection.requestsFor(name).some(({ state }) => state === "pending")) return null;
   if (!collection.isOnDisk(name)) return "restore";
   return collection.isPinned(name) ? "unpin" : "pin";
 }
 
-/** The page listens for `data-act`. A pending button is not `disabled`, so that it keeps the focus. */
+/** page.js handles clicks on `data-act`. A pending button is not `disabled`, or it would lose the focus. */
 export function actionButton(collection, overview, name, attributes = {}) {
   const action = actionFor(collection, name);
   const text = action ? sentence(action) : "Pending";
@@ -41,14 +41,14 @@ export function requestNotice({ run_id: runId, action, checkpoint, note, by, sta
   return notice(kind, what, why, " ", runLink({ dagId: overview.admin_dag_id, runId }, link));
 }
 
-/** All that are pending, and the last that ended. */
+/** A notice for each pending request, and for those that ended last. */
 export function requestNotices(overview) {
   const lately = overview.requests.filter(({ state }) => state !== "pending").slice(-ENDED_SHOWN);
   const shown = overview.requests.filter((each) => each.state === "pending" || lately.includes(each));
   return shown.map((each) => requestNotice(each, overview));
 }
 
-/** Ask for a note, start the run, and then wait for `started`. */
+/** Ask the user for a note, start a DAG run of checkpoint_admin, and then call `started`. */
 export function ask(collection, overview, name, started) {
   const action = actionFor(collection, name);
   if (!action || !canAct(overview)) return;

@@ -14,7 +14,7 @@ const DIMMED = 0.2;
 
 const extent = (values) => [Math.min, Math.max].map((best) => values.reduce((one, other) => best(one, other)));
 
-/** Round steps between two, about `wanted` of them. */
+/** About `wanted` round numbers between `low` and `high`, for the labels of the axis. */
 function ticks(low, high, wanted) {
   const rough = Math.max(1, (high - low) / wanted);
   const gap = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
@@ -58,7 +58,7 @@ export class Chart {
     this.#draw();
   }
 
-  /** Draws again only to bring the checkpoint into view. */
+  /** Move the cursor to a checkpoint. The chart is drawn again only if that checkpoint is out of view. */
   pick(picked) {
     this.#view = { ...this.#view, picked };
     if (!this.#moveCursor() && picked) this.#draw();
@@ -71,7 +71,7 @@ export class Chart {
     return Boolean(point);
   }
 
-  /** Around the picked checkpoint, or else the newest. */
+  /** Zoom around the selected checkpoint, or around the newest if none is selected. */
   zoom(factor) {
     if (factor < 1 || this.#points.length > 2) this.#zoom = Math.max(1, this.#zoom * factor);
     this.#draw();
@@ -83,7 +83,7 @@ export class Chart {
     return lit.reduce((best, point) => (away(point) < away(best) ? point : best), lit[0])?.row;
   }
 
-  /** Find the checkpoints in view and their places. Returns the steps at the two ends, and where a step is. */
+  /** Position the checkpoints in view. Returns the steps at both ends, and a function for a step's position. */
   #place() {
     const { collection, listed, picked } = this.#view;
     const rows = collection.rows.filter(({ step }) => step !== null).reverse();
@@ -204,7 +204,7 @@ export class Chart {
     }
   }
 
-  /** Checkpoints that share a column of pixels share its height, but one alone still shows. */
+  /** Divide each pixel column's height among its checkpoints' states. A rare state still gets two pixels. */
   #strokes(top, points, looks, stateOf) {
     const kinds = Object.entries(looks).map(([state, look]) => [state, look.height, colour(look.colour)]);
     for (const [x, column] of Map.groupBy(points, (point) => point.x)) {

@@ -1,9 +1,9 @@
-// A collection's report, with what the runs of checkpoint_admin have done since.
+// The report of a garbage collection, updated with what the DAG checkpoint_admin has done since.
 
 import { EVALS } from "./states.js";
 
 const STATE_OF = { keep: "kept", blocked: "blocked", delete: "doomed" };
-// These reasons go on to name a file or a prefix, which differs for each checkpoint.
+// These reasons name a different file or prefix for each checkpoint, so they are grouped under a shorter text.
 const CAUSES = [
   [/^not proven in S3: (.*)/s, "not proven in S3"],
   [/^(its upload to .* is not proven)$/s, "its upload is not proven"],
@@ -61,7 +61,7 @@ export class Collection {
     return (metric === this.report.metric?.metric ? row.metric : null) ?? row.metrics[metric] ?? null;
   }
 
-  /** Take in the requests, oldest first. One from the DAG's own form may give a step in place of a name. */
+  /** Apply the requests, oldest first. A request from the DAG's own form may give a step in place of a name. */
   follow(requests) {
     this.#requests.clear();
     for (const request of requests) {
@@ -90,7 +90,7 @@ export class Collection {
     return (this.byName.get(name)?.state ?? "deleted") !== "deleted" || this.#done(name).includes("restore");
   }
 
-  /** Whether the report knows of anything to restore it from. */
+  /** Whether the report shows a copy to restore the checkpoint from, in the trash or in S3. */
   hasCopy(name) {
     const deletion = this.events.findLast((each) => each.event === "delete" && each.name === name);
     return this.trashed.has(name) || this.byName.get(name)?.upload === "proven" || /in S3/.test(deletion?.reasons);

@@ -1,4 +1,4 @@
-// All that is known of the checkpoint that was picked.
+// The panel with the details of the selected checkpoint.
 
 import { el, facts } from "../shell/dom.js";
 import { bytes, count, moment } from "../shell/format.js";

@@ -1,4 +1,4 @@
-// What to say above the checkpoints, or in their place.
+// The messages that are shown above the checkpoints, or in their place.
 
 import { dagLink, logLink } from "../shell/airflow.js";
 import { el, emptyState, notice } from "../shell/dom.js";
@@ -29,7 +29,7 @@ export function whyNoReport({ task, is_paused: isPaused }) {
   return emptyState("Waiting for the task", "The checkpoints appear when ", name, " has run.", hint);
 }
 
-/** Why the buttons are off, or will have to wait. */
+/** Explain why the pin and restore buttons are disabled, or why their action will have to wait. */
 function aboutActing({ target, admin, admin_dag_id: dagId }) {
   if (!target) {
     const why = [code(dagId), " acts only on the runs in ", code("checkpoints.yaml"), ", and this task names none"];

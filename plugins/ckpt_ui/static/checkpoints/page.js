@@ -1,4 +1,4 @@
-// The Checkpoints tab: what is shown, and what the user has picked.
+// The Checkpoints tab's main module: it loads the data, and keeps track of the user's selection.
 
 import { data, idsOf, linkedTask, rememberTask } from "../shell/airflow.js";
 import { byId, el, fill } from "../shell/dom.js";
@@ -127,7 +127,7 @@ function act(name) {
   ask(collection, overview, name, refresh);
 }
 
-// Rows come and go, so their clicks are heard here.
+// Rows are created and removed as the table changes, so one listener here handles all their clicks.
 byId("collection").addEventListener("click", ({ target }) => {
   const { act: acted, pick: name } = target.closest("[data-act], [data-pick]")?.dataset ?? {};
   if (acted) act(acted);
@@ -148,7 +148,7 @@ byId("find").addEventListener("input", drawLists);
 byId("table").addEventListener("keydown", (event) => {
   if (ZOOMS[event.key] && !event.ctrlKey && !event.metaKey) chart.zoom(ZOOMS[event.key]);
 });
-// The button that opened the dialog has been drawn anew, so the browser cannot give it the focus back.
+// The button that opened the dialog has been replaced since, so the browser cannot return the focus to it.
 byId("dialog").addEventListener("close", () => {
   if (document.activeElement === document.body) byId("table").focus({ preventScroll: true });
 });

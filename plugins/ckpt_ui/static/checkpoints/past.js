@@ -30,7 +30,7 @@ function list(title, entries, whenNone) {
   return [el("h2", {}, title), entries.length ? body : el("p", { class: "muted" }, whenNone)];
 }
 
-/** The newest first. A restore brings back the last save of a name, so only its last deletion offers one. */
+/** Events, newest first. A restore brings back the last save, so only the last deletion of a name has the button. */
 export function history(view) {
   const events = view.collection.events.filter(view.isFound).reverse();
   const entries = events.map((each) => {

@@ -8,7 +8,8 @@ const CROSS = "M4.5 4.5l5 5m0-5l-5 5";
 const DOTS = "M4 7h.1M7 7h.1M10 7h.1";
 const ON_YELLOW = "#3d2f00";
 
-// Where checkpoints are too close for signs, a state is a stroke of its own `height`. Later states are drawn on top.
+// Where checkpoints are too close together for symbols, each state is drawn as a stroke of its own `height`.
+// Later states are drawn on top.
 export const STATES = {
   deleted: { label: "Deleted", colour: "idle", sign: "M4.5 9.5l5-5", height: 0.35 },
   doomed: { label: "Would go", colour: "idle", sign: "M4.5 7h5", height: 0.35 },

@@ -1,4 +1,4 @@
-// Space, the legend, and what blocks deletion.
+// The summary above the table: disk space, the legend, and the causes that block deletion.
 
 import { el, facts } from "../shell/dom.js";
 import { bytes, count, moment, plural, sentence } from "../shell/format.js";
@@ -43,7 +43,7 @@ export function bar(collection) {
   return el("div", { role: "img", "aria-label": parts.map(text).join(", ") }, parts.map(piece));
 }
 
-/** What the legend and the causes can narrow the table to, by key. */
+/** The filters that the legend and the causes offer for the table, by key. */
 export function filtersOf(collection) {
   const entry = (look, label, test) => [label, { look, test }];
   return new Map([

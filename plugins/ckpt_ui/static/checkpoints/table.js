@@ -1,4 +1,4 @@
-// The table of checkpoints. Only the rows in view exist.
+// The table of checkpoints. Only the rows that are in view have elements.
 
 import { byId, el, fill } from "../shell/dom.js";
 import { bytes, count } from "../shell/format.js";
@@ -19,7 +19,7 @@ function evalsOf({ evals, worstEval }) {
   return marked(EVALS[worstEval], `${all.filter(([, state]) => state === "done").length} of ${all.length} done`);
 }
 
-/** The reasons are the collection's, so say what has changed since. */
+/** The reasons that the garbage collection gave, after any pin, unpin or restore that has happened since. */
 export function reasonsOf(collection, { name, state, pinned, reasons }) {
   if (state === "deleted" && collection.isOnDisk(name)) return ["restored since this collection", ...reasons];
   if (pinned === collection.isPinned(name)) return reasons;
@@ -31,7 +31,7 @@ export class Table {
   #made = new Map();
   #view;
 
-  /** `pick` takes a name, and so does `act`. */
+  /** The callbacks `pick` and `act` are given a checkpoint's name. */
   constructor(pick, act) {
     this.#grid.addEventListener("scroll", () => this.#render());
     new ResizeObserver(() => this.#render()).observe(this.#grid);

@@ -14,19 +14,19 @@ const EXPLANATIONS = {
 const own = new URLSearchParams(location.search);
 const outer = window.frameElement ? parent : window;
 
-/** The run that the tab is on. */
+/** The DAG run that the tab shows. */
 export const here = { dagId: own.get("dag_id") ?? "", runId: own.get("run_id") ?? "" };
 
 const asked = new URLSearchParams(outer.location.search);
 
 export const idsOf = ({ task_id, map_index }) => ({ task_id, map_index });
 
-/** The query for the task that an operator link asked for, if one did. */
+/** The query parameters that name a task, if the tab was opened by that task's button. */
 export const linkedTask = asked.has("task_id")
   ? { task_id: asked.get("task_id"), map_index: asked.get("map_index") ?? -1 }
   : {};
 
-/** Put the choice of a task in the address, where a reload finds it. */
+/** Put the chosen task in the URL, so that a reload shows the same task. */
 export function rememberTask(task) {
   const url = new URL(outer.location);
   for (const [name, value] of Object.entries(idsOf(task))) url.searchParams.set(name, value);
@@ -46,14 +46,14 @@ async function request(url, body) {
   throw new Error(EXPLANATIONS[response.status] ?? detail ?? `Airflow's API server answered ${response.status}.`);
 }
 
-/** Call one of the plugin's data routes about this run. With a `body`, it is a POST. Errors are fit to be shown. */
+/** Call one of the plugin's data routes for this DAG run; a POST if there is a `body`. Errors are worded for users. */
 export function data(route, query = {}, body = null) {
   const url = new URL(`api/dags/${encodeURIComponent(here.dagId)}/${route}`, PLUGIN);
   url.search = new URLSearchParams({ run_id: here.runId, ...query });
   return request(url, body);
 }
 
-/** Start a run through Airflow's own API, which checks the permission and the params and writes its audit log. */
+/** Start a DAG run through Airflow's own API, which checks the permission and the params and writes its audit log. */
 export async function startRun(dagId, conf, note) {
   const url = new URL(`api/v2/dags/${encodeURIComponent(dagId)}/dagRuns`, AIRFLOW);
   return { dagId, runId: (await request(url, { conf, note, logical_date: null })).dag_run_id };
@@ -64,12 +64,12 @@ const runPage = (run, rest) =>
 
 function visit(url) {
   if (outer === window) return location.assign(url);
-  // Airflow is a single page, whose router follows the history.
+  // Airflow's UI is a single-page app, whose router reacts to changes of the browser's history.
   outer.history.pushState(null, "", url);
   outer.dispatchEvent(new outer.PopStateEvent("popstate"));
 }
 
-/** Go to one of our tabs, such as "tiles", on another run. */
+/** Go to one of our tabs, such as "tiles", on another DAG run. */
 export function openTab(run, page, query = {}) {
   visit(runPage(run, `plugin/ckpt-${page}?${new URLSearchParams(query)}`));
 }
@@ -83,7 +83,7 @@ function link(url, text) {
   return el("a", { href: url, onclick }, text);
 }
 
-/** A link to the log of a task of this run. */
+/** A link to the log of a task of this DAG run. */
 export function logLink(task, text) {
   const mapped = task.map_index < 0 ? "" : `/mapped/${task.map_index}`;
   return link(runPage(here, `tasks/${encodeURIComponent(task.task_id)}${mapped}`), text);

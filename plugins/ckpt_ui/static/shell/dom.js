@@ -2,7 +2,7 @@
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
-/** `on…` attributes are listeners and `style` is an object. Attributes and children that are false or null vanish. */
+/** `on…` attributes are listeners and `style` is an object. False or null attributes and children are left out. */
 export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
@@ -17,8 +17,8 @@ export function el(tag, attributes = {}, ...children) {
 export const byId = (id) => document.getElementById(id);
 
 /**
- * Replace a parent's children. Those that look as before stay, with their listeners, so that a poll disturbs no
- * selected text. The focus follows `data-key`.
+ * Replace a parent's children. Unchanged children stay, with their listeners, so that a refresh does not clear the
+ * user's text selection. The focus moves to the new element that has the same `data-key`.
  */
 export function fill(parent, ...children) {
   const focused = parent.contains(document.activeElement) && document.activeElement.dataset.key;
@@ -41,7 +41,7 @@ export function emptyState(title, ...children) {
   return el("div", { class: "empty" }, el("h2", {}, title), el("p", {}, children));
 }
 
-/** A list of `[term, value]` that leaves out those with no value. */
+/** A definition list of `[term, value]` pairs. Pairs with no value are left out. */
 export function facts(pairs, className = "facts") {
   const rows = pairs.filter(([, value]) => value);
   return el(

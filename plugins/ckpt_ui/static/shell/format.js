@@ -1,4 +1,4 @@
-// Numbers and times, for people.
+// Format numbers and times for display.
 
 export const count = (number) => number.toLocaleString("en-US");
 
@@ -25,7 +25,7 @@ export function duration(seconds) {
   return `${Math.floor(seconds / large)} ${largeName}${rest ? ` ${rest} ${smallName}` : ""}`;
 }
 
-/** Seconds since the epoch, in the browser's time zone. */
+/** Format seconds since the epoch as a time in the browser's time zone. */
 export function moment(seconds) {
   return new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 }

@@ -1,9 +1,10 @@
-// A state as a small square. Its `look` has a `colour`, and may have a `sign`: a path in a box of 14 by 14, in `ink`.
+// Draw a state as a small square. A state's `look` has a `colour`, and may have a `sign`, which is a path in a box
+// of 14 by 14 that is drawn in the colour `ink`.
 
 import { el } from "./dom.js";
 import { colour } from "./theme.js";
 
-/** The canvas's pen is left scaled to the box. */
+/** The square on a canvas. Its context stays scaled to the box of 14 by 14, so that the caller can draw more. */
 export function square(look, pixels) {
   const canvas = el("canvas", { width: pixels, height: pixels });
   const pen = canvas.getContext("2d");
@@ -24,7 +25,7 @@ function svg(tag, attributes, ...children) {
   return element;
 }
 
-/** The same, to go in a line of text. It follows the theme by itself, and is cheap enough for a table. */
+/** The square as an inline element. It follows the theme by itself, and is cheap enough for each row of a table. */
 export function inline(look) {
   const stroke = { stroke: look.ink ?? "var(--page)", "stroke-width": 1.5, "stroke-linecap": "round" };
   return svg(

@@ -1,4 +1,4 @@
-// Keep a page current while it can be seen.
+// Refresh a page regularly while it is visible.
 
 import "./theme.js";
 import { fill, notice } from "./dom.js";

@@ -1,4 +1,4 @@
-// A published map, unpacked: one byte for each tile, by its position among the campaign's tiles.
+// The tile states that a task published, unpacked to one byte for each tile, in the order of the campaign's tiles.
 
 import * as ranges from "./ranges.js";
 import { NAMES, OPEN } from "./states.js";
@@ -24,7 +24,7 @@ export class Campaign {
   #lows = [];
   #offsets = [];
 
-  /** Once the task is `over`, nothing says any more what became of the tiles that were open. */
+  /** Once the task is `over`, nothing updates the tiles that had not ended, so they count as "unfinished". */
   constructor(map, over) {
     Object.assign(this, { map, over, counts: { ...map.counts, unfinished: 0 }, spans: { unfinished: [] } });
     for (const [name, text] of Object.entries(map.states)) this.spans[name] = ranges.parse(text);
@@ -68,7 +68,7 @@ export class Campaign {
     }
   }
 
-  /** Dim all tiles but these; with null, none. */
+  /** Dim all tiles but these. With null, no tile is dimmed. */
   highlight(spans) {
     this.#change(this.all, (cell) => (spans ? cell | DIMMED : cell & ~DIMMED));
     this.#change(spans ?? [], (cell) => cell & ~DIMMED);
@@ -97,7 +97,7 @@ export class Campaign {
     return NAMES[this.cells[index] & STATE_BITS] === "failed";
   }
 
-  /** The nearest failed tile after `index`, or before it if `step` is -1, going round. -1 if none has failed. */
+  /** The nearest failed tile after `index`, or before it if `step` is -1, wrapping around. -1 if none has failed. */
   nextFailed(index, step) {
     for (let away = 1; away <= this.length; away++) {
       const other = (index + step * away + 2 * this.length) % this.length;

@@ -9,7 +9,7 @@ const GAP = 10;
 const ROW_LENGTHS = [1, 2, 5, 10, 20, 25, 30, 40, 50, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500, 600, 800, 1000];
 
 export class Layout {
-  /** `side` is a cube's, or null. `gutter` is the room that the rows' numbers need. */
+  /** `side` is the tiles along a cube's side, or null. `gutter` is the width that the row numbers need. */
   constructor({ length, side, gutter, width }, cell) {
     Object.assign(this, { length, side, cell });
     this.gap = cell < LEAST_FOR_GAPS ? 0 : cell < 20 ? 1 : 2;
@@ -29,7 +29,7 @@ export class Layout {
     this.fitsWidth = this.columns * cell <= room;
   }
 
-  /** The largest cells that show everything at once, and then `zoom` steps larger. */
+  /** Take the largest cell size at which everything fits, and enlarge it by `zoom` steps. */
   static fitting(frame, zoom) {
     const sizes = Array.from({ length: LARGEST_CELL }, (_, index) => new Layout(frame, index + 1));
     const usable = sizes.filter((each) => each.fitsWidth || each.cell === 1);

@@ -16,7 +16,7 @@ export class TileMap {
   #sliced = true;
   #frame = 0;
 
-  /** `choose` is told the tile that the user picks, or null. */
+  /** `choose` is called with the tile that the user picks, or null. */
   constructor(choose) {
     this.#choose = choose;
     new ResizeObserver(() => this.#arrange()).observe(this.#view);
@@ -95,7 +95,7 @@ export class TileMap {
     this.#choose(index < 0 ? null : this.#campaign.tileAt(index));
   }
 
-  /** Where cells are tiny, a failed one is drawn larger, and is as large to the pointer. */
+  /** Where cells are tiny, a failed one is drawn larger, and its whole drawn area responds to the pointer. */
   #indexUnder(event) {
     const at = (dx, dy) => this.#layout.indexAt(event.offsetX + dx, event.offsetY + dy + this.#view.scrollTop);
     const reach = this.#layout.gap ? [0] : [0, -ENLARGED, ENLARGED, -ENLARGED - 1, ENLARGED + 1];

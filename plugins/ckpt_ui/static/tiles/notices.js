@@ -1,4 +1,4 @@
-// What to say above the map, or in its place.
+// The messages that are shown above the map, or in its place.
 
 import { logLink } from "../shell/airflow.js";
 import { el, emptyState, notice } from "../shell/dom.js";

@@ -1,4 +1,4 @@
-// The Tiles tab: what is shown, and what the user has picked.
+// The Tiles tab's main module: it loads the data, and keeps track of the user's selection.
 
 import { data, idsOf, linkedTask } from "../shell/airflow.js";
 import { byId, el, fill } from "../shell/dom.js";

@@ -48,7 +48,7 @@ function palette() {
   return new Uint32Array(pen.getImageData(0, 0, 2 * DIMMED, 1).data.buffer);
 }
 
-/** Too many cells for a call each: write one line of pixels for each row, and copy it down. */
+/** With too many cells to draw one by one, write one line of pixels for each row, and copy it down. */
 function paintPixels(pen, cells, rows, { cell: size, gap }, snap) {
   const { width, height } = pen.canvas;
   const image = pen.createImageData(width, height);

@@ -1,4 +1,4 @@
-// The states of a tile, and how each is drawn: a colour, and where there is room a sign.
+// The states of a tile, and how each is drawn: a colour, and a symbol if there is room.
 
 import { square } from "../shell/marks.js";
 import { colour } from "../shell/theme.js";
@@ -30,7 +30,7 @@ export function stamp(name, pixels, retried = false) {
   return canvas;
 }
 
-/** A state's cell, to go beside its name. The attribute makes `fill` see a change of state or theme. */
+/** A state's cell, to show beside its name. `data-look` lets `fill` notice that the state or theme has changed. */
 export function mark(name, retried = false) {
   const canvas = stamp(name, Math.ceil(14 * devicePixelRatio), retried);
   canvas.className = "mark";

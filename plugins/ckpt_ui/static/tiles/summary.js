@@ -18,7 +18,7 @@ function rate(samples, from, to) {
   return Math.max(0, (doneAt(to) - doneAt(from)) / (to - from));
 }
 
-/** The mean over the run, which the ETA also goes by, and bars for how it has varied. */
+/** The mean throughput of the DAG run, on which the ETA is based, and bars that show how it has varied. */
 function throughput(samples, elapsed) {
   const mean = elapsed && rate(samples, 0, elapsed);
   if (!mean) return "–";
