@@ -36,13 +36,15 @@ def test_a_pattern_that_fits_nothing(run):
     assert "holds no checkpoint that we recognise" in run.plan(layout="model_{step}.pt")["warnings"]["idle"]
 
 
-@pytest.mark.parametrize("text", ["{'f1': 1}", ""], ids=["not JSON", "empty"])
+@pytest.mark.parametrize(
+    "text", ["{'f1': 1}", "", '{"all": {"f1": 1}, "f1": "1"}'], ids=["not JSON", "empty", "no number"]
+)
 def test_metrics_that_cannot_be_read_are_warned_of_and_their_eval_can_be_retried(run, site, text):
     save(run, 1)
     site.write("metrics", text)
     evals = {"qa": {"command": f'cp {site.work}/metrics "$CKPT_METRICS"'}}
     assert run.evals(evals=evals).finish()["errors"] == []
-    assert "is not a JSON object" in run.plan()["warnings"]["metrics_file"]
+    assert "so it gives no metrics" in run.plan()["warnings"]["metrics_file"]
     site.write("metrics", '{"f1": 1}')
     assert run.evals(evals=evals, retry_failed=True).finish()["evals"][0]["metrics"] == {"f1": 1}
     assert "metrics_file" not in run.plan()["warnings"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ckpt_provider._engine.agent import find_checkpoints
+from ckpt_provider._engine.checkpoints.jobs import slurm_queue
 from ckpt_provider._sandbox.daemons import wait_until
 from tests.support.site import GATE
 
@@ -48,6 +49,18 @@ def test_a_running_eval_is_waited_for_by_another_path_and_another_caller(run, si
     site.open_gate()
     assert [each["metrics"] for each in colleague.finish()["evals"]] == [{"f1": 2}, {"f1": 1}]
     assert ran(site) == {"1": 1, "2": 1}
+
+
+def test_an_eval_that_was_queued_before_a_move_is_run_at_the_new_place_and_loses_no_attempt(run, site, monkeypatch):
+    monkeypatch.setattr(slurm_queue, "_RECORD_WAIT_SECONDS", 0)
+    run.save("hf", 1)
+    spec = {"command": f'ls "$CKPT_PATH" && {{ {SCORE}; }}', "workdir": str(site.work)}
+    run.evals(evals={"qa": spec | {"options": {"hold": True}}}, max_attempts=1, wait_for_completion=False).finish()
+    moved = run.root.rename(site.work / "moved")
+    site.slurm.run("scontrol", "release", *site.queue())
+    result = run.evals(path=moved, evals={"qa": spec}, max_attempts=1).finish()
+    assert (result["errors"], result["evals"][0]["metrics"], ran(site)) == ([], {"f1": 1}, {"1": 1})
+    assert not run.root.exists()
 
 
 def test_a_copy_of_a_run_and_the_run_leave_each_others_evals_alone(run, site, evaluate):

@@ -6,7 +6,7 @@ a sweep, which then spares its checkpoint, or after it.
 """
 
 import secrets
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -115,6 +115,9 @@ class Missed(StoredPart):
 
 
 class Catalog(Stored):
+    FORMAT: ClassVar[int] = 2
+    """A reader of format 1 knows neither ``queues`` nor signatures, so it would submit jobs twice and miss evals."""
+
     pins: dict[str, Pin] = {}
     lease: DeletionLease | None = Field(None, alias="sweep")
     pointed: dict[str, list[str]] = {}

@@ -67,7 +67,7 @@ class ManagedFolder(RunFolder):
         }
         names = {name for name, _ in here}
         for name, known in catalog.copies.items():
-            if name not in names and name not in catalog.pins and not known[-1].proven and known[-1].tries:
+            if name not in names and name not in catalog.pins and any(c.tries and not c.proven for c in known[-1:]):
                 catalog.note_missed(name, "its upload was not proven yet", self.host.now)
         await self.store.commit(*eval_archive.archive(self, gone - here - held), *replicas.archive(self))
         recalled = {digest(*save): save for save in here}

@@ -1,7 +1,7 @@
 """The list of the files of one copy, and what two such lists say about each other. No I/O."""
 
 import fnmatch
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ckpt_provider._engine.checkpoints.layouts.model import Layout
 from ckpt_provider._engine.state.store import Stored
@@ -29,10 +29,10 @@ class Manifest(Stored):
         """When its largest file was written. Markers and results come later than the save."""
         return max(self.files.values(), default=[0, 0])[1] / _SECOND
 
-    def fault(self, objects: Mapping[str, Listed]) -> str:
-        """How the objects that S3 now has differ from those that were proven; empty if they do not."""
+    def fault(self, objects: Mapping[str, Listed], members: Collection[str]) -> str:
+        """How the ``objects`` that S3 has of these members differ from those that were proven; empty if they do not."""
         for name, etag in self.etags.items():
-            if name not in objects or objects[name].etag != etag:
+            if name.partition("/")[0] in members and (name not in objects or objects[name].etag != etag):
                 return f"{name} has {'changed' if name in objects else 'vanished'} since it was proven"
         return ""
 

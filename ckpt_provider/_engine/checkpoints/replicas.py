@@ -25,7 +25,8 @@ def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Item:
     assert folder.snapshot.layout
     prefix = folder.catalog.prefix_of(checkpoint, s3_root)
     uris = {member: f"{prefix}/{member}" for member in checkpoint.members}
-    return Item(checkpoint.name, uris, (*folder.snapshot.layout.sidecar_markers, *map(literal, folder.markers)))
+    markers = (*folder.snapshot.layout.sidecar_markers, *map(literal, folder.markers))
+    return Item(checkpoint.name, uris, markers, run_id=folder.catalog.id)
 
 
 def _manifest_path(folder: RunFolder, name: str, copy: Replica) -> str:
@@ -63,8 +64,12 @@ def _to_archive(folder: RunFolder, name: str, copy: Replica) -> AgentCall[Any]:
 
 async def store(folder: RunFolder, name: str, copy: Replica, *first: AgentCall[Any]) -> None:
     """Store a change to a copy that :func:`on_record` gave, in the catalog or on the shelf."""
+    await folder.store.commit(*first, *_write_if_archived(folder, name, copy))
+
+
+def _write_if_archived(folder: RunFolder, name: str, copy: Replica) -> list[AgentCall[Any]]:
     is_in_catalog = any(each is copy for each in folder.catalog.copies.get(name, []))
-    await folder.store.commit(*first, *([] if is_in_catalog else [_to_archive(folder, name, copy)]))
+    return [] if is_in_catalog else [_to_archive(folder, name, copy)]
 
 
 def archive(folder: RunFolder) -> list[AgentCall[Any]]:
@@ -147,11 +152,21 @@ async def record(
         return []
     catalog, writes = folder.catalog, []
     noted = [(each.name, catalog.note_copy(each, s3_root, catalog.prefix_of(each, s3_root))) for each, _ in proven]
-    earlier = await manifests(folder, noted)
+    known = await on_record(folder, [name for name, _ in noted])
+    neighbours = [(name, c) for name, copy in noted for c in known[name] if c.proven and c.prefix == copy.prefix]
+    earlier: dict[str, list[tuple[Replica, Manifest]]] = {name: [] for name, _ in noted}
+    for (name, copy), found in zip(neighbours, await manifests(folder, neighbours), strict=True):
+        earlier[name] += [(copy, found)] if found else []
     empty = await folder.host.call(
         *(op(api.empty_folders, root=folder.root, members=list(e.members)) for e, _ in proven)
     )
-    for (checkpoint, proof), (name, copy), old, folders in zip(proven, noted, earlier, empty, strict=True):
+    for (checkpoint, proof), (name, copy), folders in zip(proven, noted, empty, strict=True):
+        old = next((each for other, each in earlier[name] if other is copy), None)
+        for other, its in (pair for pair in earlier[name] if pair[0] is not copy):
+            other.gone = its.fault(proof.objects, checkpoint.members)
+            writes += _write_if_archived(folder, name, other)
+            if not (old or other.gone) and proof.etags.keys() <= its.etags.keys():
+                old = its  # the same files, with other times
         copy.partial = checkpoint.has_lost_files and (copy.partial or not copy.proven)
         copy.proven, copy.tries, copy.failed, copy.gone = copy.proven or folder.host.now, 0, None, ""
         manifest = _manifest(checkpoint, proof, old or Manifest(files={}, etags={}), folders)
@@ -189,6 +204,5 @@ async def note_what_is_gone(folder: RunFolder, proofs: Mapping[str, Verification
     ]
     listed = await manifests(folder, [(each.name, copy) for each, copy in doubted])
     for (checkpoint, copy), manifest in zip(doubted, listed, strict=True):
-        if manifest:  # only the members that are on disk were listed
-            manifest.etags = {k: v for k, v in manifest.etags.items() if k.partition("/")[0] in checkpoint.members}
-            copy.gone = manifest.fault(proofs[checkpoint.name].objects)
+        if manifest:
+            copy.gone = manifest.fault(proofs[checkpoint.name].objects, checkpoint.members)

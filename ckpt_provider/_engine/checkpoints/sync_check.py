@@ -106,7 +106,9 @@ class SyncCheck(Operation[Clients, SyncState]):
                 # Our uploader may have put a save that came after a rollback elsewhere.
                 own = replicas.subject(folder, checkpoint, request.s3_uri.removesuffix(f"/{name}"))
                 uri = own.uris[name] if request.s3_uri.endswith(f"/{name}") else request.s3_uri
-                subject = Item(name, {name: uri}, own.markers) if own.markers else replace(subject, uris={name: uri})
+                subject = replace(
+                    own if own.markers else replace(subject, run_id=own.run_id), name=name, uris={name: uri}
+                )
         return folder, [subject]
 
     def _tell(self, reasons: dict[str, str], hashing: Sequence[str] = ()) -> bool:

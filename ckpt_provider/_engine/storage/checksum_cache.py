@@ -30,6 +30,8 @@ class Seen(StoredPart):
     """Only the size of its first part was asked for."""
     fault: str = ""
     expires: str = ""
+    run_id: str = ""
+    """The training run that uploaded it, if we did."""
 
 
 class _Objects(Stored):

@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ckpt_provider._engine.storage import checksums
+from ckpt_provider._engine.storage import checksums, ownership
 from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, Seen
 from ckpt_provider._engine.storage.s3_client import Listed, S3Client, S3Error
 
@@ -29,6 +29,10 @@ class ObjectMetadata:
 
     def seen(self, uri: str) -> Seen:
         return self._presumed.get(uri) or self._receipts.objects[uri]
+
+    def run_ids(self) -> set[str]:
+        """The training runs that uploaded the objects, as far as S3 has been asked."""
+        return {self.seen(uri).run_id for uri in self._objects if uri not in self.failures} - {""}
 
     async def learn(self, fast: Collection[str], *, afresh: bool, expiry: bool) -> None:
         """
@@ -85,7 +89,7 @@ class ObjectMetadata:
         except S3Error as error:
             self.failures[uri] = error.with_traceback(None)
             return
-        seen.expires = head.get("Expiration", "")
+        seen.expires, seen.run_id = head.get("Expiration", ""), ownership.run_id_in(head)
         self._receipts.changed |= seen != earlier
         self._receipts.objects[uri] = seen
         self._presumed.pop(uri, None)

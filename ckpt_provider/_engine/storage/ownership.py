@@ -6,12 +6,18 @@ needs no right to write.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from ckpt_provider._engine.storage.s3_client import S3Client
 
 METADATA_KEY = "ckpt-run"
 _SAMPLED = 16
+
+
+def run_id_in(head: Mapping[str, Any]) -> str:
+    """The id in an object's headers; empty if we did not upload it."""
+    return next((value for key, value in head.get("Metadata", {}).items() if key.lower() == METADATA_KEY), "")
 
 
 async def sample(buckets: S3Client, s3_root: str, is_checkpoint: Callable[[str], object]) -> list[str]:
@@ -25,7 +31,6 @@ async def sample(buckets: S3Client, s3_root: str, is_checkpoint: Callable[[str],
 async def of_another_run(buckets: S3Client, uris: Iterable[str], own: str) -> str | None:
     """The first of these objects that another run uploaded. What others put there bears no id, and does not count."""
     for uri in uris:
-        metadata = {key.lower(): value for key, value in (await buckets.head(uri)).get("Metadata", {}).items()}
-        if metadata.get(METADATA_KEY, own) != own:
+        if run_id_in(await buckets.head(uri)) not in ("", own):
             return uri
     return None

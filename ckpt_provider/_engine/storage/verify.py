@@ -36,6 +36,8 @@ class Item:
     markers: Sequence[str] = ()
     """Globs for small files that need not be in S3."""
     marker_bytes: int = 1024
+    run_id: str | None = None
+    """The id of its training run's catalog, if it is a checkpoint."""
 
     def is_marker(self, inner: str, size: int) -> bool:
         globs = (glob for glob in self.markers if glob.count("/") == inner.count("/"))
@@ -85,6 +87,7 @@ class _Member:
     receipts: ChecksumCache
     files: list[str] = field(default_factory=list)
     ordered: Where | None = None
+    by_size: bool = False
     open: dict[str, str] = field(default_factory=dict)
     """The files whose size is right, and whose content is still in question, with their objects' URIs."""
     inquiry: ObjectMetadata = field(init=False)
@@ -216,6 +219,9 @@ class Verifier:
                 objects[uri], proof.etags[name] = listed, listed.etag
         member.inquiry = ObjectMetadata(self._buckets, member.receipts, objects)
         await member.inquiry.learn(self._abilities["algorithms"], afresh=afresh, expiry=self._lasting)
+        # Two training runs of one model have files of the same names and sizes.
+        is_foreign = member.subject.run_id is not None and member.inquiry.run_ids() - {member.subject.run_id}
+        member.by_size = self._request.proof == "size" and not is_foreign
 
     async def _compare(self, member: _Member) -> None:
         def judge() -> list[str]:
@@ -238,7 +244,7 @@ class Verifier:
         signature = tuple(member.proof.files[name][:3])
         if seen.expires and self._lasting:
             return "expires", f"will be removed from S3 by a lifecycle rule ({seen.expires})"
-        if self._request.proof == "size" or not signature[0]:
+        if member.by_size or not signature[0]:
             return None
         for recipe, expected in seen.expected.items():
             if found := member.receipts.digests.get((name, signature, recipe)):

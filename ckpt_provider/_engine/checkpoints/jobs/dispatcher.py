@@ -131,10 +131,11 @@ class JobDispatcher:
         answers = iter(await self._folder.host.call(*questions) if jobs else ())
         for job, path in zip(jobs, paths, strict=True):
             facts, is_there = next(answers), next(answers)["kind"]
-            if is_there and facts is None:
-                job.detail = f"{path} is not a JSON object, so it gives no metrics"
             numbers = {key: value for key, value in (facts or {}).items() if type(value) in (int, float)}
             job.metrics = {key: value if math.isfinite(value) else None for key, value in numbers.items()}
+            if is_there and not numbers:
+                fault = "is not a JSON object" if facts is None else "has no number at its top level"
+                job.detail = f"{path} {fault}, so it gives no metrics"
 
     def _drop_void(self) -> None:
         """Forget what waits for a save that is gone."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
@@ -27,6 +27,9 @@ _DOWNLOADS = 3
 
 class _Proven(Stored):
     """The download is whole, and only has to be given its names."""
+
+    FORMAT: ClassVar[int] = 2
+    """A reader of format 1 ignores ``onto``, and would take a few files for a whole checkpoint."""
 
     prefix: str
     save: str
@@ -53,8 +56,9 @@ class Restore(Stage[RestoreRequest]):
         if here and not undoing:
             if not here.save.startswith(request.save or ""):
                 raise InputError(f"another save of {name} is in {folder.root}; move it away to restore this one")
-            has_ended = here.complete or here.damaged or (here.in_doubt and not here.too_recent)
-            lost, notes = await self._lost_from(request, folder, here) if has_ended else (None, [])
+            if not await self._record_copy(request, folder, here):
+                return None
+            lost, notes = await self._lost_from(request, folder, here)
             if here.incomplete_reason and not lost:
                 raise InputError(f"{name} in {folder.root} {here.incomplete_reason}; move it away to restore it whole")
             if lost:
@@ -74,6 +78,22 @@ class Restore(Stage[RestoreRequest]):
         with _s3_errors_sorted():
             source = await Sources(folder, self.host.buckets(request.aws_conn_id), request, name).whole()
         return await self._download(request, folder, dispatcher, source)
+
+    async def _record_copy(self, request: RestoreRequest, folder: RunFolder, here: Checkpoint) -> bool:
+        """Verify a copy that is not proven yet, if it has more files than the disk. False means to wait for that."""
+        copy = folder.catalog.copy_of(here)
+        s3_root = request.s3_root or (copy and copy.s3_root)
+        if not (s3_root and here.complete) or (copy and copy.proven):
+            return True
+        verifier = Verifier(self.host, folder.root, folder.state, request, self.log, lasting=False)
+        items = [replicas.subject(folder, here, s3_root)]
+        if not (await verifier.verify(items, act=False))[here.name].extra_objects:
+            return True
+        proof = (await verifier.verify(items))[here.name]
+        if not proof.reason:
+            await folder.store.commit(*await replicas.record(folder, [(here, proof)], s3_root))
+        self.memory.proving = proof.is_hashing
+        return not proof.is_hashing
 
     async def _lost_from(
         self, request: RestoreRequest, folder: RunFolder, here: Checkpoint

@@ -51,7 +51,7 @@ class Source:
     def without(self, present: Files, save: str) -> Self:
         missing = [name for name in self.in_s3 if name not in present]
         notes = [*self.notes, f"{self.name} had lost {_some(missing)}, which {self.prefix} still held"]
-        files = {name: self.files[name] for name in missing}
+        files = {name: facts for name, facts in self.files.items() if name not in present}
         return replace(self, files=files, in_s3=missing, notes=notes, onto=save)
 
 
@@ -82,19 +82,20 @@ class Sources:
     async def lost_from(self, here: Checkpoint) -> Source | None:
         """The files of this very save that a copy holds and the disk does not. Without any, S3 is not asked."""
         proven = [each for each in (await replicas.on_record(self._folder, [here.name]))[here.name] if each.proven]
-        if not (own := [each for each in proven if each.save == here.save]):
-            return None
         (present,) = await replicas.local_files(self._folder, [here])
+        # An empty folder, as a purge leaves it, may be what is left of any save.
+        if not (own := [each for each in proven if each.save == here.save or not present]):
+            return None
         fuller = [
             (copy, manifest)
             for copy, manifest in await self._ranked(own[-1], proven)
             if manifest and manifest.etags.keys() - present.keys()
-            if is_same_save(present, manifest.files, self._folder.snapshot.layout)
+            if not present or is_same_save(present, manifest.files, self._folder.snapshot.layout)
         ]
         if not fuller:
             return None
         source = (await self._first_intact(fuller)).without(present, here.save)
-        return source if source.files else None
+        return source if source.in_s3 else None
 
     async def _ranked(self, copy: Replica, proven: list[Replica]) -> list[_Candidate]:
         """The copies of the same save as ``copy``, the fullest first, and among equals the latest."""
@@ -128,7 +129,9 @@ class Sources:
         faults = []
         for copy, manifest in candidates:
             objects = await self._objects(copy.prefix, copy.members)
-            copy.gone = manifest.fault(objects) if manifest else "" if objects else f"{self._name} does not exist"
+            copy.gone = (
+                manifest.fault(objects, copy.members) if manifest else "" if objects else f"{self._name} does not exist"
+            )
             is_usable = bool(objects) and (self._request.as_is or not copy.gone)
             writes = []
             if manifest and not copy.gone and copy.size is None:  # an older release listed only what the disk had
