@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob, Pin
+from ckpt_provider._engine.checkpoints.catalog import Catalog, Pin
+from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy, RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Verdict, decide, deletion_order
@@ -70,9 +71,7 @@ def test_nan_is_worst_and_unknown_is_kept(mode):
 def test_an_evals_metric_is_not_awaited_where_the_eval_never_runs():
     catalog = Catalog()
     for step in (20, 40):
-        catalog.add_job(
-            CheckpointJob(kind="eval", name="qa", checkpoint=f"c{step}", save="", state="done", metrics={"f1": -step})
-        )
+        catalog.add_job(EvalJob(name="qa", checkpoint=f"c{step}", save="", state="done", metrics={"f1": -step}))
     assert kept(TEN[:7], catalog, keep_last=1, keep_best="qa.f1:max", require_evals={"qa": 20}) == [20, 60, 70]
 
 
@@ -161,7 +160,7 @@ def worlds(draw):
     tree.pointer_targets = {"latest": sorted(draw(some_names))}
     catalog = Catalog(pins=dict.fromkeys(draw(some_names), Pin()))
     for name in sorted(draw(some_names)):
-        catalog.add_job(CheckpointJob(kind="eval", name="e", checkpoint=name, save=""))
+        catalog.add_job(EvalJob(name="e", checkpoint=name, save=""))
     options = {
         "keep_steps": st.lists(st.integers(0, 12), max_size=2),
         "keep_every": st.integers(2, 9),

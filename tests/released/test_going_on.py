@@ -71,7 +71,7 @@ def test_the_copies_and_evals_are_those_of_the_saves_on_disk(released, run):
     ]
     for each in folder.snapshot.checkpoints:
         assert folder.catalog.copy_of(each).proven
-        assert folder.catalog.jobs_by_save()[each.name, each.save][0].metrics["f1"] == each.step / 100
+        assert folder.catalog.evals_by_save()[each.name, each.save][0].metrics["f1"] == each.step / 100
     assert [(item["name"], item["undo_seconds"]) for item in folder.trash] == [("checkpoint-30", 36500 * 86400)]
 
 
@@ -94,7 +94,7 @@ def test_a_deleted_checkpoint_comes_back_with_its_evals_and_its_copy(released, r
     folder = look(run, run.root)
     back = folder.require(name)
     assert folder.catalog.copy_of(back).proven
-    assert [each.metrics["f1"] for each in folder.catalog.jobs_by_save()[name, back.save]] == [step / 100]
+    assert [each.metrics["f1"] for each in folder.catalog.evals_by_save()[name, back.save]] == [step / 100]
 
 
 def test_the_live_eval_is_not_started_again(released, run, site):

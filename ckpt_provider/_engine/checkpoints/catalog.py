@@ -6,15 +6,17 @@ a sweep, which then spares its checkpoint, or after it.
 """
 
 import secrets
-from typing import ClassVar, Literal
+from typing import ClassVar, TypeVar
 
 from pydantic import Field
 
+from ckpt_provider._engine.checkpoints.jobs.kinds import AnyJob, CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart
 
 _MISSED_KEPT = 5
+_Job = TypeVar("_Job", bound=CheckpointJob)
 
 
 class Pin(StoredPart):
@@ -29,44 +31,6 @@ class DeletionLease(StoredPart):
     id: str
     holder: str
     names: list[str]
-
-
-class CheckpointJob(StoredPart):
-    """One job on one save of a checkpoint. Until it is done, it holds the checkpoint."""
-
-    kind: Literal["eval", "upload", "restore"]
-    name: str
-    """The eval's; for the others, their kind."""
-    checkpoint: str
-    save: str
-    signature: str = ""
-    step: int | None = None
-    state: Literal["due", "done", "failed"] = "due"
-    attempts: int = 1
-    """How often it may fail."""
-    on_login: bool = False
-    by_name: bool = False
-    """A person asked for it."""
-    owner: str = ""
-    """The key of the task that asked for it and waits for it. Giving that task up cancels it."""
-    started: float = 0
-    """When a job for it was last about to be submitted."""
-    reported: bool = False
-    """A task has failed for it."""
-    detail: str = ""
-    results: str = ""
-    """An eval's folder."""
-    metrics: dict[str, float | None] = {}
-    """None stands for NaN, which JSON lacks."""
-
-    @property
-    def has_unreadable_metrics(self) -> bool:
-        """That is all that the detail of an eval which is done can say."""
-        return self.state == "done" and bool(self.detail)
-
-    @property
-    def title(self) -> str:
-        return f"eval {self.name} of {self.checkpoint}" if self.kind == "eval" else f"{self.kind} of {self.checkpoint}"
 
 
 class Replica(StoredPart):
@@ -127,7 +91,7 @@ class Catalog(Stored):
     queues: dict[str, str] = {}
     """The names of the campaigns in that folder, of evals and of transfers."""
     serial: int = 0
-    jobs: dict[int, CheckpointJob] = Field({}, alias="errands")
+    jobs: dict[int, AnyJob] = Field({}, alias="errands")
     copies: dict[str, list[Replica]] = {}
     """By the checkpoint's name, oldest first. Those of saves that have left the folder go to the shelf."""
     has_archive: bool = Field(False, alias="shelved")
@@ -146,13 +110,19 @@ class Catalog(Stored):
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)
         self.missed = dict(list(self.missed.items())[-_MISSED_KEPT:])
 
-    def jobs_by_save(self) -> dict[tuple[str, str], list[CheckpointJob]]:
-        grouped: dict[tuple[str, str], list[CheckpointJob]] = {}
-        for job in self.jobs.values():
+    def jobs_of(self, kind: type[_Job], checkpoint: str | None = None) -> dict[int, _Job]:
+        """The jobs of one kind by their numbers, of one checkpoint or of all."""
+        return {
+            n: job for n, job in self.jobs.items() if isinstance(job, kind) and checkpoint in (None, job.checkpoint)
+        }
+
+    def evals_by_save(self) -> dict[tuple[str, str], list[EvalJob]]:
+        grouped: dict[tuple[str, str], list[EvalJob]] = {}
+        for job in self.jobs_of(EvalJob).values():
             grouped.setdefault((job.checkpoint, job.save), []).append(job)
         return grouped
 
-    def add_job(self, job: CheckpointJob) -> int:
+    def add_job(self, job: AnyJob) -> int:
         self.id, self.serial = self.id or secrets.token_hex(4), self.serial + 1
         self.jobs[self.serial] = job
         return self.serial

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, decode, encode
@@ -18,7 +18,7 @@ Save = tuple[str, str]
 
 
 class _Records(Stored):
-    jobs: list[CheckpointJob] = Field(alias="errands")
+    jobs: list[EvalJob] = Field(alias="errands")
 
 
 def path(folder: RunFolder, save: Save) -> str:
@@ -30,8 +30,8 @@ def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall[Any]]:
     catalog = folder.catalog
     writes = [
         op(api.write, path=path(folder, save), text=encode(_Records(jobs=evals)))
-        for save, jobs in catalog.jobs_by_save().items()
-        if save in saves and (evals := [each for each in jobs if each.kind == "eval" and each.state != "due"])
+        for save, jobs in catalog.evals_by_save().items()
+        if save in saves and (evals := [each for each in jobs if each.state != "due"])
     ]
     catalog.jobs = {n: each for n, each in catalog.jobs.items() if (each.checkpoint, each.save) not in saves}
     return writes
@@ -40,7 +40,7 @@ def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall[Any]]:
 async def recall(folder: RunFolder, saves: Collection[Save]) -> None:
     """Put the evals of saves that have come back in the catalog again, in memory."""
     catalog = folder.catalog
-    known = {(each.checkpoint, each.save) for each in catalog.jobs.values() if each.kind == "eval"}
+    known = {(each.checkpoint, each.save) for each in catalog.jobs_of(EvalJob).values()}
     if not (paths := [path(folder, save) for save in saves if save not in known]):
         return
     for place, text in zip(paths, await folder.host.call(*(op(api.read, path=each) for each in paths)), strict=True):

@@ -63,7 +63,7 @@ class ManagedFolder(RunFolder):
         gone = {
             (each.checkpoint, each.save)
             for each in catalog.jobs.values()
-            if each.kind != "restore" and each.checkpoint not in catalog.pins  # a restore pins before the files come
+            if each.needs_checkpoint and each.checkpoint not in catalog.pins  # a restore pins before the files come
         }
         names = {name for name, _ in here}
         for name, known in catalog.copies.items():

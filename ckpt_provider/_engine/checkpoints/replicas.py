@@ -5,6 +5,7 @@ from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Replica
+from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob
 from ckpt_provider._engine.checkpoints.layouts.model import literal
 from ckpt_provider._engine.checkpoints.manifests import Manifest, is_same_save
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -21,7 +22,7 @@ class _Archived(Stored):
     record: Replica
 
 
-def subject(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Item:
+def item_to_verify(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Item:
     assert folder.snapshot.layout
     prefix = folder.catalog.prefix_of(checkpoint, s3_root)
     uris = {member: f"{prefix}/{member}" for member in checkpoint.members}
@@ -136,8 +137,8 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
     present = await local_files(folder, [each for each, _ in pairs])
     for (checkpoint, copy), manifest, files in zip(pairs, listed, present, strict=True):
         if manifest and not catalog.copy_of(checkpoint) and is_same_save(files, manifest.files, folder.snapshot.layout):
-            for job in catalog.jobs_by_save().get((checkpoint.name, checkpoint.save), []):
-                job.save = copy.save
+            for job in catalog.jobs_of(CheckpointJob, checkpoint.name).values():
+                job.save = copy.save if job.save == checkpoint.save else job.save
             checkpoint.save = copy.save
             await load_archived(folder, [(checkpoint.name, copy.save)])
             for each in catalog.copies[checkpoint.name]:

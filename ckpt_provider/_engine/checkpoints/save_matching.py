@@ -8,7 +8,8 @@ record of a save holds its signature, by which the checkpoint gets the id of tho
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob, Replica
+from ckpt_provider._engine.checkpoints.catalog import Catalog, Replica
+from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
 

@@ -87,7 +87,7 @@ class SyncCheck(Operation[Clients, SyncState]):
         complete = [each for each in folder.snapshot.checkpoints if each.complete and each.step is not None]
         if not complete:
             raise _NotYetError("it holds no complete checkpoint")
-        return folder, [replicas.subject(folder, each, self.memory.request.s3_uri) for each in complete]
+        return folder, [replicas.item_to_verify(folder, each, self.memory.request.s3_uri) for each in complete]
 
     async def _one(self, path: str) -> tuple[RunFolder, list[Item]]:
         request, (root, name) = self.memory.request, posixpath.split(path)
@@ -104,7 +104,7 @@ class SyncCheck(Operation[Clients, SyncState]):
                 if checkpoint.incomplete_reason:
                     raise _NotYetError(f"it is unfinished: {checkpoint.incomplete_reason}")
                 # Our uploader may have put a save that came after a rollback elsewhere.
-                own = replicas.subject(folder, checkpoint, request.s3_uri.removesuffix(f"/{name}"))
+                own = replicas.item_to_verify(folder, checkpoint, request.s3_uri.removesuffix(f"/{name}"))
                 uri = own.uris[name] if request.s3_uri.endswith(f"/{name}") else request.s3_uri
                 subject = replace(
                     own if own.markers else replace(subject, run_id=own.run_id), name=name, uris={name: uri}

@@ -7,11 +7,11 @@ The catalog says what is due, and so what is leased. Only a job's end, or its sc
 import math
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob, EvalJob, Pool
 from ckpt_provider._engine.checkpoints.jobs.slurm_queue import Queue
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines
@@ -21,9 +21,6 @@ from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError, JobFailedError
 
-Pool = Literal["evals", "transfers"]
-"""Each has a cap of its own."""
-LINES: tuple[Pool, ...] = ("evals", "transfers")
 METRICS_FILE = "metrics.json"
 _DEFAULT_RESULTS = f"/{STATE_FOLDER}/evals/"
 _STARTING_SECONDS = 180
@@ -46,9 +43,8 @@ class JobDispatcher:
         """Those that have a job or a process."""
 
     def due(self) -> dict[int, CheckpointJob]:
-        is_eval = self._line == "evals"
         jobs = self._folder.catalog.jobs
-        return {n: each for n, each in jobs.items() if each.state == "due" and (each.kind == "eval") == is_eval}
+        return {n: each for n, each in jobs.items() if each.state == "due" and each.pool == self._line}
 
     def is_idle(self, number: int) -> bool:
         """Whether it has no job, and no other task may be about to give it one."""
@@ -91,7 +87,7 @@ class JobDispatcher:
             for job, path in zip(elsewhere, found, strict=True):
                 job.results = path
 
-    async def settle(self) -> list[CheckpointJob]:
+    async def poll(self) -> list[CheckpointJob]:
         """Enter in the catalog, in memory, what has ended. Returns those errands."""
         due, host = self.due(), self._folder.host
         here = [number for number, job in due.items() if job.on_login]
@@ -119,11 +115,11 @@ class JobDispatcher:
                     due[number].state, due[number].detail = "failed", failure
         ended = [job for job in due.values() if job.state != "due"]
         await self.follow_results(ended)
-        await self._read_metrics([job for job in ended if job.results and job.state == "done"])
+        await self._read_metrics([job for job in ended if isinstance(job, EvalJob) and job.state == "done"])
         self._drop_void()
         return ended
 
-    async def _read_metrics(self, jobs: Sequence[CheckpointJob]) -> None:
+    async def _read_metrics(self, jobs: Sequence[EvalJob]) -> None:
         paths = [f"{job.results}/{METRICS_FILE}" for job in jobs]
         questions: list[AgentCall[Any]] = [
             each for path in paths for each in (op(api.json_facts, path=path), op(api.locate, path=path, base="/"))
@@ -135,15 +131,15 @@ class JobDispatcher:
             job.metrics = {key: value if math.isfinite(value) else None for key, value in numbers.items()}
             if is_there and not numbers:
                 fault = "is not a JSON object" if facts is None else "has no number at its top level"
-                job.detail = f"{path} {fault}, so it gives no metrics"
+                job.detail, job.has_unreadable_metrics = f"{path} {fault}, so it gives no metrics", True
 
     def _drop_void(self) -> None:
         """Forget what waits for a save that is gone."""
         saves = {(each.name, each.save) for each in self._folder.snapshot.checkpoints}
         for number, job in self.due().items() if self._folder.snapshot.layout else ():
-            if number not in self.running and job.kind != "restore" and (job.checkpoint, job.save) not in saves:
+            if number not in self.running and job.needs_checkpoint and (job.checkpoint, job.save) not in saves:
                 del self._folder.catalog.jobs[number]
-                if job.kind == "eval" and not self._folder.snapshot.named(job.checkpoint):
+                if isinstance(job, EvalJob) and not self._folder.snapshot.named(job.checkpoint):
                     why = f"eval {job.name} had not run yet"
                     self._folder.catalog.note_missed(job.checkpoint, why, self._folder.host.now)
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob
+from ckpt_provider._engine.checkpoints.catalog import Catalog
+from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, literal
 from ckpt_provider._engine.checkpoints.retention import last_check, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
@@ -59,7 +60,7 @@ def decide(
     :param blockers: Reasons to delete nothing at all, beside those in the snapshot.
     :param leased: Once the deletion lease is held, the checkpoints that it covers. No other may go.
     """
-    by_save = catalog.jobs_by_save()
+    by_save = catalog.evals_by_save()
     jobs = {each.name: by_save.get((each.name, each.save), []) for each in snapshot.checkpoints}
     scores = {each.name: rules.score(each, jobs[each.name], policy) for each in snapshot.checkpoints}
     keeps: dict[str, list[str]] = defaultdict(list)
@@ -98,23 +99,22 @@ def _keep_reasons(
         yield name, "pinned" + (f" by {pin.by}" if pin.by else "") + (f": {pin.note}" if pin.note else "")
     for job in catalog.jobs.values():
         if job.state == "due":
-            what = f"eval {job.name}" if job.kind == "eval" else f"its {job.kind}"
-            yield job.checkpoint, f"leased: {what} is queued or running"
+            yield job.checkpoint, f"leased: {job.label} is queued or running"
     yield from ((each.name, reason) for each in snapshot.checkpoints for reason in each.keep_reasons)
 
 
 def _check_conditions(
-    decision: Decision, layout: Layout, catalog: Catalog, jobs: Sequence[CheckpointJob], policy: RetentionPolicy
+    decision: Decision, layout: Layout, catalog: Catalog, jobs: Sequence[EvalJob], policy: RetentionPolicy
 ) -> None:
     checkpoint = decision.checkpoint
     if not checkpoint.complete:
         decision.delete_reasons.append(f"incomplete ({checkpoint.incomplete_reason}), old and superseded")
         return
     decision.delete_reasons.append("no rule keeps it")
-    done = {job.name for job in jobs if job.kind == "eval" and job.state == "done"}
+    done = {job.name for job in jobs if job.state == "done"}
     markers = [*policy.require_markers, *(() if policy.skip_evals else layout.eval_markers)]
     if not policy.skip_evals:
-        failed = {e.name for e in jobs if e.kind == "eval" and e.state == "failed"}
+        failed = {e.name for e in jobs if e.state == "failed"}
         decision.blocks += [f"eval {name} failed" for name in sorted(failed)]
         due = [name for name, every in policy.require_evals.items() if (checkpoint.step or 0) % every == 0]
         decision.blocks += [f"eval {name} has not run" for name in due if name not in done | failed]

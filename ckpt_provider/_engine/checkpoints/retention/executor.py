@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs.kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention import lease, report, rotation, warnings
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
@@ -45,7 +45,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._errors: list[str] = []
         self._history = ""
         self._made_room = False
-        self._archived_jobs: dict[eval_archive.Save, list[CheckpointJob]] = {}
+        self._archived_jobs: dict[eval_archive.Save, list[EvalJob]] = {}
         """The jobs that this collection has moved out of the catalog. The report still shows them."""
 
     async def step(self, request: RetentionRequest) -> report.Report:
@@ -95,7 +95,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
 
     def _report(self, decisions: Sequence[Decision]) -> report.Report:
         folder, request, snapshot = self._folder, self._request, self._folder.snapshot
-        jobs = self._archived_jobs | folder.catalog.jobs_by_save()
+        jobs = self._archived_jobs | folder.catalog.evals_by_save()
         found = warnings.by_topic(folder, decisions, request, jobs)
         if self._made_room:  # the cause may be a quota, which the disk's figures do not show
             found.setdefault("bytes", f"The disk of {folder.root} has run full, and the reserve was spent to collect")
@@ -175,16 +175,16 @@ class RetentionRun(Operation[Clients, RetentionState]):
             await folder.tidy()
 
     async def _end_leases(self, folder: ManagedFolder) -> None:
-        for line in LINES:
+        for line in POOLS:
             try:
-                await JobDispatcher(folder, line, self.memory.caller, self.log).settle()
+                await JobDispatcher(folder, line, self.memory.caller, self.log).poll()
             except (OutageError, SetupError) as error:
                 self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
 
     async def _verify(self, decisions: Sequence[Decision], *, afresh: bool) -> None:
         folder, request = self._folder, self._request
         if request.s3_root and decisions:
-            items = [replicas.subject(folder, each.checkpoint, request.s3_root) for each in decisions]
+            items = [replicas.item_to_verify(folder, each.checkpoint, request.s3_root) for each in decisions]
             verifier = Verifier(self.host, folder.root, folder.state, request, self.log)
             self._verified |= await verifier.verify(items, afresh=afresh, act=not afresh)
 
@@ -213,7 +213,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._deleted += [each.name for each in gone]
         for each in to_delete:
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
-        self._archived_jobs |= folder.catalog.jobs_by_save()
+        self._archived_jobs |= folder.catalog.evals_by_save()
         await retry_on_conflict(lambda: self._archive_jobs(gone))
         if self._request.s3_root:
             caches = (ChecksumCache.of(folder.state, member) for each in gone for member in each.members)

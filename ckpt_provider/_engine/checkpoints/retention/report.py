@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
-from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob
+from ckpt_provider._engine.checkpoints.catalog import Catalog
+from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict
 from ckpt_provider._engine.checkpoints.retention.rules import metrics_of
 from ckpt_provider._engine.config.parsing import duration_text, size_text
@@ -59,17 +60,16 @@ def rows(
     catalog: Catalog,
     decisions: Sequence[Decision],
     unproven: Mapping[str, str],
-    jobs: Mapping[tuple[str, str], list[CheckpointJob]],
+    jobs: Mapping[tuple[str, str], list[EvalJob]],
 ) -> list[Row]:
     return [_row(catalog, e, jobs.get((e.checkpoint.name, e.checkpoint.save), []), unproven) for e in decisions]
 
 
-def _row(catalog: Catalog, decision: Decision, jobs: list[CheckpointJob], unproven: Mapping[str, str]) -> Row:
+def _row(catalog: Catalog, decision: Decision, evals: list[EvalJob], unproven: Mapping[str, str]) -> Row:
     checkpoint = decision.checkpoint
     copy = catalog.copy_of(checkpoint)
     fault = unproven.get(checkpoint.name, (copy and copy.gone) or None)
     is_proven = fault == "" or (copy and copy.proven)
-    evals = [job for job in jobs if job.kind == "eval"]
     shown = {key: value for key, value in metrics_of(checkpoint, evals).items() if "." in key or "loss" in key}
     return {
         "name": checkpoint.name,

@@ -16,7 +16,7 @@ def compare(snapshot: Snapshot, catalog: Catalog, policy: RetentionPolicy, now: 
     """Note in the catalog which wanted checkpoints have left since the last collection, and which are wanted now."""
     if not snapshot.checkpoints:  # the file system may not be mounted
         return
-    jobs, before, catalog.wanted = catalog.jobs_by_save(), catalog.wanted, {}
+    jobs, before, catalog.wanted = catalog.evals_by_save(), catalog.wanted, {}
     entries = {*snapshot.unrecognised, *(name for each in snapshot.checkpoints for name in (each.name, *each.members))}
     gone = {name: save for name, save in before.items() if entries.isdisjoint((name, save.member))}
     staying = {e.name for e in snapshot.checkpoints if e.complete} - set(catalog.lease.names if catalog.lease else ())

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
+from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
 from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionPolicy
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.config.parsing import duration_text
@@ -119,7 +119,7 @@ def _incomplete(series: Series, remove_after: float | None, now: float) -> Itera
             yield each, f"{'in doubt' if each.in_doubt and each.damaged else 'incomplete'}: {each.incomplete_reason}"
 
 
-def metrics_of(checkpoint: Checkpoint, jobs: Sequence[CheckpointJob]) -> dict[str, float]:
+def metrics_of(checkpoint: Checkpoint, jobs: Sequence[EvalJob]) -> dict[str, float]:
     """The trainer's metrics and the evals'. An eval's is named ``eval.key``, and also ``key`` if no other has it."""
     named: dict[str, float] = {}
     bare: dict[str, list[float]] = defaultdict(list)
@@ -130,12 +130,12 @@ def metrics_of(checkpoint: Checkpoint, jobs: Sequence[CheckpointJob]) -> dict[st
     return {key: values[0] for key, values in bare.items() if len(values) == 1} | checkpoint.metrics | named
 
 
-def score(checkpoint: Checkpoint, jobs: Sequence[CheckpointJob], policy: RetentionPolicy) -> float | None:
+def score(checkpoint: Checkpoint, jobs: Sequence[EvalJob], policy: RetentionPolicy) -> float | None:
     """The checkpoint's value of the metric that ranks checkpoints, if there is one."""
     return metrics_of(checkpoint, jobs).get(policy.keep_best.metric) if policy.keep_best else None
 
 
-def unknown_metric(root: str, policy: RetentionPolicy, known: set[str], evals: Sequence[CheckpointJob]) -> str:
+def unknown_metric(root: str, policy: RetentionPolicy, known: set[str], evals: Sequence[EvalJob]) -> str:
     """A warning if the metric that ranks checkpoints is none of the ``known`` ones."""
     if not policy.keep_best or (metric := policy.keep_best.metric) in known:
         return ""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.eval_archive import Save
+from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
 from ckpt_provider._engine.checkpoints.retention import rotation, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict
@@ -18,11 +18,11 @@ def by_topic(
     folder: RunFolder,
     decisions: Sequence[Decision],
     request: RetentionRequest,
-    jobs: Mapping[Save, list[CheckpointJob]],
+    jobs: Mapping[Save, list[EvalJob]],
 ) -> dict[str, str]:
     snapshot = folder.snapshot
     present = [(each, jobs.get((each.name, each.save), [])) for each in snapshot.checkpoints if each.complete]
-    evals = [job for _, own in present for job in own if job.kind == "eval"]
+    evals = [job for _, own in present for job in own]
     metrics = {name for each, own in present for name in rules.metrics_of(each, own)}
     found = {
         **snapshot.warnings(),
@@ -103,7 +103,7 @@ def about_state(folder: RunFolder) -> dict[str, str]:
     return found
 
 
-def unreadable_metrics(evals: Iterable[CheckpointJob]) -> str:
+def unreadable_metrics(evals: Iterable[EvalJob]) -> str:
     if not (broken := [each for each in evals if each.has_unreadable_metrics]):
         return ""
     more = f" (evals like it: {len(broken) - 1:,} more)" if broken[1:] else ""

@@ -6,7 +6,8 @@ from pydantic import model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Pin
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import LINES, JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs.kinds import POOLS
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention import report
 from ckpt_provider._engine.checkpoints.stages.restore import Restore
@@ -77,9 +78,9 @@ class Admin(Restore):
         """Forget failed and waiting errands, unproven uploads and vanished pointers. What runs keeps its lease."""
         await folder.tidy()  # or what is forgotten here would be recalled from records/
         catalog, busy = folder.catalog, set[int]()
-        for line in LINES:
+        for line in POOLS:
             dispatcher = JobDispatcher(folder, line, self.memory.caller, self.log)
-            await dispatcher.settle()
+            await dispatcher.poll()
             busy |= {number for number in dispatcher.due() if not dispatcher.is_idle(number)}
         for number, job in list(catalog.jobs.items()):
             if job.checkpoint == name and job.state != "done" and number not in busy:

@@ -4,7 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, Pool
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs.kinds import Pool
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention import lease
@@ -80,12 +81,12 @@ class Stage(Operation[Clients, StageState], Generic[_R]):
         folder = RunFolder(self.host.cluster, self.memory.root, LayoutChoice())
         await folder.store.refresh()
         dispatcher = JobDispatcher(folder, self.line, self.memory.caller, self.log, max_age)
-        await dispatcher.settle()
+        await dispatcher.poll()
         return dispatcher
 
     async def _settle(self, folder: ManagedFolder, dispatcher: JobDispatcher) -> None:
-        for job in await dispatcher.settle():
-            if job.state == "failed" and job.kind != "restore" and not folder.snapshot.named(job.checkpoint):
+        for job in await dispatcher.poll():
+            if job.state == "failed" and job.needs_checkpoint and not folder.snapshot.named(job.checkpoint):
                 self.log.info("The %s is given up, since the checkpoint has left the folder", job.title)
             elif job.state == "failed":
                 self.log.warning("The %s %s", job.title, job.detail)

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import METRICS_FILE, JobDispatcher
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env, spec_with
+from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention.warnings import unreadable_metrics
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -113,8 +113,8 @@ class Evals(Stage[EvalRequest]):
         refusals = await dispatcher.dispatch(ours, request.max_running, lambda _, e: self._prepare(request, folder, e))
         if refusals:
             raise InputError("\n".join(refusals))
-        latest = _latest_records(folder)
-        records = [folder.catalog.jobs[latest[each.name, each.save, name]] for each, name in pairs]
+        latest, evals = _latest_records(folder), folder.catalog.jobs_of(EvalJob)
+        records = [evals[latest[each.name, each.save, name]] for each, name in pairs]
         counts = {state: sum(each.state == state for each in records) for state in ("done", "due", "failed")}
         self.log_once(
             "status", f"Evals: {counts['done']} done, {counts['due']} queued or running, {counts['failed']} failed"
@@ -125,10 +125,10 @@ class Evals(Stage[EvalRequest]):
 
     async def _add_jobs(self, request: EvalRequest, folder: RunFolder, pairs: Sequence[_Pair], *, again: bool) -> None:
         catalog, latest = folder.catalog, _latest_records(folder)
-        new = []
+        new, evals = [], catalog.jobs_of(EvalJob)
         for checkpoint, name in pairs:
             number = latest.get((checkpoint.name, checkpoint.save, name))
-            if number and again and _can_be_retried(catalog.jobs[number]):
+            if number and again and _can_be_retried(evals[number]):
                 del catalog.jobs[number]
             elif number:
                 catalog.jobs[number].by_name |= bool(request.checkpoint)
@@ -144,13 +144,9 @@ class Evals(Stage[EvalRequest]):
         results = await _results_dir(request, folder)
         for checkpoint, name, own in new:
             catalog.add_job(
-                CheckpointJob(
-                    kind="eval",
+                EvalJob.on(
+                    checkpoint,
                     name=name,
-                    checkpoint=checkpoint.name,
-                    save=checkpoint.save,
-                    signature=checkpoint.signature,
-                    step=checkpoint.step,
                     owner=self.memory.caller.key if request.wait_for_completion else "",
                     attempts=request.max_attempts,
                     by_name=bool(request.checkpoint) or (checkpoint.name, checkpoint.save, name) in latest,
@@ -180,9 +176,7 @@ class Evals(Stage[EvalRequest]):
             await host.call(op(api.claim, path=f"{job.results}/{posixpath.basename(config)}", text=text))
         return ArrayScript.of(launch, metrics)
 
-    async def _outcome(
-        self, request: EvalRequest, folder: RunFolder, records: Sequence[CheckpointJob]
-    ) -> dict[str, Any]:
+    async def _outcome(self, request: EvalRequest, folder: RunFolder, records: Sequence[EvalJob]) -> dict[str, Any]:
         """A failure fails one task, or every task that waits for it. A schedule would raise it for ever."""
         failed = [each for each in records if each.state == "failed"]
         errors = [each for each in failed if request.wait_for_completion or not each.reported]
@@ -201,13 +195,13 @@ class Evals(Stage[EvalRequest]):
         }
 
 
-def _can_be_retried(job: CheckpointJob) -> bool:
+def _can_be_retried(job: EvalJob) -> bool:
     return job.state == "failed" or job.has_unreadable_metrics
 
 
 async def _follow_results(request: EvalRequest, folder: RunFolder, dispatcher: JobDispatcher) -> None:
     """An eval that has not begun has no folder to look for, and takes its place from the request."""
-    evals = [each for each in folder.catalog.jobs.values() if each.kind == "eval"]
+    evals = folder.catalog.jobs_of(EvalJob).values()
     await dispatcher.follow_results(each for each in evals if each.started)
     if waiting := [each for each in evals if not each.started and each.name in request.evals]:
         results = await _results_dir(request, folder)
@@ -235,12 +229,12 @@ def _unfinished(
     request: EvalRequest, folder: RunFolder, targets: Sequence[Checkpoint], pairs: Sequence[_Pair]
 ) -> list[_Pair]:
     """Evals that were asked for earlier, and still hold a checkpoint although they are no longer due on it."""
-    scheduled, dispatcher = {(each.name, name) for each, name in pairs}, folder.catalog.jobs_by_save()
+    scheduled, dispatcher = {(each.name, name) for each, name in pairs}, folder.catalog.evals_by_save()
     return [
         (checkpoint, job.name)
         for checkpoint in targets
         for job in dispatcher.get((checkpoint.name, checkpoint.save), ())
-        if job.kind == "eval" and job.name in request.evals and job.state != "done"
+        if job.name in request.evals and job.state != "done"
         if (checkpoint.name, job.name) not in scheduled
     ]
 
@@ -248,8 +242,8 @@ def _unfinished(
 def _drop_unwanted(request: EvalRequest, folder: RunFolder, dispatcher: JobDispatcher, pairs: Sequence[_Pair]) -> None:
     """Forget what waits for a checkpoint that is the latest no more, and, if asked to, evals that exist no more."""
     scheduled = {(each.name, name) for each, name in pairs}
-    for number, job in list(folder.catalog.jobs.items()):
-        if job.kind != "eval" or job.state == "done" or not dispatcher.is_idle(number):
+    for number, job in folder.catalog.jobs_of(EvalJob).items():
+        if job.state == "done" or not dispatcher.is_idle(number):
             continue
         if job.name in request.evals:
             is_overtaken = _spacing(request, job.name) == LATEST and (job.checkpoint, job.name) not in scheduled
@@ -271,5 +265,5 @@ async def _results_dir(request: EvalRequest, folder: RunFolder) -> str:
 
 
 def _latest_records(folder: RunFolder) -> dict[tuple[str, str, str], int]:
-    dispatcher = folder.catalog.jobs.items()
-    return {(each.checkpoint, each.save, each.name): number for number, each in dispatcher if each.kind == "eval"}
+    dispatcher = folder.catalog.jobs_of(EvalJob).items()
+    return {(each.checkpoint, each.save, each.name): number for number, each in dispatcher}

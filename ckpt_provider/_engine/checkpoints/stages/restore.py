@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob, Pin
+from ckpt_provider._engine.checkpoints.catalog import Pin
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs.kinds import RestoreJob
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
@@ -86,7 +87,7 @@ class Restore(Stage[RestoreRequest]):
         if not (s3_root and here.complete) or (copy and copy.proven):
             return True
         verifier = Verifier(self.host, folder.root, folder.state, request, self.log, lasting=False)
-        items = [replicas.subject(folder, here, s3_root)]
+        items = [replicas.item_to_verify(folder, here, s3_root)]
         if not (await verifier.verify(items, act=False))[here.name].extra_objects:
             return True
         proof = (await verifier.verify(items))[here.name]
@@ -145,7 +146,7 @@ class Restore(Stage[RestoreRequest]):
     ) -> None:
         catalog = folder.catalog
         catalog.pins.setdefault(name, _new_pin(request, folder))
-        ours = [number for number, each in catalog.jobs.items() if (each.kind, each.checkpoint) == ("restore", name)]
+        ours = catalog.jobs_of(RestoreJob, name)
         removals = dispatcher.forget(ours)
         await eval_archive.recall(folder, [(name, save)])
         await replicas.load_archived(folder, [(name, save)])
@@ -180,7 +181,7 @@ class Restore(Stage[RestoreRequest]):
     ) -> bool:
         """Say whether the staged files are proven, and have the rest downloaded."""
         await self._settle(folder, dispatcher)
-        ours = {n: e for n, e in folder.catalog.jobs.items() if (e.kind, e.checkpoint) == ("restore", source.name)}
+        ours = folder.catalog.jobs_of(RestoreJob, source.name)
         if dispatcher.running & ours.keys():
             return False
         root = f"{staging}/files"
@@ -206,7 +207,7 @@ class Restore(Stage[RestoreRequest]):
             if self.memory.tries >= _DOWNLOADS:
                 last = next((f". The last {each.detail}" for each in reversed(ours.values()) if each.detail), "")
                 raise JobFailedError(f"after {_DOWNLOADS} downloads, {wanted[0]} is still missing or differs{last}")
-            job = CheckpointJob(kind="restore", name="restore", checkpoint=source.name, save="", on_login=tool.on_login)
+            job = RestoreJob(checkpoint=source.name, on_login=tool.on_login)
             job.owner = self.memory.caller.key
             number = folder.catalog.add_job(job)
             await folder.store.commit()

@@ -7,10 +7,10 @@ from typing import Self
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
-from ckpt_provider._engine.checkpoints.catalog import CheckpointJob
 from ckpt_provider._engine.checkpoints.fields import TransferFields
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, LoginScript
 from ckpt_provider._engine.checkpoints.jobs.env import spec_with
+from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.spelling import extra
 from ckpt_provider._engine.slurm.job_spec import ScriptRequest
@@ -73,7 +73,7 @@ class TransferTool:
         An upload may wait in the queue for long, so the tool itself passes over each object that is there by then.
         """
         listed, log, output = (dispatcher.transfer_file(number, suffix) for suffix in ("list", "log", "none"))
-        tag = f"{METADATA_KEY}={folder.catalog.id}" if job.kind == "upload" else None
+        tag = f"{METADATA_KEY}={folder.catalog.id}" if target.startswith("s3://") else None
         listing, script = self._command(source, target, names, listed, tag)
         await folder.host.one(api.write, path=listed, text=listing)
         request = self.request.job().model_copy(update={"workdir": folder.root})

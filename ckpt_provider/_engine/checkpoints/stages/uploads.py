@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints import replicas
-from ckpt_provider._engine.checkpoints.catalog import Catalog, CheckpointJob, Replica
+from ckpt_provider._engine.checkpoints.catalog import Catalog, Replica
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, LoginScript
+from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob, UploadJob
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
@@ -69,10 +70,10 @@ class Uploads(Stage[UploadRequest]):
         catalog, s3_root = folder.catalog, request.s3_root
         await self._settle(folder, dispatcher)
         targets = self._targets(folder, request.checkpoint)
-        due = {each.checkpoint: number for number, each in dispatcher.due().items() if each.kind == "upload"}
+        due = {each.checkpoint: number for number, each in dispatcher.due().items() if isinstance(each, UploadJob)}
         idle = [each for each in reversed(targets) if due.get(each.name) not in dispatcher.running]
         verifier = Verifier(self.host, folder.root, folder.state, request, self.log, lasting=False)
-        proofs = await verifier.verify([replicas.subject(folder, each, s3_root) for each in idle])
+        proofs = await verifier.verify([replicas.item_to_verify(folder, each, s3_root) for each in idle])
         await replicas.note_what_is_gone(folder, proofs, s3_root)
         if refusal := await self._refusal(request, folder, idle, proofs):
             await dispatcher.cancel([n for name, n in due.items() if _root_of(catalog, name) == s3_root])
@@ -89,13 +90,15 @@ class Uploads(Stage[UploadRequest]):
                 newly.append((checkpoint, proof))
                 self.log.info("%s is proven in %s", name, standing.text)
             if standing.state == "proven" or (standing.to_send and name not in due):
-                removals += dispatcher.forget(_uploads_of(catalog, checkpoint))
+                removals += dispatcher.forget(catalog.jobs_of(UploadJob, checkpoint.name))
             self.memory.proving |= standing.state == "pending" and not standing.to_send
         sending = [each for each in idle if statuses[each.name].to_send]
         tool = await TransferTool.find(self.host, request) if sending else None
         owner = self.memory.caller.key if request.wait_for_completion else ""
         new = [each for each in sending if each.name not in due]
-        added = {each.name: catalog.add_job(_job(each, tool, owner)) for each in new if tool}
+        added = {
+            each.name: catalog.add_job(UploadJob.on(each, owner=owner, on_login=tool.on_login)) for each in new if tool
+        }
         await folder.store.commit(*await replicas.record(folder, newly, s3_root))
         if removals:
             await folder.host.call(*removals)
@@ -197,7 +200,7 @@ class Uploads(Stage[UploadRequest]):
         copy = catalog.note_copy(checkpoint, s3_root, prefix)
         copy.tries = max(copy.tries, spent)
         if not (is_due or self._spend_attempt(request, copy, folder.host.now)):
-            said = (catalog.jobs[number].detail for number in _uploads_of(catalog, checkpoint))
+            said = (catalog.jobs[number].detail for number in catalog.jobs_of(UploadJob, checkpoint.name))
             last = next((f". The last {detail}" for detail in said if detail), "")
             return _UploadStatus("failed", f"after {copy.tries} uploads, {proof.reason}{last}")
         return _UploadStatus("pending", f"it is being uploaded to {prefix}", names)
@@ -213,26 +216,9 @@ class Uploads(Stage[UploadRequest]):
         return True
 
 
-def _job(checkpoint: Checkpoint, tool: TransferTool, owner: str) -> CheckpointJob:
-    return CheckpointJob(
-        kind="upload",
-        name="upload",
-        checkpoint=checkpoint.name,
-        save=checkpoint.save,
-        signature=checkpoint.signature,
-        step=checkpoint.step,
-        owner=owner,
-        on_login=tool.on_login,
-    )
-
-
 def _root_of(catalog: Catalog, name: str) -> str | None:
     """The ``s3_root`` of a checkpoint's latest upload."""
     return next((each.s3_root for each in reversed(catalog.copies.get(name, []))), None)
-
-
-def _uploads_of(catalog: Catalog, checkpoint: Checkpoint) -> list[int]:
-    return [n for n, each in catalog.jobs.items() if (each.kind, each.checkpoint) == ("upload", checkpoint.name)]
 
 
 async def _damaged(folder: RunFolder, checkpoint: Checkpoint, copy: Replica, proof: Verification) -> str | None:
