@@ -1,5 +1,6 @@
 """``ckpt pin``, ``unpin``, ``release``, ``restore`` and ``accept-loss``."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from ckpt_provider._cli.aws import Aws
@@ -70,7 +71,7 @@ async def accept_loss(
     await _act("accept_loss", run, cluster, output)
 
 
-def _outcome(action: str, result: dict[str, Any]) -> str:
+def _outcome(action: str, result: Mapping[str, Any]) -> str:
     if action != "accept_loss":
         return _DONE[action].format_map(result)
     if not result["was_lost"]:
@@ -91,4 +92,4 @@ async def _act(
         admin = Admin(clients, state, output if action == "restore" else Terse())
         with loop.if_stopped(admin, "The download goes on. Run this again to finish the restore."):
             result = await loop.drive(admin, lambda: admin.step(request))
-    output.result(result, lambda *_: output.line(_outcome(action, result)))
+    output.result(dict(result), lambda *_: output.line(_outcome(action, result)))

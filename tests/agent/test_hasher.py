@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from ckpt_provider._engine.agent import hasher
 from ckpt_provider._engine.storage import hashing
-from ckpt_provider._engine.storage.checksums import Claim, recipe
+from ckpt_provider._engine.storage.checksums import Claim, spec
 from tests.support import trees
 from tests.support.site import OLD_PYTHON
 
@@ -33,7 +33,7 @@ def as_s3_has_it(algorithm, text, parts=()):
     """The recipe, and the digest that it must give."""
     if parts:
         text = b"".join(TRUTH[algorithm](text[start:end]) for start, end in pairwise(accumulate(parts, initial=0)))
-    return recipe(Claim(algorithm, "", len(parts)), parts), TRUTH[algorithm](text).hex()
+    return spec(Claim(algorithm, "", len(parts)), parts), TRUTH[algorithm](text).hex()
 
 
 class Desk:

@@ -42,7 +42,7 @@ def verify(run, name, uri, **arguments):
     """Seconds for a sensor that finds no receipts, and the bytes that it had hashed."""
     shutil.rmtree(run.root / ".ckpt", ignore_errors=True)
     run.site.run(run.reach.cluster.call())
-    run.site.run(run.reach.buckets("aws_default").endpoint())
+    run.site.run(run.reach.s3("aws_default").endpoint())
     request = SyncRequest.read(path=run.root / name, s3_uri=uri, aws_conn_id="aws_default", hash_wait=300, **arguments)
     sensor = Run(run.site.portal, run.reach, SyncCheck, request=request)
     began = time.perf_counter()

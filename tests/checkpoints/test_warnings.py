@@ -36,9 +36,7 @@ def test_a_pattern_that_fits_nothing(run):
     assert "holds no checkpoint that we recognise" in run.plan(layout="model_{step}.pt")["warnings"]["idle"]
 
 
-@pytest.mark.parametrize(
-    "text", ["{'f1': 1}", "", '{"all": {"f1": 1}, "f1": "1"}'], ids=["not JSON", "empty", "no number"]
-)
+@pytest.mark.parametrize("text", ["{'f1': 1}", "", '{"f1": "high"}'], ids=["not JSON", "empty", "no number"])
 def test_metrics_that_cannot_be_read_are_warned_of_and_their_eval_can_be_retried(run, site, text):
     save(run, 1)
     site.write("metrics", text)

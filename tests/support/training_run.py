@@ -57,7 +57,7 @@ class TrainingRun:
 
     def _drive(self, work_type, request_type, arguments):
         self._callers += 1
-        self.reach._buckets.clear()  # a task makes its client anew
+        self.reach._s3.clear()  # a task makes its client anew
         request = request_type.read(**{"path": self.root, "aws_conn_id": "aws_default", **arguments})
         return Run(self.site.portal, self.reach, work_type, request, caller=TaskAttempt(name=f"task {self._callers}"))
 
@@ -71,7 +71,7 @@ class TrainingRun:
         return self.plan(delete=True, **arguments)
 
     def sensor(self, name, uri, **arguments):
-        self.reach._buckets.clear()
+        self.reach._s3.clear()
         request = SyncRequest.read(path=self.root / name, s3_uri=uri, aws_conn_id="aws_default", **arguments)
         return Run(self.site.portal, self.reach, SyncCheck, request=request)
 

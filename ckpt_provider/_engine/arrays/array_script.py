@@ -38,7 +38,7 @@ class ArrayScript:
     validate: str = ""
 
     @classmethod
-    def of(cls, job_spec: JobSpec, output: str) -> Self:
+    def of(cls, job_spec: JobSpec, output: str = "") -> Self:
         """
         For a script that runs as one job.
 

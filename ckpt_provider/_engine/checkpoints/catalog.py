@@ -1,8 +1,8 @@
 """
-All that we remember about one run's checkpoints. docs/state.md describes the stored form.
+The catalog: all that we remember about one training run's checkpoints. docs/state.md describes the stored form.
 
-Pins, leases and deletions share this one ledger, so compare-and-swap puts them in an order: a pin either comes before
-a sweep, which then spares its checkpoint, or after it.
+Pins, jobs and deletions share this one file, so compare-and-swap puts them in an order. A pin is either stored before
+a deletion begins, and then saves its checkpoint, or it waits until that deletion is over.
 """
 
 import secrets
@@ -26,7 +26,7 @@ class Pin(StoredPart):
 
 
 class DeletionLease(StoredPart):
-    """The lease of the one collector that may delete."""
+    """Held by the one garbage collection that may delete, for the checkpoints that it names."""
 
     id: str
     holder: str
@@ -40,7 +40,7 @@ class Replica(StoredPart):
     signature: str = ""
     s3_root: str
     prefix: str
-    """Its members are directly under this: ``s3_root``, or a folder of its own if that place was taken."""
+    """The checkpoint's entries are directly under this: ``s3_root``, or another folder if its name was taken there."""
     members: list[str]
     step: int | None = None
     proven: float | None = None
@@ -48,18 +48,18 @@ class Replica(StoredPart):
     tries: int = 0
     """Uploads since it was last proven."""
     failed: float | None = None
-    """When it was found that they have all been in vain."""
+    """When the last allowed upload was found to have failed."""
     size: int | None = None
     saved: float | None = None
-    """Both are taken from its manifest, once it is proven."""
+    """This and ``size`` are taken from its manifest, once it is proven."""
     partial: bool = False
     """The checkpoint had lost files before it was proven."""
     gone: str = ""
-    """How S3 differed from the proof, when it was last asked."""
+    """How S3 differed from the manifest when it was last asked; empty if it did not."""
 
     @property
     def label(self) -> str:
-        """One save can have several copies. Each but the first has its label in its prefix."""
+        """What a user gives as ``save`` to choose this copy, since one save can have several."""
         return self.save if self.prefix == self.s3_root else self.prefix.rpartition("/")[2]
 
 
@@ -87,24 +87,25 @@ class Catalog(Stored):
     pointed: dict[str, list[str]] = {}
     """What each pointer named when it was last seen, since trainers remove one before they write it again."""
     id: str = ""
-    """Names the folder of its errands, so that a new catalog takes over none of a lost one's. Uploads bear it."""
+    """Names the folder of its jobs, so a new catalog adopts none of a lost one's. Uploaded objects carry it too."""
     queues: dict[str, str] = {}
-    """The names of the campaigns in that folder, of evals and of transfers."""
+    """For each pool of jobs, the name of its Slurm queue's folder in that folder."""
     serial: int = 0
     jobs: dict[int, AnyJob] = Field({}, alias="errands")
     copies: dict[str, list[Replica]] = {}
-    """By the checkpoint's name, oldest first. Those of saves that have left the folder go to the shelf."""
+    """By the checkpoint's name, oldest first. Those of saves that have left the folder are archived in ``shelf/``."""
     has_archive: bool = Field(False, alias="shelved")
-    """The shelf holds something."""
+    """Some copies are archived."""
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
     warned: dict[str, float] = {}
+    """When the notifiers last heard of each topic."""
     s3_roots: list[str] = []
-    """Those under which a copy of this run has been proven."""
+    """Those under which a copy of one of its checkpoints has been proven."""
     wanted: dict[str, Wanted] = {}
     """The checkpoints that a pin or a rule wanted at the last collection."""
     missed: dict[str, Missed] = {}
-    """The last few that something else removed too early."""
+    """The last few checkpoints that something else, such as the trainer, removed too early."""
 
     def note_missed(self, name: str, why: str, now: float) -> None:
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)

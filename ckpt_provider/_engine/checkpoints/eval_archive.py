@@ -1,4 +1,4 @@
-"""The evals of saves that have left the run's folder. They wait in ``records/``, so that the catalog stays small."""
+"""Archive the evals of saves that have left the folder in ``records/``, so that the catalog stays small."""
 
 from collections.abc import Collection
 from typing import Any
@@ -26,7 +26,7 @@ def path(folder: RunFolder, save: Save) -> str:
 
 
 def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall[Any]]:
-    """Take these saves' errands out of the catalog, and return what writes their evals to files. Commit both."""
+    """Take these saves' jobs out of the catalog. Commit it with the returned calls, which archive their evals."""
     catalog = folder.catalog
     writes = [
         op(api.write, path=path(folder, save), text=encode(_Records(jobs=evals)))
@@ -37,7 +37,7 @@ def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall[Any]]:
     return writes
 
 
-async def recall(folder: RunFolder, saves: Collection[Save]) -> None:
+async def load(folder: RunFolder, saves: Collection[Save]) -> None:
     """Put the evals of saves that have come back in the catalog again, in memory."""
     catalog = folder.catalog
     known = {(each.checkpoint, each.save) for each in catalog.jobs_of(EvalJob).values()}

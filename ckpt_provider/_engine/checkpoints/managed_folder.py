@@ -1,12 +1,15 @@
-"""A run's folder whose state we look after: records follow their saves out of the folder, and back into it."""
+"""A training run's folder with our state: a save's records are archived when it leaves, and loaded if it returns."""
 
+import re
 import secrets
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
+from ckpt_provider._engine.checkpoints.retention import lease
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Store
@@ -16,7 +19,7 @@ from ckpt_provider._engine.transport.session import AgentCall
 
 
 class _CatalogStore(Store[Catalog]):
-    """With the first catalog, it notes where no purge reaches that there is one."""
+    """With the first catalog it makes an empty folder, which survives a purge and shows that there was a catalog."""
 
     async def commit(self, *first: AgentCall[Any]) -> None:
         if self.revision or self.value == Catalog():
@@ -31,20 +34,25 @@ class ManagedFolder(RunFolder):
         super().__init__(host, root, choice, markers)
         self.store = _CatalogStore(host, self.state, Catalog())
         self._index: dict[str, list[str]] = {}
-        """What the folders of its state held at the last look."""
+        """The names in the folders under ``state``, at the last scan."""
 
     async def scan(self, *extras: AgentCall[Any], **how: Any) -> list[Any]:
         """Also brings the records of saves that have come back into the catalog, in memory."""
         self._index, *results = await super().scan(op(api.state_index, state=self.state), *extras, **how)
-        catalog, has_archive, archive = self.catalog, set(self._index["shelf"]), set(self._index["records"])
-        catalog.has_archive |= bool(has_archive)  # the shelf may have outlasted a catalog
+        catalog, with_copies, with_evals = self.catalog, set(self._index["shelf"]), set(self._index["records"])
+        catalog.has_archive |= bool(with_copies)  # the archive may have outlasted a catalog
         unmatched = [each for each in self.snapshot.checkpoints if not catalog.copy_of(each)]
-        await replicas.match(self, [e for e in unmatched if e.name in catalog.copies or digest(e.name) in has_archive])
-        await eval_archive.recall(self, [save for save in self._saves() if digest(*save) in archive])
+        await replicas.match(self, [e for e in unmatched if e.name in catalog.copies or digest(e.name) in with_copies])
+        await eval_archive.load(self, [save for save in self.saves() if digest(*save) in with_evals])
         return results
 
-    def _saves(self) -> set[eval_archive.Save]:
+    def saves(self) -> set[eval_archive.Save]:
         return {(each.name, each.save) for each in self.snapshot.checkpoints}
+
+    async def wait_for_deletion(self, name: str) -> None:
+        """If this checkpoint is being deleted, wait until that is over and raise a conflict."""
+        here = self.snapshot.named(name)
+        await lease.wait_out(self, [here.name if here else name])
 
     async def ensure_catalog(self) -> None:
         """Write one if there is none, so that a purge of our state can be noticed from now on."""
@@ -56,50 +64,51 @@ class ManagedFolder(RunFolder):
         """
         Store the catalog without the saves that have left the folder, whoever removed them, and remove their files.
 
-        It must be the catalog of the last look, or a save that has come since would seem to have left.
+        The catalog must be that of the last scan, or a save that has come since would seem to have left.
         """
-        catalog, here = self.catalog, self._saves()
-        held = {(each.checkpoint, each.save) for each in catalog.jobs.values() if each.state == "due"}
-        gone = {
-            (each.checkpoint, each.save)
-            for each in catalog.jobs.values()
-            if each.needs_checkpoint and each.checkpoint not in catalog.pins  # a restore pins before the files come
-        }
-        names = {name for name, _ in here}
-        for name, known in catalog.copies.items():
-            if name not in names and name not in catalog.pins and any(c.tries and not c.proven for c in known[-1:]):
+        catalog, here = self.catalog, self.saves()
+        # A restore pins its checkpoint before the files come, so the records of a pinned name stay.
+        jobs = [job for job in catalog.jobs.values() if job.needs_checkpoint and job.checkpoint not in catalog.pins]
+        held = {(job.checkpoint, job.save) for job in catalog.jobs.values() if job.state == "due"}
+        gone = {(job.checkpoint, job.save) for job in jobs} - here - held
+        for name in sorted(catalog.copies.keys() - {name for name, _ in here} - catalog.pins.keys()):
+            if any(copy.tries and not copy.proven for copy in catalog.copies[name][-1:]):
                 catalog.note_missed(name, "its upload was not proven yet", self.host.now)
-        await self.store.commit(*eval_archive.archive(self, gone - here - held), *replicas.archive(self))
-        recalled = {digest(*save): save for save in here}
-        removals = [
-            *(
-                op(api.remove, path=eval_archive.path(self, recalled[stem]))
-                for stem in recalled.keys() & self._index["records"]
-            ),
-            *self.stale_checksums(),
-            *self._ended_transfers(),
-        ]
-        if removals:
+        await self.store.commit(*eval_archive.archive(self, gone), *replicas.archive(self))
+        archived = set(self._index["records"])
+        loaded = [op(api.remove, path=eval_archive.path(self, save)) for save in here if digest(*save) in archived]
+        if removals := [*loaded, *self.remove_stale_checksums(), *self._remove_ended_transfers()]:
             await self.host.call(*removals)
         self._index = {name: [] for name in self._index}
 
-    def stale_checksums(self) -> list[AgentCall[Any]]:
-        """What removes the receipts of entries that have left the folder."""
-        tree = self.snapshot
-        entries = (*tree.unrecognised, *tree.pointer_texts, *(m for each in tree.checkpoints for m in each.members))
+    def remove_stale_checksums(self) -> list[AgentCall[Any]]:
+        """The calls that remove the cached checksums of entries that have left the folder."""
+        members = (member for each in self.snapshot.checkpoints for member in each.members)
+        entries = (*self.snapshot.unrecognised, *self.snapshot.pointer_texts, *members)
         stale = set(self._index["receipts"]) - set(map(digest, entries))
         return [each for stem in sorted(stale) for each in ChecksumCache(f"{self.state}/receipts/{stem}").remove()]
 
-    def _ended_transfers(self) -> list[AgentCall[Any]]:
-        catalog = self.catalog
+    def transfer_file(self, number: int, suffix: Literal["list", "log"]) -> str:
+        return f"{self.state}/transfers/{self.catalog.id}.{number}.{suffix}"
 
-        def has_ended(catalog_id: str, number: str, *_: str) -> bool:
-            is_ours = catalog_id == catalog.id and number.isdigit()
-            return is_ours and int(number) <= catalog.serial and int(number) not in catalog.jobs
+    def forget_transfers(self, numbers: Iterable[int]) -> list[AgentCall[Any]]:
+        """Take jobs out of the catalog. Returns the calls that remove their files, to be made once that is stored."""
+        removals = []
+        for number in numbers:
+            del self.catalog.jobs[number]
+            removals += self._remove_transfer(number)
+        return removals
 
-        files = [name for name in self._index["transfers"] if "." in name and has_ended(*name.split("."))]
-        folders = [path for path in self._index["processes"] if has_ended(*path.split("/")[1:])]
+    def _remove_transfer(self, number: int) -> list[AgentCall[Any]]:
+        files = (self.transfer_file(number, "list"), self.transfer_file(number, "log"))
+        process = f"{self.state}/errands/{self.catalog.id}/{number}"
+        return [*(op(api.remove, path=path) for path in files), op(api.discard, folder=process)]
+
+    def _remove_ended_transfers(self) -> list[AgentCall[Any]]:
+        """The calls that remove the files of transfers which this catalog once had, and has no more."""
+        catalog, pattern = self.catalog, re.compile(rf"(?:errands/)?{re.escape(self.catalog.id)}[./]([0-9]+)(\.\w+)?")
+        found = map(pattern.fullmatch, (*self._index["transfers"], *self._index["processes"]))
+        numbers = {int(match[1]) for match in found if match} - catalog.jobs.keys()
         return [
-            *(op(api.remove, path=f"{self.state}/transfers/{name}") for name in files),
-            *(op(api.discard, folder=f"{self.state}/{path}") for path in folders),
+            call for number in sorted(numbers) if number <= catalog.serial for call in self._remove_transfer(number)
         ]

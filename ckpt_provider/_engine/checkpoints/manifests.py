@@ -1,4 +1,4 @@
-"""The list of the files of one copy, and what two such lists say about each other. No I/O."""
+"""The manifest, which lists the files of one copy in S3, and how it compares with the disk or with S3. No I/O."""
 
 import fnmatch
 from collections.abc import Collection, Mapping, Sequence
@@ -8,17 +8,17 @@ from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.storage.s3_client import Listed
 
 Files = Mapping[str, Sequence[int]]
-"""Size, mtime and more of each file, by its path from the run's folder."""
+"""The size, mtime, ctime and mode of each file, by its path from the training run's folder."""
 
 _SECOND = 10**9
 
 
 class Manifest(Stored):
     files: dict[str, list[int]]
-    """Size, mtime, ctime and mode, of what is in S3 and of empty markers."""
+    """The files that are in S3, and the empty marker files, which need not be."""
     etags: dict[str, str]
     folders: list[str] = []
-    """Those that are empty."""
+    """The empty folders, which S3 cannot hold."""
 
     @property
     def size(self) -> int:
@@ -38,9 +38,9 @@ class Manifest(Stored):
 
     def adopt(self, objects: Mapping[str, Listed], proven: float) -> None:
         """
-        Add what S3 holds of this save, although the disk had lost it by the time of the proof.
+        Add the objects that belong to this save, although the disk had lost their files before it was verified.
 
-        An object from before the save is left from an earlier one, and one from after the proof is another's.
+        An object that is older than the save, or newer than the time ``proven``, belongs to another save.
         """
         saved = self.saved
         began = min((facts[1] for facts in self.files.values()), default=0) // _SECOND

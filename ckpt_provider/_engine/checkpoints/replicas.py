@@ -1,4 +1,4 @@
-"""Checkpoints as subjects of a proof, and what is kept of them for a restore."""
+"""Keep the records of checkpoints' copies in S3: in the catalog, in its archive, and in a manifest for each copy."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import DamagedError, Stored, decode, encode
-from ckpt_provider._engine.storage.verify import MOST_FILES, Item, Verification
+from ckpt_provider._engine.storage.verify import MAX_FILES, Item, Verification
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 
@@ -37,7 +37,7 @@ def _manifest_path(folder: RunFolder, name: str, copy: Replica) -> str:
 async def manifests(
     folder: RunFolder, copies: Sequence[tuple[str, Replica]], *, strict: bool = False
 ) -> list[Manifest | None]:
-    """Those of these checkpoints' copies. One that is missing is None, and so is one that is damaged unless strict."""
+    """The manifest of each copy, or None if it is missing. A damaged one is None too, or raises if ``strict``."""
     paths = [_manifest_path(folder, name, copy) for name, copy in copies]
     texts = await folder.host.call(*(op(api.read, path=path) for path in paths)) if paths else []
 
@@ -64,7 +64,7 @@ def _to_archive(folder: RunFolder, name: str, copy: Replica) -> AgentCall[Any]:
 
 
 async def store(folder: RunFolder, name: str, copy: Replica, *first: AgentCall[Any]) -> None:
-    """Store a change to a copy that :func:`on_record` gave, in the catalog or on the shelf."""
+    """Store a change to a copy that :func:`on_record` gave, in the catalog or in the archive."""
     await folder.store.commit(*first, *_write_if_archived(folder, name, copy))
 
 
@@ -75,9 +75,9 @@ def _write_if_archived(folder: RunFolder, name: str, copy: Replica) -> list[Agen
 
 def archive(folder: RunFolder) -> list[AgentCall[Any]]:
     """
-    Take the copies of saves that are gone out of the catalog, and return what writes each to a file of its own.
+    Take the copies of saves that are gone out of the catalog, and return the calls that archive them.
 
-    Commit them with the catalog that was read at the last look, so that no copy of a newer save is among them.
+    Commit them with the catalog of the last scan, so that no copy of a newer save is among them.
     """
     catalog, here = folder.catalog, {(each.name, each.save) for each in folder.snapshot.checkpoints}
     kept: dict[str, list[Replica]] = {}
@@ -93,7 +93,7 @@ def archive(folder: RunFolder) -> list[AgentCall[Any]]:
 
 
 async def on_record(folder: RunFolder, names: Collection[str] | None = None) -> dict[str, list[Replica]]:
-    """Every copy that these names, or any, have had, in the catalog or on the shelf. The last proven comes last."""
+    """The copies of these checkpoints, or of all, from the catalog and the archive, in the order they were proven."""
     found: dict[str, dict[tuple[str, str], Replica]] = {}
     if folder.catalog.has_archive and (names is None or names):
         stems = None if names is None else [digest(name) for name in names]
@@ -117,7 +117,7 @@ async def load_archived(folder: RunFolder, saves: Collection[tuple[str, str]]) -
 async def local_files(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> list[dict[str, list[int]]]:
     """The files of each, as a manifest lists them."""
     members = [member for each in checkpoints for member in each.members]
-    asked = (op(api.inventory, root=folder.root, member=member, limit=MOST_FILES) for member in members)
+    asked = (op(api.inventory, root=folder.root, member=member, limit=MAX_FILES) for member in members)
     found = dict(zip(members, await folder.host.call(*asked), strict=True)) if members else {}
     return [{k: v for member in each.members for k, v in found[member]["files"].items()} for each in checkpoints]
 
@@ -126,7 +126,7 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
     """
     Find the copies of checkpoints that have none in the catalog, and enter them there, in memory.
 
-    A save that has lost files has another id, so the manifests decide. It then goes by the id of its copy.
+    A save's id changes when it loses files. If what is left matches a manifest, it gets the id of that copy back.
     """
     catalog = folder.catalog
     await load_archived(folder, [(each.name, each.save) for each in checkpoints])
@@ -148,62 +148,59 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
 async def record(
     folder: RunFolder, proven: Sequence[tuple[Checkpoint, Verification]], s3_root: str
 ) -> list[AgentCall[Any]]:
-    """Note proven copies in the catalog, and return what writes their manifests."""
+    """Note proven copies in the catalog. Returns the calls that write their manifests, to be committed with it."""
     if not proven:
         return []
     catalog, writes = folder.catalog, []
-    noted = [(each.name, catalog.note_copy(each, s3_root, catalog.prefix_of(each, s3_root))) for each, _ in proven]
-    known = await on_record(folder, [name for name, _ in noted])
-    neighbours = [(name, c) for name, copy in noted for c in known[name] if c.proven and c.prefix == copy.prefix]
-    earlier: dict[str, list[tuple[Replica, Manifest]]] = {name: [] for name, _ in noted}
-    for (name, copy), found in zip(neighbours, await manifests(folder, neighbours), strict=True):
-        earlier[name] += [(copy, found)] if found else []
-    empty = await folder.host.call(
-        *(op(api.empty_folders, root=folder.root, members=list(e.members)) for e, _ in proven)
-    )
-    for (checkpoint, proof), (name, copy), folders in zip(proven, noted, empty, strict=True):
-        old = next((each for other, each in earlier[name] if other is copy), None)
-        for other, its in (pair for pair in earlier[name] if pair[0] is not copy):
-            other.gone = its.fault(proof.objects, checkpoint.members)
-            writes += _write_if_archived(folder, name, other)
-            if not (old or other.gone) and proof.etags.keys() <= its.etags.keys():
-                old = its  # the same files, with other times
+    copies = {each.name: catalog.note_copy(each, s3_root, catalog.prefix_of(each, s3_root)) for each, _ in proven}
+    known = await on_record(folder, copies)
+    earlier = [(name, c) for name, copy in copies.items() for c in known[name] if c.proven and c.prefix == copy.prefix]
+    at_same_place: dict[str, list[tuple[Replica, Manifest]]] = {name: [] for name in copies}
+    for (name, other), found in zip(earlier, await manifests(folder, earlier), strict=True):
+        at_same_place[name] += [(other, found)] if found else []
+    calls = (op(api.empty_folders, root=folder.root, members=list(each.members)) for each, _ in proven)
+    for (checkpoint, result), empty_folders in zip(proven, await folder.host.call(*calls), strict=True):
+        name, copy = checkpoint.name, copies[checkpoint.name]
+        base = Manifest(files={}, etags={})
+        for other, manifest in at_same_place[name]:
+            if other is not copy:  # another uploader may have written this save over it
+                other.gone = manifest.fault(result.objects, checkpoint.members)
+                writes += _write_if_archived(folder, name, other)
+            # If only the files' times have changed, the earlier manifest still lists what the disk has lost.
+            if other is copy or (not other.gone and result.etags.keys() <= manifest.etags.keys()):
+                base = manifest
         copy.partial = checkpoint.has_lost_files and (copy.partial or not copy.proven)
         copy.proven, copy.tries, copy.failed, copy.gone = copy.proven or folder.host.now, 0, None, ""
-        manifest = _manifest(checkpoint, proof, old or Manifest(files={}, etags={}), folders)
-        manifest.adopt({path: proof.objects[path] for path in proof.extra_objects}, copy.proven)
+        manifest = _updated(base, checkpoint, result, empty_folders)
+        manifest.adopt({path: result.objects[path] for path in result.extra_objects}, copy.proven)
         writes.append(write_manifest(folder, name, copy, manifest))
     catalog.s3_roots = sorted({*catalog.s3_roots, s3_root})
     return writes
 
 
-def _manifest(checkpoint: Checkpoint, proof: Verification, old: Manifest, folders: list[str]) -> Manifest:
-    """What the disk has lost since an earlier proof stays in it, for as long as S3 has that."""
+def _updated(old: Manifest, checkpoint: Checkpoint, result: Verification, folders: list[str]) -> Manifest:
+    """A file that the disk has lost stays in the manifest for as long as S3 has it."""
 
-    def is_still_there(name: str) -> bool:
-        listed = proof.objects.get(name)
+    def is_in_s3(name: str) -> bool:
+        listed = result.objects.get(name)
         return listed.etag == old.etags[name] if listed else name.partition("/")[0] not in checkpoint.members
 
-    lost = [name for name in old.etags if name not in proof.files and is_still_there(name)]
-    files = {name: facts for name, facts in proof.files.items() if name in proof.etags or not facts[0]}
-    return old.model_copy(
-        update={
-            "files": {name: old.files[name] for name in lost} | files,
-            "etags": {name: old.etags[name] for name in lost} | proof.etags,
-            "folders": folders,
-        }
-    )
+    lost = [name for name in old.etags if name not in result.files and is_in_s3(name)]
+    files = {name: old.files[name] for name in lost}
+    files |= {name: facts for name, facts in result.files.items() if name in result.etags or not facts[0]}
+    etags = {name: old.etags[name] for name in lost} | result.etags
+    return old.model_copy(update={"files": files, "etags": etags, "folders": folders})
 
 
-async def note_what_is_gone(folder: RunFolder, proofs: Mapping[str, Verification], s3_root: str) -> None:
-    """Mark, in memory, the proven copies that these proofs have found changed or incomplete in S3."""
+async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verification], s3_root: str) -> None:
+    """Mark, in memory, the proven copies that these verifications have found changed or incomplete in S3."""
     doubted = [
         (each, copy)
         for each in folder.snapshot.checkpoints
-        if (proof := proofs.get(each.name)) and (copy := folder.catalog.copy_of(each, s3_root)) and copy.proven
-        if proof.having("missing", "differs") and not proof.having("unanswered", "refused")
+        if (result := results.get(each.name)) and (copy := folder.catalog.copy_of(each, s3_root)) and copy.proven
+        if result.having("missing", "differs") and not result.having("unanswered", "refused")
     ]
     listed = await manifests(folder, [(each.name, copy) for each, copy in doubted])
     for (checkpoint, copy), manifest in zip(doubted, listed, strict=True):
         if manifest:
-            copy.gone = manifest.fault(proofs[checkpoint.name].objects, checkpoint.members)
+            copy.gone = manifest.fault(results[checkpoint.name].objects, checkpoint.members)

@@ -17,7 +17,7 @@ from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
 def match_records(snapshot: Snapshot, catalog: Catalog) -> None:
     """Give each checkpoint the id of its records. A record that has no signature gets one, in memory."""
     records: dict[str, list[CheckpointJob | Replica]] = defaultdict(list)
-    for job in catalog.jobs.values():
+    for job in (job for job in catalog.jobs.values() if job.needs_checkpoint):  # a download names no save
         records[job.checkpoint].append(job)
     for name, copies in catalog.copies.items():
         records[name] += copies

@@ -1,1 +1,1 @@
-"""Prove that files are in S3 with the same content, without downloading them."""
+"""Verify that files are in S3 with the same content, without downloading them."""

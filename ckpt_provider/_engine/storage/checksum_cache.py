@@ -1,8 +1,8 @@
 """
-What is known about one entry of a folder, so that nothing is asked or hashed twice.
+Cache the checksums of one entry of a folder, so that no file is hashed twice and no object is asked about twice.
 
-The hasher appends digests of local files, and we store what S3 said of each object. Both name what they were taken
-from, so either is void once its side changes. They are caches: whatever cannot be read is found out again.
+The hasher appends the digests of local files, and we store what S3 said of each object. Each is stored with the size
+and times of its file or object, and so is ignored once that changes. Whatever cannot be read is found out again.
 """
 
 import contextlib
@@ -20,14 +20,14 @@ from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 
 
-class Seen(StoredPart):
+class ObjectFacts(StoredPart):
     """What an object's headers said."""
 
     signature: tuple[int, str, float]
     expected: dict[str, str] = {}
-    """The digest that each recipe must give, the cheapest first."""
+    """The digest that each checksum spec must give, the cheapest first."""
     guessed: bool = False
-    """Only the size of its first part was asked for."""
+    """The sizes of its parts are a guess."""
     fault: str = ""
     expires: str = ""
     run_id: str = ""
@@ -35,16 +35,16 @@ class Seen(StoredPart):
 
 
 class _Objects(Stored):
-    objects: dict[str, Seen] = {}
+    objects: dict[str, ObjectFacts] = {}
 
 
 @dataclass
 class ChecksumCache:
     base: str
-    objects: dict[str, Seen] = field(default_factory=dict)
+    objects: dict[str, ObjectFacts] = field(default_factory=dict)
     """By URI."""
     digests: dict[tuple[str, tuple[int, ...], str], str] = field(default_factory=dict)
-    """By file, its size, mtime and ctime, and the recipe."""
+    """By file, its size, mtime and ctime, and the checksum spec."""
     changed: bool = False
 
     @classmethod
@@ -68,9 +68,9 @@ class ChecksumCache:
     def take_digests(self, text: str | None) -> None:
         for line in filter(None, (text or "").split("\n")):
             with contextlib.suppress(ValueError, KeyError, TypeError):
-                receipt: dict[str, Any] = json.loads(line)
-                if receipt["format"] == 1:
-                    self.digests[receipt["file"], tuple(receipt["signature"]), receipt["recipe"]] = receipt["digest"]
+                row: dict[str, Any] = json.loads(line)
+                if row["format"] == 1:
+                    self.digests[row["file"], tuple(row["signature"]), row["recipe"]] = row["digest"]
 
     def take_objects(self, text: str | None) -> None:
         with contextlib.suppress(ValueError, ValidationError):

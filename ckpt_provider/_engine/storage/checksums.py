@@ -20,10 +20,12 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Claim:
+    """A checksum that S3 holds for an object."""
+
     algorithm: str
     digest: str
     parts: int = 0
-    """How many digests of parts it is the digest of; 0 if it is of the content itself."""
+    """If it is a digest of the digests of the object's parts, their number; otherwise 0."""
 
 
 def claims(head: Mapping[str, Any]) -> list[Claim]:
@@ -66,17 +68,17 @@ def even_parts(size: int, first: int, count: int) -> list[int] | None:
     return [*[first] * (count - 1), last] if 0 < last <= first or (count == 1 and size == last) else None
 
 
-def recipe(claim: Claim, sizes: Sequence[int]) -> str:
-    """How to compute the claim's digest, in the hasher's words."""
+def spec(claim: Claim, sizes: Sequence[int]) -> str:
+    """A checksum spec tells the hasher how to compute a digest: ``md5``, or ``md5:100*2,7*1`` for 3 parts."""
     if not claim.parts:
         return claim.algorithm
     return f"{claim.algorithm}:" + ",".join(f"{size}*{len(list(run))}" for size, run in itertools.groupby(sizes))
 
 
-def algorithm_of(recipe: str) -> str:
-    return recipe.partition(":")[0]
+def algorithm_of(spec: str) -> str:
+    return spec.partition(":")[0]
 
 
-def first_part(recipe: str) -> int:
-    """Its size; 0 if the recipe is for the content itself."""
-    return int(recipe.partition(":")[2].partition("*")[0] or 0)
+def first_part(spec: str) -> int:
+    """The size of the first part; 0 if the checksum is not computed in parts."""
+    return int(spec.partition(":")[2].partition("*")[0] or 0)

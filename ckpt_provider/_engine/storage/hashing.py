@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
@@ -27,35 +27,48 @@ _PAUSE_AFTER_FAILURE_SECONDS = 600
 _LONGEST_WAIT_SECONDS = 300
 
 
-def order_path(state: str, where: Where, member: str) -> str:
-    return f"{state}/hashing/{where}/{digest(member)}.json"
-
-
 class Hashing:
-    """Each folder has at most one hasher in each place. It works through the orders that it finds, and ends."""
+    """A folder has at most one hasher in each place. It works through the requests that it finds, and then ends."""
 
-    def __init__(self, host: Host, state: str, request: ProofRequest, python: str, log: Log) -> None:
-        self._host, self._state, self._request, self._python, self._log = host, state, request, python, log
-        self._process = f"{state}/hashing/process"
+    def __init__(self, host: Host, state: str, request: ProofRequest, log: Log) -> None:
+        self._host, self._state, self._request, self._log = host, state, request, log
+        self._process_folder = f"{state}/hashing/process"
+        self._process: ProcessStatus = {"state": "none", "attempt": 0}
+        self._python, self._has_slurm = "", False
+        self.fast_algorithms: list[str] = []
 
-    def order(self, where: Where, root: str, member: str, receipts: str, files: Sequence[Any]) -> AgentCall[Any]:
-        text = json.dumps({"format": 1, "root": root, "receipts": receipts, "files": files})
-        return op(api.write, path=order_path(self._state, where, member), text=text)
+    def status_calls(self) -> list[AgentCall[Any]]:
+        """Make these calls first, and give their answers to :meth:`take_status`."""
+        process = op(api.process_status, folder=self._process_folder)
+        return [op(api.hash_support), op(api.which, program="sbatch"), process]
 
-    def inspect(self, wait: float = 0) -> AgentCall[ProcessStatus]:
-        return op(api.process_status, folder=self._process, wait=min(wait, _LONGEST_WAIT_SECONDS))
+    def take_status(self, answers: Iterator[Any]) -> None:
+        support, self._has_slurm, self._process = next(answers), bool(next(answers)), next(answers)
+        self._python, self.fast_algorithms = support["python"], support["algorithms"]
 
-    def start_on_login(self, process: ProcessStatus) -> list[AgentCall[Any]]:
-        if process["state"] == "running":
-            return []
-        script = self._script("login")
-        return [op(api.start_process, folder=self._process, script=script, after=process["attempt"], cwd=self._state)]
+    def place_for(self, size: int) -> Where:
+        return "slurm" if self._has_slurm and size > self._request.hash_on_login else "login"
 
-    @staticmethod
-    def login_failure(process: ProcessStatus) -> str:
-        if process["state"] == "ended" and process["code"]:
+    def request_path(self, where: Where, member: str) -> str:
+        return f"{self._state}/hashing/{where}/{digest(member)}.json"
+
+    @property
+    def is_running_on_login(self) -> bool:
+        return self._process["state"] == "running"
+
+    @property
+    def login_failure(self) -> str:
+        if (process := self._process)["state"] == "ended" and process["code"]:
             return f"hashing failed: {''.join(last_lines(process['tail'])[-1:])}; log: {process['log']}"
         return ""
+
+    async def run_on_login(self, first: Sequence[AgentCall[Any]], seconds: float) -> None:
+        """Make the ``first`` calls, start a hasher unless one is running, and wait for it for at most ``seconds``."""
+        folder, script, attempt = self._process_folder, self._script("login"), self._process["attempt"]
+        start = op(api.start_process, folder=folder, script=script, after=attempt, cwd=self._state)
+        wait = op(api.process_status, folder=folder, wait=min(max(0, seconds), _LONGEST_WAIT_SECONDS))
+        calls: list[AgentCall[Any]] = [*first, wait] if self.is_running_on_login else [*first, start, wait]
+        *_, self._process = await self._host.call(*calls)
 
     async def start_on_slurm(self) -> tuple[bool, str]:
         """Make sure that a job is queued. Returns whether hashing has failed, and how it stands."""
@@ -81,7 +94,7 @@ class Hashing:
         return True, text
 
     async def _submit(self) -> tuple[str | None, str]:
-        """Returns the job, and why the one before it failed, if that was not just the cluster's doing."""
+        """Returns the job, and why the one before it failed, unless the cluster was to blame."""
         log = f"{self._state}/hashing/slurm.log".replace("%", "%%")
         options = {"job-name": "ckpt-hash", "cpus-per-task": self._request.hash_threads, "output": log}
         request = JobRequest.read(
@@ -91,7 +104,7 @@ class Hashing:
             job_key="hash",
             wait_for_completion=False,
         )
-        # A caller that has never been here wants the work done again, even if the last job succeeded.
+        # The caller's name is new each time, so that a job is submitted even if the last one succeeded.
         job = Job(self._host, JobState(caller=TaskAttempt(name=f"hash {self._host.now}"), poll_interval=60), self._log)
         result = await job.step(request)
         failure = job.replaced.failure() if job.replaced and job.replaced.failed else ""
@@ -101,11 +114,11 @@ class Hashing:
         return result.reference if result else None, failure
 
     def _script(self, where: Where) -> str:
-        orders = shlex.quote(f"{self._state}/hashing/{where}")
+        requests = shlex.quote(f"{self._state}/hashing/{where}")
         return (
             f"python={shlex.quote(self._python)}\n"
             "[[ -x $python ]] || python=python3\n"
-            f"exec \"$python\" - {orders} {self._request.hash_threads} <<'CKPT_HASHER'\n{program()}CKPT_HASHER\n"
+            f"exec \"$python\" - {requests} {self._request.hash_threads} <<'CKPT_HASHER'\n{program()}CKPT_HASHER\n"
         )
 
 

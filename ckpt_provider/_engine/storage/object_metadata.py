@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ckpt_provider._engine.storage import checksums, ownership
-from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, Seen
+from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, ObjectFacts
 from ckpt_provider._engine.storage.s3_client import Listed, S3Client, S3Error
 
 _SMALL_BYTES = 2 << 20
@@ -21,18 +21,18 @@ _AT_ONCE = 8
 class ObjectMetadata:
     """:param objects: By URI, as they were listed."""
 
-    def __init__(self, buckets: S3Client, receipts: ChecksumCache, objects: Mapping[str, Listed]) -> None:
-        self._buckets, self._receipts, self._objects = buckets, receipts, objects
-        self._presumed: dict[str, Seen] = {}
+    def __init__(self, s3: S3Client, cache: ChecksumCache, objects: Mapping[str, Listed]) -> None:
+        self._s3, self._cache, self._objects = s3, cache, objects
+        self._presumed: dict[str, ObjectFacts] = {}
         self._usual_part = 0
         self.failures: dict[str, S3Error] = {}
 
-    def seen(self, uri: str) -> Seen:
-        return self._presumed.get(uri) or self._receipts.objects[uri]
+    def facts(self, uri: str) -> ObjectFacts:
+        return self._presumed.get(uri) or self._cache.objects[uri]
 
     def run_ids(self) -> set[str]:
         """The training runs that uploaded the objects, as far as S3 has been asked."""
-        return {self.seen(uri).run_id for uri in self._objects if uri not in self.failures} - {""}
+        return {self.facts(uri).run_id for uri in self._objects if uri not in self.failures} - {""}
 
     async def learn(self, fast: Collection[str], *, afresh: bool, expiry: bool) -> None:
         """
@@ -41,17 +41,19 @@ class ObjectMetadata:
         """
 
         def is_stale(uri: str) -> bool:
-            seen = self._receipts.objects.get(uri)
-            return afresh or not seen or seen.signature != self._objects[uri].signature or bool(expiry and seen.expires)
+            facts = self._cache.objects.get(uri)
+            return (
+                afresh or not facts or facts.signature != self._objects[uri].signature or bool(expiry and facts.expires)
+            )
 
         if not (stale := [uri for uri in self._objects if is_stale(uri)]):
             return
         biggest = max(self._objects, key=lambda uri: self._objects[uri].size)
         if is_stale(biggest):
             await self._describe(biggest, exactly=False)
-        recipes = [] if biggest in self.failures else list(self.seen(biggest).expected)
-        self._usual_part = max(map(checksums.first_part, recipes), default=0)
-        usable = [algorithm for recipe in recipes if (algorithm := checksums.algorithm_of(recipe)) in fast]
+        specs = [] if biggest in self.failures else list(self.facts(biggest).expected)
+        self._usual_part = max(map(checksums.first_part, specs), default=0)
+        usable = [algorithm for spec in specs if (algorithm := checksums.algorithm_of(spec)) in fast]
         others = [uri for uri in stale if uri != biggest]
         if "md5" in usable and not (afresh or expiry):
             for uri in others:
@@ -73,39 +75,39 @@ class ObjectMetadata:
         listed = self._objects[uri]
         for claim in checksums.claims({"ETag": listed.etag}):
             if sizes := checksums.even_parts(listed.size, self._usual_part, claim.parts or 1):
-                expected = {checksums.recipe(claim, sizes): claim.digest}
-                self._presumed[uri] = Seen(signature=listed.signature, expected=expected, guessed=True)
+                expected = {checksums.spec(claim, sizes): claim.digest}
+                self._presumed[uri] = ObjectFacts(signature=listed.signature, expected=expected, guessed=True)
 
     async def _describe(self, uri: str, *, exactly: bool) -> None:
-        listed, earlier = self._objects[uri], self._receipts.objects.get(uri)
+        listed, earlier = self._objects[uri], self._cache.objects.get(uri)
         try:
-            head = await self._buckets.head(uri)
+            head = await self._s3.head(uri)
             if (head["ContentLength"], head.get("ETag", "").strip('"')) != (listed.size, listed.etag):
-                raise S3Error(f"{uri} changed just now", general=False, passing=True)
+                raise S3Error(f"{uri} changed just now", affects_all=False, is_transient=True)
             if earlier and earlier.signature == listed.signature and not exactly:
-                seen = earlier.model_copy()
+                facts = earlier.model_copy()
             else:
-                seen = await self._expectations(uri, head, exactly=exactly)
+                facts = await self._expectations(uri, head, exactly=exactly)
         except S3Error as error:
             self.failures[uri] = error.with_traceback(None)
             return
-        seen.expires, seen.run_id = head.get("Expiration", ""), ownership.run_id_in(head)
-        self._receipts.changed |= seen != earlier
-        self._receipts.objects[uri] = seen
+        facts.expires, facts.run_id = head.get("Expiration", ""), ownership.run_id_in(head)
+        self._cache.changed |= facts != earlier
+        self._cache.objects[uri] = facts
         self._presumed.pop(uri, None)
 
-    async def _expectations(self, uri: str, head: Mapping[str, Any], *, exactly: bool) -> Seen:
+    async def _expectations(self, uri: str, head: Mapping[str, Any], *, exactly: bool) -> ObjectFacts:
         listed, claims = self._objects[uri], checksums.claims(head)
-        seen = Seen(signature=listed.signature)
+        facts = ObjectFacts(signature=listed.signature)
         sizes: list[int] = []
         if count := max((claim.parts for claim in claims), default=0):
-            sizes, seen.guessed = await self._part_sizes(uri, count, exactly=exactly)
+            sizes, facts.guessed = await self._part_sizes(uri, count, exactly=exactly)
         whole = sum(sizes) == listed.size
-        seen.expected = {checksums.recipe(each, sizes): each.digest for each in claims if whole or not each.parts}
-        if not seen.expected:
+        facts.expected = {checksums.spec(each, sizes): each.digest for each in claims if whole or not each.parts}
+        if not facts.expected:
             why = checksums.why_etag_is_opaque(head) or "its ETag is no MD5"
-            seen.fault = "the sizes of its parts are not known" if claims else f"it has no checksum, and {why}"
-        return seen
+            facts.fault = "the sizes of its parts are not known" if claims else f"it has no checksum, and {why}"
+        return facts
 
     async def _part_sizes(self, uri: str, count: int, *, exactly: bool) -> tuple[list[int], bool]:
         """Also returns whether they are a guess."""
@@ -113,6 +115,6 @@ class ObjectMetadata:
         if not exactly:
             if sizes := checksums.even_parts(size, self._usual_part, count):
                 return sizes, count > 1
-            if sizes := checksums.even_parts(size, await self._buckets.part_size(uri, 1), count):
+            if sizes := checksums.even_parts(size, await self._s3.part_size(uri, 1), count):
                 return sizes, count > 2
-        return await asyncio.gather(*(self._buckets.part_size(uri, n + 1) for n in range(count))), False
+        return await asyncio.gather(*(self._s3.part_size(uri, n + 1) for n in range(count))), False

@@ -1,5 +1,5 @@
 """
-Tell which run an object belongs to.
+Tell which training run an object belongs to.
 
 Each object that we upload has the id of its run's catalog in its metadata. No object is added for that, and Airflow
 needs no right to write.
@@ -20,17 +20,17 @@ def run_id_in(head: Mapping[str, Any]) -> str:
     return next((value for key, value in head.get("Metadata", {}).items() if key.lower() == METADATA_KEY), "")
 
 
-async def sample(buckets: S3Client, s3_root: str, is_checkpoint: Callable[[str], object]) -> list[str]:
+async def sample(s3: S3Client, s3_root: str, is_checkpoint: Callable[[str], object]) -> list[str]:
     """One object from each of the highest-numbered checkpoints under ``s3_root``."""
-    names = [name for name in await buckets.children(s3_root) if is_checkpoint(name.rstrip("/"))]
+    names = [name for name in await s3.children(s3_root) if is_checkpoint(name.rstrip("/"))]
     names.sort(key=lambda name: (len(name), name))
-    found = await asyncio.gather(*(buckets.first(f"{s3_root}/{name}") for name in names[-_SAMPLED:]))
+    found = await asyncio.gather(*(s3.first(f"{s3_root}/{name}") for name in names[-_SAMPLED:]))
     return [uri for uri in found if uri]
 
 
-async def of_another_run(buckets: S3Client, uris: Iterable[str], own: str) -> str | None:
-    """The first of these objects that another run uploaded. What others put there bears no id, and does not count."""
+async def of_another_run(s3: S3Client, uris: Iterable[str], own: str) -> str:
+    """The first of these objects that another training run uploaded, if any. An object without an id does not count."""
     for uri in uris:
-        if run_id_in(await buckets.head(uri)) not in ("", own):
+        if run_id_in(await s3.head(uri)) not in ("", own):
             return uri
-    return None
+    return ""

@@ -1,4 +1,4 @@
-"""The few questions that we ask S3. None of them reads an object, or writes anything."""
+"""The few requests that we make to S3. None of them reads an object's content, or writes anything."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,11 @@ _BUSY_CODES = ("RequestTimeout", "RequestLimitExceeded", "SlowDown", "Throttling
 class S3Error(CkptError):
     """S3 did not answer, or refused to. Nothing is proven by that."""
 
-    def __init__(self, message: str, *, general: bool, passing: bool) -> None:
+    def __init__(self, message: str, *, affects_all: bool, is_transient: bool) -> None:
         super().__init__(message)
-        self.general = general
+        self.affects_all = affects_all
         """It is no use asking about another object now."""
-        self.passing = passing
+        self.is_transient = is_transient
         """Waiting may help."""
 
 
@@ -53,22 +53,22 @@ def _having(field: str, reply: dict[str, Any]) -> dict[str, Any]:
 def _explained(what: str) -> Iterator[None]:
     from botocore import exceptions, parsers  # slow to import, and DAG files import this module
 
-    garbled = S3Error(f"cannot {what}: the reply is cut off, or is not S3's", general=True, passing=True)
+    garbled = S3Error(f"cannot {what}: the reply is cut off, or is not S3's", affects_all=True, is_transient=True)
     try:
         yield
     except exceptions.ClientError as error:
-        said, status = error.response.get("Error", {}), error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
-        if said.get("Code") == "500" and error.operation_name != "HeadObject":  # boto3's name for broken XML
+        details, status = error.response.get("Error", {}), error.response["ResponseMetadata"].get("HTTPStatusCode", 500)
+        if details.get("Code") == "500" and error.operation_name != "HeadObject":  # boto3's name for broken XML
             raise garbled from None
-        text = f"S3 refused to {what}: {said.get('Message') or status} ({said.get('Code')})"
-        overloaded = status >= 500 or status in _BUSY_STATUSES or said.get("Code") in _BUSY_CODES
-        raise S3Error(text, general=overloaded, passing=overloaded) from None
+        text = f"S3 refused to {what}: {details.get('Message') or status} ({details.get('Code')})"
+        overloaded = status >= 500 or status in _BUSY_STATUSES or details.get("Code") in _BUSY_CODES
+        raise S3Error(text, affects_all=overloaded, is_transient=overloaded) from None
     except (parsers.ResponseParserError, _NotAnAnswerError):
         raise garbled from None
     except (exceptions.BotoCoreError, ValueError) as error:
         unreachable = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
-        general = not isinstance(error, UnicodeError)
-        raise S3Error(f"cannot {what}: {error}", general=general, passing=unreachable) from None
+        affects_all = not isinstance(error, UnicodeError)
+        raise S3Error(f"cannot {what}: {error}", affects_all=affects_all, is_transient=unreachable) from None
 
 
 class S3Client:
@@ -76,24 +76,24 @@ class S3Client:
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._connect, self._client = connect, None
-        self._lock, self._room = asyncio.Lock(), asyncio.Semaphore(_REQUESTS_AT_ONCE)
-        self._silence: S3Error | None = None
+        self._lock, self._slots = asyncio.Lock(), asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._outage: S3Error | None = None
 
     def try_again(self) -> None:
-        """After S3 fell silent, every question fails at once until this is called."""
-        self._silence = None
+        """After an error that affects all objects, every request fails at once until this is called."""
+        self._outage = None
 
     async def _ask(self, what: str, question: Callable[[Any], _T]) -> _T:
-        async with self._room:
+        async with self._slots:
             try:
                 with _explained(what):
                     async with self._lock:
-                        if self._silence:
-                            raise self._silence.with_traceback(None)
+                        if self._outage:
+                            raise self._outage.with_traceback(None)
                         self._client = self._client or await asyncio.to_thread(self._connect)
                     return await asyncio.to_thread(question, self._client)
             except S3Error as error:
-                self._silence = error if error.general else self._silence
+                self._outage = error if error.affects_all else self._outage
                 raise
 
     async def endpoint(self) -> str | None:
@@ -162,14 +162,14 @@ def _listed(item: dict[str, Any]) -> Listed:
 
 class Clients:
     """
-    A cluster, and S3 as this process may see it.
+    The connection to a cluster, and an S3 client for each AWS connection.
 
     :param connect: Makes a boto3 client for a connection's id.
     """
 
     def __init__(self, cluster: Host, connect: Callable[[str | None], Any]) -> None:
         self.cluster, self._connect = cluster, connect
-        self._buckets: dict[str | None, S3Client] = {}
+        self._s3: dict[str | None, S3Client] = {}
 
-    def buckets(self, conn_id: str | None) -> S3Client:
-        return self._buckets.setdefault(conn_id, S3Client(lambda: self._connect(conn_id)))
+    def s3(self, conn_id: str | None) -> S3Client:
+        return self._s3.setdefault(conn_id, S3Client(lambda: self._connect(conn_id)))

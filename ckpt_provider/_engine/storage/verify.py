@@ -1,20 +1,21 @@
-"""Compare local files with their objects. The sensor, retention's gate, uploads and restores all go through here."""
+"""Compare local files with their objects in S3. The sensor, garbage collection, uploads and restores all use this."""
 
 import asyncio
 import fnmatch
+import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.agent.replies import HashSupport, Inventory, ProcessStatus
+from ckpt_provider._engine.agent.replies import Inventory
 from ckpt_provider._engine.config.spelling import either
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.state.store import STATE_FOLDER
-from ckpt_provider._engine.storage import checksums, hashing
-from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, Seen
-from ckpt_provider._engine.storage.hashing import Hashing, Where
+from ckpt_provider._engine.storage import checksums
+from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, ObjectFacts
+from ckpt_provider._engine.storage.hashing import PLACES, Hashing, Where
 from ckpt_provider._engine.storage.object_metadata import ObjectMetadata
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.storage.s3_client import Clients, Listed, S3Error
@@ -23,13 +24,15 @@ from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError
 
 _ROUNDS = 3
-MOST_FILES = 250_000  # in one entry, whose files the hasher gets as one order
+MAX_FILES = 250_000  # in one entry of the folder, since the hasher gets its files in one request
 
 Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
 
 
 @dataclass(frozen=True)
 class Item:
+    """What is verified as a whole: a checkpoint, a folder or a file."""
+
     name: str
     uris: Mapping[str, str]
     """For each of its entries in the folder, where its copy should be."""
@@ -49,12 +52,12 @@ class Verification:
     files: dict[str, list[int]] = field(default_factory=dict)
     """Every local file's size, mtime, ctime and mode."""
     compared: list[str] = field(default_factory=list)
-    """Those that must be in S3."""
+    """The files that must be in S3."""
     etags: dict[str, str] = field(default_factory=dict)
     objects: dict[str, Listed] = field(default_factory=dict)
     """All that S3 has in its place, by the path that each would have here."""
     extra_objects: list[str] = field(default_factory=list)
-    """Those that stand for no local file."""
+    """The objects that stand for no local file."""
     faults: dict[str, tuple[Kind, str]] = field(default_factory=dict)
 
     def having(self, *kinds: Kind) -> list[str]:
@@ -62,7 +65,7 @@ class Verification:
 
     @property
     def is_hashing(self) -> bool:
-        """Whether nothing speaks against it, and its answer will come by itself."""
+        """Whether all that is missing is the checksums of local files, which are on their way."""
         return bool(self.faults) and all(kind == "unhashed" for kind, _ in self.faults.values())
 
     @property
@@ -80,222 +83,219 @@ class Verification:
 
 @dataclass
 class _Member:
+    """One entry of the folder: a file, or a folder with all that is in it."""
+
     name: str
     uri: str
-    subject: Item
-    proof: Verification
-    receipts: ChecksumCache
+    item: Item
+    result: Verification
+    cache: ChecksumCache
     files: list[str] = field(default_factory=list)
-    ordered: Where | None = None
+    hashed_on: Where | None = None
+    """Where a request to hash its files is waiting."""
     by_size: bool = False
-    open: dict[str, str] = field(default_factory=dict)
-    """The files whose size is right, and whose content is still in question, with their objects' URIs."""
-    inquiry: ObjectMetadata = field(init=False)
-    """Set along with ``open``."""
+    undecided: dict[str, str] = field(default_factory=dict)
+    """The files whose size is right and whose content is still in question, with their objects' URIs."""
+    metadata: ObjectMetadata = field(init=False)
+    """Set along with ``undecided``."""
 
     def unhashed(self) -> list[str]:
-        return [name for name in self.open if self.proof.faults.get(name, ("",))[0] == "unhashed"]
+        return [name for name in self.undecided if self.result.faults.get(name, ("",))[0] == "unhashed"]
+
+    def explain_unhashed(self, text: str, *, has_failed: bool) -> None:
+        self.result.faults |= dict.fromkeys(self.unhashed(), ("unhashable" if has_failed else "unhashed", text))
 
 
 class Verifier:
     """
-    :param root: The folder that the subjects are in.
-    :param state: Where receipts are kept.
-    :param lasting: Whether an object that a lifecycle rule will remove fails.
+    :param root: The folder that the items are in.
+    :param state: The folder for cached checksums and for hashing.
+    :param must_last: Whether an object fails if a lifecycle rule will remove it.
     """
 
     def __init__(
-        self, reach: Clients, root: str, state: str, request: ProofRequest, log: Log, *, lasting: bool = True
+        self, clients: Clients, root: str, state: str, request: ProofRequest, log: Log, *, must_last: bool = False
     ) -> None:
-        self._host, self._buckets = reach.cluster, reach.buckets(request.aws_conn_id)
-        self._root, self._state, self._request, self._log, self._lasting = root, state, request, log, lasting
-        self._abilities: HashSupport = {"algorithms": [], "python": ""}
-        self._has_slurm = False
-        self._process: ProcessStatus = {"state": "none", "attempt": 0}
-        self.bytes_ordered = 0
+        self._host, self._s3 = clients.cluster, clients.s3(request.aws_conn_id)
+        self._root, self._state, self._request, self._log, self._must_last = root, state, request, log, must_last
+        self._hashing = Hashing(self._host, state, request, log)
+        self.bytes_requested = 0
+        """How much this verifier has asked to be hashed."""
         self.needs_a_hasher = False
-        """Files wait to be hashed, and nobody has been told to."""
+        """Files wait to be hashed, and no hasher is going to do that."""
 
-    async def verify(
-        self, subjects: Sequence[Item], *, afresh: bool = False, act: bool = True
-    ) -> dict[str, Verification]:
+    async def verify(self, items: Sequence[Item], *, afresh: bool = False, act: bool = True) -> dict[str, Verification]:
         """
         :param afresh: Ask S3 about every object again, since a new lifecycle rule shows in no listing.
-        :param act: Have files hashed, and wait a short while for that.
+        :param act: Have files hashed, wait a short while for that, and store what S3 said.
         """
-        proofs = {subject.name: Verification() for subject in subjects}
-        if not subjects:
-            return proofs
-        self._buckets.try_again()
-        members = await self._list_files(subjects, proofs)
-        await asyncio.gather(*(self._meet_objects(member, afresh) for member in members))
+        results = {item.name: Verification() for item in items}
+        if not items:
+            return results
+        self._s3.try_again()
+        members = [
+            _Member(name, uri, item, results[item.name], ChecksumCache.of(self._state, name))
+            for item in items
+            for name, uri in item.uris.items()
+        ]
+        await self._list_files(members)
+        await asyncio.gather(*(self._list_objects(member, afresh) for member in members))
         deadline = time.monotonic() + self._request.hash_wait
-        for _ in range(_ROUNDS):
-            await asyncio.gather(*(self._compare(member) for member in members))
+        await self._compare(members)
+        for _ in range(_ROUNDS if act else 0):  # a wrong guess at an object's parts calls for another round
             waiting = [member for member in members if member.unhashed()]
-            if not (act and waiting and await self._hash(waiting, deadline - time.monotonic())):
+            if not (waiting and await self._hash(waiting, deadline - time.monotonic())):
                 break
-        else:
-            await asyncio.gather(*(self._compare(member) for member in members))
-        is_idle = self._process["state"] != "running"
-        self.needs_a_hasher = any(
-            m.unhashed() and (not m.ordered or (m.ordered == "login" and is_idle)) for m in members
-        )
-        if act and (writes := [member.receipts.write() for member in members if member.receipts.changed]):
+            await self._compare(members)
+        places = {member.hashed_on for member in members if member.unhashed()}
+        self.needs_a_hasher = None in places or ("login" in places and not self._hashing.is_running_on_login)
+        if act and (writes := [member.cache.write() for member in members if member.cache.changed]):
             try:
                 await self._host.call(*writes)
             except CkptError as error:
                 self._log.warning("Could not store what S3 said, so it will be asked again: %s", error)
-        return proofs
+        return results
 
-    def _hashing(self) -> Hashing:
-        return Hashing(self._host, self._state, self._request, self._abilities.get("python", ""), self._log)
-
-    async def _list_files(self, subjects: Sequence[Item], proofs: Mapping[str, Verification]) -> list[_Member]:
-        members = [
-            _Member(name, uri, subject, proofs[subject.name], ChecksumCache.of(self._state, name))
-            for subject in subjects
-            for name, uri in subject.uris.items()
-        ]
-        questions: list[AgentCall[Any]] = [
-            op(api.hash_support),
-            op(api.which, program="sbatch"),
-            self._hashing().inspect(),
-        ]
+    async def _list_files(self, members: Sequence[_Member]) -> None:
+        """In one round trip, read each member's files and cache, and how hashing stands."""
+        calls = self._hashing.status_calls()
         for member in members:
-            questions += [op(api.inventory, root=self._root, member=member.name, limit=MOST_FILES)]
-            questions += [member.receipts.read_digests(), member.receipts.read_objects()]
-            questions += [
-                op(api.read, path=hashing.order_path(self._state, w, member.name), limit=1) for w in hashing.PLACES
-            ]
-        answers = iter(await self._host.call(*questions))
-        self._abilities, self._has_slurm, self._process = next(answers), bool(next(answers)), next(answers)
+            calls += [op(api.inventory, root=self._root, member=member.name, limit=MAX_FILES)]
+            calls += [member.cache.read_digests(), member.cache.read_objects()]
+            calls += [op(api.exists, path=self._hashing.request_path(where, member.name)) for where in PLACES]
+        answers = iter(await self._host.call(*calls))
+        self._hashing.take_status(answers)
         for member in members:
             inventory: Inventory = next(answers)
-            member.receipts.take_digests(next(answers))
-            member.receipts.take_objects(next(answers))
-            member.ordered = next(iter([where for where in hashing.PLACES if next(answers)]), None)
+            member.cache.take_digests(next(answers))
+            member.cache.take_objects(next(answers))
+            member.hashed_on = next(iter([where for where in PLACES if next(answers)]), None)
             member.files = [name for name in inventory["files"] if not _is_ours(name)]
-            member.proof.files |= {name: inventory["files"][name] for name in member.files}
+            member.result.files |= {name: inventory["files"][name] for name in member.files}
             for name, text in inventory["odd"].items():
                 if not self._is_excluded(member, name):
                     advice = either("exclude it", "name it in --exclude")
-                    member.proof.faults[name] = ("unprovable", f"{text}; {advice} if it need not be in S3")
-        return members
+                    member.result.faults[name] = ("unprovable", f"{text}; {advice} if it need not be in S3")
 
     def _is_excluded(self, member: _Member, name: str) -> bool:
-        inner = name.removeprefix(f"{member.name}/")
-        return _is_ours(name) or _matches(inner, self._request.exclude)
+        return _is_ours(name) or _matches(name.removeprefix(f"{member.name}/"), self._request.exclude)
 
-    async def _meet_objects(self, member: _Member, afresh: bool) -> None:
-        proof = member.proof
-        if member.name in proof.faults:  # it cannot be read, or is past the limit
+    async def _list_objects(self, member: _Member, afresh: bool) -> None:
+        result = member.result
+        if member.name in result.faults:  # it cannot be read, or has too many files
             return
         try:
-            listing = await self._buckets.listing(member.uri)
+            listing = await self._s3.listing(member.uri)
         except S3Error as error:
-            proof.faults[member.name] = _silence(error)
+            result.faults[member.name] = _fault_of(error)
             return
-        for inner, each in listing.items():
-            proof.objects[name := f"{member.name}/{inner}".rstrip("/")] = each
-            if name not in proof.files and not member.subject.is_marker(inner, 0):
-                proof.extra_objects.append(name)
-        uploaded = max((each.modified for each in listing.values()), default=float("inf"))
-        objects: dict[str, Listed] = {}
-        for name in member.files:
-            size, modified, *_ = proof.files[name]
-            inner = name.removeprefix(member.name).lstrip("/")
-            listed = listing.get(inner)
-            came_later = not size and not listed and modified / 1e9 > uploaded + 1  # S3's times are whole seconds
-            if member.subject.is_marker(inner, size) or came_later or self._is_excluded(member, name):
-                continue
-            proof.compared.append(name)
-            if not listed:
-                proof.faults[name] = ("missing", f"is not in {member.uri}" if inner else f"is not at {member.uri}")
-            elif listed.size != size:
-                proof.faults[name] = ("differs", f"has {size:,} bytes here and {listed.size:,} in S3")
-            else:
-                member.open[name] = uri = member.uri + name.removeprefix(member.name)
-                objects[uri], proof.etags[name] = listed, listed.etag
-        member.inquiry = ObjectMetadata(self._buckets, member.receipts, objects)
-        await member.inquiry.learn(self._abilities["algorithms"], afresh=afresh, expiry=self._lasting)
-        # Two training runs of one model have files of the same names and sizes.
-        is_foreign = member.subject.run_id is not None and member.inquiry.run_ids() - {member.subject.run_id}
+        for inner, listed in listing.items():
+            result.objects[name := f"{member.name}/{inner}".rstrip("/")] = listed
+            if name not in result.files and not member.item.is_marker(inner, 0):
+                result.extra_objects.append(name)
+        self._compare_sizes(member, listing)
+        objects = {uri: result.objects[name] for name, uri in member.undecided.items()}
+        member.metadata = ObjectMetadata(self._s3, member.cache, objects)
+        await member.metadata.learn(self._hashing.fast_algorithms, afresh=afresh, expiry=self._must_last)
+        # Two training runs of one model have files of the same names and sizes, so sizes cannot tell them apart.
+        is_foreign = member.item.run_id is not None and member.metadata.run_ids() - {member.item.run_id}
         member.by_size = self._request.proof == "size" and not is_foreign
 
-    async def _compare(self, member: _Member) -> None:
-        def judge() -> list[str]:
-            doubtful = []
-            for name, uri in list(member.open.items()):
-                member.proof.faults.pop(name, None)
-                if error := member.inquiry.failures.get(uri):
-                    member.proof.faults[name] = _silence(error)
-                    del member.open[name]
-                elif fault := self._fault(member, name, seen := member.inquiry.seen(uri)):
-                    member.proof.faults[name] = fault
-                    doubtful += [uri] if fault[0] == "differs" and seen.guessed else []
-            return doubtful
+    def _compare_sizes(self, member: _Member, listing: Mapping[str, Listed]) -> None:
+        result, uploaded = member.result, max((each.modified for each in listing.values()), default=float("inf"))
+        for name in member.files:
+            size, modified, *_ = result.files[name]
+            inner = name.removeprefix(member.name).lstrip("/")
+            listed = listing.get(inner)
+            is_late_marker = not size and not listed and modified / 1e9 > uploaded + 1  # S3's times are whole seconds
+            if member.item.is_marker(inner, size) or is_late_marker or self._is_excluded(member, name):
+                continue
+            result.compared.append(name)
+            if not listed:
+                result.faults[name] = ("missing", f"is not in {member.uri}" if inner else f"is not at {member.uri}")
+            elif listed.size != size:
+                result.faults[name] = ("differs", f"has {size:,} bytes here and {listed.size:,} in S3")
+            else:
+                member.undecided[name], result.etags[name] = member.uri + name.removeprefix(member.name), listed.etag
 
-        if doubtful := judge():
-            await member.inquiry.describe(doubtful, exactly=True)
-            judge()
+    async def _compare(self, members: Sequence[_Member]) -> None:
+        async def compare(member: _Member) -> None:
+            if guessed := self._compare_checksums(member):
+                await member.metadata.describe(guessed, exactly=True)
+                self._compare_checksums(member)
 
-    def _fault(self, member: _Member, name: str, seen: Seen) -> tuple[Kind, str] | None:
-        signature = tuple(member.proof.files[name][:3])
-        if seen.expires and self._lasting:
-            return "expires", f"will be removed from S3 by a lifecycle rule ({seen.expires})"
+        await asyncio.gather(*map(compare, members))
+
+    def _compare_checksums(self, member: _Member) -> list[str]:
+        """Returns the objects that may differ only because the sizes of their parts were guessed."""
+        guessed = []
+        for name, uri in list(member.undecided.items()):
+            member.result.faults.pop(name, None)
+            if error := member.metadata.failures.get(uri):
+                member.result.faults[name] = _fault_of(error)
+                del member.undecided[name]
+            elif fault := self._fault(member, name, facts := member.metadata.facts(uri)):
+                member.result.faults[name] = fault
+                guessed += [uri] if fault[0] == "differs" and facts.guessed else []
+        return guessed
+
+    def _fault(self, member: _Member, name: str, facts: ObjectFacts) -> tuple[Kind, str] | None:
+        signature = tuple(member.result.files[name][:3])
+        if facts.expires and self._must_last:
+            return "expires", f"will be removed from S3 by a lifecycle rule ({facts.expires})"
         if member.by_size or not signature[0]:
             return None
-        for recipe, expected in seen.expected.items():
-            if found := member.receipts.digests.get((name, signature, recipe)):
-                algorithm = checksums.algorithm_of(recipe)
+        for spec, expected in facts.expected.items():
+            if found := member.cache.digests.get((name, signature, spec)):
+                algorithm = checksums.algorithm_of(spec)
                 return None if found == expected else ("differs", f"differs from its copy, by {algorithm}")
-        if not seen.expected:
-            return "unprovable", f"cannot be compared: {seen.fault}"
+        if not facts.expected:
+            return "unprovable", f"cannot be compared: {facts.fault}"
         return "unhashed", "it has not been hashed yet"
 
     async def _hash(self, members: Sequence[_Member], seconds: float) -> bool:
-        """Order what is unhashed, and say whether there are new digests to compare."""
-        sizes = {m.name: sum(m.proof.files[name][0] for name in m.unhashed()) for m in members}
-        is_big = self._has_slurm and sum(sizes.values()) > self._request.hash_on_login
-        hashers, orders = self._hashing(), [op(api.make_folder, path=f"{self._state}/receipts")]
+        """Have the unhashed files hashed, and say whether the hasher on the login node has finished its share."""
+        hashing, calls = self._hashing, self._hash_requests(members)
+        on_login = [member for member in members if member.hashed_on == "login"]
+        if on_login:
+            await hashing.run_on_login(calls, seconds)
+            texts = await self._host.call(*(member.cache.read_digests() for member in on_login))
+            for member, text in zip(on_login, texts, strict=True):
+                member.cache.take_digests(text)
+        else:
+            await self._host.call(*calls)
+        if in_slurm := [member for member in members if member.hashed_on == "slurm"]:
+            has_failed, status = await hashing.start_on_slurm()
+            for member in in_slurm:
+                member.explain_unhashed(status, has_failed=has_failed)
+            if has_failed:  # so that the place is chosen anew
+                await self._host.call(*(op(api.remove, path=hashing.request_path("slurm", m.name)) for m in in_slurm))
+        if not ((failure := hashing.login_failure) or hashing.is_running_on_login):
+            return bool(on_login)
+        await self._compare(on_login)
+        for member in on_login:
+            member.explain_unhashed(failure or "it is being hashed on the login node", has_failed=bool(failure))
+        return False
+
+    def _hash_requests(self, members: Sequence[_Member]) -> list[AgentCall[Any]]:
+        """Choose where each member is hashed, and return the calls that write the requests."""
+        sizes = {m.name: sum(m.result.files[name][0] for name in m.unhashed()) for m in members}
+        place = self._hashing.place_for(sum(sizes.values()))
+        calls: list[AgentCall[Any]] = [op(api.make_folder, path=f"{self._state}/receipts")]
         for member in members:
-            self.bytes_ordered += 0 if member.ordered else sizes[member.name]
-            member.ordered = member.ordered or ("slurm" if is_big else "login")
+            self.bytes_requested += 0 if member.hashed_on else sizes[member.name]
+            member.hashed_on = member.hashed_on or place
             files = [
-                (name, member.proof.files[name][:3], list(member.inquiry.seen(member.open[name]).expected))
+                (name, member.result.files[name][:3], list(member.metadata.facts(member.undecided[name]).expected))
                 for name in member.unhashed()
             ]
-            orders.append(hashers.order(member.ordered, self._root, member.name, member.receipts.digests_path, files))
-        here = [member for member in members if member.ordered == "login"]
-        if here:
-            orders += [*hashers.start_on_login(self._process), hashers.inspect(max(0, seconds))]
-        answers = await self._host.call(*orders, *(member.receipts.read_digests() for member in here))
-        if queued := [member for member in members if member.ordered == "slurm"]:
-            has_failed, text = await hashers.start_on_slurm()
-            _explain(queued, "unhashable" if has_failed else "unhashed", text)
-            if has_failed:  # so that the place is chosen anew
-                paths = (hashing.order_path(self._state, "slurm", member.name) for member in queued)
-                await self._host.call(*(op(api.remove, path=path) for path in paths))
-        if not here:
-            return False
-        self._process = answers[-len(here) - 1]
-        for member, text in zip(here, answers[-len(here) :], strict=True):
-            member.receipts.take_digests(text)
-        if (failure := hashers.login_failure(self._process)) or self._process["state"] == "running":
-            await asyncio.gather(*(self._compare(member) for member in here))
-            _explain(here, "unhashable" if failure else "unhashed", failure or "it is being hashed on the login node")
-            return False
-        return True
+            text = json.dumps({"format": 1, "root": self._root, "receipts": member.cache.digests_path, "files": files})
+            calls.append(op(api.write, path=self._hashing.request_path(member.hashed_on, member.name), text=text))
+        return calls
 
 
-def _silence(error: S3Error) -> tuple[Kind, str]:
-    return "unanswered" if error.passing else "refused", str(error)
-
-
-def _explain(members: Iterable[_Member], kind: Kind, text: str) -> None:
-    for member in members:
-        member.proof.faults |= dict.fromkeys(member.unhashed(), (kind, text))
+def _fault_of(error: S3Error) -> tuple[Kind, str]:
+    return "unanswered" if error.is_transient else "refused", str(error)
 
 
 def _is_ours(name: str) -> bool:

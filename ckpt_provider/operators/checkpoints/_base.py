@@ -10,7 +10,7 @@ from ckpt_provider.errors import JobFailedError
 from ckpt_provider.operators._base import ClusterOperator
 
 _Result = TypeVar("_Result")
-Report = dict[str, Any]
+Report = Mapping[str, Any]
 
 
 def unless_errors(report: Report, context: Context) -> Report:

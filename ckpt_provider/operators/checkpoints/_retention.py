@@ -100,5 +100,5 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         ):  # an empty folder may be a bare mount point: write nothing there
             every = RetentionRequest.read_from(self).warn_every
             self._unsent = notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
-        result["errors"] += notifiers.notify(self.notifiers, context, self._unsent)
+        result["errors"].extend(notifiers.notify(self.notifiers, context, self._unsent))
         return unless_errors(result, context)

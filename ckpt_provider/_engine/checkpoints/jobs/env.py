@@ -1,4 +1,4 @@
-"""What the jobs that work on a checkpoint are told about it."""
+"""The variables and default options of the jobs that work on a checkpoint."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
 from ckpt_provider._engine.transport.host import Host
 
 
-def checkpoint_env(tree: Snapshot, checkpoint: Checkpoint) -> dict[str, str]:
+def checkpoint_env(snapshot: Snapshot, checkpoint: Checkpoint) -> dict[str, str]:
     return {
-        "CKPT_ROOT": tree.root,
+        "CKPT_ROOT": snapshot.root,
         "CKPT_NAME": checkpoint.name,
-        "CKPT_PATH": tree.path_of(checkpoint),
+        "CKPT_PATH": snapshot.path_of(checkpoint),
         "CKPT_STEP": "" if checkpoint.step is None else str(checkpoint.step),
     }
 
@@ -21,7 +21,7 @@ async def spec_with(
     host: Host, request: ScriptRequest, command: str | None, env: Mapping[str, str], name: str, log: str
 ) -> JobSpec:
     """The user's job, with our variables, and with a name and a log unless it has its own."""
-    launch = await JobSpec.prepare(host, request.model_copy(update={"env": request.env | dict(env)}), command)
+    spec = await JobSpec.prepare(host, request.model_copy(update={"env": request.env | dict(env)}), command)
     defaults = {"job-name": name, "output": log.replace("%", "%%")}
-    await launch.prepare_folders(host)
-    return dataclasses.replace(launch, effective=defaults | launch.effective)
+    await spec.prepare_folders(host)
+    return dataclasses.replace(spec, effective=defaults | spec.effective)

@@ -75,6 +75,10 @@ class EvalJob(CheckpointJob):
     def title(self) -> str:
         return f"{self.label} of {self.checkpoint}"
 
+    @property
+    def metrics_file(self) -> str:
+        return f"{self.results}/metrics.json"
+
 
 class UploadJob(CheckpointJob):
     kind: Literal["upload"] = "upload"

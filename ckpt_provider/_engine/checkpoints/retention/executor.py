@@ -185,7 +185,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         folder, request = self._folder, self._request
         if request.s3_root and decisions:
             items = [replicas.item_to_verify(folder, each.checkpoint, request.s3_root) for each in decisions]
-            verifier = Verifier(self.host, folder.root, folder.state, request, self.log)
+            verifier = Verifier(self.host, folder.root, folder.state, request, self.log, must_last=True)
             self._verified |= await verifier.verify(items, afresh=afresh, act=not afresh)
 
     async def _check_again(self, plan: Sequence[Decision], names: list[str]) -> list[Decision]:

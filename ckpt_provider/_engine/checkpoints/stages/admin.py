@@ -1,16 +1,16 @@
-"""What a person does: pin or unpin a checkpoint, release what holds it, or accept the loss of a catalog."""
+"""What a person asks for: pin, unpin, release or restore a checkpoint, or accept the loss of a catalog."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypedDict
 
 from pydantic import model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Pin
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
-from ckpt_provider._engine.checkpoints.jobs.kinds import POOLS
-from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
+from ckpt_provider._engine.checkpoints.jobs.kinds import POOLS, CheckpointJob
 from ckpt_provider._engine.checkpoints.retention import report
-from ckpt_provider._engine.checkpoints.stages.restore import Restore
+from ckpt_provider._engine.checkpoints.stages.base import Stage
+from ckpt_provider._engine.checkpoints.stages.restore import Restore, RestoreReport, full_name
 from ckpt_provider._engine.checkpoints.stages.restore_sources import RestoreRequest
 from ckpt_provider._engine.transport.host import op
 
@@ -31,17 +31,29 @@ class AdminRequest(RestoreRequest):
         return self
 
 
-class Admin(Restore):
-    async def _pass(
-        self, request: RestoreRequest, folder: ManagedFolder, dispatcher: JobDispatcher
-    ) -> dict[str, Any] | None:
-        assert isinstance(request, AdminRequest)
+class PinReport(TypedDict):
+    path: str
+    checkpoint: str
+    pinned: bool
+
+
+class LossReport(TypedDict):
+    path: str
+    was_lost: bool
+    pins: list[str]
+
+
+AdminReport = PinReport | RestoreReport | LossReport
+
+
+class Admin(Stage[AdminRequest, AdminReport]):
+    async def _advance(self) -> AdminReport | None:
+        request, folder, catalog, name = self.request, self.folder, self.folder.catalog, self.request.checkpoint
         if request.action == "restore":
-            return await super()._pass(request, folder, dispatcher)
+            return await Restore(self, request, await full_name(folder, name)).advance()
         if request.action == "accept_loss":
-            return await self._accept_loss(request, folder)
-        catalog, name = folder.catalog, request.checkpoint
-        await self.wait_for_collector(folder, name)
+            return await self._accept_loss()
+        await folder.wait_for_deletion(name)
         if request.action != "unpin" or name not in catalog.pins:  # a pin may have outlived its checkpoint
             name = folder.require(name).name
         if request.action == "pin":
@@ -49,17 +61,16 @@ class Admin(Restore):
         elif request.action == "unpin":
             catalog.pins.pop(name, None)
         else:
-            await self._release(folder, name)
+            await self._release(name)
         await folder.store.commit()
-        await folder.host.call(
-            op(api.make_folder, path=folder.state), folder.audit(request.action, name, by=request.by, note=request.note)
-        )
+        audit = folder.audit(request.action, name, by=request.by, note=request.note)
+        await folder.host.call(op(api.make_folder, path=folder.state), audit)
         self.log.info("%s is %s", name, {"pin": "pinned", "unpin": "not pinned", "release": "released"}[request.action])
-        return {"path": folder.root, "checkpoint": name, "pinned": name in catalog.pins}
+        return PinReport(path=folder.root, checkpoint=name, pinned=name in catalog.pins)
 
-    async def _accept_loss(self, request: AdminRequest, folder: ManagedFolder) -> dict[str, Any]:
-        """Let collections delete again. If the audit log has outlasted the catalog, its pins are put back first."""
-        catalog = folder.catalog
+    async def _accept_loss(self) -> LossReport:
+        """Let garbage collection delete again. If the audit log has survived, the pins in it are put back first."""
+        folder, catalog = self.folder, self.folder.catalog
         if folder.catalog_lost:
             log = await folder.host.one(api.tail, path=f"{folder.state}/audit.jsonl", limit=_AUDIT_BYTES)
             last = {e.get("name"): e for e in report.events(log) if e.get("event") in ("pin", "unpin", "restore")}
@@ -69,24 +80,21 @@ class Admin(Restore):
                     catalog.pins.setdefault(name, pin)
             await folder.ensure_catalog()
             await folder.store.commit()
-            audit = folder.audit("accept loss", "the catalog", by=request.by, note=request.note)
+            audit = folder.audit("accept loss", "the catalog", by=self.request.by, note=self.request.note)
             await folder.host.call(audit, op(api.accept_loss, state=folder.state))
         self.log.info("The loss is accepted" if folder.catalog_lost else "The catalog was not lost")
-        return {"path": folder.root, "was_lost": folder.catalog_lost, "pins": sorted(catalog.pins)}
+        return LossReport(path=folder.root, was_lost=folder.catalog_lost, pins=sorted(catalog.pins))
 
-    async def _release(self, folder: ManagedFolder, name: str) -> None:
-        """Forget failed and waiting errands, unproven uploads and vanished pointers. What runs keeps its lease."""
-        await folder.tidy()  # or what is forgotten here would be recalled from records/
-        catalog, busy = folder.catalog, set[int]()
-        for line in POOLS:
-            dispatcher = JobDispatcher(folder, line, self.memory.caller, self.log)
-            await dispatcher.poll()
-            busy |= {number for number in dispatcher.due() if not dispatcher.is_idle(number)}
-        for number, job in list(catalog.jobs.items()):
-            if job.checkpoint == name and job.state != "done" and number not in busy:
-                del catalog.jobs[number]
+    async def _release(self, name: str) -> None:
+        """Forget the checkpoint's failed and waiting jobs, unproven copies and vanished pointers. Running jobs stay."""
+        await self.folder.tidy()  # or the next scan would load the forgotten evals from the archive again
+        catalog = self.folder.catalog
+        for pool in POOLS:
+            jobs = JobDispatcher(self.folder, pool, self.memory.caller, self.log)
+            await jobs.poll()
+            for number, job in catalog.jobs_of(CheckpointJob, name).items():
+                if job.pool == pool and job.state != "done" and jobs.is_idle(number):
+                    del catalog.jobs[number]
         if name in catalog.copies:
             catalog.copies[name] = [copy for copy in catalog.copies[name] if copy.proven]
-        catalog.pointed = {
-            source: [each for each in names if each != name] for source, names in catalog.pointed.items()
-        }
+        catalog.pointed = {source: [n for n in names if n != name] for source, names in catalog.pointed.items()}

@@ -2,19 +2,18 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Self
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Any, Self, TypedDict
 
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import METRICS_FILE, JobDispatcher
+from ckpt_provider._engine.checkpoints.jobs import eval_results
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env, spec_with
 from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob, EvalJob
-from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.retention.warnings import unreadable_metrics
-from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
@@ -22,13 +21,13 @@ from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList, whole_number
 from ckpt_provider._engine.jobs.request import CommandRequest
 from ckpt_provider._engine.slurm.job_spec import JobSpec
-from ckpt_provider._engine.state.store import STATE_FOLDER
-from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError
 
 LATEST = "latest"
 _CONFIG_BYTES = 16 << 20
+_REPORTED = {"checkpoint", "step", "name", "state", "detail", "results", "metrics"}
 _Pair = tuple[Checkpoint, str]
+"""A checkpoint, and the name of an eval."""
 
 
 def _every(value: Any) -> Any:
@@ -89,181 +88,162 @@ class EvalRequest(RunLocation):
         return {name: every for name, every in spacing.items() if isinstance(every, int)}
 
 
-class Evals(Stage[EvalRequest]):
-    line = "evals"
+class EvalReport(TypedDict):
+    path: str
+    evals: list[dict[str, Any]]
+    """The ``_REPORTED`` fields of each job."""
+    errors: list[str]
 
-    async def _pass(
-        self, request: EvalRequest, folder: ManagedFolder, dispatcher: JobDispatcher
-    ) -> dict[str, Any] | None:
-        if request.checkpoint and self.memory.wanted is None:
-            await self.wait_for_collector(folder, request.checkpoint)
-        await self._settle(folder, dispatcher)
-        await _follow_results(request, folder, dispatcher)
-        is_first, targets = self.memory.wanted is None, self._targets(folder, request.checkpoint)
-        pairs = list(_pairs(request, targets))
+
+class Evals(Stage[EvalRequest, EvalReport]):
+    pool = "evals"
+
+    async def _advance(self) -> EvalReport | None:
+        request, is_first = self.request, self.memory.wanted is None
+        if request.checkpoint and is_first:
+            await self.folder.wait_for_deletion(request.checkpoint)
+        await self.jobs.update()
+        await self._follow_results()
+        targets = self._targets(request.checkpoint)
+        pairs = self._scheduled(targets)
         if is_first and not request.checkpoint:
-            _drop_unwanted(request, folder, dispatcher, pairs)
-        pairs += _unfinished(request, folder, targets, pairs)
-        # Only a person's request tries again what has failed for good.
-        again = is_first and (request.retry_failed or bool(request.checkpoint))
-        await self._add_jobs(request, folder, pairs, again=again)
-        await folder.store.commit()
-        self._remember(targets)
-        ours = [number for number, job in dispatcher.due().items() if job.name in request.evals]
-        refusals = await dispatcher.dispatch(ours, request.max_running, lambda _, e: self._prepare(request, folder, e))
-        if refusals:
+            self._drop_unwanted(pairs)
+        pairs += self._unfinished(targets, pairs)
+        # What has failed for good is tried again only when a person asks for it.
+        await self._add_jobs(pairs, retry=is_first and (request.retry_failed or bool(request.checkpoint)))
+        await self.folder.store.commit()
+        self._keep_targets(targets)
+        ours = [number for number, job in self.jobs.due().items() if job.name in request.evals]
+        if refusals := await self.jobs.dispatch(ours, request.max_running, self._prepare):
             raise InputError("\n".join(refusals))
-        latest, evals = _latest_records(folder), folder.catalog.jobs_of(EvalJob)
-        records = [evals[latest[each.name, each.save, name]] for each, name in pairs]
-        counts = {state: sum(each.state == state for each in records) for state in ("done", "due", "failed")}
+        known = self._known()
+        jobs = [known[each.name, each.save, name][1] for each, name in pairs]
+        count = Counter(job.state for job in jobs)
         self.log_once(
-            "status", f"Evals: {counts['done']} done, {counts['due']} queued or running, {counts['failed']} failed"
+            "status", f"Evals: {count['done']} done, {count['due']} queued or running, {count['failed']} failed"
         )
-        if counts["due"] and request.wait_for_completion:
-            return None
-        return await self._outcome(request, folder, records)
+        return None if count["due"] and request.wait_for_completion else await self._report(jobs)
 
-    async def _add_jobs(self, request: EvalRequest, folder: RunFolder, pairs: Sequence[_Pair], *, again: bool) -> None:
-        catalog, latest = folder.catalog, _latest_records(folder)
-        new, evals = [], catalog.jobs_of(EvalJob)
+    def _known(self) -> dict[tuple[str, str, str], tuple[int, EvalJob]]:
+        """The number and the job of each eval in the catalog, by its checkpoint, save and name."""
+        return {
+            (job.checkpoint, job.save, job.name): (n, job) for n, job in self.folder.catalog.jobs_of(EvalJob).items()
+        }
+
+    def _every(self, name: str) -> int | str:
+        return self.request.evals[name].every or self.request.every
+
+    def _scheduled(self, targets: Sequence[Checkpoint]) -> list[_Pair]:
+        """The evals that ``every`` calls for, the highest step first."""
+        latest = max(targets, key=lambda each: each.by_time, default=None)
+
+        def is_scheduled(checkpoint: Checkpoint, every: int | str) -> bool:
+            return checkpoint is latest if isinstance(every, str) else not (checkpoint.step or 0) % every
+
+        pairs = ((each, name) for each in reversed(targets) for name in self.request.evals)
+        return [
+            (each, name) for each, name in pairs if self.request.checkpoint or is_scheduled(each, self._every(name))
+        ]
+
+    def _unfinished(self, targets: Sequence[Checkpoint], pairs: Sequence[_Pair]) -> list[_Pair]:
+        """Evals that were asked for earlier and still keep a checkpoint, although they are not scheduled now."""
+        scheduled, jobs = {(each.name, name) for each, name in pairs}, self.folder.catalog.evals_by_save()
+        return [
+            (checkpoint, job.name)
+            for checkpoint in targets
+            for job in jobs.get((checkpoint.name, checkpoint.save), ())
+            if job.name in self.request.evals and job.state != "done" and (checkpoint.name, job.name) not in scheduled
+        ]
+
+    def _drop_unwanted(self, pairs: Sequence[_Pair]) -> None:
+        """Drop waiting evals of a checkpoint that has stopped being the latest, and those of ``forget_other_evals``."""
+        scheduled = {(each.name, name) for each, name in pairs}
+        for number, job in self.folder.catalog.jobs_of(EvalJob).items():
+            if job.name in self.request.evals:
+                is_overtaken = self._every(job.name) == LATEST and (job.checkpoint, job.name) not in scheduled
+                is_unwanted = is_overtaken and job.state == "due" and not (job.by_name or job.started)
+            else:
+                is_unwanted = self.request.forget_other_evals and job.state != "done"
+            if is_unwanted and self.jobs.is_idle(number):
+                del self.folder.catalog.jobs[number]
+
+    async def _add_jobs(self, pairs: Sequence[_Pair], *, retry: bool) -> None:
+        request, catalog, known = self.request, self.folder.catalog, self._known()
+        owner, new = self.memory.caller.key if request.wait_for_completion else "", []
         for checkpoint, name in pairs:
-            number = latest.get((checkpoint.name, checkpoint.save, name))
-            if number and again and _can_be_retried(evals[number]):
+            job = EvalJob.on(checkpoint, name=name, owner=owner, attempts=request.max_attempts)
+            job.by_name, subfolder = bool(request.checkpoint), f"{name}/{checkpoint.name}.{checkpoint.save[:6]}"
+            if found := known.get((checkpoint.name, checkpoint.save, name)):
+                number, earlier = found
+                if not (retry and (earlier.state == "failed" or earlier.has_unreadable_metrics)):
+                    earlier.by_name |= job.by_name
+                    continue
                 del catalog.jobs[number]
-            elif number:
-                catalog.jobs[number].by_name |= bool(request.checkpoint)
-                continue
-            # What is tried again gets a new folder, and so new copies of its configs, which may have been mended.
-            new.append(
-                (checkpoint, name, f"{checkpoint.name}.{checkpoint.save[:6]}" + (f".{number}" if number else ""))
-            )
+                # A retry gets a new folder, and so new copies of its configs, which may have been mended.
+                job.by_name, subfolder = True, f"{subfolder}.{number}"
+            new.append((job, subfolder))
         if not new:
             return
-        for name in dict.fromkeys(name for _, name, _ in new):  # a mistake must show before anything is leased
+        for name in dict.fromkeys(job.name for job, _ in new):  # a mistake must show before any job is stored
             await self._check(request.evals[name])
-        results = await _results_dir(request, folder)
-        for checkpoint, name, own in new:
-            catalog.add_job(
-                EvalJob.on(
-                    checkpoint,
-                    name=name,
-                    owner=self.memory.caller.key if request.wait_for_completion else "",
-                    attempts=request.max_attempts,
-                    by_name=bool(request.checkpoint) or (checkpoint.name, checkpoint.save, name) in latest,
-                    results=f"{results}/{name}/{own}",
-                )
-            )
+        results = await self._results_dir()
+        for job, subfolder in new:
+            job.results = f"{results}/{subfolder}"
+            catalog.add_job(job)
 
     async def _check(self, spec: Eval) -> None:
-        host = self.host.cluster
-        launch = await JobSpec.prepare(host, spec, spec.command)
-        ArrayScript.of(launch, "")
+        job_spec = await JobSpec.prepare(self.folder.host, spec, spec.command)
+        ArrayScript.of(job_spec)
         for path in spec.configs:
-            await host.resolve("the config", path, "file", launch.workdir)
+            await self.folder.host.resolve("the config", path, "file", job_spec.workdir)
 
-    async def _prepare(self, request: EvalRequest, folder: RunFolder, job: CheckpointJob) -> ArrayScript:
-        host, spec, metrics = folder.host, request.evals[job.name], f"{job.results}/{METRICS_FILE}"
-        env = checkpoint_env(folder.snapshot, folder.require(job.checkpoint))
-        env |= {"CKPT_EVAL": job.name, "CKPT_RESULTS": job.results, "CKPT_METRICS": metrics}
+    async def _results_dir(self) -> str:
+        folder = self.folder
+        if not self.request.results_dir:
+            return f"{folder.root}/{eval_results.DEFAULT_FOLDER}"
+        results = await folder.host.resolve("results_dir", self.request.results_dir, None, folder.root)
+        members = (member for each in folder.snapshot.checkpoints for member in each.members)
+        if any(f"{results}/".startswith(f"{folder.root}/{member}/") for member in members):
+            raise InputError(f"results_dir {results} is inside a checkpoint, and would be deleted with it")
+        return results
+
+    async def _follow_results(self) -> None:
+        """Correct the paths of results after a move. An eval that has not started takes its path from the request."""
+        jobs = self.folder.catalog.jobs_of(EvalJob).values()
+        await eval_results.follow_move(self.folder, [job for job in jobs if job.started])
+        if waiting := [job for job in jobs if not job.started and job.name in self.request.evals]:
+            results = await self._results_dir()
+            for job in waiting:
+                job.results = f"{results}/{job.name}/{posixpath.basename(job.results)}"
+
+    async def _prepare(self, _: int, job: CheckpointJob) -> ArrayScript:
+        assert isinstance(job, EvalJob)
+        host, spec = self.folder.host, self.request.evals[job.name]
+        env = checkpoint_env(self.folder.snapshot, self.folder.require(job.checkpoint))
+        env |= {"CKPT_EVAL": job.name, "CKPT_RESULTS": job.results, "CKPT_METRICS": job.metrics_file}
         await host.one(api.make_folder, path=job.results)
-        launch = await spec_with(host, spec, spec.command, env, f"eval-{job.name}", f"{job.results}/eval.log")
+        job_spec = await spec_with(host, spec, spec.command, env, f"eval-{job.name}", f"{job.results}/eval.log")
         for config in spec.configs:
-            path = await host.resolve("the config", config, "file", launch.workdir)
+            path = await host.resolve("the config", config, "file", job_spec.workdir)
             text = await host.one(api.read, path=path, limit=_CONFIG_BYTES) or ""
             if len(text.encode(errors="surrogateescape")) >= _CONFIG_BYTES:
                 raise InputError(f"the config {path} is larger than {_CONFIG_BYTES >> 20} MiB")
-            # Written once, so that every attempt runs with the same.
-            await host.call(op(api.claim, path=f"{job.results}/{posixpath.basename(config)}", text=text))
-        return ArrayScript.of(launch, metrics)
+            # It is written only once, so that every attempt runs with the same config.
+            await host.one(api.claim, path=f"{job.results}/{posixpath.basename(config)}", text=text)
+        return ArrayScript.of(job_spec, job.metrics_file)
 
-    async def _outcome(self, request: EvalRequest, folder: RunFolder, records: Sequence[EvalJob]) -> dict[str, Any]:
-        """A failure fails one task, or every task that waits for it. A schedule would raise it for ever."""
-        failed = [each for each in records if each.state == "failed"]
-        errors = [each for each in failed if request.wait_for_completion or not each.reported]
-        for job in failed:
-            if job not in errors:
+    async def _report(self, jobs: Sequence[EvalJob]) -> EvalReport:
+        """A failed eval is an error only once, so that scheduled tasks do not keep failing, unless the task waits."""
+        errors = []
+        for job in (job for job in jobs if job.state == "failed"):
+            if self.request.wait_for_completion or not job.reported:
+                errors.append(f"the {job.title} {job.detail}")
+            else:
                 self.log.warning("The %s still holds its checkpoint: it %s", job.title, job.detail)
             job.reported = True
-        await folder.store.commit()
-        if warning := unreadable_metrics(records):
+        await self.folder.store.commit()
+        if warning := unreadable_metrics(jobs):
             self.log.warning("%s", warning)
-        fields = {"checkpoint", "step", "name", "state", "detail", "results", "metrics"}
-        return {
-            "path": folder.root,
-            "evals": [each.model_dump(include=fields) for each in records],
-            "errors": [f"the {each.title} {each.detail}" for each in errors],
-        }
-
-
-def _can_be_retried(job: EvalJob) -> bool:
-    return job.state == "failed" or job.has_unreadable_metrics
-
-
-async def _follow_results(request: EvalRequest, folder: RunFolder, dispatcher: JobDispatcher) -> None:
-    """An eval that has not begun has no folder to look for, and takes its place from the request."""
-    evals = folder.catalog.jobs_of(EvalJob).values()
-    await dispatcher.follow_results(each for each in evals if each.started)
-    if waiting := [each for each in evals if not each.started and each.name in request.evals]:
-        results = await _results_dir(request, folder)
-        for job in waiting:
-            job.results = f"{results}/{job.name}/{posixpath.basename(job.results)}"
-
-
-def _spacing(request: EvalRequest, name: str) -> int | str:
-    return request.evals[name].every or request.every
-
-
-def _pairs(request: EvalRequest, targets: Sequence[Checkpoint]) -> Iterator[_Pair]:
-    """What must have been evaluated, the newest first."""
-    latest = max(targets, key=lambda each: each.by_time, default=None)
-    for checkpoint in reversed(targets):
-        for name in request.evals:
-            every = _spacing(request, name)
-            if request.checkpoint or (
-                checkpoint is latest if isinstance(every, str) else not (checkpoint.step or 0) % every
-            ):
-                yield checkpoint, name
-
-
-def _unfinished(
-    request: EvalRequest, folder: RunFolder, targets: Sequence[Checkpoint], pairs: Sequence[_Pair]
-) -> list[_Pair]:
-    """Evals that were asked for earlier, and still hold a checkpoint although they are no longer due on it."""
-    scheduled, dispatcher = {(each.name, name) for each, name in pairs}, folder.catalog.evals_by_save()
-    return [
-        (checkpoint, job.name)
-        for checkpoint in targets
-        for job in dispatcher.get((checkpoint.name, checkpoint.save), ())
-        if job.name in request.evals and job.state != "done"
-        if (checkpoint.name, job.name) not in scheduled
-    ]
-
-
-def _drop_unwanted(request: EvalRequest, folder: RunFolder, dispatcher: JobDispatcher, pairs: Sequence[_Pair]) -> None:
-    """Forget what waits for a checkpoint that is the latest no more, and, if asked to, evals that exist no more."""
-    scheduled = {(each.name, name) for each, name in pairs}
-    for number, job in folder.catalog.jobs_of(EvalJob).items():
-        if job.state == "done" or not dispatcher.is_idle(number):
-            continue
-        if job.name in request.evals:
-            is_overtaken = _spacing(request, job.name) == LATEST and (job.checkpoint, job.name) not in scheduled
-            is_unwanted = is_overtaken and job.state == "due" and not (job.by_name or job.started)
-        else:
-            is_unwanted = request.forget_other_evals
-        if is_unwanted:
-            del folder.catalog.jobs[number]
-
-
-async def _results_dir(request: EvalRequest, folder: RunFolder) -> str:
-    if not request.results_dir:
-        return f"{folder.root}/{STATE_FOLDER}/evals"
-    results = await folder.host.resolve("results_dir", request.results_dir, None, folder.root)
-    members = (member for each in folder.snapshot.checkpoints for member in each.members)
-    if any(f"{results}/".startswith(f"{folder.root}/{member}/") for member in members):
-        raise InputError(f"results_dir {results} is inside a checkpoint, and would be deleted with it")
-    return results
-
-
-def _latest_records(folder: RunFolder) -> dict[tuple[str, str, str], int]:
-    dispatcher = folder.catalog.jobs_of(EvalJob).items()
-    return {(each.checkpoint, each.save, each.name): number for number, each in dispatcher}
+        return EvalReport(
+            path=self.folder.root, evals=[job.model_dump(include=_REPORTED) for job in jobs], errors=errors
+        )

@@ -32,6 +32,8 @@ class CopyGoneError(InputError):
 
 @dataclass
 class Source:
+    """The files that a restore makes, and where they are in S3."""
+
     name: str
     prefix: str
     files: dict[str, list[int]]
@@ -49,6 +51,7 @@ class Source:
         return sorted({name.partition("/")[0] for name in self.files})
 
     def without(self, present: Files, save: str) -> Self:
+        """Only what is missing from the ``save`` on disk, which has the ``present`` files."""
         missing = [name for name in self.in_s3 if name not in present]
         notes = [*self.notes, f"{self.name} had lost {_some(missing)}, which {self.prefix} still held"]
         files = {name: facts for name, facts in self.files.items() if name not in present}
@@ -56,9 +59,9 @@ class Source:
 
 
 class Sources:
-    def __init__(self, folder: RunFolder, buckets: S3Client, request: RestoreRequest, name: str) -> None:
-        self._folder, self._buckets, self._request, self._name = folder, buckets, request, name
-        buckets.try_again()
+    def __init__(self, folder: RunFolder, s3: S3Client, request: RestoreRequest, name: str) -> None:
+        self._folder, self._s3, self._request, self._name = folder, s3, request, name
+        s3.try_again()
 
     async def whole(self) -> Source:
         """The fullest copy of the last save, unless the request names another."""
@@ -80,7 +83,7 @@ class Sources:
         return self._as_found(request.s3_root, await self._objects(request.s3_root, members))
 
     async def lost_from(self, here: Checkpoint) -> Source | None:
-        """The files of this very save that a copy holds and the disk does not. Without any, S3 is not asked."""
+        """The files of this very save that a copy holds and the disk does not. S3 is asked only if there are any."""
         proven = [each for each in (await replicas.on_record(self._folder, [here.name]))[here.name] if each.proven]
         (present,) = await replicas.local_files(self._folder, [here])
         # An empty folder, as a purge leaves it, may be what is left of any save.
@@ -115,13 +118,13 @@ class Sources:
 
         def fullness(candidate: _Candidate) -> tuple[int, int, float]:
             files = candidate[1].files if candidate[1] else {}
-            trainers = sum(sizes[name] for name in payload(files, layout))
-            return trainers, sum(sizes[name] for name in files), candidate[0].proven or 0
+            payload_bytes = sum(sizes[name] for name in payload(files, layout))
+            return payload_bytes, sum(sizes[name] for name in files), candidate[0].proven or 0
 
         return sorted(family, key=fullness, reverse=True)
 
     def _layout(self, files: Files) -> Layout | None:
-        """The folder may be empty by now, and so have none."""
+        """The folder's layout. If the folder is empty, the layout that knows the most of these files."""
         fitting = (each for each in self._request.layout.candidates() if each.match(self._name))
         return self._folder.snapshot.layout or max(fitting, key=lambda each: len(payload(files, each)), default=None)
 
@@ -134,7 +137,7 @@ class Sources:
             )
             is_usable = bool(objects) and (self._request.as_is or not copy.gone)
             writes = []
-            if manifest and not copy.gone and copy.size is None:  # an older release listed only what the disk had
+            if manifest and not copy.gone and copy.size is None:  # the first release listed only what the disk had
                 manifest.adopt(objects, copy.proven or 0)
                 writes.append(replicas.write_manifest(self._folder, self._name, copy, manifest))
             await replicas.store(self._folder, self._name, copy, *writes)
@@ -156,7 +159,7 @@ class Sources:
         return {
             f"{member}/{inner}".rstrip("/"): listed
             for member in members
-            for inner, listed in (await self._buckets.listing(f"{prefix}/{member}")).items()
+            for inner, listed in (await self._s3.listing(f"{prefix}/{member}")).items()
         }
 
     def _as_found(self, prefix: str, objects: dict[str, Listed]) -> Source:
@@ -172,9 +175,9 @@ class Sources:
         return Source(self._name, prefix, files, list(objects))
 
     async def _members_in(self, prefix: str) -> list[str]:
-        """The files in S3 that make up a group of this name, or else the name itself."""
+        """The name itself, and the files in S3 that belong to it if the checkpoint is a group of files."""
         found = {self._name}
-        for key in await self._buckets.list_prefix(f"{prefix}/", shallow=True):
+        for key in await self._s3.list_prefix(f"{prefix}/", shallow=True):
             for matched in filter(None, (layout.match(key, "file") for layout in self._request.layout.candidates())):
                 if with_part(matched[1], "") == self._name:
                     found.add(key)
@@ -182,7 +185,7 @@ class Sources:
 
 
 def _comparison(source: Source, family: list[_Candidate]) -> list[str]:
-    """How the chosen copy stands to the other copies of its save that S3 still has."""
+    """Notes on the files that the save's other copies in S3 have or lack, compared with the chosen one."""
     others = [(c, m) for c, m in family if m and c.prefix != source.prefix and not c.gone]
     notes = [
         f"{copy.prefix} also has {_some(more)}; give {argument('save')} {copy.label} for that copy"

@@ -1,4 +1,4 @@
-"""Copy files to and from S3 with the site's own tool and credentials. Only a proof says whether that worked."""
+"""Write the scripts that copy files to and from S3, with the cluster's own tool and credentials."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,10 +8,9 @@ from typing import Self
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints.fields import TransferFields
-from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher, LoginScript
+from ckpt_provider._engine.checkpoints.jobs.dispatcher import LoginScript, Script
 from ckpt_provider._engine.checkpoints.jobs.env import spec_with
-from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob
-from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.config.spelling import extra
 from ckpt_provider._engine.slurm.job_spec import ScriptRequest
 from ckpt_provider._engine.storage.ownership import METADATA_KEY
@@ -36,6 +35,19 @@ class TransferRequest(TransferFields, ProofRequest):
 
 
 @dataclass(frozen=True)
+class _Copy:
+    source: str
+    target: str
+    names: Sequence[str]
+    list_path: str
+    tag: str | None
+    """For an upload, the metadata that each object gets."""
+
+    def pairs(self) -> list[tuple[str, str]]:
+        return [(f"{self.source}/{name}", f"{self.target}/{name}") for name in self.names]
+
+
+@dataclass(frozen=True)
 class TransferTool:
     tool: str
     on_login: bool
@@ -43,74 +55,72 @@ class TransferTool:
     request: TransferRequest
 
     @classmethod
-    async def find(cls, reach: Clients, request: TransferRequest) -> Self:
-        request.job()
+    async def find(cls, clients: Clients, request: TransferRequest) -> Self:
+        request.job()  # raises for bad options before any job is stored
         tools = ("rclone",) if request.rclone_remote and request.tool == "auto" else _TOOLS
         tools = tools if request.tool == "auto" else (request.tool,)
-        sbatch, *found = await reach.cluster.call(*(op(api.which, program=name) for name in ("sbatch", *tools)))
+        sbatch, *found = await clients.cluster.call(*(op(api.which, program=name) for name in ("sbatch", *tools)))
         if not any(found):
             raise SetupError(
-                f"{' or '.join(tools)} must be on the PATH of the login to {reach.cluster.where}; "
+                f"{' or '.join(tools)} must be on the PATH of the login to {clients.cluster.where}; "
                 f"load it in {extra('setup')}"
             )
         on_login = request.run_on == "login" or (request.run_on == "auto" and not sbatch)
-        endpoint = request.endpoint_url or await reach.buckets(request.aws_conn_id).endpoint()
+        endpoint = request.endpoint_url or await clients.s3(request.aws_conn_id).endpoint()
         return cls(next(tool for tool, path in zip(tools, found, strict=True) if path), on_login, endpoint, request)
 
     async def prepare(
-        self,
-        folder: RunFolder,
-        dispatcher: JobDispatcher,
-        number: int,
-        job: CheckpointJob,
-        source: str,
-        target: str,
-        names: Sequence[str],
-    ) -> ArrayScript | LoginScript:
+        self, folder: ManagedFolder, number: int, source: str, target: str, names: Sequence[str]
+    ) -> Script:
         """
-        The errand that copies ``names`` from one folder to another, of which one is an ``s3://`` URI.
+        The script of the job that copies ``names`` from one folder to another, of which one is an ``s3://`` URI.
 
-        An upload may wait in the queue for long, so the tool itself passes over each object that is there by then.
+        An upload may wait in the queue for long, so the tool itself skips each object that is there by then.
         """
-        listed, log, output = (dispatcher.transfer_file(number, suffix) for suffix in ("list", "log", "none"))
+        job, list_path = folder.catalog.jobs[number], folder.transfer_file(number, "list")
         tag = f"{METADATA_KEY}={folder.catalog.id}" if target.startswith("s3://") else None
-        listing, script = self._command(source, target, names, listed, tag)
-        await folder.host.one(api.write, path=listed, text=listing)
+        build = {"s5cmd": self._s5cmd, "aws": self._aws, "rclone": self._rclone}[self.tool]
+        listing, command = build(_Copy(source, target, names, list_path, tag))
+        await folder.host.one(api.write, path=list_path, text=listing)
         request = self.request.job().model_copy(update={"workdir": folder.root})
         if job.on_login:
             exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in request.env.items())
-            return LoginScript(f"{exports}{script}\n")
-        launch = await spec_with(folder.host, request, script, {}, f"ckpt-{job.kind}", log)
-        return ArrayScript.of(launch, output)
+            return LoginScript(f"{exports}{command}\n")
+        log = folder.transfer_file(number, "log")
+        return ArrayScript.of(await spec_with(folder.host, request, command, {}, f"ckpt-{job.kind}", log))
 
-    def _command(
-        self, source: str, target: str, names: Sequence[str], listing: str, tag: str | None
-    ) -> tuple[str, str]:
-        """:param tag: For an upload, the metadata that each object gets."""
-        pairs = [(f"{source}/{name}", f"{target}/{name}") for name in names]
-        endpoint = ["--endpoint-url", self.endpoint] if self.endpoint else []
-        if self.tool == "s5cmd":
-            # --raw, or it takes * and ? in a name for wildcards. --log, or its successes bury an error.
-            flags = ["--raw", *(["--no-clobber", "--metadata", tag] if tag else [])]
-            lines = "".join(f"cp {shlex.join([*flags, *pair])}\n" for pair in pairs)
-            return lines, shlex.join(["s5cmd", *endpoint, "--log", "error", "--numworkers", "16", "run", listing])
-        if self.tool == "aws":
-            aws = shlex.join(["aws", *endpoint])
-            copy = f"{aws} s3 cp --only-show-errors"
-            if tag:
-                guarded = _AWS_UNLESS_THERE.format(aws=aws, copy=f"{copy} --metadata {shlex.quote(tag)}")
-                copy = shlex.join(["bash", "-c", guarded, "upload"])
-            return "".join(f"{a}\0{b}\0" for a, b in pairs), f"xargs -0 -n 2 -P 4 {copy} <{shlex.quote(listing)}"
-        remote, settings = f"{(self.request.rclone_remote or '').rstrip(':')}:", []
+    # Each of these returns the text of the file at ``list_path``, and the command that reads it.
+
+    def _s5cmd(self, copy: _Copy) -> tuple[str, str]:
+        # Without --raw it takes * and ? in a name for wildcards. Without --log its successes bury an error.
+        flags = ["--raw", *(["--no-clobber", "--metadata", copy.tag] if copy.tag else [])]
+        command = ["s5cmd", *self._endpoint_option(), "--log", "error", "--numworkers", "16", "run", copy.list_path]
+        return "".join(f"cp {shlex.join([*flags, *pair])}\n" for pair in copy.pairs()), shlex.join(command)
+
+    def _aws(self, copy: _Copy) -> tuple[str, str]:
+        aws = shlex.join(["aws", *self._endpoint_option()])
+        command = f"{aws} s3 cp --only-show-errors"
+        if copy.tag:
+            guarded = _AWS_UNLESS_THERE.format(aws=aws, copy=f"{command} --metadata {shlex.quote(copy.tag)}")
+            command = shlex.join(["bash", "-c", guarded, "upload"])
+        listing = "".join(f"{source}\0{target}\0" for source, target in copy.pairs())
+        return listing, f"xargs -0 -n 2 -P 4 {command} <{shlex.quote(copy.list_path)}"
+
+    def _rclone(self, copy: _Copy) -> tuple[str, str]:
+        flags = ["--files-from-raw", copy.list_path, "--copy-links", "--s3-no-check-bucket"]
         if not self.request.rclone_remote:
-            remote, settings = ":s3:", ["--s3-env-auth", "--s3-provider", "Other" if self.endpoint else "AWS"]
-            settings += ["--s3-endpoint", self.endpoint] if self.endpoint else []
-        places = [
-            remote + each.removeprefix("s3://") if each.startswith("s3://") else each for each in (source, target)
-        ]
-        flags = ["--files-from-raw", listing, "--copy-links", "--s3-no-check-bucket", *settings]
-        if tag:
-            flags += ["--ignore-existing", "--no-traverse", "--header-upload", f"X-Amz-Meta-{tag.replace('=', ': ')}"]
+            flags += ["--s3-env-auth", "--s3-provider", "Other" if self.endpoint else "AWS"]
+            flags += ["--s3-endpoint", self.endpoint] if self.endpoint else []
+        if copy.tag:
+            header = f"X-Amz-Meta-{copy.tag.replace('=', ': ')}"
+            flags += ["--ignore-existing", "--no-traverse", "--header-upload", header]
         else:
             flags.append("--no-check-dest")
-        return "".join(f"{name}\n" for name in names), shlex.join(["rclone", "copy", *flags, *places])
+        remote = (self.request.rclone_remote or ":s3").rstrip(":")
+        places = [
+            f"{remote}:{p.removeprefix('s3://')}" if p.startswith("s3://") else p for p in (copy.source, copy.target)
+        ]
+        return "".join(f"{name}\n" for name in copy.names), shlex.join(["rclone", "copy", *flags, *places])
+
+    def _endpoint_option(self) -> list[str]:
+        return ["--endpoint-url", self.endpoint] if self.endpoint else []

@@ -1,0 +1,45 @@
+"""Find the folders that evals write their results to, and read the metrics in them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.run_folder import RunFolder
+from ckpt_provider._engine.state.store import STATE_FOLDER
+from ckpt_provider._engine.transport.host import op
+from ckpt_provider._engine.transport.session import AgentCall
+
+DEFAULT_FOLDER = f"{STATE_FOLDER}/evals"
+
+
+async def follow_move(folder: RunFolder, jobs: Sequence[EvalJob]) -> None:
+    """Correct, in memory, the paths of results that have moved with the training run or are mounted elsewhere."""
+    elsewhere = []
+    for job in jobs:
+        _, is_default, rest = job.results.rpartition(f"/{DEFAULT_FOLDER}/")
+        if is_default:
+            job.results = f"{folder.root}/{DEFAULT_FOLDER}/{rest}"
+        elif job.results and not job.results.startswith(f"{folder.root}/"):
+            elsewhere.append(job)
+    if elsewhere:
+        found = await folder.host.one(api.find_moved_results, paths=[j.results for j in elsewhere], root=folder.root)
+        for job, path in zip(elsewhere, found, strict=True):
+            job.results = path
+
+
+async def collect(folder: RunFolder, ended: Sequence[EvalJob]) -> None:
+    """Enter in the catalog, in memory, the metrics of evals that have just ended."""
+    await follow_move(folder, ended)
+    done = [job for job in ended if job.state == "done"]
+    calls: list[AgentCall[Any]] = []
+    for job in done:
+        calls += [op(api.json_facts, path=job.metrics_file), op(api.exists, path=job.metrics_file)]
+    answers = await folder.host.call(*calls) if calls else ()
+    for job, facts, exists in zip(done, answers[::2], answers[1::2], strict=True):
+        numbers = {key: value for key, value in (facts or {}).items() if type(value) in (int, float)}
+        job.metrics = {key: value if math.isfinite(value) else None for key, value in numbers.items()}
+        if exists and not numbers:
+            fault = "is not a JSON object" if facts is None else "holds no number"
+            job.detail, job.has_unreadable_metrics = f"{job.metrics_file} {fault}, so it gives no metrics", True
