@@ -48,7 +48,7 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
 
     snapshot, pins = folder.snapshot, folder.catalog.pins
     rows = report.rows(
-        folder.catalog, [Decision(each) for each in snapshot.checkpoints], {}, folder.catalog.jobs_by_save()
+        folder.catalog, [Decision(each) for each in snapshot.checkpoints], {}, folder.catalog.evals_by_save()
     )
     return [
         {key: value for key, value in row.items() if key not in _ONLY_FOR_GC}

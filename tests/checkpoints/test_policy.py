@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog, Pin
-from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy, RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Verdict, decide, deletion_order

@@ -10,7 +10,7 @@ from typing import ClassVar, TypeVar
 
 from pydantic import Field
 
-from ckpt_provider._engine.checkpoints.jobs.kinds import AnyJob, CheckpointJob, EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import AnyJob, CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, decode, encode

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints import eval_archive, replicas
+from ckpt_provider._engine.checkpoints import eval_archive, lease, replicas
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
-from ckpt_provider._engine.checkpoints.retention import lease
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Store

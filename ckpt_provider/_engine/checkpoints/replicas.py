@@ -5,7 +5,7 @@ from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Replica
-from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob
+from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob
 from ckpt_provider._engine.checkpoints.layouts.model import literal
 from ckpt_provider._engine.checkpoints.manifests import Manifest, is_same_save
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder

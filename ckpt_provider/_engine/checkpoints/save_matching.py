@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog, Replica
-from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob
+from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.checkpoints.snapshot.signature import Signature
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, EvalJob, Pool
 from ckpt_provider._engine.checkpoints.jobs import eval_results
-from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob, EvalJob, Pool
 from ckpt_provider._engine.checkpoints.jobs.slurm_queue import SlurmQueue, Timers
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines

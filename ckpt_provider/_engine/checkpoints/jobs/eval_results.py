@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.transport.host import op

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog
-from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, literal
 from ckpt_provider._engine.checkpoints.retention import last_check, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints import eval_archive, replicas
+from ckpt_provider._engine.checkpoints import eval_archive, lease, replicas
+from ckpt_provider._engine.checkpoints.job_kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
-from ckpt_provider._engine.checkpoints.jobs.kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-from ckpt_provider._engine.checkpoints.retention import lease, report, rotation, warnings
+from ckpt_provider._engine.checkpoints.retention import report, rotation, warnings
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict, decide, deletion_order
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint

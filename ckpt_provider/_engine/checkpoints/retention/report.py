@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog
-from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict
 from ckpt_provider._engine.checkpoints.retention.rules import metrics_of
 from ckpt_provider._engine.config.parsing import duration_text, size_text

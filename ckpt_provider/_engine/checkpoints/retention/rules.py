@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionPolicy
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.config.parsing import duration_text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from ckpt_provider._engine.checkpoints.eval_archive import Save
-from ckpt_provider._engine.checkpoints.jobs.kinds import EvalJob
+from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.retention import rotation, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict

@@ -6,8 +6,8 @@ from pydantic import model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Pin
+from ckpt_provider._engine.checkpoints.job_kinds import POOLS, CheckpointJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
-from ckpt_provider._engine.checkpoints.jobs.kinds import POOLS, CheckpointJob
 from ckpt_provider._engine.checkpoints.retention import report
 from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.checkpoints.stages.restore import Restore, RestoreReport, full_name

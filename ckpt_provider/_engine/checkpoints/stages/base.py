@@ -6,8 +6,8 @@ from typing import ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
+from ckpt_provider._engine.checkpoints.job_kinds import Pool
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
-from ckpt_provider._engine.checkpoints.jobs.kinds import Pool
 from ckpt_provider._engine.checkpoints.jobs.slurm_queue import Timers
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder

@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.jobs import eval_results
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env, spec_with
-from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.retention.warnings import unreadable_metrics
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypedDict
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
 from ckpt_provider._engine.checkpoints.catalog import Pin
-from ckpt_provider._engine.checkpoints.jobs.kinds import RestoreJob
+from ckpt_provider._engine.checkpoints.job_kinds import RestoreJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, TypedDict
 
 from ckpt_provider._engine.checkpoints import replicas
 from ckpt_provider._engine.checkpoints.catalog import Replica
+from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, UploadJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import Script
-from ckpt_provider._engine.checkpoints.jobs.kinds import CheckpointJob, UploadJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
