@@ -57,12 +57,8 @@ class ArrayScript:
     def array_name(self) -> str:
         return self.tile_name.replace(self.placeholder, "").strip("_-. ") or "tiles"
 
-    @property
-    def validator(self) -> str:
-        return validator_of(self.validate)
-
     def _varies(self, option: str) -> bool:
-        return bool(self.placeholder) and self.placeholder in (self.job_spec.option(option))
+        return bool(self.placeholder) and self.placeholder in self.job_spec.option(option)
 
     def options(self, array: ArraySubmission, pack_minutes: int | None) -> Options:
         assert array.folder

@@ -47,7 +47,7 @@ class CampaignSpec:
         if self.request.tiles_per_job == 1 and self.request.tiles.spans[-1][1] < index_limit:
             return
         script_checks.refuse_commands_by_path(self.job_spec.script, is_array=True, index_is_its_own=False)
-        if "aftercorr" in (self.job_spec.option("dependency")):
+        if "aftercorr" in self.job_spec.option("dependency"):
             raise InputError(
                 "--dependency=aftercorr would pair the wrong tasks, since these tiles are packed or past MaxArraySize "
                 f"({index_limit}); write afterok"

@@ -5,7 +5,7 @@ import math
 from ckpt_provider._engine.agent.replies import CommandResult
 from ckpt_provider._engine.arrays.array_script import validator_of
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
-from ckpt_provider._engine.arrays.ledger import RunSettings
+from ckpt_provider._engine.arrays.ledger import Ceilings, RunSettings
 from ckpt_provider._engine.arrays.request import MAX_RUNNING
 from ckpt_provider._engine.slurm import commands, exit_status, parse, units
 from ckpt_provider._engine.slurm.job_spec import JobSpec
@@ -56,14 +56,15 @@ async def settings_for(host: Host, spec: CampaignSpec, poll_interval: float) -> 
     )
 
 
-async def partition_of(host: Host, job_spec: JobSpec) -> Partition | None:
+async def partition_ceilings(host: Host, job_spec: JobSpec) -> Ceilings:
     (sinfo,) = await host.call(commands.sinfo(job_spec.effective.get("clusters")))
-    return _roomiest(job_spec, sinfo)
+    partition = _roomiest(job_spec, sinfo)
+    return Ceilings(None, None, partition.node_megabytes, partition.max_minutes) if partition else Ceilings()
 
 
 def _roomiest(job_spec: JobSpec, sinfo: CommandResult) -> Partition | None:
     """The largest of the partitions that the job may run in."""
-    names = (job_spec.option("partition")).split(",")
+    names = job_spec.option("partition").split(",")
     partitions = parse.partitions(exit_status.stdout("sinfo", sinfo))
     usable = [each for each in partitions if each.name in names or (each.default and names == [""])]
     return max(usable, key=lambda each: (each.max_minutes or math.inf, each.node_megabytes), default=None)

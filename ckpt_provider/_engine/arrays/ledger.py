@@ -1,7 +1,7 @@
 """The models of a campaign's ledger. docs/state.md describes the stored form."""
 
 from collections.abc import Iterable
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 from pydantic import ConfigDict, Field
 
@@ -9,7 +9,6 @@ from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHi
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm.parse import Partition
 from ckpt_provider._engine.slurm.submission import Submission
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart
@@ -116,10 +115,6 @@ class Ceilings(NamedTuple):
     minutes: int | None = None
     node_megabytes: int | None = None
     partition_minutes: int | None = None
-
-    @classmethod
-    def of(cls, partition: Partition | None) -> Self:
-        return cls(None, None, partition.node_megabytes, partition.max_minutes) if partition else cls()
 
 
 class RunSettings(StoredPart):

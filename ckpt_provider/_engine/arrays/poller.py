@@ -65,20 +65,18 @@ class Poller:
         own = digest(self.ledger.output) if self.ledger.output else self.folder.rpartition("/")[2]
         return self._token_prefix or own
 
-    async def follow_move(self) -> None:
-        if self.checks_outputs:
-            campaign_paths.follow_move(self.ledger, self.folder)
-        await follow_moves(self.host, self.ledger.arrays, f"{self.folder}/arrays")
-
     async def poll(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:
         if not self.store.revision:
             await self.store.refresh()
         while True:
-            await self.follow_move()
+            if self.checks_outputs:
+                campaign_paths.follow_move(self.ledger, self.folder)
+            await follow_moves(self.host, self.ledger.arrays, f"{self.folder}/arrays")
+            output = self.ledger.template if self.checks_outputs and self.ledger.output else ""
             # The ledger is checked last: if it is unchanged, it describes all that the poll saw.
             extras = [self._heartbeat(), self.store.check()]
             poll = await Poll.take(
-                self.host, self.ledger.arrays, [cluster], extras, max_age, output=self._output, logs=_LOGS_PER_POLL
+                self.host, self.ledger.arrays, [cluster], extras, max_age, output=output, logs=_LOGS_PER_POLL
             )
             if not await self.store.accept(poll.extras[-1]):
                 break
@@ -115,10 +113,6 @@ class Poller:
         self.unconfirmed_since |= {
             array.reference: array.timers(self.unconfirmed_since.get(array.reference, {})) for array in arrays
         }
-
-    @property
-    def _output(self) -> str:
-        return self.ledger.template if self.checks_outputs and self.ledger.output else ""
 
     def _heartbeat(self) -> AgentCall[Any]:
         return op(api.touch, path=f"{self.folder}/alive/{self.key}")

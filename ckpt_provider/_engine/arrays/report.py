@@ -1,6 +1,5 @@
 """A campaign's progress and outcome, as values and as text."""
 
-from collections import Counter
 from typing import TypedDict
 
 from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, VANISHED, CampaignRun, Failure, Ledger
@@ -90,10 +89,8 @@ def progress_line(counts: Progress) -> str:
 
 def pending_reasons(ledger: Ledger) -> list[str]:
     """Why tasks wait, leaving out the wait that our own cap causes."""
-    reasons = Counter[str]()
-    for array in ledger.arrays:
-        reasons.update(array.pending)
-    return sorted(reasons.keys() - {"None", "JobArrayTaskLimit"})
+    reasons = {reason for array in ledger.arrays for reason in array.pending}
+    return sorted(reasons - {"None", "JobArrayTaskLimit"})
 
 
 def cause(failure: Failure) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.arrays.array_script import ArrayScript, validator_of
 from ckpt_provider._engine.arrays.ledger import ArraySubmission
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.operation import Log
@@ -26,7 +26,7 @@ class ArraySubmitter:
         poller = self._poller
         token = new_token(poller.token_prefix)
         array.name, array.folder = with_token(script.array_name, token), f"{poller.folder}/arrays/{token}"
-        array.cluster, array.validator = script.job_spec.effective.get("clusters"), script.validator
+        array.cluster, array.validator = script.job_spec.effective.get("clusters"), validator_of(script.validate)
         array.user, array.created = poller.user, poller.host.now
         poller.ledger.arrays.append(array)
         poller.ledger.tried |= array.tiles

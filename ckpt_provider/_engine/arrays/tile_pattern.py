@@ -1,6 +1,7 @@
 """Paths and names with ``{tile}`` in them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ckpt_provider.errors import InputError
@@ -31,20 +32,18 @@ class TilePattern:
         *texts, last = (f"{folder.rstrip('/')}/{self.texts[0]}", *self.texts[1:])
         return TilePattern((*texts, last.rstrip("/")), self.widths)
 
-    def _join(self, texts: list[str], fields: list[str]) -> str:
+    def _with_fields(self, texts: Iterable[str]) -> str:
+        fields = [f"{{tile:{width}d}}" if width else "{tile}" for width in self.widths]
         return "".join(text + field for text, field in zip(texts, [*fields, ""], strict=True))
 
-    def _fields(self) -> list[str]:
-        return [f"{{tile:{width}d}}" if width else "{tile}" for width in self.widths]
-
     def __str__(self) -> str:
-        return self._join(list(self.texts), self._fields())
+        return self._with_fields(self.texts)
 
     @property
     def template(self) -> str:
         """For ``str.format``."""
-        return self._join([text.replace("{", "{{").replace("}", "}}") for text in self.texts], self._fields())
+        return self._with_fields(text.replace("{", "{{").replace("}", "}}") for text in self.texts)
 
     def tile_of(self, name: str) -> int | None:
-        match = re.fullmatch(self._join(list(map(re.escape, self.texts)), ["([0-9]{1,15})"] * len(self.widths)), name)
+        match = re.fullmatch("([0-9]{1,15})".join(map(re.escape, self.texts)), name)
         return int(match[1]) if match and self.template.format(tile=int(match[1])) == name else None

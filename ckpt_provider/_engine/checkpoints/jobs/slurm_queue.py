@@ -66,7 +66,7 @@ class SlurmQueue:
     async def submit(self, number: int, script: ArrayScript) -> str | None:
         """Returns the Slurm job's id, or None if a submit limit leaves no room. Any other refusal is raised."""
         failures = charged(self._ledger.failures.get(number, []))
-        ceilings = Ceilings.of(await cluster_limits.partition_of(self._host, script.job_spec) if failures else None)
+        ceilings = await cluster_limits.partition_ceilings(self._host, script.job_spec) if failures else Ceilings()
         too_large: list[Resources] = []
         while True:
             resources = next_resources(failures, ceilings, too_large)
