@@ -1,27 +1,30 @@
 """One job, from its submission to its outcome, across any number of tries."""
 
 import dataclasses
+import re
 import shlex
 from typing import Any
 
 from pydantic import Field
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.jobs import dependencies, logs, results, usage
+from ckpt_provider._engine.jobs import logs, results, usage
 from ckpt_provider._engine.jobs import request as asked
 from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, index_path, jobs_folder
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, LogCursor, Operation, ResumeState, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import array_option, exit_status, states
+from ckpt_provider._engine.slurm import array_option, commands, exit_status, states
 from ckpt_provider._engine.slurm.exit_status import SubmitError
+from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.poll import Poll, follow_moves
+from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.slurm.submission import WHOLE_JOB, live_with_prefix, new_token, split_token, with_token
 from ckpt_provider._engine.slurm.tracker import Refused, Tracker
 from ckpt_provider._engine.state.store import DamagedError, Store, Stored, encode
 from ckpt_provider._engine.transport.host import DiskFullError, Host, op
 from ckpt_provider._engine.transport.session import AgentCall
-from ckpt_provider.errors import InputError, JobFailedError
+from ckpt_provider.errors import InputError, JobFailedError, OutageError
 
 
 class JobLedger(Stored):
@@ -216,7 +219,7 @@ class Job(Operation[Host, JobState]):
         options = asked.sbatch_options(request, job_spec)
         await job_spec.prepare_folders(self.host)
         dependency, cluster = options.get("dependency") or "", self.memory.cluster
-        await dependencies.require_none_failed(self.host, cluster, dependency, poll.queues.get(cluster, []))
+        await _check_dependencies(self.host, cluster, dependency, poll.queues.get(cluster, []))
         ledger, token, name = self.store.value, new_token(prefix), asked.job_name(request, job_spec)
         tasks, main = WHOLE_JOB, asked.MAIN
         if array := asked.array_of(request, job_spec):
@@ -272,3 +275,18 @@ class OwnJob(Job):
         await self.store.refresh()
         if self.is_submitter:
             await super().cancel()
+
+
+async def _check_dependencies(host: Host, cluster: str | None, dependency: str, queue: list[Row]) -> None:
+    """Ask accounting whether one failed, because Slurm counts ``afterok`` as met once it has forgotten a job."""
+    needed = {label for ids in re.findall(r"afterok:([0-9_:]+)", dependency) for label in ids.split(":")}
+    known = {row.job_id for row in queue}
+    forgotten = {label for label in needed if label and label.partition("_")[0] not in known}
+    if not forgotten or "?" in dependency:
+        return
+    rows = exit_status.accounting((await host.call(commands.sacct(cluster, forgotten)))[0])
+    if rows is None:
+        raise OutageError("accounting cannot say whether the jobs that this one depends on succeeded")
+    for row in rows:
+        if row.end and row.end is not TerminalState.COMPLETED:
+            raise JobFailedError(f"not submitted: it depends on job {row.job_id}, which {states.PHRASES[row.end]}")
