@@ -125,12 +125,11 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
             run = next((each for each in active if each.name == ticket.name), None)
             since = None if ticket.name else ticket.sent - _CLOCK_SKEW_SECONDS
             found = [run] if run else await self.host.runs(name=ticket.name, since=since)
-            run = min(
-                (each for each in found if each.metadata.get(TOKEN_KEY) == ticket.token), key=_creation, default=None
-            )
+            ours = [each for each in found if each.metadata.get(TOKEN_KEY) == ticket.token]
+            run = min(ours, key=lambda each: each.created, default=None)
             self.memory.missing_since = None if run else self.memory.missing_since or time.time()
         others = [each for each in active if each.metadata[TASK_KEY] == self.memory.label]
-        return run, sorted((each for each in others if not run or each.name != run.name), key=_creation)
+        return run, sorted((each for each in others if not run or each.name != run.name), key=lambda each: each.created)
 
     def _adopt_earlier_run(self, run: RunView | None) -> RunView | None:
         """Keep the earlier try's ticket if its run lives, may yet appear, or is a success still to be returned."""
@@ -253,7 +252,3 @@ class PlatformRun(Operation[Platform, PlatformRunState]):
         assert self._tickets
         await self._tickets.save(ticket)
         self.memory.ticket = ticket
-
-
-def _creation(run: RunView) -> float:
-    return run.created

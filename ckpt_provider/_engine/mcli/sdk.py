@@ -22,7 +22,7 @@ from mcli.config import MOSAICML_API_ENDPOINT
 from mcli.version import __version__ as sdk_version
 
 from ckpt_provider._engine.mcli import config
-from ckpt_provider._engine.mcli.model import ACTIVE, TASK_KEY, Credentials, NotSentError, RunRequest, RunView
+from ckpt_provider._engine.mcli.model import ACTIVE, TASK_KEY, Credentials, NotSentError, RunView
 from ckpt_provider.errors import CkptError, OutageError, SetupError
 
 # At DEBUG, both log the websocket's first message, which holds the key.
@@ -40,6 +40,8 @@ _CODES = {"UNAUTHENTICATED": 401, "FORBIDDEN": 403, "BAD_USER_INPUT": 400, "GRAP
 
 
 class Api:
+    run_input = staticmethod(config.run_input)
+
     def __init__(self, find_credentials: Callable[[], Awaitable[Credentials]], where: str) -> None:
         self._find_credentials, self._where = find_credentials, where
         self._endpoint, self._key, self._seconds = "", "", 0.0
@@ -59,9 +61,6 @@ class Api:
 
     async def close(self) -> None:
         await self._http.aclose()
-
-    def run_input(self, request: RunRequest, metadata: Mapping[str, str]) -> dict[str, Any]:
-        return config.run_input(request, metadata)
 
     async def create(self, run_input: dict[str, Any]) -> RunView:
         query = api_create_run
