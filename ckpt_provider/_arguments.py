@@ -21,6 +21,7 @@ def takes(request: type[Fields], *, untemplated: Collection[str] = ()) -> Callab
     """Make the request's arguments template fields of an operator, and add their help to its docstring."""
 
     def decorate(operator: _Operator) -> _Operator:
+        operator._request_type = request  # type: ignore[attr-defined]
         taken = constructor_defaults(operator)
         arguments = {name: each for name, each in (declared(request) | declared(TaskFields)).items() if name in taken}
         operator.template_fields = (*operator.template_fields, *(name for name in arguments if name not in untemplated))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from airflow.sdk import BaseOperator, Context, conf
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
+from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.operation import SupersedeOrder
 from ckpt_provider._runtime import task_instance, worker
@@ -31,6 +32,7 @@ class EngineOperator(BaseOperator, Generic[_Result]):
     """
 
     _trigger_type: ClassVar[type[EngineTrigger]]
+    _request_type: ClassVar[type[Arguments]]
 
     def __init__(
         self,
@@ -50,9 +52,10 @@ class EngineOperator(BaseOperator, Generic[_Result]):
     @abstractmethod
     def _conn_id(self) -> str | None: ...
 
-    @abstractmethod
     def _make_step(self, context: Context) -> Callable[[Any], Awaitable[_Result | None]]:
         """Check the arguments, and return the function that takes one step of the operation."""
+        request = self._request_type.read_from(self)
+        return lambda operation: operation.step(request)
 
     def _to_return_value(self, result: _Result, context: Context) -> Any:
         """Turn the operation's result into the task's."""

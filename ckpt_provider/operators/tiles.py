@@ -1,13 +1,12 @@
 """Run a tiled campaign."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from airflow.sdk import Context
 
 from ckpt_provider._arguments import takes
 from ckpt_provider._engine.arrays import report, scola
-from ckpt_provider._engine.arrays.campaign import Campaign
 from ckpt_provider._engine.arrays.scola import CampaignRequest
 from ckpt_provider._tabs import show_now
 from ckpt_provider.errors import GaveUpError, JobFailedError
@@ -98,10 +97,6 @@ class SlurmTileOperator(ClusterOperator[report.Summary]):
     def execute(self, context: Context) -> Any:
         show_now(TilesLink(), self, context)
         return super().execute(context)
-
-    def _make_step(self, context: Context) -> Callable[[Campaign], Awaitable[report.Summary | None]]:
-        request = CampaignRequest.read_from(self)
-        return lambda campaign: campaign.step(request)
 
     def _to_return_value(self, result: report.Summary, context: Context) -> report.Summary:
         if result["unfinished_tiles"]:

@@ -1,13 +1,10 @@
 """Pin, unpin, release or restore one checkpoint."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
-from airflow.sdk import Context
-
 from ckpt_provider._arguments import takes
-from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
-from ckpt_provider.operators.checkpoints._base import Report, TransferOperator
+from ckpt_provider._engine.checkpoints.stages.admin import AdminRequest
+from ckpt_provider.operators.checkpoints._base import TransferOperator
 from ckpt_provider.triggers.checkpoints import AdminTrigger
 
 
@@ -42,7 +39,3 @@ class CheckpointAdminOperator(TransferOperator):
         self.s3_root = s3_root
         self.save = save
         self.as_is = as_is
-
-    def _make_step(self, context: Context) -> Callable[[Admin], Awaitable[Report | None]]:
-        request = AdminRequest.read_from(self)
-        return lambda operation: operation.step(request)

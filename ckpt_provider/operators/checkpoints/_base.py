@@ -24,13 +24,7 @@ def unless_errors(report: Report, context: Context) -> Report:
 class RunOperator(ClusterOperator[_Result]):
     ui_color = "#e3f3e0"
 
-    def __init__(
-        self,
-        *,
-        path: str,
-        layout: str | Mapping[str, Any] = "auto",
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *, path: str, layout: str | Mapping[str, Any] = "auto", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.path = path
         self.layout = layout

@@ -1,12 +1,12 @@
 """Evaluate checkpoints."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from airflow.sdk import Context
 
 from ckpt_provider._arguments import takes
-from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest, Evals
+from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator, unless_errors
 from ckpt_provider.triggers.checkpoints import EvalTrigger
 
@@ -48,10 +48,6 @@ class CheckpointEvalOperator(RunOperator[Report]):
         self.retry_failed = retry_failed
         self.forget_other_evals = forget_other_evals
         self.wait_for_completion = wait_for_completion
-
-    def _make_step(self, context: Context) -> Callable[[Evals], Awaitable[Report | None]]:
-        request = EvalRequest.read_from(self)
-        return lambda operation: operation.step(request)
 
     def _to_return_value(self, result: Report, context: Context) -> Report:
         return unless_errors(result, context)

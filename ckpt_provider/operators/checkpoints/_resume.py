@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from airflow.sdk import Context
 
 from ckpt_provider._arguments import ScriptArguments, takes
-from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest, Start
+from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest, Start
 from ckpt_provider._engine.checkpoints.resume.training import Summary, Training, TrainingRequest
 from ckpt_provider.operators.checkpoints._base import Report, RunOperator
 from ckpt_provider.triggers.checkpoints import LatestTrigger, TrainingTrigger
@@ -44,10 +44,6 @@ class LatestCheckpointOperator(ResumingOperator[Start]):
     def __init__(self, *, poll_interval: float | str = 5, **kwargs: Any) -> None:
         super().__init__(poll_interval=poll_interval, **kwargs)
 
-    def _make_step(self, context: Context) -> Callable[[Latest], Awaitable[Start | None]]:
-        request = LatestRequest.read_from(self)
-        return lambda operation: operation.step(request)
-
     def _to_return_value(self, result: Start, context: Context) -> Report:
         return dict(result.value)
 
@@ -84,6 +80,3 @@ class TrainResumeOperator(ScriptArguments, ResumingOperator[Summary]):
     def _make_step(self, context: Context) -> Callable[[Training], Awaitable[Summary | None]]:
         request = TrainingRequest.read_from(self, default_name=self.task_id)
         return lambda operation: operation.step(request)
-
-    def _to_return_value(self, result: Summary, context: Context) -> Summary:
-        return result

@@ -95,9 +95,8 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         return step
 
     def _to_return_value(self, result: Report, context: Context) -> Report:
-        if (
-            self.notifiers and not result["checkpoints"]
-        ):  # an empty folder may be a bare mount point: write nothing there
+        # An empty folder may be a bare mount point, so nothing is written there.
+        if self.notifiers and not result["checkpoints"]:
             every = RetentionRequest.read_from(self).warn_every
             self._unsent = notifiers.unsent(f"{self.ssh_conn_id or ''}:{result['path']}", result["warnings"], every)
         result["errors"].extend(notifiers.notify(self.notifiers, context, self._unsent))

@@ -1,12 +1,11 @@
 """Upload checkpoints to S3."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from airflow.sdk import Context
 
 from ckpt_provider._arguments import takes
-from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest, Uploads
+from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
 from ckpt_provider.operators.checkpoints._base import Report, TransferOperator, unless_errors
 from ckpt_provider.triggers.checkpoints import UploadTrigger
 
@@ -41,10 +40,6 @@ class CheckpointUploadOperator(TransferOperator):
         self.max_attempts = max_attempts
         self.share_s3_root = share_s3_root
         self.wait_for_completion = wait_for_completion
-
-    def _make_step(self, context: Context) -> Callable[[Uploads], Awaitable[Report | None]]:
-        request = UploadRequest.read_from(self)
-        return lambda operation: operation.step(request)
 
     def _to_return_value(self, result: Report, context: Context) -> Report:
         return unless_errors(result, context)
