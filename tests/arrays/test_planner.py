@@ -264,6 +264,13 @@ def test_attempts_come_back_with_any_try_and_budgets_with_a_new_request(later, r
     assert (status_of(ledger, run).untried, status_of(ledger, run).resubmits) == (first.tiles, resubmits)
 
 
+def test_a_try_that_carries_on_has_its_own_settings():
+    ledger = joined(Ranges.of([1]), max_running=5)
+    lower = ledger.runs[KEY].settings.model_copy(update={"max_running": 2})
+    join_run.join(ledger, CALLER.model_copy(update={"try_number": 2}), lower, Ranges.of([1]), Ranges(), [], 1)
+    assert ledger.max_running == 2
+
+
 @pytest.mark.parametrize(
     ("state", "exits", "expected"),
     [

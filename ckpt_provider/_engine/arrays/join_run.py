@@ -49,7 +49,7 @@ def join(
     """
     key, earlier = caller.key, ledger.runs.pop(caller.key, None)
     if earlier and not earlier.finished:
-        run = earlier.model_copy(update={"caller": caller, "policy": settings, "tiles": tiles})
+        run = earlier.model_copy(update={"caller": caller, "settings": settings, "tiles": tiles})
     else:
         run = CampaignRun(caller=caller, settings=settings, tiles=tiles, since=ledger.serial, started=now)
         if earlier and caller.retries(earlier.caller):
