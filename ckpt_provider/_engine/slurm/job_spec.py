@@ -18,7 +18,6 @@ from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
 from ckpt_provider._engine.transport.host import Host, op
 
-_LOG_OPTIONS = ("output", "error")
 _SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
 
 
@@ -94,13 +93,13 @@ class JobSpec:
     @property
     def cwd(self) -> str:
         """Where the job runs: as when a person calls sbatch in ``workdir``, ``--chdir`` has the last word."""
-        return posixpath.join(self.workdir, self.effective.get("chdir") or "").rstrip("/") or "/"
+        return posixpath.join(self.workdir, self.option("chdir")).rstrip("/") or "/"
 
     async def prepare_folders(self, host: Host, placeholder: str | None = None) -> None:
         """Check where the job runs and logs, and make the logs' folder: without it Slurm fails the job in silence."""
-        varies = bool(placeholder and placeholder in (self.option("chdir")))
+        varies = bool(placeholder and placeholder in self.option("chdir"))
         await host.resolve("--chdir", self.cwd, None if varies else "folder")
-        for name in _LOG_OPTIONS:
+        for name in ("output", "error"):
             if (pattern := self.effective.get(name)) and pattern != "/dev/null":
                 await host.resolve(f"--{name}", posixpath.join(self.cwd, pattern), None)
                 fixed = posixpath.dirname(pattern.partition("%")[0].partition(placeholder or "%")[0])

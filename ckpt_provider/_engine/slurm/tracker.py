@@ -9,7 +9,7 @@ answer. Single jobs, campaigns and checkpoint jobs are all submitted here.
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.operation import Log
@@ -28,10 +28,6 @@ _S = TypeVar("_S", bound=Submission)
 _OWNER = re.compile(r"format 1 job (?:none|([0-9]+);(.*))\n")
 
 
-class Commit(Protocol):
-    def __call__(self, *first: Any) -> Awaitable[None]: ...
-
-
 @dataclass(frozen=True)
 class Refused:
     kind: SubmitError
@@ -47,7 +43,7 @@ class Tracker(Generic[_S]):
     log: Log
     remove: Callable[[_S], None]
     """Takes a submission out of the ledger, without storing that."""
-    commit: Commit
+    commit: Callable[..., Awaitable[None]]
     """Stores the ledger, after the given operations and in the same round trip."""
 
     async def stage(self, submission: _S, job_spec: JobSpec, batch_script: str) -> None:

@@ -61,15 +61,15 @@ class DamagedError(InputError):
         return cls(f"{path} is damaged ({how}). Nothing was changed; docs/state.md says how to recover")
 
 
-def require_known_format(path: str, number: object, highest: int = 1) -> None:
+def require_known_format(path: str, number: object, highest: int) -> None:
     if isinstance(number, int) and number > highest:
         raise InputError(f"{path} has format {number}; upgrade airflow-provider-ckpt to read it")
 
 
-def require_known_heading(path: str, text: str, highest: int = 1) -> None:
+def require_known_heading(path: str, text: str) -> None:
     """For the files that a job writes, which begin with ``format <n>``."""
     if heading := re.match(r"format ([0-9]{1,9})\s", text):
-        require_known_format(path, int(heading[1]), highest)
+        require_known_format(path, int(heading[1]), highest=1)
 
 
 def decode(kind: type[_S], text: str, path: str) -> _S:

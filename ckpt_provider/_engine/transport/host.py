@@ -17,17 +17,7 @@ _P = ParamSpec("_P")
 _A = TypeVar("_A")
 _B = TypeVar("_B")
 _REQUEST_SECONDS = 600
-_LASTING_FAULTS = {
-    "EACCES",
-    "EPERM",
-    "EISDIR",
-    "ENOTDIR",
-    "EEXIST",
-    "ENAMETOOLONG",
-    "ELOOP",
-    "ENOTSUP",
-    "E2BIG",
-}
+_LASTING_FAULTS = {"EACCES", "EPERM", "EISDIR", "ENOTDIR", "EEXIST", "ENAMETOOLONG", "ELOOP", "ENOTSUP", "E2BIG"}
 _MOUNT_FAULTS = {"ENOENT", "EROFS"}
 _DISK_FULL = {"ENOSPC", "EDQUOT"}
 
