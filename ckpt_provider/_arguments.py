@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
-from airflow.sdk import BaseOperator
+from airflow.providers.common.compat.sdk import BaseOperator
 
 from ckpt_provider._engine.config.fields import Fields, declared
 from ckpt_provider._engine.config.task_fields import TaskFields

@@ -3,8 +3,7 @@
 from typing import ClassVar
 from urllib.parse import quote, urlencode
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
-from airflow.sdk.types import TaskInstanceKey
+from airflow.providers.common.compat.sdk import BaseOperator, BaseOperatorLink, Context, TaskInstanceKey, conf
 
 
 class TabLink(BaseOperatorLink):

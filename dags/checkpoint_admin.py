@@ -5,13 +5,13 @@ It does not wait for a garbage collection to end. A pin either comes in time to 
 so.
 """
 
-from airflow.sdk import DAG
+from airflow.providers.common.compat.sdk import DAG
 
 from ckpt_provider.forms.checkpoints import ConfiguredAdminOperator, Runs
 
 RUNS = Runs(__file__)  # reads checkpoints.yaml
 
-with DAG("checkpoint_admin", params=RUNS.admin_form(), doc_md=__doc__, tags={"checkpoints"}):
+with DAG("checkpoint_admin", schedule=None, params=RUNS.admin_form(), doc_md=__doc__, tags=["checkpoints"]):
     # This is CheckpointAdminOperator, with the training run's settings. An argument that you add here wins over them.
     ConfiguredAdminOperator(
         task_id="admin",
@@ -22,7 +22,7 @@ with DAG("checkpoint_admin", params=RUNS.admin_form(), doc_md=__doc__, tags={"ch
         action="{{ params.action }}",
         checkpoint="{{ params.checkpoint }}",
         note="{{ params.note }}",
-        by="{{ dag_run.triggering_user_name }}",
+        by="{{ dag_run.triggering_user_name | default('') }}",
         save="{{ params.save }}",
         as_is="{{ params.as_is }}",
         poll_interval="{{ params.poll_interval }}",

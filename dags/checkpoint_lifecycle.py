@@ -7,7 +7,7 @@ with a `checkpoint` to evaluate that one by name.
 
 from datetime import timedelta
 
-from airflow.sdk import DAG, task, task_group
+from airflow.providers.common.compat.sdk import DAG, task, task_group
 
 from ckpt_provider.forms.checkpoints import ConfiguredEvalOperator, ConfiguredUploadOperator, Runs
 
@@ -21,7 +21,7 @@ with DAG(
     is_paused_upon_creation=True if RUNS.is_empty else None,
     params=RUNS.lifecycle_form(),
     doc_md=__doc__,
-    tags={"checkpoints"},
+    tags=["checkpoints"],
 ):
     # DAG runs do not overlap, so no task may wait for ever.
     @task_group(group_id="run", default_args={"execution_timeout": timedelta(minutes=30), "deferrable": False})

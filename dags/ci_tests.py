@@ -4,7 +4,7 @@ Run a repository's tests for a branch, commit or pull request on a GPU cluster, 
 Each image and marker set gets a test run of its own. The XCom `verdict` has the counts, failed tests and coverage.
 """
 
-from airflow.sdk import DAG, conf, task
+from airflow.providers.common.compat.sdk import DAG, conf, task
 
 from ckpt_provider.forms.ci_tests import McliTestsOperator, SlurmTestsOperator, form, plan, verdict
 
@@ -15,7 +15,7 @@ with DAG(
     params=form(conf.get("ckpt", "ci_tests_defaults", fallback=None)),
     default_args={"poll_interval": "{{ params.poll_interval }}", "deferrable": True},
     doc_md=__doc__,
-    tags={"ci"},
+    tags=["ci"],
 ):
     # These are McliRunOperator and SlurmSubmitOperator, with the command and the resources that the form describes.
     # An argument that you add here wins over the form.

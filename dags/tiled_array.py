@@ -7,7 +7,7 @@ campaign. The merge job and the `tiled_array` asset wait until every tile is don
 
 from typing import Any
 
-from airflow.sdk import DAG, Asset, get_current_context, task
+from airflow.providers.common.compat.sdk import DAG, Asset, get_current_context, task
 
 from ckpt_provider.forms.tiled_array import FORM, Cube, all_tiles_done, check_input, skip_without
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
@@ -24,7 +24,13 @@ SHARED = {  # for every task that takes them. cube(params) joins the form's fold
 }
 
 with DAG(
-    "tiled_array", params=FORM, default_args=SHARED, user_defined_macros={"cube": Cube}, doc_md=__doc__, tags={"slurm"}
+    "tiled_array",
+    schedule=None,
+    params=FORM,
+    default_args=SHARED,
+    user_defined_macros={"cube": Cube},
+    doc_md=__doc__,
+    tags=["slurm"],
 ) as dag:
     tiles = SlurmTileOperator(
         task_id="tiles",

@@ -5,12 +5,12 @@ It never starts from step 0 unless the form allows that and the folder holds no 
 for the same folder follows the first one's job.
 """
 
-from airflow.sdk import DAG
+from airflow.providers.common.compat.sdk import DAG
 
 from ckpt_provider.forms.train_resume import FORM
 from ckpt_provider.operators.checkpoints import TrainResumeOperator
 
-with DAG("train_resume", params=FORM, doc_md=__doc__, tags={"slurm", "checkpoints"}):
+with DAG("train_resume", schedule=None, params=FORM, doc_md=__doc__, tags=["slurm", "checkpoints"]):
     TrainResumeOperator(
         task_id="train",
         ssh_conn_id="{{ params.ssh_conn_id }}",

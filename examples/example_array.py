@@ -5,16 +5,17 @@ To try it, make the folder `~/squares/out` on the cluster, and copy `example_arr
 output and trigger the DAG again, only that array task runs again.
 """
 
-from airflow.sdk import DAG
+from airflow.providers.common.compat.sdk import DAG
 
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
 
 with DAG(
     "example_array",
+    schedule=None,
     default_args={"ssh_conn_id": "cluster", "workdir": "~/squares", "deferrable": True},
     doc_md=__doc__,
-    tags={"example"},
+    tags=["example"],
 ):
     squares = SlurmTileOperator(
         task_id="squares",

@@ -5,7 +5,7 @@ It expects your own `train.py` and `evaluate_model.py` in `~/finetune` on the cl
 Put in your own bucket. To do the last three steps while training goes on, use `huggingface.yaml` instead.
 """
 
-from airflow.sdk import DAG
+from airflow.providers.common.compat.sdk import DAG
 
 from ckpt_provider.operators.checkpoints import (
     CheckpointEvalOperator,
@@ -22,7 +22,7 @@ SHARED = {  # for every task that takes them
     "deferrable": True,
 }
 
-with DAG("example_huggingface", default_args=SHARED, doc_md=__doc__, tags={"example"}):
+with DAG("example_huggingface", schedule=None, default_args=SHARED, doc_md=__doc__, tags=["example"]):
     # After a time-out or a preemption it submits the job again, with the latest checkpoint in $CKPT_LOAD.
     train = TrainResumeOperator(
         task_id="train",

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from airflow.sdk import Context, get_current_context
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.providers.common.compat.sdk import AirflowFailException, Context, get_current_context
 
 from ckpt_provider._dag_tasks.late_arguments import LateArguments
 from ckpt_provider._engine.ci import backends

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from airflow.sdk import Context
+from airflow.providers.common.compat.sdk import Context
 
 from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
 from ckpt_provider._dag_tasks.late_arguments import LateArguments

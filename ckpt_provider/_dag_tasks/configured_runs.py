@@ -7,8 +7,14 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import BaseNotifier, Context, conf, get_current_context
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.providers.common.compat.sdk import (
+    AirflowFailException,
+    AirflowSkipException,
+    BaseNotifier,
+    Context,
+    conf,
+    get_current_context,
+)
 
 from ckpt_provider._dag_tasks import run_folders
 from ckpt_provider._dag_tasks.run_folders import Folder

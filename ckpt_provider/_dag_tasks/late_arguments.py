@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from airflow.sdk import BaseOperator, Context
+from airflow.providers.common.compat.sdk import BaseOperator, Context
 
 
 class LateArguments(BaseOperator):

@@ -6,8 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from airflow.sdk import Context, XComArg, task
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.providers.common.compat.sdk import AirflowSkipException, Context, XComArg, task
 
 from ckpt_provider._engine.arrays import preflight
 from ckpt_provider._engine.arrays.scola import CampaignRequest, Cube, missing_text

@@ -3,8 +3,7 @@
 import asyncio
 from typing import TypeVar
 
-from airflow.sdk import BaseHook, Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.providers.common.compat.sdk import AirflowNotFoundException, BaseHook, Connection
 
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import structure

@@ -7,7 +7,7 @@ import importlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from airflow.sdk import conf
+from airflow.providers.common.compat.sdk import conf
 from pydantic import ConfigDict, Field
 
 from ckpt_provider._engine.config.arguments import Arguments

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
-from airflow.sdk import Context, Variable
+from airflow.providers.common.compat.sdk import Context, Variable
 
 from ckpt_provider._engine.operation import digest
 

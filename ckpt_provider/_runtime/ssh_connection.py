@@ -5,8 +5,8 @@ import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator
 
+from airflow.providers.common.compat.sdk import BaseHook, Connection
 from airflow.providers.ssh.hooks.ssh import SSHHookAsync
-from airflow.sdk import BaseHook, Connection
 from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 

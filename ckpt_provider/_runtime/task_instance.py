@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from airflow.sdk import Context, Variable
+from airflow.providers.common.compat.sdk import Context, Variable
 
 from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, TaskAttempt, digest
 from ckpt_provider._runtime.compat import RuntimeTaskInstance, XCom

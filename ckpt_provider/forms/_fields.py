@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, get_args, get_origin
 
-from airflow.sdk import Param
+from airflow.providers.common.compat.sdk import Param
 
 from ckpt_provider._engine.config.fields import REQUIRED, Fields, declared, unwrapped
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import Context, Param
+from airflow.providers.common.compat.sdk import Context, Param
 
 from ckpt_provider._dag_tasks.configured_operators import (
     ConfiguredAdminOperator,

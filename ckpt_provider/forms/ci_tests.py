@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from airflow.sdk import Context, Param
+from airflow.providers.common.compat.sdk import Context, Param
 
 from ckpt_provider._dag_tasks.ci_tests import McliTestsOperator, SlurmTestsOperator, arguments, plan, verdict
 from ckpt_provider._engine.ci import site_defaults

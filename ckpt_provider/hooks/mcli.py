@@ -2,7 +2,7 @@
 
 import asyncio
 
-from airflow.sdk import BaseHook
+from airflow.providers.common.compat.sdk import BaseHook
 
 from ckpt_provider._runtime import mcli_connection
 from ckpt_provider.errors import CkptError

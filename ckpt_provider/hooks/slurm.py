@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from airflow.sdk import BaseHook, get_current_context
+from airflow.providers.common.compat.sdk import BaseHook, get_current_context
 from anyio.from_thread import start_blocking_portal
 
 from ckpt_provider._engine.jobs.job import Job, JobState

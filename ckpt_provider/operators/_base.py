@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any, ClassVar, Generic, TypeVar
 
-from airflow.sdk import BaseOperator, Context, conf
-from airflow.sdk.exceptions import AirflowTaskTimeout
+from airflow.providers.common.compat.sdk import AirflowTaskTimeout, BaseOperator, Context, conf
 
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import is_blank

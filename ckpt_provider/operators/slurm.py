@@ -3,8 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.providers.common.compat.sdk import AirflowSkipException, Context
 
 from ckpt_provider._arguments import ScriptArguments, takes
 from ckpt_provider._engine.jobs.job import Job, JobResult, OwnJob

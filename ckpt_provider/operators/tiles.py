@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from airflow.sdk import Context
+from airflow.providers.common.compat.sdk import Context
 
 from ckpt_provider._arguments import takes
 from ckpt_provider._engine.arrays import report, scola

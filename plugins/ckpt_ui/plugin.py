@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
-from airflow.sdk import conf
+from airflow.providers.common.compat.sdk import conf
 
 from ckpt_provider._tabs import TabLink, page, url_route
 from ckpt_provider.links import CheckpointsLink, TilesLink

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from airflow.sdk import DAG
+from airflow.providers.common.compat.sdk import DAG
 
 from ckpt_provider.operators.checkpoints import (
     CheckpointEvalOperator,
@@ -21,16 +21,16 @@ def configure(context):
 
 COMMON = {"ssh_conn_id": "cluster", "pre_execute": configure, "path": "", "poll_interval": 0.3}
 
-with DAG("retention"):
+with DAG("retention", schedule=None):
     CheckpointRetentionOperator(task_id="task", retries=1, retry_delay=timedelta(0), **COMMON)
 
-with DAG("synced"):
+with DAG("synced", schedule=None):
     S3SyncedSensor(task_id="task", s3_uri="", **COMMON)
 
-with DAG("evals"):
+with DAG("evals", schedule=None):
     CheckpointEvalOperator(task_id="task", evals={}, **COMMON)
 
-with DAG("by_hand"):
+with DAG("by_hand", schedule=None):
     saved = NewCheckpointSensor(task_id="saved", after_step=0, **COMMON)
     latest = LatestCheckpointOperator(task_id="latest", **COMMON)
     saved >> latest >> CheckpointUploadOperator(task_id="upload", s3_root="", **COMMON)

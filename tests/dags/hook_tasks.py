@@ -5,12 +5,12 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, task
+from airflow.providers.common.compat.sdk import DAG, task
 
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.hooks.slurm import SlurmHook
 
-with DAG("hook_retried"):
+with DAG("hook_retried", schedule=None):
 
     @task(task_id="task", retries=1, retry_delay=timedelta(0))
     def submit(ti, dag_run):

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from airflow.sdk import DAG
+from airflow.providers.common.compat.sdk import DAG
 
 from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
@@ -18,16 +18,16 @@ def configure(context):
 COMMON = {"task_id": "task", "ssh_conn_id": "cluster", "pre_execute": configure}
 RETRYING = {"retries": 1, "retry_delay": timedelta(0)}
 
-with DAG("job"):
+with DAG("job", schedule=None):
     SlurmSubmitOperator(poll_interval=0.3, **COMMON)
 
-with DAG("retried_job"):
+with DAG("retried_job", schedule=None):
     SlurmSubmitOperator(poll_interval=0.3, **COMMON, **RETRYING)
 
-with DAG("job_in_a_short_run", dagrun_timeout=timedelta(seconds=25)):
+with DAG("job_in_a_short_run", schedule=None, dagrun_timeout=timedelta(seconds=25)):
     SlurmSubmitOperator(poll_interval=0.3, **COMMON)
 
-with DAG("retried_tiles"):
+with DAG("retried_tiles", schedule=None):
     SlurmTileOperator(
         script_path="scripts/tile.sh",
         tiles="1-4",
@@ -37,17 +37,17 @@ with DAG("retried_tiles"):
         **RETRYING,
     )
 
-with DAG("mcli_run"):
+with DAG("mcli_run", schedule=None):
     McliRunOperator(task_id="task", name="probe", image="python", poll_interval=0.3, pre_execute=configure, **RETRYING)
 
-with DAG("sensor"):
+with DAG("sensor", schedule=None):
     SqueueSensor(poke_interval=0.3, **COMMON, **RETRYING)
 
-with DAG("rescheduled_sensor"):
+with DAG("rescheduled_sensor", schedule=None):
     # Airflow fails a sensor that is due again before its scheduler has heard of the last poke's end.
     SqueueSensor(poke_interval=6, mode="reschedule", **COMMON)
 
-with DAG("chain", default_args={"ssh_conn_id": "cluster", "pre_execute": configure}):
+with DAG("chain", schedule=None, default_args={"ssh_conn_id": "cluster", "pre_execute": configure}):
     first = SlurmSubmitOperator(
         task_id="first", command="sleep 1; echo {{ task.task_id }} >> order", wait_for_completion=False
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from airflow.sdk import Context
+from airflow.providers.common.compat.sdk import Context
 
 from ckpt_provider._arguments import ProofArguments
 from ckpt_provider.errors import JobFailedError

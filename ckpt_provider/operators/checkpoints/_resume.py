@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from airflow.sdk import Context
+from airflow.providers.common.compat.sdk import Context
 
 from ckpt_provider._arguments import ScriptArguments, takes
 from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest, Start

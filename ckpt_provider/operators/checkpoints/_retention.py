@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import Context
+from airflow.providers.common.compat.sdk import Context
 
 from ckpt_provider._arguments import ProofArguments, takes
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from airflow.sdk import Context
+from airflow.providers.common.compat.sdk import Context
 
 from ckpt_provider._arguments import takes
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest

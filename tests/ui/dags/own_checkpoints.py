@@ -1,6 +1,6 @@
 """Collections as a user might write them, without ``checkpoints.yaml``."""
 
-from airflow.sdk import DAG
+from airflow.providers.common.compat.sdk import DAG
 
 from ckpt_provider.operators.checkpoints import CheckpointRetentionOperator
 

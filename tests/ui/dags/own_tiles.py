@@ -1,7 +1,7 @@
 """DAGs as a user might write them, without the params of ``tiled_array``."""
 
+from airflow.providers.common.compat.sdk import DAG
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG
 
 from ckpt_provider.operators.tiles import SlurmTileOperator
 
