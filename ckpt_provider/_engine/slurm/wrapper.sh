@@ -76,9 +76,24 @@ ckpt_start() {
     ckpt_note "start $1 $now" "$logs" || ckpt_leave "it cannot write $ckpt_record"
 }
 
+# As functions, Slurm's commands find their shims even in a script that sets its own PATH. Here, where CKPT_SHIMS is
+# not set, they run the real commands. They are defined once, since a short tile would pay for each definition.
+ckpt_define_commands() {
+    local name
+    unset CKPT_SHIMS
+    for name in sacct sbatch scancel scontrol squeue; do
+        declare -F "$name" >/dev/null && continue
+        [[ $ckpt_text == *"command -v $name"* || $ckpt_text == *"type -p $name"* ]] && continue # it expects a path
+        eval "$name() {
+            if [[ -f \${CKPT_SHIMS-}/$name ]]; then /bin/bash -p \"\$CKPT_SHIMS/$name\" \"\$@\"; else command $name \"\$@\"; fi
+        }"
+        export -f "${name?}"
+    done
+}
+
 # In a subshell: set up the environment of the user's code. The arguments name further variables that are ours.
 ckpt_enter() {
-    local name shims=$ckpt_folder/bin
+    local shims=$ckpt_folder/bin
     trap - INT QUIT
     exec {ckpt_lifeline}>&-
     export SLURM_JOB_NAME=$ckpt_job_name CKPT_SHIMS=$shims
@@ -94,16 +109,6 @@ ckpt_enter() {
     ,NONE, | ,NIL,) export SLURM_EXPORT_ENV=$CKPT_EXPORTED ;;
     *) export SLURM_EXPORT_ENV=$SLURM_EXPORT_ENV,$CKPT_EXPORTED ;;
     esac
-
-    # As functions, the commands find their shims even in a script that sets its own PATH.
-    for name in sacct sbatch scancel scontrol squeue; do
-        declare -F "$name" >/dev/null && continue
-        [[ $ckpt_text == *"command -v $name"* || $ckpt_text == *"type -p $name"* ]] && continue # it expects a path
-        eval "$name() {
-            if [[ -f \${CKPT_SHIMS-}/$name ]]; then /bin/bash -p \"\$CKPT_SHIMS/$name\" \"\$@\"; else command $name \"\$@\"; fi
-        }"
-        export -f "${name?}"
-    done
 }
 
 # ckpt_become SCRIPT, after ckpt_enter: turn into the user's script.
@@ -148,3 +153,4 @@ ckpt_end() {
 
 ckpt_claim
 ckpt_read_script
+ckpt_define_commands
