@@ -86,6 +86,12 @@ def forgetful_slurm():
 
 
 @pytest.fixture(scope="session")
+def four_nodes():
+    with SlurmSandbox(_HOME / "four", name="four", accounting=False, nodes=4) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
 def sshd():
     with SshSandbox(_HOME / "ssh", {}) as sandbox:
         yield sandbox
@@ -100,6 +106,13 @@ def site(slurm, sshd, tmp_path, monkeypatch):
 @pytest.fixture
 def forgetful_site(forgetful_slurm, sshd, tmp_path, monkeypatch):
     with Site(forgetful_slurm, sshd, tmp_path, monkeypatch) as made:
+        yield made
+
+
+@pytest.fixture
+def four_node_site(four_nodes, sshd, tmp_path, monkeypatch):
+    with Site(four_nodes, sshd, tmp_path, monkeypatch) as made:
+        made.callback(four_nodes.restore_nodes)
         yield made
 
 

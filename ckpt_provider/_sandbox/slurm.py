@@ -32,13 +32,15 @@ _AS_LOCALHOST = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "loc
 
 class SlurmSandbox(Service):
     """
-    A one-node cluster.
+    A cluster on this machine. A job in the partition ``urgent`` preempts those in the others.
 
     :param folder: Where its configuration, state and logs go.
     :param name: The cluster's name.
     :param accounting: Whether it has MariaDB and slurmdbd, and so ``sacct``.
     :param beside: A running sandbox whose munge and accounting it shares, so ``-M`` reaches it from there.
     :param settings: Lines of ``slurm.conf`` to add or replace.
+    :param nodes: How many nodes it has, named from ``n1`` on. With several, it also has the partition ``grace``, whose
+        jobs get a ``GraceTime`` when they are preempted.
     """
 
     def __init__(
@@ -49,9 +51,10 @@ class SlurmSandbox(Service):
         accounting: bool = True,
         beside: "SlurmSandbox | None" = None,
         settings: Mapping[str, object] | None = None,
+        nodes: int = 1,
     ) -> None:
         super().__init__(folder)
-        self.name = name
+        self.name, self.nodes = name, [f"n{number + 1}" for number in range(nodes)]
         self.conf = self.folder / "slurm.conf"
         self.env = {"SLURM_CONF": str(self.conf), "PATH": os.environ.get("PATH", os.defpath)}
         self._beside, self._settings = beside, settings or {}
@@ -66,13 +69,24 @@ class SlurmSandbox(Service):
         self.run("scancel", f"--user={getpass.getuser()}")
         wait_until(lambda: not self.run("squeue", "--noheader"), "the queue to empty", seconds=60)
 
+    def fail_node(self, node: str) -> None:
+        """Set a node down, as the controller does with one that stops answering. Its jobs end as NODE_FAIL."""
+        self.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=sandbox")
+
+    def restore_nodes(self) -> None:
+        for node in set(self.nodes) - self._nodes_that_are_up():
+            self._ask("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        wait_until(lambda: self._nodes_that_are_up() == set(self.nodes), "the nodes to return")
+
     def _start(self) -> None:
         for part in ("state", "spool"):
             (self.folder / part).mkdir(parents=True)
         # A socket's path holds about 100 bytes, which the folder may already exceed.
         sockets = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ckpt-", dir="/tmp")))
         self._munge = self._beside._munge if self._beside else sockets / "munge"
-        self.conf.write_text(slurm_conf.slurm_conf(self.name, self.folder, self._munge, self._dbd_port, self._settings))
+        self.conf.write_text(
+            slurm_conf.slurm_conf(self.name, self.folder, self._munge, self._dbd_port, self._settings, self.nodes)
+        )
         version = tuple(map(int, re.findall(r"\d+", self.run("sinfo", "--version"))))
         (self.folder / "cgroup.conf").write_text(slurm_conf.cgroup_conf(version))
         (self.folder / "gres.conf").write_text(slurm_conf.gres_conf(self.folder))
@@ -89,8 +103,14 @@ class SlurmSandbox(Service):
             self.run("sacctmgr", "-i", "add", "user", getpass.getuser(), "account=science", where)
         self._stack.callback(self._kill_job_steps)
         self._serve("slurmctld", ["-D"], lambda: "UP" in self._ask("scontrol", "ping"), _AS_LOCALHOST)
-        self._serve("slurmd", ["-D", "-N", "n1"], self._node_is_up, _AS_LOCALHOST)
+        for node in self.nodes:
+            self._start_node(node)
         self._stack.callback(self._drain)
+
+    def _start_node(self, node: str) -> None:
+        name = "slurmd" if node == "n1" else f"slurmd-{node}"
+        argv, env = [program("slurmd"), "-D", "-N", node], self.env | _AS_LOCALHOST
+        self._launch(name, Daemon(argv, self.folder / f"{name}.log", lambda: node in self._nodes_that_are_up(), env))
 
     def _start_munge(self) -> None:
         key = self.folder / "munge.key"
@@ -135,8 +155,9 @@ class SlurmSandbox(Service):
         except SandboxError:
             return ""
 
-    def _node_is_up(self) -> bool:
-        return self._ask("sinfo", "--noheader", "--format=%T").strip() in ("idle", "mixed", "allocated")
+    def _nodes_that_are_up(self) -> set[str]:
+        states = self._ask("sinfo", "--noheader", "--Node", "--format=%N %T")
+        return set(re.findall(r"^(\S+) (?:idle|mixed|allocated)$", states, re.M))
 
     def _drain(self) -> None:
         with contextlib.suppress(SandboxError):  # what is left is killed once the daemons are down

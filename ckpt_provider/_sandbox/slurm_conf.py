@@ -1,13 +1,14 @@
 """The text of the sandbox's Slurm configuration files."""
 
 import getpass
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ckpt_provider._sandbox.daemons import LOOPBACK, free_port
 
 SLOTS = 48
 GPUS = 4
+GRACE_SECONDS = 60
 
 
 def _render(settings: Mapping[str, object]) -> str:
@@ -33,7 +34,10 @@ def slurmdbd_conf(folder: Path, munge: Path, port: int, database_port: int, pass
     )
 
 
-def slurm_conf(name: str, folder: Path, munge: Path, dbd_port: int | None, extra: Mapping[str, object]) -> str:
+def slurm_conf(
+    name: str, folder: Path, munge: Path, dbd_port: int | None, extra: Mapping[str, object], nodes: Sequence[str]
+) -> str:
+    each = "-%n" if len(nodes) > 1 else ""
     accounting = {
         "AccountingStorageType": "accounting_storage/slurmdbd",
         "AccountingStorageHost": LOOPBACK,
@@ -45,15 +49,14 @@ def slurm_conf(name: str, folder: Path, munge: Path, dbd_port: int | None, extra
         "ClusterName": name,
         "SlurmctldHost": f"localhost({LOOPBACK})",
         "SlurmctldPort": free_port(),
-        "SlurmdPort": free_port(),
         "SlurmUser": getpass.getuser(),
         "SlurmdUser": getpass.getuser(),
         "AuthInfo": f"socket={munge}",
         "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
         "StateSaveLocation": folder / "state",
-        "SlurmdSpoolDir": folder / "spool",
+        "SlurmdSpoolDir": folder / f"spool{each}",
         "SlurmctldPidFile": folder / "slurmctld.pid",
-        "SlurmdPidFile": folder / "slurmd.pid",
+        "SlurmdPidFile": folder / f"slurmd{each}.pid",
         "ProctrackType": "proctrack/linuxproc",
         "TaskPlugin": "task/none",
         "MpiDefault": "none",
@@ -74,13 +77,12 @@ def slurm_conf(name: str, folder: Path, munge: Path, dbd_port: int | None, extra
         **(accounting if dbd_port else {}),
         **extra,
     }
-    return (
-        _render(settings)
-        + f"NodeName=n1 NodeHostname=localhost NodeAddr={LOOPBACK} CPUs={SLOTS} RealMemory={SLOTS * 1000}"
-        + f" Gres=gpu:toy:{GPUS}\n"
-        + "PartitionName=main Nodes=n1 Default=YES MaxTime=1-0 PriorityTier=1\n"
-        + "PartitionName=urgent Nodes=n1 MaxTime=10 PriorityTier=2\n"
-    )
+    hardware = f"CPUs={SLOTS} RealMemory={SLOTS * 1000} Gres=gpu:toy:{GPUS}"
+    partitions = ["main Default=YES MaxTime=1-0 PriorityTier=1", "urgent MaxTime=10 PriorityTier=2"]
+    partitions += [f"grace PriorityTier=1 GraceTime={GRACE_SECONDS}"] if len(nodes) > 1 else []
+    lines = [f"NodeName={n} NodeHostname=localhost NodeAddr={LOOPBACK} Port={free_port()} {hardware}" for n in nodes]
+    lines += [f"PartitionName={partition} Nodes={','.join(nodes)}" for partition in partitions]
+    return _render(settings) + "".join(f"{line}\n" for line in lines)
 
 
 def gres_conf(folder: Path) -> str:

@@ -35,3 +35,19 @@ def test_a_missing_program_is_named():
 def test_a_daemon_that_fails_shows_its_log(tmp_path):
     with pytest.raises(SandboxError, match=r"(?s)slurmctld has exited.*nothing"):
         SlurmSandbox(tmp_path, accounting=False, settings={"SchedulerType": "sched/nothing"}).__enter__()
+
+
+class TestFourNodes:
+    def test_a_step_spans_two_nodes(self, four_node_site):
+        four_node_site.sbatch("srun printenv SLURMD_NODENAME > nodes", "--nodelist=n2,n4", "--nodes=2", "--wait")
+        assert sorted(four_node_site.read("nodes").split()) == ["n2", "n4"]
+
+    def test_a_job_loses_one_of_its_nodes_and_another_is_preempted(self, four_node_site):
+        site = four_node_site
+        wide = site.sbatch("srun sleep 600", "--nodelist=n1,n2", "--nodes=2", "--no-requeue")
+        low = site.sbatch("sleep 600", "--nodelist=n3")
+        wait_until(lambda: len(site.queue("--states=R")) == 2, "both jobs to start")
+        site.slurm.fail_node("n2")
+        site.sbatch("true", "--partition=urgent", "--nodelist=n3", "--exclusive")
+        site.await_empty_queue()
+        assert (site.state(wide), site.state(low)) == ("NODE_FAIL", "PREEMPTED")

@@ -3,7 +3,7 @@
 import pytest
 
 SERVICES = {"slurm", "forgetful_slurm", "sshd", "own_sshd", "minio", "moto", "airflow", "inline", "platform", "browser"}
-SERVICES |= {"tutorial"}
+SERVICES |= {"tutorial", "four_nodes"}
 
 
 def pytest_itemcollected(item):
