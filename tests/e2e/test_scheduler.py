@@ -249,7 +249,7 @@ def test_a_rescheduled_sensor_remembers_a_failure_that_slurm_has_forgotten(trigg
     site.open_gate("fail")
     wait_until(lambda: site.state(bad) == "FAILED", "the failure")
     await_log(run, "Rescheduling", times=text(run).count("Rescheduling") + 2)
-    site.fault("squeue", f'"$real" "$@" | grep -v "^ckpt|{bad}|"; exit 0')
+    site.fault("squeue", f'"$real" "$@" | grep -v "ckpt|{bad}|"; exit 0')
     site.fault("sacct", "exit 0")
     site.open_gate()
     assert outcome(run) == "failed"

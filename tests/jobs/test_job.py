@@ -222,7 +222,7 @@ class TestDependencies:
     def test_a_failed_dependency_that_left_the_queue_is_not_taken_as_met(self, site):
         before = site.sbatch("exit 1")
         wait_until(lambda: "FAILED" in site.slurm.run("sacct", "-j", before), "accounting")
-        site.fault("squeue", f'"$real" "$@" | grep -v "^ckpt|{before}|"; exit 0')
+        site.fault("squeue", f'"$real" "$@" | grep -v "ckpt|{before}|"; exit 0')
         with pytest.raises(JobFailedError, match=f"depends on job {before}, which failed"):
             site.job(command=COUNTED, depends_on=before).finish()
         assert not site.calls("sbatch")

@@ -60,7 +60,7 @@ class ArrayScript:
     def _varies(self, option: str) -> bool:
         return bool(self.placeholder) and self.placeholder in self.job_spec.option(option)
 
-    def options(self, array: ArraySubmission, pack_minutes: int | None) -> Options:
+    def options(self, array: ArraySubmission) -> Options:
         assert array.folder
         log = slurm_log(array.folder.replace("%", "%%"), "%a")
         added: Options = {"array": f"{array.open}%{array.throttle}", "output": log, "error": log}
@@ -71,7 +71,7 @@ class ArrayScript:
         asked = units.megabytes(own.get(escalated.memory_option or "") or "") or 0
         if escalated.memory_option and (escalated.megabytes or 0) > asked:
             added[escalated.memory_option] = units.size(escalated.megabytes or 0)
-        minutes = pack_minutes if array.pack > 1 and not array.validates_only else escalated.minutes
+        minutes = array.pack_minutes or escalated.minutes
         if minutes and minutes > (units.minutes(own.get("time") or "") or 0):
             added["time"] = units.clock(minutes * 60)
         return added

@@ -1,6 +1,7 @@
 """One DAG run or command in a campaign: poll, plan, and carry out the plan."""
 
 import asyncio
+import math
 
 from pydantic import Field
 
@@ -8,7 +9,7 @@ from ckpt_provider._engine.arrays import campaign_paths, join_run, output_checks
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.cluster_limits import settings_for
-from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Ledger, Resources, RunSettings
+from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Ledger, RunSettings
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.progress import ProgressReporter
 from ckpt_provider._engine.arrays.request import TileRequest
@@ -200,17 +201,14 @@ class Campaign(Operation[Host, CampaignState]):
 
     async def _change_arrays(self, plan: planner.Plan) -> bool:
         """Withdraw arrays and raise throttles. Each change is stored before Slurm is told of it."""
-        for array in plan.withdraw:
-            if planner.cannot_start(array) and array.escalated not in self._run.unobtainable:
-                self._run.unobtainable.append(array.escalated)
-            array.withdrawn = True
+        for array in filter(planner.cannot_start, plan.withdraw):
+            planner.lower(self._run, array)
+            self.log.warning("%s", report.lowering(array))
+        await self._submitter.withdraw(plan.withdraw)
         for array, limit in plan.throttles:
             array.throttle = limit
-        if plan.withdraw or plan.throttles:
+        if plan.throttles:
             await self._poller.commit()
-        for array in plan.withdraw:
-            await self._submitter.tracker.cancel(array, pending_only=True)
-            array.pending = {}
         for array, limit in plan.throttles:
             (result,) = await self.host.call(commands.throttle(array.cluster, str(array.job_id), limit))
             if exit_status.is_denied(result):
@@ -222,21 +220,28 @@ class Campaign(Operation[Host, CampaignState]):
         return True
 
     async def _submit(self, planned: planner.PlannedArray, script: ArrayScript) -> bool:
-        array = planned.as_submission(self._key, self._run.settings.index_limit)
-        refused = await self._submitter.submit(array, script, self._run.settings.pack_minutes)
+        settings = self._run.settings
+        array = planned.as_submission(self._key, settings.index_limit)
+        if settings.pack_minutes and array.pack > 1 and not array.validates_only:
+            array.pack_minutes = math.ceil(settings.pack_minutes * array.pack / settings.pack)
+        refused = await self._submitter.submit(array, script)
         run = self._run
         if not refused:
             run.accepted = True
             what = f"{'the validation of ' if array.validates_only else ''}tiles {array.tiles.brief()}"
             self.log.info("Submitted %s as job %s, %d at a time", what, array.reference, array.throttle)
             return True
-        if refused.kind is SubmitError.BAD_INPUT and not run.accepted and array.escalated == Resources():
+        is_mistake = refused.kind is SubmitError.BAD_INPUT and not planner.is_ours_to_lower(array, refused.message)
+        if is_mistake and not run.accepted:
             join_run.retract(self._ledger, run)
             await self._poller.commit()
             raise refused.as_error()
         planner.note_refusal(self._ledger, run, array, refused.kind, refused.message, self.host.now)
-        is_unusual = refused.kind is not SubmitError.SUBMIT_LIMIT
-        self.log_once("refusal", f"Slurm refused an array: {refused.message}", warn=is_unusual)
+        text, is_warning = f"Slurm refused an array: {refused.message}", True
+        if refused.is_temporary:
+            tasks = sum(each.live for each in (array, *self._ledger.arrays))
+            text, is_warning = refused.notice(self._poller.queues[settings.cluster], tasks)
+        self.log_once("refusal", text, warn=is_warning)
         return False
 
     async def _finish(self) -> report.Summary:

@@ -67,6 +67,8 @@ class ArraySubmission(Submission):
     throttle_is_fixed: bool = False
     """The site does not let us change it."""
     escalated: Resources = Field(Resources(), alias="raised")
+    pack_minutes: int | None = None
+    """The time limit, if we raised it to fit a pack."""
     is_retry: bool = False
     withdrawn: bool = False
     """We cancel its pending tasks, and that uses none of their tiles' attempts."""
@@ -178,6 +180,12 @@ class CampaignRun(StoredPart):
     room: tuple[float, int] | None = None
     """When a submit limit last refused us, and how many tasks we have kept queued since."""
     unobtainable: list[Resources] = []
+    largest_pack: int | None = None
+    """Set once the site has refused the time limit that a larger pack needs."""
+
+    @property
+    def pack(self) -> int:
+        return min(self.settings.pack, self.largest_pack or self.settings.pack)
 
 
 class Ledger(Stored):
@@ -199,6 +207,8 @@ class Ledger(Stored):
     failures: dict[int, list[Failure]] = {}
     runs: dict[str, CampaignRun] = {}
     trace: AttemptHistory = AttemptHistory()
+    unobtainable: dict[int, list[Resources]] = {}
+    """For checkpoint jobs, which belong to no run: by tile, the raised requests that could not start."""
 
     @property
     def template(self) -> str:

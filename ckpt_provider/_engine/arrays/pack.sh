@@ -92,6 +92,7 @@ ckpt_run_tile() {
     (ckpt_enter_tile && ckpt_become "$ckpt_script" <"$ckpt_stdin") >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
     ckpt_wait
     [[ -e $ckpt_folder/$ckpt_task.resubmitted ]] && ckpt_fail_for_resubmitting 2>>"$ckpt_stderr"
+    ckpt_notice_preemption && ckpt_signals+=' TERM' && return
     ((ckpt_code)) && return
     [[ $ckpt_signals == *TERM* ]] && ckpt_notice_warning
     [[ $ckpt_text == *scontrol*requeue* || -e $ckpt_folder/$ckpt_task.requeued ]] && ckpt_notice_requeue

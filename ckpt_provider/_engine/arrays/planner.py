@@ -117,8 +117,20 @@ def _within_room(waiting: list[PlannedArray], ledger: Ledger, run: CampaignRun, 
 
 
 def cannot_start(array: ArraySubmission) -> bool:
-    """Whether a retry asks for more memory or time than the site will ever grant."""
-    return array.escalated != Resources() and any(map(states.asks_too_much, array.pending))
+    """Whether we have raised an array's memory or time to more than the site will ever grant."""
+    return any(states.asks_too_much(reason) and is_ours_to_lower(array, reason) for reason in array.pending)
+
+
+def is_ours_to_lower(array: ArraySubmission, reason: str) -> bool:
+    return array.escalated != Resources() or (bool(array.pack_minutes) and states.is_about_time(reason))
+
+
+def lower(run: CampaignRun, array: ArraySubmission) -> None:
+    """Make later arrays ask for less than this one did."""
+    if array.pack_minutes:
+        run.largest_pack = min(run.pack, array.pack // 2)
+    elif array.escalated not in run.unobtainable:
+        run.unobtainable.append(array.escalated)
 
 
 def note_refusal(
@@ -128,10 +140,11 @@ def note_refusal(
     if kind is SubmitError.SUBMIT_LIMIT:
         queued = sum(other.live for other in ledger.arrays if other is not array)
         run.room = (now, queued + array.live // 2)
-    elif kind is SubmitError.BAD_INPUT and array.escalated != Resources():
-        run.unobtainable.append(array.escalated)
+    elif kind is SubmitError.BAD_INPUT and is_ours_to_lower(array, message):
+        lower(run, array)
     else:
-        run.errors, run.last_error = run.errors + 1, f"sbatch said: {message}"
+        if kind is not SubmitError.UNAVAILABLE:
+            run.errors, run.last_error = run.errors + 1, f"sbatch said: {message}"
         run.not_before = now + run.settings.poll_interval * 0.9
 
 
@@ -141,7 +154,7 @@ def _waiting(ledger: Ledger, run: CampaignRun, status: RunStatus) -> list[Planne
     # A retry has its job to itself, so that a second failure is surely its own.
     groups = [PlannedArray(tiles, 1, 0, resources, True) for resources, tiles in status.retries.items()]
     if status.untried and not status.broken:
-        groups.append(PlannedArray(status.untried, run.settings.pack, 0, Resources(), False))
+        groups.append(PlannedArray(status.untried, run.pack, 0, Resources(), False))
     result = []
     for group in groups:
         # A waiting tile that has an output needs only to be validated. That is quick, so many share a job.

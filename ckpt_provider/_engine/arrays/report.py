@@ -2,7 +2,15 @@
 
 from typing import TypedDict
 
-from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, VANISHED, CampaignRun, Failure, Ledger
+from ckpt_provider._engine.arrays.ledger import (
+    INVALID,
+    NO_OUTPUT,
+    VANISHED,
+    ArraySubmission,
+    CampaignRun,
+    Failure,
+    Ledger,
+)
 from ckpt_provider._engine.arrays.run_status import RunStatus, history
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states, units
@@ -91,6 +99,11 @@ def pending_reasons(ledger: Ledger) -> list[str]:
     """Why tasks wait, leaving out the wait that our own cap causes."""
     reasons = {reason for array in ledger.arrays for reason in array.pending}
     return sorted(reasons - {"None", "JobArrayTaskLimit"})
+
+
+def lowering(array: ArraySubmission) -> str:
+    reasons = "; ".join(filter(states.asks_too_much, array.pending))
+    return f"Job {array.reference} can never start with the request that we raised ({reasons}), so we ask for less"
 
 
 def cause(failure: Failure) -> str:

@@ -20,9 +20,7 @@ class ArraySubmitter:
     def _remove(self, array: ArraySubmission) -> None:
         self._poller.ledger.arrays.remove(array)
 
-    async def submit(
-        self, array: ArraySubmission, script: ArrayScript, pack_minutes: int | None = None
-    ) -> Refused | None:
+    async def submit(self, array: ArraySubmission, script: ArrayScript) -> Refused | None:
         poller = self._poller
         token = new_token(poller.token_prefix)
         array.name, array.folder = with_token(script.array_name, token), f"{poller.folder}/arrays/{token}"
@@ -31,7 +29,7 @@ class ArraySubmitter:
         poller.ledger.arrays.append(array)
         poller.ledger.tried |= array.tiles
         await self.tracker.stage(array, script.job_spec, script.batch_script(array, poller.folder))
-        return await self.tracker.submit(array, script.job_spec, script.options(array, pack_minutes))
+        return await self.tracker.submit(array, script.job_spec, script.options(array))
 
     def unanswered(self, run: str | None) -> list[ArraySubmission]:
         """The arrays whose job id never reached the ledger: this run's, overdue ones, or with None all of them."""
@@ -53,6 +51,16 @@ class ArraySubmitter:
             for array in self.unanswered(run):
                 queue = self._poller.queues[array.cluster]
                 await self.tracker.cancel_rows(array.cluster, (row for row in queue if row.name == array.name))
+
+    async def withdraw(self, arrays: Sequence[ArraySubmission]) -> None:
+        """Cancel the pending tasks of these arrays, at no cost to their tiles. That is stored before Slurm is told."""
+        for array in arrays:
+            array.withdrawn = True
+        if arrays:
+            await self._poller.commit()
+        for array in arrays:
+            await self.tracker.cancel(array, pending_only=True)
+            array.pending = {}
 
     async def cancel_orphans(self) -> None:
         for cluster, rows in self._poller.orphans().items():

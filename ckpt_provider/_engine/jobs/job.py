@@ -257,7 +257,8 @@ class Job(Operation[Host, JobState]):
             queues = poll.queues, (await Poll.take(self.host, [], poll.queues)).queues
             if all(row.end for each in queues for queue in each.values() for row in queue):
                 raise InputError(f"{len(job.open)} tasks exceed your submit limit even alone: {refused.message}")
-        self.log_once("status", f"Waiting for room under a submit limit: {refused.message}")
+        text, is_warning = refused.notice([row for queue in poll.queues.values() for row in queue])
+        self.log_once("status", text, warn=is_warning)
 
     def _remove(self, job: JobSubmission) -> None:
         self.store.value.job = None

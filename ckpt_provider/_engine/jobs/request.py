@@ -21,6 +21,7 @@ ckpt_start "$ckpt_task" "$(readlink /proc/$$/fd/1)" "$(readlink /proc/$$/fd/2)"
 ckpt_wait
 [[ -e $ckpt_folder/$ckpt_task.resubmitted ]] && ckpt_fail_for_resubmitting
 ckpt_exited "$ckpt_task"
+ckpt_notice_preemption
 ckpt_end "$ckpt_code"
 """
 

@@ -21,6 +21,9 @@ from ckpt_provider._engine.state.store import decode
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError, OutageError
 
+_HISTORY_HOURS = (7 * 24, 3 * 24, 24, 6, 1)
+"""How far back a job's name is looked for: the first of these that the site allows."""
+
 
 class WaitRequest(Arguments):
     job_ids: References | None = None
@@ -149,8 +152,13 @@ class Wait(Operation[Host, WaitState]):
         return job
 
     async def _accounts(self, job_id: str | None, cluster: str | None, *, optional: bool = False) -> list[Row]:
-        command = commands.sacct(cluster, [job_id]) if job_id else commands.sacct_recent(cluster)
-        (result,) = await self.host.call(command)
+        for hours in _HISTORY_HOURS:
+            command = commands.sacct(cluster, [job_id]) if job_id else commands.sacct_recent(cluster, hours)
+            (result,) = await self.host.call(command)
+            if not exit_status.is_too_wide(result):
+                break
+        else:
+            return []
         rows = exit_status.accounting(result)
         if rows is None and not optional:
             raise OutageError(f"sacct failed: {exit_status.error_text(result)}")

@@ -24,13 +24,20 @@ def _command(
     argv = [program, *([f"--clusters={cluster}"] if cluster else []), *arguments]
     # Without SLURM_BITSTR_LEN=0, a sparse list of array tasks is cut short.
     env = {} if program == "sbatch" else {"SLURM_BITSTR_LEN": "0"}
+    env |= {"SLURM_TIME_FORMAT": "%s"} if program == "squeue" else {}
     return op(api.run, argv=argv, seconds=_SECONDS, unset=[*_UNSET, *unset], env=env, **how)
 
 
 def squeue(cluster: str | None, max_age: float = 0) -> AgentCall[CommandResult]:
     """``--me`` is one cheap per-user call, where ``--jobs`` and ``--name`` load the whole cluster's queue."""
-    arguments = ("--me", "--all", "--states=all", "--noheader", f"--format={parse.SQUEUE_FORMAT}")
+    arguments = ("--me", "--all", "--states=all", "--noheader", f"--Format={parse.SQUEUE_FORMAT}")
     return _command("squeue", cluster, *arguments, max_age=max_age)
+
+
+def job_times(cluster: str | None) -> AgentCall[CommandResult]:
+    """Of the jobs that have ended. These fields are not in each poll, since they would change every running row."""
+    ended = "--states=BF,CA,CD,DL,F,NF,OOM,PR,TO"
+    return _command("squeue", cluster, "--me", "--all", ended, "--noheader", f"--format={parse.TIMES_FORMAT}")
 
 
 def scripts_in_queue(cluster: str | None) -> AgentCall[CommandResult]:
@@ -47,8 +54,9 @@ def sacct(cluster: str | None, job_ids: Iterable[str]) -> AgentCall[CommandResul
     return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", *([f"--jobs={jobs}"] if jobs else []))
 
 
-def sacct_recent(cluster: str | None) -> AgentCall[CommandResult]:
-    return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", "--starttime=now-7days")
+def sacct_recent(cluster: str | None, hours: int) -> AgentCall[CommandResult]:
+    """A minute is left out, so that the query is within a ``MaxQueryTimeRange`` of just these hours."""
+    return _sacct(cluster, parse.SACCT_FORMAT, "--allocations", f"--starttime=now-{hours * 60 - 1}minutes")
 
 
 def usage(cluster: str | None, job_id: str) -> AgentCall[CommandResult]:

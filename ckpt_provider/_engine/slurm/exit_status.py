@@ -15,20 +15,28 @@ _OUTAGE = re.compile(
     r"Unable to contact slurm controller|Socket timed out|Connection (refused|reset|timed out)|Zero Bytes were"
     r"|Transport endpoint|Communication \w+ failure|Unexpected message received|in standby mode|can't be reached now"
     r"|Protocol authentication error|Munge encode failed|Problem talking to the database|slurm_load_\w+ error"
-    r"|System submissions disabled|I/O error writing script|RPC rate limit|Insane message length",
+    r"|I/O error writing script|RPC rate limit|Rate limit exceeded|Insane message length|try again later",
     re.IGNORECASE,
 )
-_SUBMIT_LIMIT = re.compile(rf"(Max|Grp)Submit\w*|{QUEUE_FULL}|Resource temporarily unavailable|job queue full")
+_NO_CONFIG = "Could not establish a configuration source|Unable to process configuration file"
+_CONFIG_SERVER_DOWN = "failed to fetch remote configs"
+"""On a configless cluster, commands get their configuration from the controller."""
+# sbatch always follows an squeue that was answered, so a configuration that it cannot find was there a moment ago.
+_UNAVAILABLE = re.compile(
+    r"Required (partition|node) not available|Partition in DOWN state|due to maintenance reservation"
+    rf"|System submissions disabled|Rate limit exceeded|{_NO_CONFIG}"
+)
+_SUBMIT_LIMIT = re.compile(
+    rf"(Max|Grp)Submit\w*|{QUEUE_FULL}|Resource temporarily unavailable|job queue full|MaxJobCount limit reached"
+)
 _BAD_INPUT = re.compile(
     r"Batch job submission failed|unrecognized option|is ambiguous|requires an argument|doesn't allow an argument"
     r"|invalid|mutually exclusive|Unable to open file|Unmatched|\bBad\b",
     re.IGNORECASE,
 )
-_MISCONFIGURED = re.compile(
-    r"No cluster '.*' known|Could not establish a configuration source|Unable to process configuration file"
-)
+_MISCONFIGURED = re.compile(rf"No cluster '.*' known|{_NO_CONFIG}")
 _NO_ACCOUNTING = re.compile(r"accounting storage is disabled|permission denied", re.IGNORECASE)
-_DENIED = re.compile(r"permission denied|Invalid user id|not (permitted|supported|allowed)|disabled", re.IGNORECASE)
+_TOO_LATE = re.compile(r"already (finished|complet)|Invalid job id|no longer pending")
 
 
 class SubmitError(Enum):
@@ -37,6 +45,8 @@ class SubmitError(Enum):
     UNANSWERED = auto()
     """sbatch timed out or lost its connection, so the job may exist all the same."""
     SUBMIT_LIMIT = auto()
+    UNAVAILABLE = auto()
+    """Slurm takes no such job for now, because of maintenance or a rate limit."""
     BAD_INPUT = auto()
     UNEXPLAINED = auto()
 
@@ -44,6 +54,8 @@ class SubmitError(Enum):
 def refusal(status: int | str, stderr: str) -> SubmitError:
     if _SUBMIT_LIMIT.search(stderr):
         return SubmitError.SUBMIT_LIMIT
+    if _UNAVAILABLE.search(stderr):
+        return SubmitError.UNAVAILABLE
     if _MISCONFIGURED.search(stderr):
         return SubmitError.BAD_INPUT
     if isinstance(status, str) or status <= 0 or _OUTAGE.search(stderr):
@@ -81,7 +93,7 @@ def require_program(command: str, result: CommandResult) -> None:
 def stdout(command: str, result: CommandResult) -> str:
     """The output of a query. Raises unless the query was answered in full."""
     require_program(command, result)
-    if _MISCONFIGURED.search(result["stderr"]):
+    if _MISCONFIGURED.search(result["stderr"]) and _CONFIG_SERVER_DOWN not in result["stderr"]:
         raise SetupError(f"{command} cannot find the cluster; check its name and SLURM_CONF: {error_text(result)}")
     if result["status"] != 0 or _OUTAGE.search(result["stderr"]):
         raise OutageError(f"{command} failed: {error_text(result)}")
@@ -91,13 +103,21 @@ def stdout(command: str, result: CommandResult) -> str:
 def delivered(command: str, result: CommandResult) -> None:
     """Raise unless scancel or scontrol obeyed. They exit 1 if any one task has ended, though they act on the rest."""
     stderr = result["stderr"]
-    if not (("already" in stderr or "Invalid job id" in stderr) and not _OUTAGE.search(stderr)):
+    if _OUTAGE.search(stderr) or not _TOO_LATE.search(stderr):
         stdout(command, result)
 
 
 def is_denied(result: CommandResult) -> bool:
-    """Whether the site does not let users run this command at all."""
-    return result["status"] != 0 and bool(_DENIED.search(result["stderr"]))
+    """Whether Slurm answered an update of a job, and refused it. A site's plugin may do so in any words."""
+    status, stderr = result["status"], result["stderr"]
+    if isinstance(status, str) or status <= 0 or _OUTAGE.search(stderr) or _MISCONFIGURED.search(stderr):
+        return False
+    return bool(stderr.strip()) and not _TOO_LATE.search(stderr)
+
+
+def is_too_wide(result: CommandResult) -> bool:
+    """Whether sacct was asked about a longer time than the site's ``MaxQueryTimeRange``."""
+    return "Too wide of a date range" in result["stderr"]
 
 
 def lacks_accounting(result: CommandResult) -> bool:

@@ -42,6 +42,8 @@ class JobRecord:
     exit_code: int | None = None
     signals: tuple[str, ...] = ()
     """The signals that reached the batch shell."""
+    was_preempted: bool = False
+    """When its script ended, Slurm had begun to preempt the job."""
 
     @property
     def last(self) -> ScriptRun | None:
@@ -51,6 +53,8 @@ class JobRecord:
     def end(self) -> TerminalState | None:
         if self.exit_code is None:
             return None
+        if self.was_preempted:
+            return TerminalState.PREEMPTED
         if SLURM_SIGNAL in self.signals:
             return TerminalState.CANCELLED
         return TerminalState.FAILED if self.exit_code else TerminalState.COMPLETED
@@ -69,6 +73,9 @@ class JobRecord:
         match kind, rest.split(" "), self.last:
             case "job", [job_id, node], _:  # again after a requeue, which undoes an earlier end
                 self.job_id, self.node, self.exit_code, self.signals = job_id, node, None, ()
+                self.was_preempted = False
+            case "preempted", _, _:
+                self.was_preempted = True
             case "memory", [option, amount], _:
                 self.memory = (option, int(amount))
             case "start", [number, when], _:

@@ -15,7 +15,9 @@ from ckpt_provider.errors import InputError, OutageError
 # Rows start with a mark or have a fixed shape, so that a site's banner is never taken for one. The name
 # comes last because it alone may hold the separator.
 _MARK = "ckpt|"
-SQUEUE_FORMAT = _MARK + "%F|%K|%T|%l|%N|%r|%j"
+# Only squeue's long format has PreemptTime. It cannot begin with text, so that field stands before the mark.
+SQUEUE_FORMAT = f"PreemptTime:0|{_MARK},ArrayJobId:0|,ArrayTaskId:0|,State:0|,TimeLimit:0|,NodeList:0|,Reason:0|,Name:0"
+TIMES_FORMAT = "ckpt-times|%F|%K|%S|%e|%M"
 SCRIPTS_FORMAT = "ckpt-script|%F|%o|%j"
 SINFO_FORMAT = _MARK + "%P|%l|%L|%m"
 SACCT_FORMAT = "JobID,State,Timelimit,NodeList,ExitCode,JobName"
@@ -37,10 +39,19 @@ class Row:
     node: str = ""
     reason: str = ""
     exit_code: int | None = None
+    has_preempt_time: bool = False
 
     @property
     def end(self) -> TerminalState | None:
         return _ENDS.get(self.state)
+
+
+@dataclass(frozen=True)
+class JobTimes:
+    job_id: str
+    tasks: Ranges | None
+    end: int
+    was_suspended: bool
 
 
 class ClusterLimits(BaseModel):
@@ -90,10 +101,20 @@ def _row_tasks(text: str, command: str) -> Ranges | None:
 
 @functools.lru_cache(maxsize=4)  # all triggers that share a connection get the same text
 def squeue(stdout: str) -> tuple[Row, ...]:
-    return tuple(
-        Row(job, _row_tasks(indices, "squeue"), state, name, units.minutes(limit), node, reason)
-        for job, indices, state, limit, node, reason, name in _marked(stdout, 7, "squeue")
-    )
+    rows = []
+    for line in stdout.split("\n"):
+        for job, indices, state, limit, node, reason, name in _marked(line, 7, "squeue"):
+            tasks, preempted = _row_tasks(indices, "squeue"), line.partition(_MARK)[0][-2:-1].isdigit()
+            rows.append(Row(job, tasks, state, name, units.minutes(limit), node, reason, has_preempt_time=preempted))
+    return tuple(rows)
+
+
+def job_times(stdout: str) -> list[JobTimes]:
+    """The time that a job has used leaves out the time for which it was suspended."""
+    return [
+        JobTimes(job, _row_tasks(indices, "squeue"), int(end), int(end) - int(start) > (units.seconds(used) or 0))
+        for job, indices, start, end, used in re.findall(r"ckpt-times\|(\d+)\|(.*)\|(\d+)\|(\d+)\|(.*)", stdout)
+    ]
 
 
 def names_by_script(stdout: str, job_id: str, script: str) -> set[str]:

@@ -9,7 +9,7 @@ from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.agent.poll import TAIL_BYTES
 from ckpt_provider._engine.agent.replies import ClusterPoll
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import commands, exit_status, parse, states
+from ckpt_provider._engine.slurm import commands, exit_status, hidden_states, parse, states
 from ckpt_provider._engine.slurm.exit_status import readable
 from ckpt_provider._engine.slurm.job_record import JobRecord
 from ckpt_provider._engine.slurm.parse import Row
@@ -134,7 +134,8 @@ class Poll:
         """The status of each submission. sacct is asked only about what the queue has forgotten."""
         rows: dict[tuple[str | None, str | None], list[Row]] = {(s.cluster, s.job_id): [] for s in submissions}
         for cluster, queue in self.queues.items():
-            for row in queue:
+            ours = [each for each in submissions if each.cluster == cluster and not each.is_anothers(self.user)]
+            for row in await hidden_states.corrected(self.host, cluster, queue, ours):
                 rows.get((cluster, row.job_id), []).append(row)
         known = [each for each in submissions if each.job_id]
         forgotten = await run_in_thread(lambda: [s for s in known if needs_accounting(s, rows[s.cluster, s.job_id])])

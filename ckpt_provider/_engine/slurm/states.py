@@ -57,6 +57,7 @@ _NORMAL = {
     "Reservation": "its reservation has not begun",
     "Licenses": "the licenses that it needs are in use",
     "PartitionDown": "its partition is down",
+    "PartitionInactive": "its partition is closed, often for maintenance",
     "ReqNodeNotAvail": "nodes are down or reserved, often for maintenance; a shorter time limit may fit before it",
     "Nodes": "the nodes that it needs are down or drained",
     "JobArrayTaskLimit": "its array has as many tasks running as it may",
@@ -67,7 +68,21 @@ _STUCK = {
     "JobHoldMaxRequeue": "it was requeued too often; `scontrol release` lets it run",
     "launch": "it failed to launch and is on hold; `scontrol release` lets it try again",
     "DependencyNeverSatisfied": "a job that it depends on failed, so it will never start; cancel it",
+    "InvalidAccount": "its account is not valid, or no longer is; ask the administrators",
+    "InvalidQOS": "its QOS is not valid, or no longer is; ask the administrators",
+    "AccountNotAllowed": "its partition does not allow its account",
+    "QOSNotAllowed": "its partition does not allow its QOS",
+    "ReservationDeleted": "its reservation was deleted, and it is on hold",
+    "ReservationInvalid": "its reservation is not valid",
 }
+_STUCK_PATTERNS = {
+    r"requeued[ _](in[ _])?held": "it was requeued and is on hold; `scontrol release` lets it run",
+    r"not[ _]permitted[ _]to[ _]use": "its partition does not allow its account or QOS",
+    r"^QOSMin": "it asks for less than its QOS demands; cancel it and ask for more",
+    r"^(QOS|Assoc)Grp(Wall|\w+(?<!Run)Minutes)": "what is left of your allocation does not cover it",
+}
+EVEN_ALONE = ", with no job of yours running"
+"""We add this to a reason that names a limit on each user, if the job is over that limit by itself."""
 _TOO_BIG = {
     "PartitionTimeLimit": "it asks for more time than its partition allows",
     "PartitionNodeLimit": "it asks for a number of nodes that its partition does not allow",
@@ -84,21 +99,35 @@ def _word(reason: str) -> str:
 def asks_too_much(reason: str) -> bool:
     """Whether a pending job can never start as it was requested."""
     word = _word(reason)
-    return word in _TOO_BIG or (word.startswith(("QOSMax", "AssocMax")) and ("PerJob" in word or "PerNode" in word))
+    is_per_job = word.startswith(("QOSMax", "AssocMax")) and ("PerJob" in word or "PerNode" in word)
+    return word in _TOO_BIG or is_per_job or reason.endswith(EVEN_ALONE)
+
+
+def is_limit_per_user(reason: str) -> bool:
+    return bool(re.fullmatch(r"\w*Max\w+PerUser(Limit)?|AssocMaxJobsLimit", reason))
+
+
+def is_about_time(reason: str) -> bool:
+    """Whether a reason, or sbatch's error, says that a job asks for too much time."""
+    return bool(re.search(r"MaxWall|MinutesPerJob|RunMinsPerUser|PartitionTimeLimit|time limit is invalid", reason))
+
+
+def _why_stuck(reason: str) -> str:
+    meanings = (meaning for pattern, meaning in _STUCK_PATTERNS.items() if re.search(pattern, reason))
+    return _STUCK.get(_word(reason)) or next(meanings, "")
 
 
 def needs_a_person(reason: str) -> bool:
-    return _word(reason) in _STUCK or asks_too_much(reason)
+    return bool(_why_stuck(reason)) or asks_too_much(reason)
 
 
 def explain(reason: str) -> str:
     word = _word(reason)
     if asks_too_much(reason):
         meaning = _TOO_BIG.get(word, "it asks for more than one job may have") + "; cancel it and ask for less"
-    elif word.startswith(("QOS", "Assoc")):
-        meaning = "your account or QOS is at one of its limits"
     else:
-        meaning = _NORMAL.get(word) or _STUCK.get(word) or ""
+        at_a_limit = "your account or QOS is at one of its limits" if word.startswith(("QOS", "Assoc")) else ""
+        meaning = _why_stuck(reason) or _NORMAL.get(word) or at_a_limit
     return f"{meaning} ({reason})" if meaning else reason
 
 

@@ -191,7 +191,8 @@ def judge(submission: Submission, sources: StatusSources, now: float, grace_seco
         row = _row_of(task, queue, accounts, has_record=record is not None)
         in_a_copy = submission.may_be_a_copy and not (record and record.end)
         if row and row.end and not (in_a_copy and row.end is TerminalState.COMPLETED):
-            status.ended[task] = TaskResult(row.end, row, record)
+            end = TerminalState.PREEMPTED if record and record.was_preempted else row.end
+            status.ended[task] = TaskResult(end, row, record)
         elif row and row.state in states.WAITING:
             status.pending[row.reason] += 1
         elif (row and not row.end) or (accounted and not submission.folder):  # only sacct shows another user's job

@@ -33,6 +33,19 @@ class Refused:
     kind: SubmitError
     message: str
 
+    @property
+    def is_temporary(self) -> bool:
+        return self.kind in (SubmitError.SUBMIT_LIMIT, SubmitError.UNAVAILABLE)
+
+    def notice(self, queue: Sequence[Row], tasks: int = 1) -> tuple[str, bool]:
+        """What to log while a temporary refusal is waited out, and whether that is a warning."""
+        if self.kind is SubmitError.UNAVAILABLE:
+            return f"Waiting, since Slurm takes no such job for now: {self.message}", True
+        text = f"Waiting for room under a submit limit: {self.message}"
+        if tasks == 1 and exit_status.is_users_own_limit(self.message) and all(row.end for row in queue):
+            return f"{text}. You have no job in the queue, so your limit may be 0; ask the administrators", True
+        return text, False
+
     def as_error(self) -> InputError:
         return InputError(f"Slurm refused the job; correct its options or #SBATCH lines. sbatch said: {self.message}")
 

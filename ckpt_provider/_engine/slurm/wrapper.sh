@@ -5,7 +5,7 @@
 set +eu
 ckpt_task=${SLURM_ARRAY_TASK_ID:-0}
 ckpt_record=$ckpt_folder/$ckpt_task.rec
-ckpt_signals='' ckpt_child=''
+ckpt_signals='' ckpt_child='' ckpt_preempted=''
 
 # Not 0, so that a job which ran nothing never looks successful, to us or to an afterok dependency.
 ckpt_leave() {
@@ -72,6 +72,7 @@ done
 ckpt_start() {
     local now logs="stdout $2"
     printf -v now '%(%s)T' -1
+    ckpt_started=$SECONDS
     [[ $3 == "$2" ]] || logs+=$'\n'"stderr $3"
     ckpt_note "start $1 $now" "$logs" || ckpt_leave "it cannot write $ckpt_record"
 }
@@ -134,6 +135,18 @@ ckpt_wait() {
     ckpt_child=''
 }
 
+# Succeeds if the script that has just ended was preempted. With a GraceTime, Slurm signals the job's steps and not
+# this shell, and a step may then exit 0 with its work half done. Only the controller knows, and not for long. To
+# spare it, we ask only after a script that names a launcher, and so has called it already, or that ran for a while.
+ckpt_notice_preemption() {
+    local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_JOB_ID:+_$ckpt_task}
+    [[ $ckpt_text =~ srun|mpirun|mpiexec ]] || ((SECONDS - ckpt_started >= 600)) || return
+    job=$(SLURM_TIME_FORMAT=standard timeout 10 scontrol --oneliner show job "$job" 2>/dev/null)
+    [[ $job == *' PreemptTime='[0-9]* && $job != *' SuspendTime='[0-9]* ]] || return
+    ckpt_preempted=yes
+    ckpt_note preempted
+}
+
 # ckpt_exited NUMBER [SECONDS to wait for room on a full disk]
 ckpt_exited() {
     local now deadline=$((SECONDS + ${2:-0})) torn=()
@@ -148,6 +161,7 @@ ckpt_exited() {
 # ckpt_end CODE
 ckpt_end() {
     ckpt_note "end $1$ckpt_signals"
+    [[ $ckpt_preempted && $1 == 0 ]] && exit 75 # or it would meet an afterok dependency
     exit "$1"
 }
 

@@ -137,7 +137,7 @@ class Cluster:
                 yield array, "" if is_bare else str(Ranges.of(indices)), state, ""
 
     def _squeue(self, options, words):
-        if "%o" in options["format"]:  # no job renames itself here
+        if "%o" in options.get("format", ""):  # no job renames itself here
             return _said()
         horizon = now() - self.quirks.min_job_age
         rows = self._rows(

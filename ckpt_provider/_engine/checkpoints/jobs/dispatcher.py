@@ -51,6 +51,15 @@ class JobDispatcher:
     def due(self) -> dict[int, CheckpointJob]:
         return {n: job for n, job in self._folder.catalog.jobs.items() if job.state == "due" and job.pool == self._pool}
 
+    def notices(self) -> dict[str, tuple[str, bool]]:
+        """By topic: what keeps jobs from starting, if anything does, and whether that calls for a warning."""
+        return {"pending": (self._queue.warning, True), "refusal": self._queue.refusal} if self._queue else {}
+
+    @property
+    def needs_dispatching(self) -> bool:
+        """Whether a queued job has to be changed."""
+        return bool(self._queue and self._queue.needs_reconciling)
+
     def is_idle(self, number: int) -> bool:
         """Whether the job is not running, and no other task may be about to start it."""
         job = self._folder.catalog.jobs[number]
@@ -161,7 +170,7 @@ class JobDispatcher:
         return list(refused.values())
 
     async def _start(self, number: int, job: CheckpointJob, script: Script) -> bool:
-        """Returns False if a submit limit leaves no room for the job."""
+        """Returns False if Slurm takes no job for now."""
         job.started = self._host.now
         await self._folder.store.commit()  # raises a conflict if the job was cancelled meanwhile
         if isinstance(script, LoginScript):
@@ -171,7 +180,6 @@ class JobDispatcher:
         elif reference := await (await self._slurm()).submit(number, script):
             self._log.info("Submitted the %s as job %s", job.title, reference)
         else:
-            self._log.info("The %s waits for room under a submit limit", job.title)
             return False
         return True
 

@@ -1,10 +1,9 @@
 """Submit checkpoint jobs through the array engine. Each is an array of one task, whose tile is the job's number."""
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.arrays import cluster_limits, report
+from ckpt_provider._engine.arrays import cluster_limits, planner, report
 from ckpt_provider._engine.arrays.array_script import ArrayScript
-from ckpt_provider._engine.arrays.ledger import Ceilings, Ledger, Resources
-from ckpt_provider._engine.arrays.planner import PlannedArray
+from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ceilings, Ledger, Resources
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.run_status import charged, next_resources
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
@@ -31,6 +30,8 @@ class SlurmQueue:
         prefix = digest(f"{parent}/{name.partition('-')[2]}")
         self._poller = Poller(host, folder, "errands", timers, token_prefix=prefix, checks_outputs=False)
         self._arrays = ArraySubmitter(self._poller, log)
+        self.refusal = "", False
+        """Why Slurm takes no more jobs for now, and whether that calls for a warning."""
 
     @property
     def _ledger(self) -> Ledger:
@@ -44,6 +45,20 @@ class SlurmQueue:
     def in_flight(self) -> Ranges:
         return self._ledger.in_flight
 
+    @property
+    def warning(self) -> str:
+        """Why some jobs will never start, unless a person acts."""
+        reasons = filter(states.needs_a_person, report.pending_reasons(self._ledger))
+        return "; ".join(f"A job cannot start: {states.explain(reason)}" for reason in reasons)
+
+    @property
+    def needs_reconciling(self) -> bool:
+        return bool(self._too_large())
+
+    def _too_large(self) -> list[ArraySubmission]:
+        ours = (array for array in self._ledger.arrays if array.is_controlled_by(self._poller.user))
+        return list(filter(planner.cannot_start, ours))
+
     def succeeded(self, number: int) -> bool:
         return number in self._ledger.done
 
@@ -53,28 +68,32 @@ class SlurmQueue:
         return "" if number in self.in_flight or len(charged(failures)) < attempts else report.describe(failures)
 
     async def reconcile(self, due: Ranges) -> None:
-        """Store what has ended, recover unanswered submissions, and warn of jobs that cannot start."""
+        """Store what has ended, recover unanswered submissions, and withdraw raised requests that cannot start."""
         await self._arrays.recover(self._key)
         await self._arrays.cancel_orphans()
         ledger, long_ago = self._ledger, self._host.now - _FAILURES_KEPT_SECONDS
         ledger.failures = {n: past for n, past in ledger.failures.items() if n in due or past[-1].at > long_ago}
+        ledger.unobtainable = {n: requests for n, requests in ledger.unobtainable.items() if n in due}
+        for array in (too_large := self._too_large()):
+            self._log.warning("%s", report.lowering(array))
+            ledger.unobtainable.setdefault(min(array.tiles), []).append(array.escalated)
+        await self._arrays.withdraw(too_large)
         await self._poller.commit()
         await self._host.one(api.prune_ended_arrays, queue=self._folder)
-        for reason in filter(states.needs_a_person, report.pending_reasons(ledger)):
-            self._log.warning("A job cannot start: %s", states.explain(reason))
 
     async def submit(self, number: int, script: ArrayScript) -> str | None:
-        """Returns the Slurm job's id, or None if a submit limit leaves no room. Any other refusal is raised."""
+        """Returns the Slurm job's id, or None if Slurm takes no job for now. Any other refusal is raised."""
         failures = charged(self._ledger.failures.get(number, []))
         ceilings = await cluster_limits.partition_ceilings(self._host, script.job_spec) if failures else Ceilings()
-        too_large: list[Resources] = []
+        too_large = list(self._ledger.unobtainable.get(number, []))
         while True:
             resources = next_resources(failures, ceilings, too_large)
-            array = PlannedArray(Ranges.of([number]), 1, 1, resources, bool(failures)).as_submission(self._key)
+            array = planner.PlannedArray(Ranges.of([number]), 1, 1, resources, bool(failures)).as_submission(self._key)
             if not (refused := await self._arrays.submit(array, script)):
                 await self._poller.commit()
                 return array.reference
-            if refused.kind is SubmitError.SUBMIT_LIMIT:
+            if refused.is_temporary:
+                self.refusal = refused.notice(self._poller.queues.get(array.cluster, []), len(self.in_flight) + 1)
                 return None
             if refused.kind is not SubmitError.BAD_INPUT:
                 raise JobFailedError(f"sbatch said: {refused.message}")

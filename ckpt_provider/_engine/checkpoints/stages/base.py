@@ -64,6 +64,8 @@ class Stage(Operation[Clients, StageState], Generic[_Request, _Report]):
         self.jobs = self._dispatcher(self.folder)
         self.memory.verifying = False
         report = await self._advance()
+        for topic, (text, is_warning) in self.jobs.notices().items():
+            self.log_once(topic, text, warn=is_warning)
         self.memory.under_way, self.memory.running = True, sorted(self.jobs.running)
         return report
 
@@ -74,7 +76,10 @@ class Stage(Operation[Clients, StageState], Generic[_Request, _Report]):
         if self.memory.verifying or not self.memory.running:
             await self.host.cluster.call()  # raises while the cluster is out of reach
             return True
-        return sorted((await self._poll_jobs(self.memory.shareable_age)).running) != self.memory.running
+        jobs = await self._poll_jobs(self.memory.shareable_age)
+        if not (has_news := jobs.needs_dispatching or sorted(jobs.running) != self.memory.running):
+            self.log_once("pending", jobs.notices().get("pending", ("", True))[0], warn=True)
+        return has_news
 
     async def cancel(self) -> None:
         async def attempt() -> None:
