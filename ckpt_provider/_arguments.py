@@ -7,6 +7,7 @@ Each group of shared arguments is a BaseOperator, since only those get ``default
 import inspect
 import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
+from os import PathLike
 from typing import Any, TypeVar
 
 from airflow.providers.common.compat.sdk import BaseOperator
@@ -58,6 +59,7 @@ class ScriptArguments(BaseOperator):
         self,
         *,
         script_path: str | None = None,
+        local_script: str | PathLike[str] | None = None,
         command: str | None = None,
         script_args: Sequence[str] | None = None,
         workdir: str | None = None,
@@ -67,6 +69,7 @@ class ScriptArguments(BaseOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.script_path = script_path
+        self.local_script = local_script
         self.command = command
         self.script_args = script_args
         self.workdir = workdir

@@ -1,5 +1,6 @@
 """Turn the options of ``ckpt tiles`` into a campaign's request."""
 
+import itertools
 from dataclasses import dataclass
 
 from ckpt_provider._cli import requests
@@ -14,6 +15,7 @@ from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import InputError
 
 _SCOLA = declared(ScolaFields)
+_SCRIPTS = ("script_path", "local_script", "command")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class TileOptions:
         cube = Cube(form)
         resources = {"mem": given["memory"], "time": given["time"], "partition": given["partition"]}
         derived = {
-            "script_path": given["script_path"] or cube.script_path,
+            "script_path": given["script_path"] if any(given[name] for name in _SCRIPTS) else cube.script_path,
             "workdir": cube.workdir,
             "tile_output": await self.tile_output(),
             "all_tiles": cube.all_tiles if given["tiles_per_dim"] else given["all_tiles"],
@@ -75,15 +77,15 @@ class TileOptions:
 
 
 def _check(given: Given) -> None:
-    _refuse_both(given, ("script_path", "slurmdir"), ("script_path", "slurmfile"), ("all_tiles", "tiles_per_dim"))
+    _refuse_both(given, *itertools.product(_SCRIPTS, ("slurmdir", "slurmfile")), ("all_tiles", "tiles_per_dim"))
     _refuse_both(given, ("adopt_name", "jobname"), ("no_placeholder", "placeholder"))
     low, high = (_SCOLA["tiles_per_dim"].rules[bound] for bound in ("ge", "le"))
     if given["tiles_per_dim"] is not None and not low <= given["tiles_per_dim"] <= high:
         raise InputError(f"-Nt must be from {low} to {high}, not {given['tiles_per_dim']}")
     if given["tiles"] is not None and not given["tiles"].strip():
         raise InputError("--tiles is empty; write it like 3,17,200-260, or leave it out for all tiles")
-    refuse_blanks("min_size", given["min_size"])
-    refuse_blanks("validate", given["validate"])
+    for name in ("local_script", "command", "min_size", "validate"):
+        refuse_blanks(name, given[name])
 
 
 def _refuse_both(given: Given, *pairs: tuple[str, str]) -> None:

@@ -26,6 +26,8 @@ class _TileFields(ScolaFields):
 
     script_path: Any = None
     """The script that makes one tile. Use it in place of -sd and -sf."""
+    local_script: str | None
+    """That script as a file on this machine, which is sent to the cluster."""
     tile_output: Any = None
     """The path that a tile writes, such as out/tile{tile}.h5. Use it in place of -wd, -tf and --extension."""
     workdir: str | None = None

@@ -6,11 +6,11 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from airflow.providers.common.compat.sdk import AirflowSkipException, Context, XComArg, task
+from airflow.providers.common.compat.sdk import AirflowSkipException, Context, XComArg, get_current_context, task
 
 from ckpt_provider._engine.arrays import preflight
 from ckpt_provider._engine.arrays.scola import CampaignRequest, Cube, missing_text
-from ckpt_provider._engine.slurm import array_option
+from ckpt_provider._engine.slurm import array_option, local_script
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError, OutageError
@@ -58,7 +58,9 @@ def check(
         for name, field in zip(CampaignRequest.names(), CampaignRequest.model_fields.values(), strict=True):
             if name not in campaign and form.get(name) not in (None, "", field.default):
                 raise InputError(f"this copy of the DAG would ignore {name}. Leave it empty, or {_UPDATE}")
-        asyncio.run(on_the_cluster(CampaignRequest.read(**campaign)))
+        with local_script.beside(get_current_context()["dag"].fileloc if campaign.get("local_script") else ""):
+            request = CampaignRequest.read(**campaign)
+        asyncio.run(on_the_cluster(request))
 
 
 def all_tiles_done(summary: Any) -> bool:

@@ -5,6 +5,7 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from os import PathLike
 from typing import Any, TypeVar
 
 from airflow.providers.common.compat.sdk import BaseHook, get_current_context
@@ -15,6 +16,7 @@ from ckpt_provider._engine.jobs.ledger import jobs_folder
 from ckpt_provider._engine.jobs.lookup import JobLookup
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import TaskAttempt, digest
+from ckpt_provider._engine.slurm.local_script import beside
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._runtime import task_instance, worker
 from ckpt_provider._runtime.ssh_connection import ClusterHook
@@ -43,6 +45,7 @@ class SlurmHook(BaseHook):
         self,
         *,
         script_path: str | None = None,
+        local_script: str | PathLike[str] | None = None,
         command: str | None = None,
         script_args: Sequence[str] | None = None,
         workdir: str | None = None,
@@ -59,12 +62,13 @@ class SlurmHook(BaseHook):
 
         When a task is retried, the call with the same arguments returns the same job, unless that job has failed.
         """
-        script = {"script_path": script_path, "command": command, "script_args": script_args, "workdir": workdir}
+        script = {"script_path": script_path, "local_script": local_script, "command": command}
+        setting = {"script_args": script_args, "workdir": workdir, "options": options, "env": env}
         order = {"array": array, "depends_on": depends_on, "dependency_type": dependency_type, "job_key": job_key}
-        request = JobRequest.read(
-            **script, **order, options=options, env=env, state_dir=state_dir, wait_for_completion=False
-        )
-        state = JobState(caller=_caller(request), poll_interval=self.poll_interval)
+        context = _task_context()
+        with beside(context["dag"].fileloc if context else ""):
+            request = JobRequest.read(**script, **setting, **order, state_dir=state_dir, wait_for_completion=False)
+        state = JobState(caller=_caller(request, context), poll_interval=self.poll_interval)
         job_id = self._on_cluster(lambda host: _until_queued(Job(host, state, self.log), request))
         self._state_dirs[job_id] = state.folder.rpartition(jobs_folder(""))[0]
         return job_id
@@ -91,11 +95,17 @@ class SlurmHook(BaseHook):
             return portal.call(function, host)
 
 
-def _caller(request: JobRequest) -> TaskAttempt:
-    """Name this call of ``submit`` so that it has the same name in each try of its task, and no other call has it."""
+def _task_context() -> Any:
+    """None outside a task."""
     try:
-        context: Any = get_current_context()
-    except RuntimeError:  # outside a task
+        return get_current_context()
+    except RuntimeError:
+        return None
+
+
+def _caller(request: JobRequest, context: Any) -> TaskAttempt:
+    """Name this call of ``submit`` so that it has the same name in each try of its task, and no other call has it."""
+    if not context:
         return TaskAttempt(name=uuid.uuid4().hex)
     # Defaults are left out, so that a new argument does not rename the calls of tasks that are under way.
     given = request.job_key or request.model_dump(mode="json", exclude_defaults=True)

@@ -11,6 +11,7 @@ from airflow.providers.common.compat.sdk import AirflowTaskTimeout, BaseOperator
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.operation import SupersedeOrder
+from ckpt_provider._engine.slurm import local_script
 from ckpt_provider._runtime import task_instance, worker
 from ckpt_provider._runtime.xcom_keys import LIVE_WORK
 from ckpt_provider.errors import CkptError, GaveUpError, JobFailedError
@@ -76,7 +77,8 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         operation_type = self._trigger_type._operation_type
         memory = operation_type.state_type.model_validate(event["memory"])
         with worker.fail_without_retry():
-            make_step = self._make_step(context)
+            with local_script.beside(self.dag.fileloc):
+                make_step = self._make_step(context)
             with worker.driving(
                 self._trigger_type._connect(self._conn_id),
                 lambda host: operation_type(host, memory, self.log),

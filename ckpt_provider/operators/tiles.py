@@ -1,11 +1,11 @@
 """Run a tiled campaign."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from airflow.providers.common.compat.sdk import Context
 
-from ckpt_provider._arguments import takes
+from ckpt_provider._arguments import ScriptArguments, takes
 from ckpt_provider._engine.arrays import report, scola
 from ckpt_provider._engine.arrays.scola import CampaignRequest
 from ckpt_provider._tabs import show_now
@@ -18,7 +18,7 @@ __all__ = ["SlurmTileOperator"]
 
 
 @takes(CampaignRequest)
-class SlurmTileOperator(ClusterOperator[report.Summary]):
+class SlurmTileOperator(ScriptArguments, ClusterOperator[report.Summary]):
     """
     Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
 
@@ -33,21 +33,16 @@ class SlurmTileOperator(ClusterOperator[report.Summary]):
     """
 
     _trigger_type = SlurmTileTrigger
-    template_fields_renderers = {"options": "json", "env": "json", "validate": "bash"}
+    template_fields_renderers = ScriptArguments.template_fields_renderers | {"validate": "bash"}
     operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"
 
     def __init__(
         self,
         *,
-        script_path: str,
         tile_output: str,
         tiles: str | Sequence[int] | None = None,
         placeholder: str | bool | None = "BOX",
-        script_args: Sequence[str] | None = None,
-        workdir: str | None = None,
-        options: Mapping[str, Any] | str | None = None,
-        env: Mapping[str, Any] | str | None = None,
         redo: str | Sequence[int] | None = None,
         all_tiles: str | Sequence[int] | None = None,
         default_all_tiles: str | Sequence[int] | None = None,
@@ -68,14 +63,9 @@ class SlurmTileOperator(ClusterOperator[report.Summary]):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.script_path = script_path
         self.tiles = tiles
         self.tile_output = tile_output
         self.placeholder = "off" if placeholder is None else placeholder
-        self.script_args = script_args
-        self.workdir = workdir
-        self.options = options
-        self.env = env
         self.redo = redo
         self.all_tiles = all_tiles
         self.default_all_tiles = default_all_tiles

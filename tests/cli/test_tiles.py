@@ -212,3 +212,14 @@ def test_a_mistake_gets_advice_and_a_code(here, ckpt, words, code, advice):
     assert advice in ended.json["error"]
     assert advice in ended.err
     assert not here.queue()
+
+
+def test_the_script_may_be_a_file_on_this_machine_or_a_command(ckpt, site, ssh, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.sh").write_text('#!/bin/sh\necho local > "$TILE_OUTPUT"\n')
+    run = ["tiles", "run", *PLACE, *FAST, *ssh(), "-d", site.work]
+    assert ckpt(*run, "--tiles", 1, "--local-script", "mine.sh").code == 0
+    assert ckpt(*run, "--tiles", 2, "--command", 'echo "command $TILE" > "$TILE_OUTPUT"').code == 0
+    assert site.outputs() == {1: "local\n", 2: "command 2\n"}
+    both = ckpt(*run, "--local-script", "mine.sh", "--command", "true")
+    assert "exactly one of --script-path, --local-script and --command" in both.err

@@ -113,7 +113,7 @@ def test_mistakes_are_refused(hook, site):
     for job_id in ("", None, "12 13", "--all"):
         with pytest.raises(InputError):
             hook.cancel(job_id)
-    with pytest.raises(InputError, match="exactly one of script_path and command"):
+    with pytest.raises(InputError, match="exactly one of script_path, local_script and command"):
         hook.submit()
     with pytest.raises(InputError, match="Slurm refused"):
         hook.submit(command="true", workdir=site.work, options={"partition": "nowhere"})

@@ -15,9 +15,10 @@ from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
 from ckpt_provider._engine.checkpoints.sync_check import SyncRequest
 from ckpt_provider._engine.checkpoints.watcher import WatcherRequest
 from ckpt_provider._engine.config.fields import declared
-from ckpt_provider._engine.jobs.request import CommandRequest, JobRequest
+from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.jobs.wait import WaitRequest
 from ckpt_provider._engine.mcli.model import RunRequest
+from ckpt_provider._engine.slurm.job_spec import ScriptRequest
 from scripts import reference
 
 REQUESTS = {
@@ -37,7 +38,7 @@ REQUESTS = {
 FOR_AIRFLOW = {"ssh_conn_id", "mcli_conn_id", "poll_interval", "deferrable", "supersede_key", "notifiers"}
 NOT_TAKEN = {
     "SlurmSubmitOperator": {"default_name"},
-    "TrainResumeOperator": declared(JobRequest).keys() - declared(CommandRequest).keys(),
+    "TrainResumeOperator": declared(JobRequest).keys() - declared(ScriptRequest).keys(),
 }
 
 pytestmark = pytest.mark.parametrize("operator", reference.operators(), ids=lambda kind: kind.__name__)

@@ -1,6 +1,5 @@
 """Turn a script written for one tile into the options and batch script of an array."""
 
-import posixpath
 import re
 import shlex
 from dataclasses import dataclass
@@ -51,7 +50,7 @@ class ArrayScript:
 
     @property
     def tile_name(self) -> str:
-        return self.job_spec.effective.get("job-name") or posixpath.basename(self.job_spec.request.script_path or "job")
+        return self.job_spec.effective.get("job-name") or self.job_spec.request.file_name or "job"
 
     @property
     def array_name(self) -> str:

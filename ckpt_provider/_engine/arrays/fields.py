@@ -35,7 +35,7 @@ def _placeholder(value: Any) -> Any:
 class TileFields(ScriptFields):
     """A field that is added here is also an option of ``ckpt tiles run``, and a field of the ``tiled_array`` form."""
 
-    script_path: str = argument(metavar="PATH")
+    script_path: str | None
     """The batch script that makes one tile, as a path on the cluster."""
     tile_output: str = argument(metavar="PATH")
     """The path that a tile writes, with ``{tile}`` or ``{tile:04d}`` for its number. It identifies the campaign."""

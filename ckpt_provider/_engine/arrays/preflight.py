@@ -40,7 +40,7 @@ async def check(
 
     prepare = await job(prepare_script) if prepare_script else None
     spec = merge = None
-    if await _is_there(host, request.script_path, workdir, prepare, log):
+    if not request.script_path or await _is_there(host, request.script_path, workdir, prepare, log):
         spec = await CampaignSpec.prepare(host, request)
         request = spec.request
         await settings_for(host, spec, poll_interval=0)

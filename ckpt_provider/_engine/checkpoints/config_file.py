@@ -1,5 +1,6 @@
 """Read checkpoints.yaml, which lists the training runs to look after, and derive the operators' arguments from it."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -16,7 +17,7 @@ from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
 from ckpt_provider._engine.config.arguments import ArgumentError, Arguments
 from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.config.yaml_files import MAX_CHARACTERS, Keys, check_keys, line_of, nearest, read_mapping
-from ckpt_provider._engine.slurm import options
+from ckpt_provider._engine.slurm import local_script, options
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider.errors import InputError
 
@@ -147,7 +148,7 @@ def load(path: str) -> Config:
     for name in listed:
         own, where = _section(listed, name, path), f"{path}: run {name}"
         _check_names(own, where)
-        runs[name] = RunConfig(name, {**defaults, **own})
+        runs[name] = RunConfig(name, _with_scripts_beside(path, {**defaults, **own}))
         try:
             s3_roots[name] = _checked(runs[name]).s3_root
         except InputError as error:
@@ -159,6 +160,18 @@ def load(path: str) -> Config:
     if not isinstance(notifiers, list) or not all(isinstance(each, dict) and "class" in each for each in notifiers):
         raise InputError(f"{path}{line_of(content, 'notifiers')}: notifiers must be a list, each entry with a `class`")
     return Config(runs, notifiers)
+
+
+def _with_scripts_beside(file: str, settings: _Settings) -> _Settings:
+    """An eval's ``local_script`` starts at this file's folder, whichever DAG or command reads the file."""
+
+    def located(spec: Any) -> Any:
+        if not (spec and isinstance(written := spec.get("local_script"), str)):
+            return spec
+        return {**spec, "local_script": local_script.locate(written.strip(), os.path.dirname(file))}
+
+    evals = {name: located(spec) for name, spec in (settings.get("evals") or {}).items()}
+    return {**settings, "evals": evals} if evals else settings
 
 
 def _section(parent: Mapping[Any, Any], key: Any, where: str) -> Mapping[Any, Any]:

@@ -26,18 +26,7 @@ ckpt_end "$ckpt_code"
 """
 
 
-class CommandRequest(ScriptRequest):
-    command: FreeText | None = None
-    """Bash to run in place of ``script_path``. If it starts with ``#!``, it is a whole script."""
-
-    @model_validator(mode="after")
-    def _check_script(self) -> Self:
-        if bool(self.script_path) == bool(self.command):
-            raise ValueError("give exactly one of script_path and command")
-        return self
-
-
-class JobRequest(CommandRequest):
+class JobRequest(ScriptRequest):
     default_name: str = "job"
     array: Annotated[str, BeforeValidator(range_list)] | None = None
     """Submit a job array with these indices, such as ``0-99%10``. A retry submits only those that failed."""
@@ -70,14 +59,14 @@ class JobRequest(CommandRequest):
 
 async def checked_spec(host: Host, request: JobRequest) -> JobSpec:
     """Read the job's script, and raise for every mistake that the script and the request show by themselves."""
-    job_spec = await JobSpec.prepare(host, request, request.command)
+    job_spec = await JobSpec.prepare(host, request)
     if array_of(request, job_spec):
         script_checks.refuse_commands_by_path(job_spec.script, is_array=True)
     return job_spec
 
 
 def job_name(request: JobRequest, job_spec: JobSpec) -> str:
-    return job_spec.effective.get("job-name") or posixpath.basename(request.script_path or request.default_name)
+    return job_spec.effective.get("job-name") or request.file_name or request.default_name
 
 
 def array_of(request: JobRequest, job_spec: JobSpec) -> tuple[Ranges, int | None] | None:

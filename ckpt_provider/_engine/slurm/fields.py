@@ -3,11 +3,17 @@
 from typing import Any
 
 from ckpt_provider._engine.config.fields import Fields, argument
+from ckpt_provider._engine.config.parsing import FreeText
 
 
 class ScriptFields(Fields):
     script_path: str | None = argument(None, metavar="PATH")
     """The batch script, as a path on the cluster."""
+    local_script: str | None = argument(None, metavar="FILE")
+    """In place of ``script_path``, a batch script in a file beside the DAG. It is sent to the cluster as it is, and
+    Airflow fills in no templates in it."""
+    command: FreeText | None = argument(None, metavar="BASH")
+    """Bash to run in place of ``script_path``. If it starts with ``#!``, it is a whole script."""
     script_args: list[str] = argument([], metavar="WORD")
     """The arguments to pass to the script."""
     workdir: str | None = argument(None, metavar="DIR")

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Self
 
-from pydantic import field_validator
+from pydantic import PrivateAttr, field_validator, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.slurm import exit_status, options, parent_job, script_checks
+from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.slurm import exit_status, local_script, options, parent_job, script_checks
 from ckpt_provider._engine.slurm.fields import ScriptFields
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
@@ -24,6 +25,15 @@ _SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
 class ScriptRequest(ScriptFields, Arguments):
     """The arguments that jobs and campaigns share."""
 
+    _local_folder = PrivateAttr(default_factory=local_script.FOLDER.get)
+
+    @model_validator(mode="after")
+    def _check_script(self) -> Self:
+        if sum(map(bool, (self.script_path, self.local_script, self.command))) != 1:
+            names = map(argument, ("script_path", "local_script", "command"))
+            raise ValueError("give exactly one of {}, {} and {}".format(*names))
+        return self
+
     @field_validator("env")
     @classmethod
     def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
@@ -33,6 +43,15 @@ class ScriptRequest(ScriptFields, Arguments):
             if "\0" in value:
                 raise ValueError(f"the value of {name} holds a NUL")
         return env
+
+    @property
+    def file_name(self) -> str:
+        """The name of the script's file, which sbatch would give to the job. Empty for a command."""
+        return posixpath.basename(self.script_path or self.local_script or "")
+
+    @property
+    def local_path(self) -> str | None:
+        return self.local_script and local_script.locate(self.local_script, self._local_folder)
 
     @property
     def may_resubmit_itself(self) -> bool:
@@ -52,10 +71,10 @@ class JobSpec:
     workdir: str
     request: ScriptRequest
     path: str | None = None
-    """Where the script is, as sbatch would give it. None for a command."""
+    """Where the script is, as sbatch would give it. None if it is not on the cluster."""
 
     @classmethod
-    async def prepare(cls, host: Host, request: ScriptRequest, command: str | None = None) -> Self:
+    async def prepare(cls, host: Host, request: ScriptRequest) -> Self:
         given = options.from_mapping(request.options)
         workdir = await host.resolve("workdir", request.workdir, "folder") if request.workdir else None
         variables, sbatch = await host.call(
@@ -69,8 +88,10 @@ class JobSpec:
             text = await host.one(api.read, path=real, limit=MAX_BYTES)
             script = Script.parse(text or "", real)
             path = real if path.startswith("~") or ".." in path else posixpath.normpath(posixpath.join(workdir, path))
+        elif request.local_path:
+            script = local_script.read(request.local_path)
         else:
-            script = Script.of_command(command or "")
+            script = Script.of_command(request.command or "")
         of_the_parent = parent_job.variables(variables)
         defaults = options.from_environment({n: value for n, value in variables.items() if n not in of_the_parent})
         inherited: Options = {name: value for name, value in defaults.values() if name != "array"}
@@ -82,7 +103,8 @@ class JobSpec:
             given["clusters"] = effective["clusters"]
         spec = cls(script, given, effective, [*overruled, *of_the_parent], workdir, request, path)
         if not request.may_resubmit_itself:
-            script_checks.refuse_resubmission(script, path, spec.cwd)
+            namesake = posixpath.join(spec.cwd, request.file_name) if request.local_script else None
+            script_checks.refuse_resubmission(script, path or namesake, spec.cwd)
         script_checks.refuse_commands_by_path(script, is_array=False)
         return spec
 

@@ -17,11 +17,9 @@ def checkpoint_env(snapshot: Snapshot, checkpoint: Checkpoint) -> dict[str, str]
     }
 
 
-async def spec_with(
-    host: Host, request: ScriptRequest, command: str | None, env: Mapping[str, str], name: str, log: str
-) -> JobSpec:
+async def spec_with(host: Host, request: ScriptRequest, env: Mapping[str, str], name: str, log: str) -> JobSpec:
     """The user's job, with our variables, and with a name and a log unless it has its own."""
-    spec = await JobSpec.prepare(host, request.model_copy(update={"env": request.env | dict(env)}), command)
+    spec = await JobSpec.prepare(host, request.model_copy(update={"env": request.env | dict(env)}))
     defaults = {"job-name": name, "output": log.replace("%", "%%")}
     await spec.prepare_folders(host)
     return dataclasses.replace(spec, effective=defaults | spec.effective)

@@ -208,7 +208,7 @@ class Training(Operation[Host, TrainingState]):
                 )
 
     async def _time_limit(self, request: TrainingRequest) -> float:
-        job_spec = await JobSpec.prepare(self.host, request, request.command)
+        job_spec = await JobSpec.prepare(self.host, request)
         return 60 * (units.minutes(job_spec.effective.get("time") or "") or 0)
 
 

@@ -19,8 +19,7 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList, whole_number
-from ckpt_provider._engine.jobs.request import CommandRequest
-from ckpt_provider._engine.slurm.job_spec import JobSpec
+from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
 from ckpt_provider.errors import InputError
 
 LATEST = "latest"
@@ -40,7 +39,7 @@ def _every(value: Any) -> Any:
 Every = Annotated[int | str, BeforeValidator(_every)]
 
 
-class Eval(CommandRequest):
+class Eval(ScriptRequest):
     configs: StringList = ()
     """Files to copy into ``$CKPT_RESULTS`` once, before the first attempt."""
     every: Every | None = None
@@ -55,8 +54,9 @@ class Eval(CommandRequest):
 
 class EvalRequest(RunLocation):
     evals: dict[str, Eval] = argument(min_length=1)
-    """The evals by name. Each has ``script_path`` or ``command``, and may have ``script_args``, ``workdir``,
-    ``options``, ``env``, ``configs`` and ``every``. docs/lifecycle.md lists the variables that its job gets."""
+    """The evals by name. Each has ``script_path``, ``local_script`` or ``command``, and may have ``script_args``,
+    ``workdir``, ``options``, ``env``, ``configs`` and ``every``. docs/lifecycle.md lists the variables that its job
+    gets."""
     every: Every = argument("all")
     """Which checkpoints are evaluated: ``all``, the ``latest``, or those whose step is a multiple of a number."""
     checkpoint: str | None = None
@@ -192,7 +192,7 @@ class Evals(Stage[EvalRequest, EvalReport]):
             catalog.add_job(job)
 
     async def _check(self, spec: Eval) -> None:
-        job_spec = await JobSpec.prepare(self.folder.host, spec, spec.command)
+        job_spec = await JobSpec.prepare(self.folder.host, spec)
         ArrayScript.of(job_spec)
         for path in spec.configs:
             await self.folder.host.resolve("the config", path, "file", job_spec.workdir)
@@ -222,7 +222,7 @@ class Evals(Stage[EvalRequest, EvalReport]):
         env = checkpoint_env(self.folder.snapshot, self.folder.require(job.checkpoint))
         env |= {"CKPT_EVAL": job.name, "CKPT_RESULTS": job.results, "CKPT_METRICS": job.metrics_file}
         await host.one(api.make_folder, path=job.results)
-        job_spec = await spec_with(host, spec, spec.command, env, f"eval-{job.name}", f"{job.results}/eval.log")
+        job_spec = await spec_with(host, spec, env, f"eval-{job.name}", f"{job.results}/eval.log")
         for config in spec.configs:
             path = await host.resolve("the config", config, "file", job_spec.workdir)
             text = await host.one(api.read, path=path, limit=_CONFIG_BYTES) or ""

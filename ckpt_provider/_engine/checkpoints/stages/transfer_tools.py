@@ -31,7 +31,8 @@ exec {copy} "$1" "$2"
 
 class TransferRequest(TransferFields, ProofRequest):
     def job(self) -> ScriptRequest:
-        return ScriptRequest.read(options=self.options, env=self.env)
+        """The copying job, but for its command and its folder."""
+        return ScriptRequest.read(command="true", options=self.options, env=self.env)
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,12 @@ class TransferTool:
         build = {"s5cmd": self._s5cmd, "aws": self._aws, "rclone": self._rclone}[self.tool]
         listing, command = build(_Copy(source, target, names, list_path, tag))
         await folder.host.one(api.write, path=list_path, text=listing)
-        request = self.request.job().model_copy(update={"workdir": folder.root})
+        request = self.request.job().model_copy(update={"command": command, "workdir": folder.root})
         if job.on_login:
             exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in request.env.items())
             return LoginScript(f"{exports}{command}\n")
         log = folder.transfer_file(number, "log")
-        return ArrayScript.of(await spec_with(folder.host, request, command, {}, f"ckpt-{job.kind}", log))
+        return ArrayScript.of(await spec_with(folder.host, request, {}, f"ckpt-{job.kind}", log))
 
     # Each of these returns the text of the file at ``list_path``, and the command that reads it.
 
