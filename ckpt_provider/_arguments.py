@@ -65,6 +65,9 @@ class ScriptArguments(BaseOperator):
         workdir: str | None = None,
         options: Mapping[str, Any] | str | None = None,
         env: Mapping[str, Any] | str | None = None,
+        image: str | None = None,
+        container: str = "auto",
+        mounts: Sequence[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -75,6 +78,9 @@ class ScriptArguments(BaseOperator):
         self.workdir = workdir
         self.options = options
         self.env = env
+        self.image = image
+        self.container = container
+        self.mounts = mounts
 
 
 class ProofArguments(BaseOperator):

@@ -17,6 +17,8 @@ with DAG("train_resume", schedule=None, params=FORM, doc_md=__doc__, tags=["slur
         script_path="{{ params.script_path }}",
         workdir="{{ params.workdir }}",
         options={"time": "{{ params.time }}", "partition": "{{ params.partition }}"},
+        image="{{ params.image }}",
+        mounts="{{ params.mounts }}",
         path="{{ params.path }}",
         layout="{{ params.layout }}",
         start_fresh="{{ params.start_fresh }}",

@@ -33,6 +33,7 @@ _CAMPAIGN = {
         validate=field(ScolaFields, "validate", format="multiline"),
     ),
     **section("Resources of a tile", **fields(ScolaFields, "memory", "time", "partition", "tiles_per_job")),
+    **section("Container", **fields(ScolaFields, "image", "mounts")),
 }
 _PACE = section(
     "Pace",

@@ -16,6 +16,7 @@ FORM = {
         script_path=field(TrainingRequest, "script_path", note=_VARIABLES),
         **fields(TrainingRequest, "workdir"),
         **fields(ScolaFields, "time", "partition"),
+        **fields(TrainingRequest, "image", "mounts"),
     ),
     **section(
         "Checkpoints",

@@ -51,6 +51,9 @@ class SlurmHook(BaseHook):
         workdir: str | None = None,
         options: Mapping[str, Any] | None = None,
         env: Mapping[str, Any] | None = None,
+        image: str | None = None,
+        container: str = "auto",
+        mounts: Sequence[str] | None = None,
         array: str | Sequence[int] | None = None,
         depends_on: Any = None,
         dependency_type: str = "afterok",
@@ -64,6 +67,7 @@ class SlurmHook(BaseHook):
         """
         script = {"script_path": script_path, "local_script": local_script, "command": command}
         setting = {"script_args": script_args, "workdir": workdir, "options": options, "env": env}
+        setting |= {"image": image, "container": container, "mounts": mounts}
         order = {"array": array, "depends_on": depends_on, "dependency_type": dependency_type, "job_key": job_key}
         context = _task_context()
         with beside(context["dag"].fileloc if context else ""):

@@ -10,6 +10,7 @@ from airflow.sdk.exceptions import ParamValidationError
 
 from ckpt_provider._engine.checkpoints.layouts import builtin, model
 from ckpt_provider.errors import InputError
+from tests.support import containers
 from tests.support.manual import ROOT, example
 from tests.support.trees import when
 
@@ -55,6 +56,14 @@ def test_an_array_script_runs_the_tiles_that_are_missing(run_dag, site, first):
 def test_jobs(run_dag, site):
     assert run_dag(example("docs/jobs.md", "my_jobs")) == {"success"}
     assert site.read("all.txt").splitlines() == [f"seed 7, task {task}" for task in range(10)]
+
+
+def test_containers(run_dag, site):
+    calls = containers.install(site, "apptainer")
+    source = example("docs/containers.md", "my_container").replace("ls /data", "echo $IN_IMAGE")  # nothing is mounted
+    assert run_dag(source) == {"success"}
+    assert site.read("listed.txt") == "yes\n"
+    assert calls()[0].endswith(f"--bind {site.work}/data:/data:ro {site.work}/tools.sif")
 
 
 def test_checkpoints(run_dag, run, site, my_bucket):

@@ -1,5 +1,6 @@
 """The ready DAG on both back ends, with ``dag.test()``."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -75,6 +76,10 @@ def test_slurm_gives_the_gpus_that_set_the_world_size(trigger, site):
 class TestImagesOnSlurm:
     """Neither runtime is installed. These stand-ins note their arguments, and run the command outside any image."""
 
+    def mount(self, repository):
+        """The repository's own name holds a space."""
+        return f"{repository.path.parent}:{repository.path.parent}"
+
     def stand_in(self, site, name, text):
         (site.bin / name).write_text(f'#!/bin/bash\n{text}\necho "{name} ${{*:1:$#-3}}"\nexec "${{@: -3}}"\n')
         (site.bin / name).chmod(0o755)
@@ -83,15 +88,26 @@ class TestImagesOnSlurm:
         assert not trigger(backend="slurm", image="python:3.11")[0]["passed"]
         assert "the image python:3.11 needs Apptainer or Pyxis, which this node lacks" in job_log(site)
 
-    def test_apptainer(self, trigger, site):
+    def test_apptainer(self, trigger, site, repository):
         self.stand_in(site, "apptainer", "")
         assert trigger(backend="slurm", image="python:3.11", gpu_num=1)[0]["counts"]["passed"] == 2
-        assert "apptainer exec --nv docker://python:3.11\n" in job_log(site)
+        assert f"apptainer exec --nv --bind {self.mount(repository)} docker://python:3.11\n" in job_log(site)
 
-    def test_pyxis(self, trigger, site):
+    def test_pyxis(self, trigger, site, repository):
         self.stand_in(site, "srun", '[ "$1" = --help ] && exec echo --container-image=IMAGE')
-        assert trigger(backend="slurm", image="registry.example.org/team/torch:2")[0]["passed"]
-        assert "srun --ntasks=1 --container-image=registry.example.org#team/torch:2\n" in job_log(site)
+        assert trigger(backend="slurm", image="registry.example.org/team/torch:2", cpus=2)[0]["passed"]
+        options = f"--ntasks=1 --cpus-per-task=2 --container-mounts={self.mount(repository)}"
+        assert f"srun {options} --container-image=registry.example.org#team/torch:2\n" in job_log(site)
+
+
+@pytest.mark.parametrize("written", ["~/src/model", "src/model"])
+def test_a_folder_on_the_cluster_is_not_taken_for_a_name_on_github(trigger, site, repository, written):
+    site.connect(
+        setup=f"{site.setup} HOME={site.work} GIT_ALLOW_PROTOCOL=file PATH={Path(sys.executable).parent}:$PATH"
+    )
+    shutil.copytree(repository.path, site.work / "src/model")
+    assert trigger(backend="slurm", repository=written, pytest_command="test -e tiny.py")[0]["passed"]
+    assert f" of {site.work}/src/model\n" in job_log(site)
 
 
 def test_the_schedule_and_the_defaults_come_from_airflows_config(inline, monkeypatch, tmp_path):

@@ -10,7 +10,8 @@ from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import array_option, units
-from ckpt_provider._engine.slurm.job_spec import JobSpec, bash_array, shell_source
+from ckpt_provider._engine.slurm.bash import bash_array, shell_source
+from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.poll import slurm_log
 from ckpt_provider.errors import InputError

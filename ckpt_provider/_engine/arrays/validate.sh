@@ -22,14 +22,17 @@ ckpt_reject() {
 # Leaves 0 in ckpt_code if the output passes, and sets ckpt_is_invalid if it fails.
 # A command that cannot run, or is killed, says nothing about the output.
 ckpt_check_output() {
-    local said=$ckpt_folder/$ckpt_task.validate last
+    local said=$ckpt_folder/$ckpt_task.validate mark=ckpt:validating last
     ckpt_code=0
     [[ -e $ckpt_output ]] || { ckpt_reject "is not there"; return; }
     ckpt_measure
     ((ckpt_bytes >= ckpt_min_bytes)) || { ckpt_reject "has $ckpt_bytes bytes, and min_size is $ckpt_min_bytes"; return; }
     [[ $ckpt_validate ]] || return
-    (ckpt_enter_tile && exec /bin/bash -c "$ckpt_validate" validate) </dev/null >"$said" 2>&1 &
+    # The command marks that it has begun, since a container that cannot start may exit with any code.
+    (ckpt_enter_tile && exec "${ckpt_launcher[@]}" /bin/bash -c "${ckpt_launcher:+echo $mark; }$ckpt_validate" validate) \
+        </dev/null >"$said" 2>&1 &
     ckpt_wait
+    [[ $ckpt_launcher && $(<"$said") != *$mark* ]] && ckpt_code=126
     if ((!ckpt_code)) && [[ $ckpt_signals != *TERM* ]]; then
         ckpt_measure
         ckpt_note "valid $TILE $ckpt_signature"
@@ -39,6 +42,6 @@ ckpt_check_output() {
         cat "$said" >>"$ckpt_stderr"
     fi
     [[ $ckpt_code =~ ^(126|127|137)$ || $ckpt_signals ]] && return
-    last=$(tail -n 1 "$said")
+    last=$(tail -n 1 "$said") && last=${last#"$mark"}
     ckpt_reject "failed validate with code $ckpt_code${last:+: ${last:0:200}}"
 }

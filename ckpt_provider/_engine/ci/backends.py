@@ -6,19 +6,10 @@ from typing import Any
 
 from ckpt_provider._engine.ci import script
 from ckpt_provider._engine.ci.description import CiRun
+from ckpt_provider._engine.slurm.bash import path_in_job
+from ckpt_provider._engine.slurm.container import Container
 
 _GRACE_SECONDS = 60
-
-# Decided on the node, which may have what the login node lacks. The CI script is $1.
-_CONTAINED = """wanted={wanted}
-apptainer=$(command -v apptainer || command -v singularity)
-if [[ $wanted != pyxis && $apptainer ]]; then
-    exec {limit} "$apptainer" exec {gpu_flag}{apptainer_image} bash -c "$1"
-elif [[ $wanted != apptainer && $(srun --help) == *--container-image* ]]; then
-    exec {limit} srun --ntasks=1 --container-image={pyxis_image} bash -c "$1"
-fi
-echo {refusal} >&2
-exit 1"""
 
 
 def arguments(run: CiRun) -> dict[str, Any]:
@@ -37,11 +28,9 @@ def _for_mcli(run: CiRun) -> dict[str, Any]:
 
 
 def _for_slurm(run: CiRun) -> dict[str, Any]:
-    # Slurm's own limit counts in minutes, and is the backstop.
-    limit = f"timeout --verbose --kill-after={_GRACE_SECONDS // 2} {run.timeout}"
     minutes = math.ceil((run.timeout + _GRACE_SECONDS) / 60)
     return {
-        "command": _in_container(run, run.image, limit) if run.image else f'exec {limit} bash -c "$1"',
+        "command": _command(run),
         "script_args": [script.build(run)],
         "workdir": run.workdir,
         "options": {
@@ -61,16 +50,13 @@ def _for_slurm(run: CiRun) -> dict[str, Any]:
     }
 
 
-def _in_container(run: CiRun, image: str, limit: str) -> str:
-    is_reference = "://" not in image and not image.startswith(("/", "."))
-    registry, slash, rest = image.partition("/")
-    names_registry = is_reference and slash and ("." in registry or ":" in registry)
-    tools = {"auto": "Apptainer or Pyxis", "apptainer": "Apptainer", "pyxis": "Pyxis"}[run.container]
-    return _CONTAINED.format(
-        wanted=run.container,
-        limit=limit,
-        gpu_flag="--nv " if run.gpu_num else "",
-        apptainer_image=shlex.quote(f"docker://{image}" if is_reference else image),
-        pyxis_image=shlex.quote(f"{registry}#{rest}" if names_registry else image),
-        refusal=shlex.quote(f"ckpt: the image {image} needs {tools}, which this node lacks. Leave the image empty"),
-    )
+def _command(run: CiRun) -> str:
+    """The CI script is its $1. The time limit is kept from outside the container, and covers fetching the image."""
+    # Slurm's own limit counts in minutes, and is the backstop.
+    limit = ["timeout", "--verbose", f"--kill-after={_GRACE_SECONDS // 2}", str(run.timeout)]
+    launcher = Container(run.image, run.container).launcher(script.REPOSITORY_FOLDER) if run.image else []
+    lines = [f"unset {script.REPOSITORY_FOLDER}"]
+    if run.folder:
+        folder = path_in_job(run.folder)
+        lines.append(f"[[ -e {folder} ]] && export {script.REPOSITORY_FOLDER}={folder}")
+    return "\n".join([*lines, f'exec {shlex.join([*limit, *launcher])} bash -c "$1"'])

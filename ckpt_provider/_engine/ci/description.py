@@ -7,12 +7,13 @@ import shlex
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, PrivateAttr, field_validator, model_validator
 
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import seconds, structure
 from ckpt_provider._engine.operation import digest
+from ckpt_provider._engine.slurm.fields import ContainerTool
 
 MAX_NAME = 56
 _BUILTINS = {".", "source", "cd", "export", "unset", "set", "exit", "exec", "eval", "trap", "alias"}
@@ -55,7 +56,8 @@ Operand = Annotated[str, AfterValidator(_not_an_option)]
 
 class CiRun(Arguments):
     repository: Operand
-    """The repository to test: a git URL, a path on the cluster, or ``owner/name`` on GitHub."""
+    """The repository to test: a git URL, a path on the cluster, or ``owner/name`` on GitHub. With Slurm, a folder of
+    that name in ``workdir`` wins over GitHub."""
     git_branch: Operand | None = None
     """The branch or tag to test. By default it is the repository's default branch."""
     git_commit: str | None = argument(None, pattern=r"^[0-9a-fA-F]{4,64}$")
@@ -109,8 +111,9 @@ class CiRun(Arguments):
     """The number of CPUs for a run."""
     memory: str | None = None
     """The memory for a run, such as ``32G``."""
-    container: Literal["auto", "apptainer", "pyxis"] = "auto"
+    container: ContainerTool = "auto"
     """The program that runs an image under Slurm."""
+    _folder = PrivateAttr("")
 
     @model_validator(mode="before")
     @classmethod
@@ -128,12 +131,24 @@ class CiRun(Arguments):
 
     @field_validator("repository")
     @classmethod
-    def _as_url(cls, repository: str) -> str:
+    def _without_credential(cls, repository: str) -> str:
         parts = urlsplit(repository)
         if parts.password or (parts.username and parts.scheme.startswith("http")):
             raise ValueError("a credential in the URL would reach the logs; give the cluster an SSH key or a helper")
-        short = re.fullmatch(r"(\w[\w-]*/[\w.-]+?)(\.git)?/?", repository)
-        return f"https://github.com/{short[1]}.git" if short else repository
+        return repository
+
+    @model_validator(mode="after")
+    def _expand_github_name(self) -> Self:
+        if ":" not in self.repository.partition("/")[0]:  # by git's own rule, it is no URL
+            self._folder = self.repository
+        if short := re.fullmatch(r"(\w[\w-]*/[\w.-]+?)(\.git)?/?", self.repository):
+            self.repository = f"https://github.com/{short[1]}.git"
+        return self
+
+    @property
+    def folder(self) -> str:
+        """The repository as it was written, if that may be a path. Only a node can tell whether it exists."""
+        return str(self._folder)
 
     @field_validator("git_branch")
     @classmethod

@@ -6,6 +6,9 @@ from importlib import resources
 from ckpt_provider._engine.ci.description import CiRun
 from ckpt_provider._engine.operation import RESULT_MARK
 
+REPOSITORY_FOLDER = "CKPT_REPOSITORY"
+"""The variable in which a Slurm job gives the repository's whole path, if it is a folder on the cluster."""
+
 _PROLOGUE = """set -euo pipefail
 scratch=$(mktemp -d) step=checkout commit=''
 python=$(command -v python3 || command -v python) || {{ echo 'ckpt: there is no Python on the PATH' >&2; exit 1; }}
@@ -80,11 +83,20 @@ def passes(run: CiRun) -> dict[str, list[str]]:
 
 def _checkout(run: CiRun) -> list[str]:
     """A pull request wins over a commit, and a commit over a branch."""
-    lines = [f'git clone --quiet --no-checkout -- {shlex.quote(run.repository)} "$scratch/src"', 'cd "$scratch/src"']
+    lines = [
+        f"source={shlex.quote(run.repository)} && source=${{{REPOSITORY_FOLDER}:-$source}}",
+        'git clone --quiet --no-checkout -- "$source" "$scratch/src"',
+        'cd "$scratch/src"',
+    ]
     ref = shlex.quote(
         f"refs/pull/{run.pr_number}/head" if run.pr_number else run.git_commit or run.git_branch or "HEAD"
     )
     fetch = f"git fetch --quiet origin {ref}; commit=$(git rev-parse 'FETCH_HEAD^{{commit}}')"
     if run.git_commit and not run.pr_number:  # only a clone can expand a short id; only a fetch finds a fork's
         fetch = f"commit=$(git rev-parse --quiet --verify {ref}'^{{commit}}') || {{ {fetch}; }}"
-    return [*lines, fetch, 'git -c advice.detachedHead=false checkout --quiet "$commit"', 'echo "Testing $commit"']
+    return [
+        *lines,
+        fetch,
+        'git -c advice.detachedHead=false checkout --quiet "$commit"',
+        'echo "Testing $commit of $source"',
+    ]

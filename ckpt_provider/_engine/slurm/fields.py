@@ -1,9 +1,11 @@
 """The arguments of everything that submits a script."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ckpt_provider._engine.config.fields import Fields, argument
-from ckpt_provider._engine.config.parsing import FreeText
+from ckpt_provider._engine.config.parsing import FreeText, StringList
+
+ContainerTool = Literal["auto", "apptainer", "pyxis"]
 
 
 class ScriptFields(Fields):
@@ -22,3 +24,10 @@ class ScriptFields(Fields):
     """Options of sbatch by name, such as ``time`` or ``exclusive``. They win over the script's ``#SBATCH`` lines."""
     env: dict[str, str] = argument({}, metavar="NAME=VALUE")
     """Environment variables for the script."""
+    image: str | None = argument(None, metavar="IMAGE")
+    """The container image to run the script in: a file on the cluster such as ``~/torch.sif``, or a name such as
+    ``python:3.12``. See docs/containers.md."""
+    container: ContainerTool = "auto"
+    """The program that runs the ``image``: ``apptainer`` or ``pyxis``. ``auto`` takes the one that the node has."""
+    mounts: StringList = argument((), metavar="DIR[:DIR][:ro]")
+    """More folders for the container to see, such as ``/data`` or ``/scratch/me/data:/data:ro``."""

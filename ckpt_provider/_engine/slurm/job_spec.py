@@ -3,9 +3,8 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from typing import Self
 
 from pydantic import PrivateAttr, field_validator, model_validator
@@ -14,12 +13,15 @@ from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.slurm import exit_status, local_script, options, parent_job, script_checks
+from ckpt_provider._engine.slurm.bash import assignments, bash_array, shell_source
+from ckpt_provider._engine.slurm.container import Container, split_mount
 from ckpt_provider._engine.slurm.fields import ScriptFields
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
 from ckpt_provider._engine.transport.host import Host, op
 
 _SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
+_SEEN_IN_A_CONTAINER = 'SLURM_SUBMIT_DIR PWD CKPT_SHIMS CKPT_ROOT CKPT_LOAD "${!CKPT_RESULTS@}" ITEM_PATH'
 
 
 class ScriptRequest(ScriptFields, Arguments):
@@ -43,6 +45,29 @@ class ScriptRequest(ScriptFields, Arguments):
             if "\0" in value:
                 raise ValueError(f"the value of {name} holds a NUL")
         return env
+
+    @field_validator("image")
+    @classmethod
+    def _check_image(cls, image: str) -> str:
+        if image.startswith("-") or not image.isprintable():
+            raise ValueError(f"{image!r} must not begin with - or hold a control character")
+        return image
+
+    @field_validator("mounts")
+    @classmethod
+    def _check_mounts(cls, mounts: tuple[str, ...]) -> tuple[str, ...]:
+        for mount in mounts:
+            split_mount(mount)
+        return mounts
+
+    @property
+    def launcher(self) -> list[str]:
+        """What goes before the script's interpreter."""
+        if not self.image:
+            return []
+        return Container(self.image, self.container, self.mounts).launcher(
+            _SEEN_IN_A_CONTAINER, "${CKPT_EXPORTED//,/ }"
+        )
 
     @property
     def file_name(self) -> str:
@@ -106,6 +131,8 @@ class JobSpec:
             namesake = posixpath.join(spec.cwd, request.file_name) if request.local_script else None
             script_checks.refuse_resubmission(script, path or namesake, spec.cwd)
         script_checks.refuse_commands_by_path(script, is_array=False)
+        if request.image:
+            script_checks.refuse_slurm_commands(script)
         return spec
 
     def option(self, name: str) -> str:
@@ -133,12 +160,13 @@ class JobSpec:
         settings = {
             "folder": shlex.quote(folder),
             "script_bytes": str(len(self.script.text.encode(errors="surrogateescape"))),
+            "launcher": bash_array(self.request.launcher),
             "interpreter": bash_array(self.script.interpreter),
             "arguments": bash_array(self.request.script_args),
             "env": bash_array(f"{name}={value}" for name, value in self.request.env.items()),
             **(variables or {}),
         }
-        return f"#!/bin/bash\n{self.script.header}\n{_assignments(settings)}{shell_source('slurm/wrapper.sh')}{main}"
+        return f"#!/bin/bash\n{self.script.header}\n{assignments(settings)}{shell_source('slurm/wrapper.sh')}{main}"
 
     @property
     def shimmed(self) -> list[str]:
@@ -155,15 +183,7 @@ class JobSpec:
         }
         quoted = {name: shlex.quote(value) for name, value in settings.items()}
         # -p skips BASH_ENV. With the braces, a file that was cut short is an error, and not half a program.
-        return f"#!/bin/bash -p\n{{\n{_assignments(quoted)}{shell_source('slurm/shim.sh')}}}\n"
-
-
-def shell_source(path: str) -> str:
-    return resources.files("ckpt_provider._engine").joinpath(path).read_text("utf-8")
-
-
-def _assignments(settings: Mapping[str, str]) -> str:
-    return "".join(f"ckpt_{name}={value}\n" for name, value in settings.items())
+        return f"#!/bin/bash -p\n{{\n{assignments(quoted)}{shell_source('slurm/shim.sh')}}}\n"
 
 
 async def _expand_homes(host: Host, effective: Options) -> Options:
@@ -175,7 +195,3 @@ async def _expand_homes(host: Host, effective: Options) -> Options:
             home = (await host.one(api.locate, path=first, base="~"))["path"]
             written[name] = f"{home if name == 'chdir' else home.replace('%', '%%')}{slash}{rest}"
     return written
-
-
-def bash_array(words: Iterable[str]) -> str:
-    return f"({shlex.join(words)})"

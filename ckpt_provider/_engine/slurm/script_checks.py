@@ -22,6 +22,10 @@ _DISPATCHES = re.compile(
 )
 _LEAVES_THE_FOLDER = re.compile(r"""\b(cd|pushd|chdir)\b(?!\s+"?\$\{?SLURM_SUBMIT_DIR\}?"?\s*($|[;|&]))""")
 _BY_PATH = r"(?<![\w$])(/|\$\{?\w+\}?/)[\w./+-]*?(?<=/)(?P<program>scontrol|scancel)\b"
+_SLURM_COMMAND = (
+    r"(?:^|[;&|`{]|\$\(|\b(?:then|do|else|exec|time)\s)\s*(?:\w+=\S*\s+)*(?:/[\w./-]*/)?"
+    r"(srun|sbatch|scontrol|scancel|squeue|sacct)\s+[^\s=]"
+)
 _OWN_ID = r"\bSLURM_JOB_?ID\b"
 
 
@@ -61,6 +65,14 @@ def refuse_commands_by_path(script: Script, *, is_array: bool, index_is_its_own:
         }
         for fault in (fault for fault, found in faults.items() if found):
             raise _refusal(script, number, line, f"{fault}. Write plain `{call['program']}`, without its folder")
+
+
+def refuse_slurm_commands(script: Script) -> None:
+    """For a script that runs in a container."""
+    for number, line in script.code_lines():
+        if call := re.search(_SLURM_COMMAND, re.sub(r"""'[^']*'|"[^"$`]*\"""", "''", line)):
+            advice = "Leave the image out, and start the container in the script, as in `srun apptainer exec IMAGE …`"
+            raise _refusal(script, number, line, f"would run inside the image, which has no {call[1]}. {advice}")
 
 
 def _names_itself(text: str, patterns: list[str]) -> bool:

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # The start of every batch script that we submit. The variables ckpt_folder, ckpt_script_bytes,
-# ckpt_interpreter, ckpt_arguments, ckpt_env and ckpt_job_name are set above it.
+# ckpt_launcher, ckpt_interpreter, ckpt_arguments, ckpt_env and ckpt_job_name are set above it.
 # job_record.py reads the lines that it writes.
 set +eu
 ckpt_task=${SLURM_ARRAY_TASK_ID:-0}
@@ -113,7 +113,7 @@ ckpt_enter() {
 }
 
 # ckpt_become SCRIPT, after ckpt_enter: turn into the user's script.
-ckpt_become() { exec "${ckpt_interpreter[@]}" "$1" "${ckpt_arguments[@]}"; }
+ckpt_become() { exec "${ckpt_launcher[@]}" "${ckpt_interpreter[@]}" "$1" "${ckpt_arguments[@]}"; }
 
 # A script that the shim kept from submitting itself again has work left, whatever it exits with.
 ckpt_fail_for_resubmitting() {

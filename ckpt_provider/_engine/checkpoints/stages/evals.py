@@ -55,8 +55,8 @@ class Eval(ScriptRequest):
 class EvalRequest(RunLocation):
     evals: dict[str, Eval] = argument(min_length=1)
     """The evals by name. Each has ``script_path``, ``local_script`` or ``command``, and may have ``script_args``,
-    ``workdir``, ``options``, ``env``, ``configs`` and ``every``. docs/lifecycle.md lists the variables that its job
-    gets."""
+    ``workdir``, ``options``, ``env``, ``image``, ``container``, ``mounts``, ``configs`` and ``every``.
+    docs/lifecycle.md lists the variables that its job gets."""
     every: Every = argument("all")
     """Which checkpoints are evaluated: ``all``, the ``latest``, or those whose step is a multiple of a number."""
     checkpoint: str | None = None
