@@ -40,6 +40,7 @@ def get_provider_info() -> dict[str, Any]:
             MosaicML=["triggers.mcli"],
         ),
         "hooks": _modules(Slurm=["hooks.slurm"], MosaicML=["hooks.mcli"]),
+        "task-decorators": [{"name": "slurm", "class-name": "ckpt_provider.operators._function.slurm_task"}],
         "extra-links": ["ckpt_provider.links.TilesLink", "ckpt_provider.links.CheckpointsLink"],
         "config": {
             "ckpt": {

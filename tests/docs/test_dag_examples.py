@@ -66,6 +66,15 @@ def test_containers(run_dag, site):
     assert calls()[0].endswith(f"--bind {site.work}/data:/data:ro {site.work}/tools.sif")
 
 
+def test_functions(inline, site, dags_folder):
+    site.connect(setup=f"{site.setup} HOME={site.work}")
+    dag = dags_folder / "example.py"
+    dag.write_text(example("docs/functions.md", "my_functions").replace('"cluster"', '"cluster", "poll_interval": 0.3'))
+    site.callback(dag.unlink)
+    outcome = inline.run("my_functions")
+    assert (outcome.mapped("square"), outcome.xcoms["total", "return_value"]) == (["success"] * 3, 14)
+
+
 def test_checkpoints(run_dag, run, site, my_bucket):
     Path(site.write("bin/python", '#!/bin/sh\necho "$@" > trained\n')).chmod(0o755)
     site.setup += f"; export PATH={site.work}/bin:$PATH"

@@ -67,7 +67,7 @@ async def _read(operation: Operation[Host, Any], job: JobSubmission, logs: dict[
         if fault := found[path].get("fault", "shared" if writers[path] > 1 else None):
             faults[fault][task] = path
         else:
-            results[task] = json.loads(readable(found[path]["text"]), parse_float=_finite, parse_constant=_finite)
+            results[task] = from_json(readable(found[path]["text"]))
     for fault, paths_by_task in faults.items():
         who = f"tasks {Ranges.of(paths_by_task).brief()} of job" if job.is_array else "job"
         example = next(iter(paths_by_task.values()))
@@ -82,6 +82,10 @@ async def _search(host: Host, paths: list[str]) -> dict[str, dict[str, str]]:
             api.last_results, paths=rest, mark=RESULT_MARK, longest=LONGEST_BYTES, depth=SEARCHED_BYTES
         )
     return dict(zip(paths, found, strict=True))
+
+
+def from_json(text: str) -> Any:
+    return json.loads(text, parse_float=_finite, parse_constant=_finite)
 
 
 def _finite(text: str) -> float | None:
