@@ -113,7 +113,7 @@ class CiRun(Arguments):
     """The memory for a run, such as ``32G``."""
     container: ContainerTool = "auto"
     """The program that runs an image under Slurm."""
-    _folder = PrivateAttr("")
+    _folder: str = PrivateAttr("")
 
     @model_validator(mode="before")
     @classmethod
@@ -148,7 +148,7 @@ class CiRun(Arguments):
     @property
     def folder(self) -> str:
         """The repository as it was written, if that may be a path. Only a node can tell whether it exists."""
-        return str(self._folder)
+        return self._folder
 
     @field_validator("git_branch")
     @classmethod

@@ -74,7 +74,8 @@ class Fields:
     """A group of arguments. A subclass may change a field's type, default or help, and inherits the rest."""
 
     def __init_subclass__(cls) -> None:
-        own = {name: (kind, vars(cls).get(name, REQUIRED)) for name, kind in inspect.get_annotations(cls).items()}
+        kinds = {name: kind for name, kind in inspect.get_annotations(cls).items() if not name.startswith("_")}
+        own = {name: (kind, vars(cls).get(name, REQUIRED)) for name, kind in kinds.items()}
         for name in own.keys() & vars(cls).keys():
             delattr(cls, name)  # pydantic warns of a field that hides an attribute of a base class
         cls.__own_fields__ = own  # type: ignore[attr-defined]

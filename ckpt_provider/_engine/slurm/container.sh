@@ -16,7 +16,8 @@ share() {
     mounts+=("$folder:$folder") mounted+=$folder$'\n'
 }
 [[ -d $TMPDIR ]] || unset TMPDIR
-for name in TMPDIR "${ckpt_shared[@]}"; do
+[[ $TMPDIR == /tmp ]] || ckpt_shared+=(TMPDIR) # Slurm's default, which every container has
+for name in "${ckpt_shared[@]}"; do
     path=${!name} && path=${path%%/.ckpt/*}
     [[ -d $path ]] || path=${path%/*}
     [[ $path == /?* && -d $path ]] && share "${path%/}" && share "$(cd -P "$path" && pwd)"

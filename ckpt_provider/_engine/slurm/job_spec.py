@@ -27,7 +27,7 @@ _SEEN_IN_A_CONTAINER = 'SLURM_SUBMIT_DIR PWD CKPT_SHIMS CKPT_ROOT CKPT_LOAD "${!
 class ScriptRequest(ScriptFields, Arguments):
     """The arguments that jobs and campaigns share."""
 
-    _local_folder = PrivateAttr(default_factory=local_script.FOLDER.get)
+    _local_folder: str = PrivateAttr(default_factory=lambda: local_script.FOLDER.get(""))
 
     @model_validator(mode="after")
     def _check_script(self) -> Self:
