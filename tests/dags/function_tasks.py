@@ -3,7 +3,7 @@
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, task
+from airflow.providers.common.compat.sdk import DAG, task
 
 SHARED = {"ssh_conn_id": "cluster", "workdir": "{{ dag_run.conf.workdir }}", "poll_interval": 0.3}
 

@@ -1,6 +1,6 @@
 """An Airflow DAG in which each kind of task runs a script from a folder beside this file."""
 
-from airflow.sdk import DAG, task
+from airflow.providers.common.compat.sdk import DAG, task
 
 from ckpt_provider.hooks.slurm import SlurmHook
 from ckpt_provider.operators.checkpoints import CheckpointEvalOperator, TrainResumeOperator

@@ -10,7 +10,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-from airflow.sdk import task
+from airflow.providers.common.compat.sdk import task
 
 from ckpt_provider._engine.jobs import function
 from ckpt_provider._engine.jobs.ledger import JobSubmission
