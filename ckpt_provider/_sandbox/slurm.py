@@ -71,7 +71,8 @@ class SlurmSandbox(Service):
 
     def fail_node(self, node: str) -> None:
         """Set a node down, as the controller does with one that stops answering. Its jobs end as NODE_FAIL."""
-        self.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=sandbox")
+        for state in ("DRAIN", "DOWN"):  # without the first, its slurmd would bring it back at once
+            self.run("scontrol", "update", f"NodeName={node}", f"State={state}", "Reason=sandbox")
 
     def restore_nodes(self) -> None:
         for node in set(self.nodes) - self._nodes_that_are_up():

@@ -27,9 +27,9 @@ class SlurmTileOperator(ScriptArguments, ClusterOperator[report.Summary]):
         ``failed``; and ``resubmits``, ``resubmission_rate``, ``errors`` and ``eta_seconds``.
     :xcom report: At the end, also if tiles failed: the keys of the progress, and ``tile_output``; ``skipped``, the
         count that was done at the start; ``failed_tiles`` and ``unfinished_tiles`` of this run, as range lists;
-        ``failures``, by cause, with log paths; ``halted``, why submitting stopped; and for the full set ``complete``,
-        ``missing_tiles``, ``empty_tiles``, whose outputs are empty though others are not, and
-        a ``generation`` that changes with its outputs.
+        ``failures``, by cause, with log paths; ``halted``, why submitting stopped; ``bad_nodes``, each with the reason;
+        and for the full set ``complete``, ``missing_tiles``, ``empty_tiles``, whose outputs are empty though others are
+        not, and a ``generation`` that changes with its outputs.
     """
 
     _trigger_type = SlurmTileTrigger

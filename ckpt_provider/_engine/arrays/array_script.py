@@ -66,6 +66,11 @@ class ArrayScript:
         added: Options = {"array": f"{array.open}%{array.throttle}", "output": log, "error": log}
         added["chdir"] = self.job_spec.workdir if self._varies("chdir") else self.job_spec.cwd
         added |= {"input": "/dev/null"} if "input" in self.job_spec.effective else {}  # each tile opens its own
+        return added | self.raised(array)
+
+    def raised(self, array: ArraySubmission) -> Options:
+        """The memory and time that an array needs beyond what the script asks for."""
+        added: Options = {}
         escalated, own = array.escalated, self.job_spec.effective
         # Never less than the script asks for, which its owner may have raised meanwhile.
         asked = units.megabytes(own.get(escalated.memory_option or "") or "") or 0

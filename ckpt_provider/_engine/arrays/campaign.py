@@ -200,11 +200,12 @@ class Campaign(Operation[Host, CampaignState]):
         return True
 
     async def _change_arrays(self, plan: planner.Plan) -> bool:
-        """Withdraw arrays and raise throttles. Each change is stored before Slurm is told of it."""
+        """Withdraw arrays, exclude nodes and raise throttles. A throttle is stored before Slurm is told of it."""
         for array in filter(planner.cannot_start, plan.withdraw):
             planner.lower(self._run, array)
             self.log.warning("%s", report.lowering(array))
         await self._submitter.withdraw(plan.withdraw)
+        await self._submitter.revise_nodes(plan.revise_nodes)
         for array, limit in plan.throttles:
             array.throttle = limit
         if plan.throttles:
@@ -224,10 +225,14 @@ class Campaign(Operation[Host, CampaignState]):
         array = planned.as_submission(self._key, settings.index_limit)
         if settings.pack_minutes and array.pack > 1 and not array.validates_only:
             array.pack_minutes = math.ceil(settings.pack_minutes * array.pack / settings.pack)
+        await self._submitter.choose_nodes(array, script, avoid_suspects=bool(array.tiles & self._ledger.suspect))
+        if array.is_probe and array.exclusion.nodes != array.exclusion.wanted:
+            self._run.probes = planner.MOST_PROBES  # there is no other node to try
+            return False
         refused = await self._submitter.submit(array, script)
         run = self._run
         if not refused:
-            run.accepted = True
+            run.accepted, run.probes = True, run.probes + array.is_probe
             what = f"{'the validation of ' if array.validates_only else ''}tiles {array.tiles.brief()}"
             self.log.info("Submitted %s as job %s, %d at a time", what, array.reference, array.throttle)
             return True

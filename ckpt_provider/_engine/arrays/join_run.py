@@ -56,6 +56,8 @@ def join(
             run.earlier_resubmits = status_of(ledger, earlier).resubmits
             run.errors, run.last_error = earlier.errors, earlier.last_error
         else:
+            if not alive:
+                _forget_suspicions(ledger, now)
             run.added_to_redo = redo - ledger.redo
             ledger.redo |= redo
             ledger.done -= redo
@@ -68,6 +70,15 @@ def join(
             array.run = key
     _forget_old(ledger, {key, *alive})
     return run
+
+
+def _forget_suspicions(ledger: Ledger, now: float) -> None:
+    """The script may be another now, so only the nodes that were found bad are remembered."""
+    ledger.nodes = {name: tally for name, tally in ledger.nodes.items() if tally.times_bad}
+    ledger.nodes_since = ledger.serial
+    for tally in ledger.nodes.values():
+        if not tally.by_failures or tally.bad_until <= now:
+            tally.end_suspicion()
 
 
 def _forget_old(ledger: Ledger, alive: Collection[str]) -> None:

@@ -9,6 +9,7 @@ from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHi
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.node_health import NodeRecord
 from ckpt_provider._engine.slurm.submission import Submission
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart
@@ -47,6 +48,33 @@ class Failure(StoredPart):
     detail: str = ""
     """Which output was looked at, and what is wrong with it."""
     resources: Resources = Field(Resources(), alias="had")
+    refunded: bool = False
+    """It was charged, until its node was found bad."""
+    error_of: str = ""
+    """The run in whose ``errors`` it counts, if any."""
+
+
+class NodeTally(NodeRecord):
+    """How tiles have fared on one node. The fields from ``tiles`` on are about its ``strikes``."""
+
+    successes: int = 0
+    failures: int = 0
+    worked_at: float = 0
+    """The last poll that saw a tile succeed there, or run on past the point at which others had failed."""
+    tiles: Ranges = Ranges()
+    suspected_at: float = 0
+    first_serial: int = 0
+    slowest_failure: int = 0
+    """In seconds."""
+    successes_since: int = 0
+    streak: int = 0
+    """The successes that began after the last failure."""
+
+    def end_suspicion(self) -> None:
+        if self.by_failures:  # what it did before it went bad no longer speaks for it
+            self.successes = self.failures = 0
+        self.strikes = self.slowest_failure = self.successes_since = self.streak = 0
+        self.tiles, self.by_failures = Ranges(), False
 
 
 class ArraySubmission(Submission):
@@ -70,6 +98,8 @@ class ArraySubmission(Submission):
     pack_minutes: int | None = None
     """The time limit, if we raised it to fit a pack."""
     is_retry: bool = False
+    is_probe: bool = False
+    """It is one retry, which is to show whether the script works on any node that is no suspect."""
     withdrawn: bool = False
     """We cancel its pending tasks, and that uses none of their tiles' attempts."""
     running: int = 0
@@ -180,6 +210,7 @@ class CampaignRun(StoredPart):
     room: tuple[float, int] | None = None
     """When a submit limit last refused us, and how many tasks we have kept queued since."""
     unobtainable: list[Resources] = []
+    probes: int = 0
     largest_pack: int | None = None
     """Set once the site has refused the time limit that a larger pack needs."""
 
@@ -207,6 +238,9 @@ class Ledger(Stored):
     failures: dict[int, list[Failure]] = {}
     runs: dict[str, CampaignRun] = {}
     trace: AttemptHistory = AttemptHistory()
+    nodes: dict[str, NodeTally] = {}
+    nodes_since: int = 0
+    """Failures up to this serial say nothing about nodes, since the script may have been mended after them."""
     unobtainable: dict[int, list[Resources]] = {}
     """For checkpoint jobs, which belong to no run: by tile, the raised requests that could not start."""
 

@@ -10,10 +10,11 @@ import heapq
 import math
 from dataclasses import dataclass, field, replace
 
+from ckpt_provider._engine.arrays import bad_nodes
 from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Ledger, Resources
 from ckpt_provider._engine.arrays.run_status import RunStatus, status_of
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import states
+from ckpt_provider._engine.slurm import node_health, states
 from ckpt_provider._engine.slurm.exit_status import SubmitError
 
 _POLLS_BETWEEN_PROBES = 5
@@ -22,6 +23,7 @@ _MOST_SPANS = 20_000
 _LONGEST_INDEX_LIST = 30_000
 """In characters. It is one argument of sbatch."""
 _MOST_VALIDATED_PER_JOB = 100
+MOST_PROBES = 3
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class PlannedArray:
     escalated: Resources
     is_retry: bool
     validates_only: bool = False
+    is_probe: bool = False
 
     @property
     def tasks(self) -> int:
@@ -54,6 +57,7 @@ class PlannedArray:
             told_throttle=self.throttle,
             escalated=self.escalated,
             is_retry=self.is_retry,
+            is_probe=self.is_probe,
         )
 
 
@@ -62,10 +66,11 @@ class Plan:
     withdraw: list[ArraySubmission] = field(default_factory=list)
     throttles: list[tuple[ArraySubmission, int]] = field(default_factory=list)
     submit: list[PlannedArray] = field(default_factory=list)
+    revise_nodes: list[tuple[ArraySubmission, list[str]]] = field(default_factory=list)
     finished: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.withdraw or self.throttles or self.submit or self.finished)
+        return bool(self.withdraw or self.throttles or self.submit or self.revise_nodes or self.finished)
 
 
 def plan(ledger: Ledger, key: str, now: float) -> Plan:
@@ -78,6 +83,7 @@ def plan(ledger: Ledger, key: str, now: float) -> Plan:
         return Plan(finished=True)
     result = Plan()
     throttled = _review_queued(ledger, key, status, result)
+    result.revise_nodes = [each for each in node_revisions(ledger, run.user, now) if each[0] not in result.withdraw]
     groups = _within_room(waiting, ledger, run, now)
     free = ledger.max_running - sum(array.slots for array in ledger.arrays)
     shares = _share_out(free, [(group.tasks, 0) for group in groups] + [(a.live, a.throttle) for a in throttled])
@@ -96,7 +102,7 @@ def _review_queued(ledger: Ledger, key: str, status: RunStatus, result: Plan) ->
         if not (array.job_id and array.is_controlled_by(ledger.runs[key].user)):
             continue
         unwanted = status.broken and array.run == key and not array.is_retry
-        if array.withdrawn or over_cap or unwanted or cannot_start(array):
+        if array.withdrawn or over_cap or unwanted or cannot_start(array) or excludes_too_much(array):
             result.withdraw += [array] if array.pending else []
         elif array.live > array.throttle and not array.throttle_is_fixed:
             throttled.append(array)
@@ -116,9 +122,21 @@ def _within_room(waiting: list[PlannedArray], ledger: Ledger, run: CampaignRun, 
     return groups
 
 
+def node_revisions(ledger: Ledger, user: str | None, now: float) -> list[tuple[ArraySubmission, list[str]]]:
+    """The queued arrays that should exclude other nodes than they do, each with those nodes."""
+    ours = (array for array in ledger.arrays if array.is_controlled_by(user) and not array.withdrawn)
+    wishes = ((array, node_health.revised(array, array.pending, ledger.nodes, now)) for array in ours)
+    return [(array, wanted) for array, wanted in wishes if wanted is not None]
+
+
+def excludes_too_much(array: ArraySubmission) -> bool:
+    return array.exclusion.is_untested and any(map(states.fits_no_node, array.pending))
+
+
 def cannot_start(array: ArraySubmission) -> bool:
     """Whether we have raised an array's memory or time to more than the site will ever grant."""
-    return any(states.asks_too_much(reason) and is_ours_to_lower(array, reason) for reason in array.pending)
+    too_much = any(states.asks_too_much(reason) and is_ours_to_lower(array, reason) for reason in array.pending)
+    return too_much and not excludes_too_much(array)
 
 
 def is_ours_to_lower(array: ArraySubmission, reason: str) -> bool:
@@ -153,6 +171,12 @@ def _waiting(ledger: Ledger, run: CampaignRun, status: RunStatus) -> list[Planne
         return []
     # A retry has its job to itself, so that a second failure is surely its own.
     groups = [PlannedArray(tiles, 1, 0, resources, True) for resources, tiles in status.retries.items()]
+    if groups and bad_nodes.lacks_comparison(ledger):
+        # The budget may not outlast a second bad node, so the other retries wait for what one of them finds.
+        if any(array.is_probe and array.run == run.caller.key for array in ledger.arrays):
+            groups = []
+        elif run.probes < MOST_PROBES:
+            groups = [replace(groups[0], tiles=groups[0].tiles.first(1), is_probe=True)]
     if status.untried and not status.broken:
         groups.append(PlannedArray(status.untried, run.pack, 0, Resources(), False))
     result = []

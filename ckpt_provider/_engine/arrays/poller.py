@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.arrays import attempts, campaign_paths, output_checks, reconcile
+from ckpt_provider._engine.arrays import attempts, bad_nodes, campaign_paths, output_checks, reconcile
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ledger, RunSettings
 from ckpt_provider._engine.arrays.reconcile import ReconcileContext
@@ -99,16 +99,20 @@ class Poller:
         if self._closed_at != self.store.epoch:
             self._closed, self._validated, self._closed_at = {}, {}, self.store.epoch
         running: list[AttemptInfo] = []
+        outcomes: list[bad_nodes.Outcome] = []
         for array, status in zip(arrays, statuses, strict=True):
             queue, records = poll.queues[array.cluster], poll.records(array)
             running += attempts.running(array, queue, records, poll.tails, poll.now)
             closed = reconcile.settle(self.ledger, array, status, context)
-            attempts.remember(self.ledger, array, {task: status.ended[task] for task in closed}, poll.tails)
+            results = {task: status.ended[task] for task in closed}
+            attempts.remember(self.ledger, array, results, poll.tails)
+            outcomes += bad_nodes.outcomes(self.ledger, array, results, poll.now)
             if array.validator and (valid := reconcile.validated(status, closed)):
                 self._validated.setdefault(array.validator, {}).update(valid)
             if closed and array.folder:
                 self._closed[array.folder] = self._closed.get(array.folder, Ranges()) | closed
         self.running = running
+        bad_nodes.review(self.ledger, outcomes, running, poll.now)
         self.ledger.arrays = [array for array in self.ledger.arrays if array.open]
         self.unconfirmed_since |= {
             array.reference: array.timers(self.unconfirmed_since.get(array.reference, {})) for array in arrays

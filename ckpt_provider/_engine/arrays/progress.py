@@ -14,7 +14,7 @@ from ckpt_provider._engine.arrays.run_status import history, status_of
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log, Operation
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import states
+from ckpt_provider._engine.slurm import node_health, states
 
 _REPORT_SECONDS = 60
 _FAILURES_LOGGED = 20
@@ -67,6 +67,7 @@ class ProgressReporter(BaseModel):
         status, reasons = status_of(ledger, run), report.pending_reasons(ledger)
         pending = "; ".join(map(states.explain, reasons))
         operation.log_once("pending", pending and f"Pending: {pending}", warn=any(map(states.needs_a_person, reasons)))
+        operation.log_once("nodes", node_health.warning(ledger.nodes, now), warn=True)
         operation.log_once("halt", status.halt and f"Stopped submitting: {status.halt}", warn=True)
         counts = operation.published["progress"] = report.progress(ledger, run, status, now)
         is_due = counts["done"] - self.reported_done >= self.report_every or now - self.reported_at >= _REPORT_SECONDS

@@ -85,6 +85,7 @@ def settle(ledger: Ledger, array: ArraySubmission, status: StatusSummary, contex
             if _wrapper_failed(array, result):
                 advice = f"check that the node can write {array.folder}, and that the disk is not full"
                 failure.charged, failure.last_line = False, failure.last_line or advice
+                failure.error_of = "" if "wrapper" in errors else array.run
                 where = f"job {failure.job} failed on {failure.node}"
                 errors["wrapper"] = f"{where} before its script started: {failure.last_line}"
     array.open -= Ranges.of(closed)

@@ -13,7 +13,7 @@ from ckpt_provider._engine.arrays.ledger import (
 )
 from ckpt_provider._engine.arrays.run_status import RunStatus, history
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import states, units
+from ckpt_provider._engine.slurm import node_health, states, units
 from ckpt_provider._engine.slurm.states import TerminalState
 
 _UNFINISHED_STATES = ("running", "queued", "waiting", "failed")
@@ -65,6 +65,7 @@ class Summary(Progress):
     complete: bool
     generation: int
     halted: str
+    bad_nodes: dict[str, str]
     failures: list[FailureGroup]
 
 
@@ -161,6 +162,7 @@ def summary(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float, emp
         "complete": not missing,
         "generation": ledger.generation,
         "halted": status.halt,
+        "bad_nodes": node_health.bad_nodes(ledger.nodes, run.started),
         "failures": failure_groups(ledger, run, unfinished),
     }
 
@@ -169,6 +171,7 @@ def failure_text(result: Summary) -> str:
     unfinished = Ranges.parse(result["unfinished_tiles"])
     lines = [f"{len(unfinished):,} of {result['total']:,} tiles are not done."]
     lines += [f"Stopped submitting: {result['halted']}."] if result["halted"] else []
+    lines += [f"Node {name} was found bad: {reason}." for name, reason in result["bad_nodes"].items()]
     for group in result["failures"]:
         lines.append(f"  {group['cause']}: {Ranges.parse(group['tiles']).brief()}")
         lines += [f"    {example}" for example in group["examples"]]

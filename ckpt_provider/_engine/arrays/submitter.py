@@ -7,6 +7,7 @@ from ckpt_provider._engine.arrays.ledger import ArraySubmission
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm import exclusions, node_health
 from ckpt_provider._engine.slurm.submission import new_token, with_token
 from ckpt_provider._engine.slurm.tracker import Refused, Tracker
 from ckpt_provider._engine.transport.host import DiskFullError
@@ -19,6 +20,17 @@ class ArraySubmitter:
 
     def _remove(self, array: ArraySubmission) -> None:
         self._poller.ledger.arrays.remove(array)
+
+    async def choose_nodes(self, array: ArraySubmission, script: ArrayScript, *, avoid_suspects: bool) -> None:
+        """Set the nodes that an array is to exclude, before it is submitted."""
+        host = self._poller.host
+        wanted = node_health.to_avoid(self._poller.ledger.nodes, host.now, suspects=avoid_suspects)
+        array.exclusion = await exclusions.choose(host, script.job_spec, wanted, script.raised(array))
+
+    async def revise_nodes(self, revisions: Sequence[tuple[ArraySubmission, list[str]]]) -> None:
+        """Change the nodes that queued arrays exclude. Where the site forbids that, their tasks are queued anew."""
+        host = self._poller.host
+        await self.withdraw([array for array, wanted in revisions if not await exclusions.update(host, array, wanted)])
 
     async def submit(self, array: ArraySubmission, script: ArrayScript) -> Refused | None:
         poller = self._poller

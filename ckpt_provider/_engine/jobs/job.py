@@ -10,11 +10,12 @@ from pydantic import Field
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.jobs import logs, results, usage
 from ckpt_provider._engine.jobs import request as asked
+from ckpt_provider._engine.jobs.bad_nodes import NodeHistory
 from ckpt_provider._engine.jobs.ledger import JobIndexEntry, JobSubmission, index_path, jobs_folder
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, LogCursor, Operation, ResumeState, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import array_option, commands, exit_status, states
+from ckpt_provider._engine.slurm import array_option, commands, exclusions, exit_status, node_health, states
 from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.poll import Poll, follow_moves
@@ -37,6 +38,7 @@ class JobLedger(Stored):
     """The tasks that failed, if the next submission is a retry of an array."""
     earlier: list[str] = []
     """The tokens of the submissions that it retries, oldest first. Their tasks' results still count."""
+    nodes: NodeHistory = Field(default_factory=NodeHistory)
 
 
 class JobState(ResumeState):
@@ -64,6 +66,8 @@ class Job(Operation[Host, JobState]):
         self._tracker = Tracker(host, log, self._remove, self.store.commit)
         self.replaced: JobSubmission | None = None
         """The ended job of an earlier try or run, if this one has taken its place."""
+        self._pending: list[str] = []
+        """The reasons for which the job's tasks waited at the last poll."""
 
     async def step(self, request: JobRequest) -> JobResult | None:
         """Take the next step. Returns the result once there is one, and raises if the job failed."""
@@ -86,7 +90,20 @@ class Job(Operation[Host, JobState]):
         poll, _ = await self._poll()
         self.memory.under_way |= self.store.value.job is not None
         await self._recover(poll)
+        ledger = self.store.value
+        if ledger.job and ledger.job.job_id:
+            await ledger.nodes.enter(self.host, ledger.job, ledger.submitted_by)
+            self.log_once("nodes", node_health.warning(ledger.nodes.records, poll.now), warn=True)
+            if (wanted := self._fewer_exclusions(ledger.job, poll)) is not None:
+                await exclusions.update(self.host, ledger.job, wanted)
         return poll
+
+    def _fewer_exclusions(self, job: JobSubmission, poll: Poll) -> list[str] | None:
+        """The nodes that a pending job should still exclude, if that has to be looked at again."""
+        if not job.exclusion.nodes or job.is_anothers(poll.user):
+            return None
+        records = {name: each for name, each in self.store.value.nodes.records.items() if name in job.exclusion.nodes}
+        return node_health.revised(job, self._pending, records, poll.now)
 
     async def outcome(self, request: JobRequest) -> JobSubmission | None:
         """Store the ledger. Once this try's job has ended, or is queued and not waited for, publish and return it."""
@@ -103,7 +120,7 @@ class Job(Operation[Host, JobState]):
 
     def forget(self) -> None:
         """Drop the ledger's job, which has ended, to make way for another."""
-        self.store.value = JobLedger()
+        self.store.value = JobLedger(nodes=self.store.value.nodes)
         self.memory.attached, self.memory.reading, self.memory.unconfirmed_since = False, LogCursor(), {}
 
     @property
@@ -116,11 +133,11 @@ class Job(Operation[Host, JobState]):
         if not self.memory.folder:
             await self.host.call()
             return True
-        _, failures = await self._poll(share=True)
+        poll, failures = await self._poll(share=True)
         ledger = self.store.value
         job = ledger.job
         # A failure is handed over at once, to be stored before Slurm forgets its cause.
-        if failures or not (job and job.job_id and job.open):
+        if failures or not (job and job.job_id and job.open) or self._fewer_exclusions(job, poll) is not None:
             return True
         return not (self.memory.attached or job.unconfirmed_since or ledger.cancelled)
 
@@ -171,6 +188,7 @@ class Job(Operation[Host, JobState]):
                 break
         if self.memory.attached and not self.store.revision:
             await self.store.report_loss()
+        self._pending = []
         if not (job and job.job_id and job.open):
             return poll, False
         if job.is_anothers(poll.user):
@@ -179,7 +197,7 @@ class Job(Operation[Host, JobState]):
         job.unconfirmed_since |= self.memory.unconfirmed_since
         (status,) = await poll.statuses([job], JobSubmission.GRACE_SECONDS)
         await logs.stream(self, job, poll.records(job), status)
-        failures = job.close_ended(status, poll.now)
+        failures, self._pending = job.close_ended(status, poll.now), list(status.pending)
         self.memory.unconfirmed_since = job.timers(self.memory.unconfirmed_since)
         self.log_once("status", job.status(status), warn=any(map(states.needs_a_person, status.pending)))
         return poll, failures
@@ -227,6 +245,10 @@ class Job(Operation[Host, JobState]):
             tasks = (ledger.rerun & whole) or whole
             options["array"] = f"{tasks}%{limit}" if limit else str(tasks)
             main = array_option.exports(whole) + main
+        # Nobody would lift the exclusions of a job that is not waited for.
+        records = ledger.nodes.records if request.wait_for_completion else {}
+        wanted = node_health.to_avoid(records, self.host.now, suspects=True)
+        exclusion = await exclusions.choose(self.host, job_spec, wanted, options)
         folder = f"{self.memory.folder}/{token}"
         job = ledger.job = JobSubmission(
             # singleton goes by the exact name. Such a job cannot be looked up, but still cannot run twice.
@@ -237,6 +259,7 @@ class Job(Operation[Host, JobState]):
             open=tasks,
             created=self.host.now,
             user=poll.user,
+            exclusion=exclusion,
         )
         ledger.submitted_by = self.memory.caller
         script = job_spec.batch_script(folder, main, {"job_name": shlex.quote(name)})

@@ -20,6 +20,9 @@ class JobSubmission(Submission):
     log: str = ""
     elapsed_seconds: int | None = None
     signals: tuple[str, ...] = ()
+    node: str = ""
+    node_at_fault: bool = False
+    """Its end is blamed on a node, and not on its script."""
 
     @property
     def state(self) -> TerminalState:
@@ -67,6 +70,7 @@ class JobSubmission(Submission):
         self.signals = result.record.signals if result.record else ()
         if self.first_failure:
             return
+        self.node = result.node
         self.exit_code, self.log = result.exit_code, script_run.stdout if script_run else ""
         if result.state is TerminalState.COMPLETED:
             return

@@ -71,6 +71,24 @@ def sinfo(cluster: str | None) -> AgentCall[CommandResult]:
     return _command("sinfo", cluster, "--all", "--noheader", f"--format={parse.SINFO_FORMAT}")
 
 
+def nodes(cluster: str | None) -> AgentCall[CommandResult]:
+    return _command("sinfo", cluster, "--all", "--noheader", f"--format={parse.NODES_FORMAT}")
+
+
+def placements(cluster: str | None) -> AgentCall[CommandResult]:
+    arguments = ("--me", "--all", "--states=PENDING", "--noheader", f"--format={parse.PLACEMENT_FORMAT}")
+    return _command("squeue", cluster, *arguments)
+
+
+def exclude(cluster: str | None, job_id: str, names: Iterable[str]) -> AgentCall[CommandResult]:
+    return _command("scontrol", cluster, "update", f"JobId={job_id}", f"ExcNodeList={','.join(names)}")
+
+
+def test_only(given: options.Options, cwd: str, unset: Sequence[str]) -> AgentCall[CommandResult]:
+    """Ask whether a job with these options could ever run."""
+    return _command("sbatch", None, "--test-only", *options.arguments(given), "--wrap=true", unset=unset, cwd=cwd)
+
+
 def sbatch(given: options.Options, script: str, cwd: str, unset: Sequence[str]) -> AgentCall[CommandResult]:
     arguments = ("--parsable", *options.arguments(given), script)
     return _command("sbatch", None, *arguments, unset=unset, cwd=cwd, stop_at=exit_status.QUEUE_FULL)

@@ -4,11 +4,12 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import units
+from ckpt_provider._engine.slurm import hostlist, units
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider.errors import InputError, OutageError
 
@@ -20,6 +21,8 @@ SQUEUE_FORMAT = f"PreemptTime:0|{_MARK},ArrayJobId:0|,ArrayTaskId:0|,State:0|,Ti
 TIMES_FORMAT = "ckpt-times|%F|%K|%S|%e|%M"
 SCRIPTS_FORMAT = "ckpt-script|%F|%o|%j"
 SINFO_FORMAT = _MARK + "%P|%l|%L|%m"
+NODES_FORMAT = "ckpt-nodes|%P|%T|%N"
+PLACEMENT_FORMAT = "ckpt-placement|%F|%P|%D|%n|%x|%j"
 SACCT_FORMAT = "JobID,State,Timelimit,NodeList,ExitCode,JobName"
 USAGE_FORMAT = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS,State"
 
@@ -67,6 +70,25 @@ class Partition(BaseModel):
     max_minutes: int | None
     default_minutes: int | None
     node_megabytes: int
+
+
+class Node(NamedTuple):
+    """A node in one partition."""
+
+    name: str
+    partition: str
+    in_default: bool
+    is_up: bool
+
+
+class Placement(NamedTuple):
+    """Where a job may run."""
+
+    partitions: str
+    size: int
+    """How many nodes it needs."""
+    required: tuple[str, ...]
+    excluded: tuple[str, ...]
 
 
 class Usage(BaseModel):
@@ -120,6 +142,21 @@ def job_times(stdout: str) -> list[JobTimes]:
 def names_by_script(stdout: str, job_id: str, script: str) -> set[str]:
     """The names under which a job's tasks are queued, if the path of their script ends with ``script``."""
     return set(re.findall(rf"ckpt-script\|{job_id}\|.*{re.escape(script)} ?\|(.*)", stdout))
+
+
+def placement(stdout: str, job_id: str, name: str) -> Placement | None:
+    """That of a job's pending tasks, if it has any."""
+    found = re.search(rf"ckpt-placement\|{job_id}\|(.*?)\|(\d+).*?\|(.*?)\|(.*?)\|{re.escape(name)}$", stdout, re.M)
+    return Placement(found[1], int(found[2]), hostlist.expand(found[3]), hostlist.expand(found[4])) if found else None
+
+
+def nodes(stdout: str) -> list[Node]:
+    """A star after a partition marks the default one, and after a state a node that does not answer."""
+    return [
+        Node(name, partition, bool(star), not re.search(r"^(down|drain|fail|future|inval|unk)|\*", state))
+        for partition, star, state, names in re.findall(r"ckpt-nodes\|(.*?)(\*?)\|(.*)\|(.*)", stdout)
+        for name in hostlist.expand(names)
+    ]
 
 
 def hides_jobs(config: str) -> bool:

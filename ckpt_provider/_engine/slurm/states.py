@@ -38,7 +38,8 @@ PHRASES = {
     TerminalState.LOST: "left the queue without a trace",
 }
 
-NOT_THE_JOBS_FAULT = frozenset({TerminalState.NODE_FAIL, TerminalState.BOOT_FAIL, TerminalState.PREEMPTED})
+LOST_ITS_NODE = frozenset({TerminalState.NODE_FAIL, TerminalState.BOOT_FAIL})
+NOT_THE_JOBS_FAULT = LOST_ITS_NODE | {TerminalState.PREEMPTED}
 WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 
 _LOG_MESSAGES = {
@@ -101,6 +102,15 @@ def asks_too_much(reason: str) -> bool:
     word = _word(reason)
     is_per_job = word.startswith(("QOSMax", "AssocMax")) and ("PerJob" in word or "PerNode" in word)
     return word in _TOO_BIG or is_per_job or reason.endswith(EVEN_ALONE)
+
+
+def lacks_nodes(reason: str) -> bool:
+    """Whether a pending job may be waiting for nodes that are down."""
+    return reason.startswith(("ReqNodeNotAvail", "Nodes"))
+
+
+def fits_no_node(reason: str) -> bool:
+    return _word(reason) in ("BadConstraints", "PartitionConfig")
 
 
 def is_limit_per_user(reason: str) -> bool:

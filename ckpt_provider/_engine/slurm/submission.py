@@ -43,6 +43,20 @@ def split_token(name: str) -> tuple[str, str | None]:
     return (name[: match.start()], match[1]) if match else (name, None)
 
 
+class Exclusion(StoredPart):
+    """The nodes that we have added to a submission's ``--exclude``."""
+
+    nodes: list[str] = []
+    wanted: list[str] = []
+    """Those that it should avoid. It may not be able to do without them all."""
+    checked: float = 0
+    """When ``nodes`` were last found to leave enough others."""
+    is_untested: bool = False
+    """Some were added in the queue, where Slurm does not check that the job fits any other node."""
+    is_fixed: bool = False
+    """The site does not let us change them."""
+
+
 class Submission(StoredPart):
     name: str
     """The job's name in Slurm; empty if it is not known."""
@@ -61,6 +75,7 @@ class Submission(StoredPart):
     """Who submitted it, if that is known."""
     may_be_a_copy: bool = False
     """Its folder is also still where it was. If this is a copy, the job works on the original, and not for us."""
+    exclusion: Exclusion = Field(default_factory=Exclusion)
 
     def is_anothers(self, me: str | None) -> bool:
         return self.user not in (None, me)

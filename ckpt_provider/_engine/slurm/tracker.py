@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.operation import Log
-from ckpt_provider._engine.slurm import commands, exit_status, parse
+from ckpt_provider._engine.slurm import commands, exclusions, exit_status, parse
 from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.options import Options, overlaid
@@ -78,7 +78,8 @@ class Tracker(Generic[_S]):
 
         If there is no answer this raises, and the submission stays in the ledger for :meth:`recover`.
         """
-        given = overlaid(job_spec.given, options, {"job-name": submission.name})
+        excluded = await exclusions.option(self.host, job_spec, submission.exclusion.nodes)
+        given = overlaid(job_spec.given, options, excluded, {"job-name": submission.name})
         command = commands.sbatch(given, f"{submission.folder}/batch.sh", job_spec.workdir, job_spec.overruled)
         (result,) = await self.host.call(command)
         status, said = result["status"], exit_status.error_text(result)

@@ -9,7 +9,7 @@ from ckpt_provider._engine.arrays.run_status import charged, next_resources
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
 from ckpt_provider._engine.operation import Log, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import states
+from ckpt_provider._engine.slurm import node_health, states
 from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError
@@ -47,17 +47,18 @@ class SlurmQueue:
 
     @property
     def warning(self) -> str:
-        """Why some jobs will never start, unless a person acts."""
+        """The bad nodes, and why some jobs will never start unless a person acts."""
         reasons = filter(states.needs_a_person, report.pending_reasons(self._ledger))
-        return "; ".join(f"A job cannot start: {states.explain(reason)}" for reason in reasons)
+        stuck = [f"A job cannot start: {states.explain(reason)}" for reason in reasons]
+        return ". ".join(filter(None, [*stuck, node_health.warning(self._ledger.nodes, self._host.now)]))
 
     @property
     def needs_reconciling(self) -> bool:
-        return bool(self._too_large())
+        return bool(self._unstartable() or planner.node_revisions(self._ledger, self._poller.user, self._host.now))
 
-    def _too_large(self) -> list[ArraySubmission]:
+    def _unstartable(self) -> list[ArraySubmission]:
         ours = (array for array in self._ledger.arrays if array.is_controlled_by(self._poller.user))
-        return list(filter(planner.cannot_start, ours))
+        return [array for array in ours if planner.cannot_start(array) or planner.excludes_too_much(array)]
 
     def succeeded(self, number: int) -> bool:
         return number in self._ledger.done
@@ -68,16 +69,17 @@ class SlurmQueue:
         return "" if number in self.in_flight or len(charged(failures)) < attempts else report.describe(failures)
 
     async def reconcile(self, due: Ranges) -> None:
-        """Store what has ended, recover unanswered submissions, and withdraw raised requests that cannot start."""
+        """Store what has ended, recover unanswered submissions, and correct what we have asked for queued jobs."""
         await self._arrays.recover(self._key)
         await self._arrays.cancel_orphans()
         ledger, long_ago = self._ledger, self._host.now - _FAILURES_KEPT_SECONDS
         ledger.failures = {n: past for n, past in ledger.failures.items() if n in due or past[-1].at > long_ago}
         ledger.unobtainable = {n: requests for n, requests in ledger.unobtainable.items() if n in due}
-        for array in (too_large := self._too_large()):
+        for array in filter(planner.cannot_start, unstartable := self._unstartable()):
             self._log.warning("%s", report.lowering(array))
             ledger.unobtainable.setdefault(min(array.tiles), []).append(array.escalated)
-        await self._arrays.withdraw(too_large)
+        await self._arrays.withdraw(unstartable)
+        await self._arrays.revise_nodes(planner.node_revisions(ledger, self._poller.user, self._host.now))
         await self._poller.commit()
         await self._host.one(api.prune_ended_arrays, queue=self._folder)
 
@@ -89,6 +91,7 @@ class SlurmQueue:
         while True:
             resources = next_resources(failures, ceilings, too_large)
             array = planner.PlannedArray(Ranges.of([number]), 1, 1, resources, bool(failures)).as_submission(self._key)
+            await self._arrays.choose_nodes(array, script, avoid_suspects=True)
             if not (refused := await self._arrays.submit(array, script)):
                 await self._poller.commit()
                 return array.reference

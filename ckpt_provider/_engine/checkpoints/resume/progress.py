@@ -32,7 +32,7 @@ class Progress(Stored):
 
     def count_end(self, job: JobSubmission) -> None:
         if job.folder != self.last_ended:
-            self.stalls, self.last_ended = self.stalls + 1, job.folder
+            self.stalls, self.last_ended = self.stalls + (not job.node_at_fault), job.folder
 
     def note(self, start: Start) -> None:
         """Record where the next job would start. If that is further than before, the count of stalls starts again."""

@@ -152,7 +152,7 @@ class Training(Operation[Host, TrainingState]):
 
     async def _was_interrupted(self, request: TrainingRequest, job: JobSubmission) -> bool:
         end = job.state
-        if end in request.resume_on:
+        if end in request.resume_on or (job.node_at_fault and TerminalState.NODE_FAIL in request.resume_on):
             return True
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
         if not signal or end not in (TerminalState.COMPLETED, TerminalState.FAILED):
