@@ -2,22 +2,22 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import AsyncIterator
+from pathlib import Path
 
+import asyncssh
 from airflow.providers.common.compat.sdk import BaseHook, Connection
-from airflow.providers.ssh.hooks.ssh import SSHHookAsync
-from asyncssh import SSHClientConnection
 from pydantic import ConfigDict
 
 from ckpt_provider._engine.config.arguments import Arguments
-from ckpt_provider._engine.config.parsing import FreeText, StringList, is_blank
+from ckpt_provider._engine.config.parsing import FreeText, StringList, is_blank, structure
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import local_login
 from ckpt_provider._engine.transport.openssh import OpenSsh
 from ckpt_provider._engine.transport.ssh import SshChannel
-from ckpt_provider._runtime import compat
 from ckpt_provider._runtime.connections import find_connection
 from ckpt_provider.errors import SetupError
 
@@ -40,11 +40,33 @@ class _Extras(Arguments):
     no_host_key_check: bool = False
 
 
-async def _dial(connection: Connection) -> SSHClientConnection:
-    """Hand the ssh provider the connection that we fetched. Under `airflow dags test`, it would not find it."""
-    with compat.preset_connection(connection):
-        client: SSHClientConnection = await SSHHookAsync(connection.conn_id).get_conn()
-        return client
+async def _dial(connection: Connection, extras: _Extras) -> asyncssh.SSHClientConnection:
+    """Log in with the settings of Airflow's ssh provider. Its own hook differs from one version to the next."""
+    given = structure((connection.extra or "").strip() or "{}")
+    passphrase = given.get("passphrase") or given.get("private_key_passphrase") or None
+    keys = [asyncssh.import_private_key(key, passphrase)] if (key := given.get("private_key")) else extras.key_file
+    return await asyncssh.connect(
+        connection.host or "",
+        connection.port or 22,
+        username=connection.login or (),
+        password=connection.password,
+        client_keys=keys or (),
+        passphrase=passphrase,
+        known_hosts=_known_hosts(extras),
+        keepalive_interval=30,  # or a firewall may drop the connection between two polls
+    )
+
+
+def _known_hosts(extras: _Extras) -> bytes | str | tuple[()] | None:
+    """The host keys to trust, for asyncssh. None trusts any key, and the empty tuple follows the user's ssh config."""
+    if key := (extras.host_key or "").strip():
+        if extras.no_host_key_check:
+            raise ValueError("no_host_key_check is set, but host_key is given")
+        return f"* {key if ' ' in key else f'ssh-rsa {key}'}".encode()
+    if extras.no_host_key_check or (extras.known_hosts or "").lower() == "none":
+        return None
+    usual = Path("~/.ssh/known_hosts").expanduser()
+    return extras.known_hosts or (str(usual) if usual.is_file() else ())
 
 
 class ClusterHook(BaseHook):
@@ -90,8 +112,9 @@ class ClusterHook(BaseHook):
             config_file=extras.ssh_config_file,
             check_host_key=not extras.no_host_key_check,
         )
+        dial = functools.partial(_dial, connection, extras)
         return Login(
-            system_ssh.open if extras.use_openssh else lambda: SshChannel.start(lambda: _dial(connection), where),
+            system_ssh.open if extras.use_openssh else lambda: SshChannel.start(dial, where),
             where,
             setup=extras.setup,
             python=extras.python,

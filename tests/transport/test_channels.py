@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import asyncssh
 import pytest
 
 from ckpt_provider._engine.agent import api
@@ -77,6 +78,24 @@ def test_a_changed_host_key_is_refused(site, log_in):
 def test_a_known_hosts_file_is_enough(site, log_in):
     line = f"[127.0.0.1]:{site.sshd.port} {(site.sshd.folder / 'host_key.pub').read_text()}"
     assert log_in(host_key=None, known_hosts=site.write("known hosts", line)) == []
+
+
+def test_an_unknown_host_key_is_refused_with_no_setting_at_all(site, monkeypatch):
+    monkeypatch.setenv("HOME", str(site.work))
+    site.connect(host_key=None)
+    with pytest.raises(SetupError, match="host key is unknown or has changed"):
+        site.run(site.host().call())
+
+
+def test_the_host_key_check_can_be_turned_off(log_in):
+    assert log_in(host_key=None, no_host_key_check="true") == []
+
+
+@pytest.mark.parametrize("extra", ["passphrase", "private_key_passphrase"])
+def test_the_connection_may_hold_an_encrypted_key(site, extra):
+    key = asyncssh.read_private_key(site.sshd.folder / "user_key").export_private_key("pkcs8-pem", "open sesame")
+    site.connect(key_file=None, private_key=key.decode(), **{extra: "open sesame"})
+    assert site.run(site.host().call()) == []
 
 
 def test_a_wrong_key_is_refused(site, log_in):
