@@ -5,7 +5,7 @@ The training runs are those of `checkpoints.yaml`. Nothing is deleted here: that
 with a `checkpoint` to evaluate that one by name.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from airflow.providers.common.compat.sdk import DAG, task, task_group
 
@@ -16,6 +16,7 @@ RUNS = Runs(__file__)  # reads checkpoints.yaml
 with DAG(
     "checkpoint_lifecycle",
     schedule="*/5 * * * *",
+    start_date=datetime(2025, 1, 1),
     catchup=False,
     max_active_runs=1,
     is_paused_upon_creation=True if RUNS.is_empty else None,

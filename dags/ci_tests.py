@@ -4,6 +4,8 @@ Run a repository's tests for a branch, commit or pull request on a GPU cluster, 
 Each image and marker set gets a test run of its own. The XCom `verdict` has the counts, failed tests and coverage.
 """
 
+from datetime import datetime
+
 from airflow.providers.common.compat.sdk import DAG, conf, task
 
 from ckpt_provider.forms.ci_tests import McliTestsOperator, SlurmTestsOperator, form, plan, verdict
@@ -11,6 +13,7 @@ from ckpt_provider.forms.ci_tests import McliTestsOperator, SlurmTestsOperator, 
 with DAG(
     "ci_tests",
     schedule=conf.get("ckpt", "ci_tests_schedule", fallback=None) or None,
+    start_date=datetime(2025, 1, 1),
     catchup=False,
     params=form(conf.get("ckpt", "ci_tests_defaults", fallback=None)),
     default_args={"poll_interval": "{{ params.poll_interval }}", "deferrable": True},

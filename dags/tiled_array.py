@@ -44,7 +44,7 @@ with DAG(
         report_every="{{ params.check_every }}",
         trigger_rule="none_failed",
         # Any argument that is not written here, such as max_running, comes from the form's field of the same name.
-        default_args={name: dag.param(name) for name in FORM if name not in SHARED},
+        default_args={name: dag.param(name, dag.params[name]) for name in FORM if name not in SHARED},
     )
     prepare = SlurmSubmitOperator(
         task_id="prepare",

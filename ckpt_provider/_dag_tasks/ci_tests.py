@@ -9,6 +9,7 @@ from ckpt_provider._dag_tasks.late_arguments import LateArguments
 from ckpt_provider._engine.ci import backends
 from ckpt_provider._engine.ci import verdict as verdicts
 from ckpt_provider._engine.ci.description import CiRun
+from ckpt_provider._runtime import compat
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
@@ -42,9 +43,9 @@ def verdict() -> None:
     context = get_current_context()
     ti, cells = context["ti"], _cells(context["params"])
     backend, indexes = cells[0].backend, range(len(cells))
-    states = ti.get_task_states(ti.dag_id, task_ids=[backend], run_ids=[ti.run_id])[ti.run_id]
+    states = compat.task_states(ti.dag_id, ti.run_id, backend)
     results = [ti.xcom_pull(backend, key="result", map_indexes=index) for index in indexes]
-    outcome = verdicts.verdict(cells, [states.get(f"{backend}_{index}") for index in indexes], results)
+    outcome = verdicts.verdict(cells, [states.get(index) for index in indexes], results)
     ti.xcom_push("verdict", outcome)
     if not outcome["passed"]:
         raise AirflowFailException(verdicts.describe(outcome))

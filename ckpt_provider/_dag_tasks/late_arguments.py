@@ -26,6 +26,7 @@ class LateArguments(BaseOperator):
     def _look_up(self, context: Context, written: dict[str, Any]) -> dict[str, Any]: ...
 
     def pre_execute(self, context: Context) -> None:
+        super().pre_execute(context)
         written = {name: getattr(self, name) for name in self._written}
         for name, value in self._look_up(context, written).items():
             if name not in written:

@@ -7,12 +7,12 @@ import importlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from airflow.providers.common.compat.sdk import conf
 from pydantic import ConfigDict, Field
 
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.mcli.model import Credentials, Platform
 from ckpt_provider._engine.mcli.run import Ticket
+from ckpt_provider._runtime import compat
 from ckpt_provider._runtime.connections import find_connection
 from ckpt_provider.errors import InputError, SetupError
 
@@ -55,11 +55,11 @@ class StoredTickets:
 
     def __init__(self, store: Any) -> None:
         self._store = store
-        self.installation = conf.get("api", "base_url", fallback="")
+        self.installation = compat.base_url()
 
     async def load(self) -> Ticket | None:
-        stored = await asyncio.to_thread(self._store.get, _TICKET_KEY)
+        stored = await compat.call(self._store.get, _TICKET_KEY)
         return Ticket.model_validate(stored) if stored else None
 
     async def save(self, ticket: Ticket | None) -> None:
-        await asyncio.to_thread(self._store.set, _TICKET_KEY, ticket.model_dump(mode="json") if ticket else {})
+        await compat.call(self._store.set, _TICKET_KEY, ticket.model_dump(mode="json") if ticket else {})

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from ckpt_provider._engine.storage.s3_client import Clients
+from ckpt_provider._runtime import compat
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 
 
@@ -17,4 +18,4 @@ def _client(aws_conn_id: str | None) -> Any:
 @contextlib.asynccontextmanager
 async def reach(ssh_conn_id: str | None) -> AsyncIterator[Clients]:
     async with ClusterHook(ssh_conn_id).host() as host:
-        yield Clients(host, _client)
+        yield Clients(host, _client, compat.call)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from airflow.providers.common.compat.sdk import Context, Variable
 
 from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, TaskAttempt, digest
-from ckpt_provider._runtime.compat import RuntimeTaskInstance, XCom
+from ckpt_provider._runtime import compat
 from ckpt_provider.errors import CkptError
 
 _LOG_POSITION = "log_position"
@@ -46,19 +46,19 @@ class Task:
         for key, value in values.items():
             if self._published.get(key) != value:
                 try:
-                    await asyncio.to_thread(XCom.set, key, value, **self._ids)
+                    await compat.call(compat.set_xcom, key, value, **self._ids)
                 except Exception as error:
                     operation.log_once("xcom", f"Could not put {key} in XCom: {error}", warn=True)
                 else:
                     self._published[key] = copy.deepcopy(value)
 
     async def pull(self, key: str) -> Any:
-        return await asyncio.to_thread(XCom.get_one, key=key, **self._ids)
+        return await compat.call(compat.get_xcom, key, **self._ids)
 
     async def withdraw(self, operation: Operation[Any, Any], key: str) -> None:
         """Take a value out of XCom. A failure is logged, and does not fail the task."""
         try:
-            await asyncio.to_thread(XCom.delete, key, **self._ids)
+            await compat.call(compat.delete_xcom, key, **self._ids)
         except Exception as error:
             operation.log_once("xcom", f"Could not take {key} out of XCom: {error}", warn=True)
 
@@ -74,11 +74,8 @@ class Task:
 
     async def was_given_up(self) -> bool:
         """Whether a person marked the task failed, or its DAG run timed out."""
-        states = await asyncio.to_thread(
-            RuntimeTaskInstance.get_task_states, self.dag_id, task_ids=[self.task_id], run_ids=[self.run_id]
-        )
-        name = self.task_id if self.map_index < 0 else f"{self.task_id}_{self.map_index}"
-        return states.get(self.run_id, {}).get(name) in _GIVEN_UP
+        states = await compat.call(compat.task_states, self.dag_id, self.run_id, self.task_id)
+        return states.get(self.map_index) in _GIVEN_UP
 
 
 def attempt(context: Context) -> TaskAttempt:
@@ -101,11 +98,11 @@ async def newer_run(operation: Operation[Any, Any]) -> str | None:
         return None
     name = f"ckpt_newest_{digest(rank.key)}"
     try:
-        stored = await asyncio.to_thread(Variable.get, name, None)
+        stored = await compat.call(Variable.get, name, None)
         newest = SupersedeOrder.model_validate_json(stored) if stored else None
         if newest and (newest.order, newest.run) >= (rank.order, rank.run):
             return None if newest.run == rank.run else newest.run
-        await asyncio.to_thread(Variable.set, name, rank.model_dump_json(), "The newest run for its key")
+        await compat.call(Variable.set, name, rank.model_dump_json(), "The newest run for its key")
     except Exception as error:
         operation.log_once("rank", f"Could not tell whether a newer run exists: {error}", warn=True)
     return None

@@ -1,5 +1,6 @@
 """The loop that every operator runs, blocking or deferred."""
 
+import asyncio
 import time
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
@@ -12,7 +13,7 @@ from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.operation import SupersedeOrder
 from ckpt_provider._engine.slurm import local_script
-from ckpt_provider._runtime import task_instance, worker
+from ckpt_provider._runtime import compat, task_instance, worker
 from ckpt_provider._runtime.xcom_keys import LIVE_WORK
 from ckpt_provider.errors import CkptError, GaveUpError, JobFailedError
 from ckpt_provider.triggers._base import EngineTrigger
@@ -64,12 +65,14 @@ class EngineOperator(BaseOperator, Generic[_Result]):
     def execute(self, context: Context) -> Any:
         ti = context["ti"]
         caller = task_instance.attempt(context)
+        if compat.CANCELLING_LIMIT:
+            self.log.info("%s", compat.CANCELLING_LIMIT)
         # Airflow does not enforce execution_timeout while a task is deferred, so we carry the deadline.
         deadline = time.time() + self.execution_timeout.total_seconds() if self.execution_timeout else None
         with worker.fail_without_retry():
             memory = {"caller": caller, "poll_interval": worker.interval(self.poll_interval)}
         if self.supersede_key and not is_blank(self.supersede_key):
-            order = context["dag_run"].run_after.timestamp()
+            order = compat.run_after(context["dag_run"]).timestamp()
             memory["rank"] = SupersedeOrder(key=self.supersede_key, order=order, run=f"{ti.dag_id}/{ti.run_id}")
         return self.execute_complete(context, {"memory": memory, "deadline": deadline})
 
@@ -94,6 +97,8 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         if self._may_be_stopped:
             self._may_be_stopped = False
             raise _Stopped
+        if ti := compat.timed_out_while_deferred():
+            asyncio.run(EngineTrigger._cancel_now(task_instance.Task.of(ti)))
 
     def _drive_or_cancel(
         self,

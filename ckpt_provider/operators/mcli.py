@@ -9,6 +9,7 @@ from airflow.providers.common.compat.sdk import Context
 from ckpt_provider._arguments import takes
 from ckpt_provider._engine.mcli.model import RunRequest
 from ckpt_provider._engine.mcli.run import PlatformRun
+from ckpt_provider._runtime import compat
 from ckpt_provider._runtime.mcli_connection import DEFAULT_CONN_ID, StoredTickets
 from ckpt_provider.operators._base import EngineOperator
 from ckpt_provider.triggers.mcli import McliRunTrigger
@@ -76,5 +77,5 @@ class McliRunOperator(EngineOperator[str]):
 
     def _make_step(self, context: Context) -> Callable[[PlatformRun], Awaitable[str | None]]:
         request = RunRequest.read_from(self)
-        tickets = StoredTickets(context["task_state_store"])
+        tickets = StoredTickets(compat.task_store(context))
         return lambda run: run.step(request, tickets)

@@ -16,7 +16,7 @@ from airflow.providers.common.compat.sdk import (
     conf,
 )
 
-from ckpt_provider._runtime import worker
+from ckpt_provider._runtime import compat, worker
 from ckpt_provider.errors import JobFailedError
 from ckpt_provider.triggers._base import EngineTrigger
 
@@ -62,7 +62,7 @@ class EngineSensor(BaseSensorOperator):
             found = self._step(driver)
             if self.reschedule and not found:  # the next poke is a new process, and Slurm forgets old jobs
                 memory = driver.operation.memory.model_dump(mode="json")
-                context["task_state_store"].set(_STATE_KEY, {"try": context["ti"].try_number, "memory": memory})
+                compat.task_store(context).set(_STATE_KEY, {"try": context["ti"].try_number, "memory": memory})
             return PokeReturnValue(True, found) if isinstance(found, dict) else bool(found)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
@@ -82,7 +82,7 @@ class EngineSensor(BaseSensorOperator):
         return self.defer(trigger=trigger, method_name="execute_complete")
 
     def _saved_state(self, context: Context) -> Any:
-        saved: Any = context["task_state_store"].get(_STATE_KEY) if self.reschedule and not self._driver else None
+        saved: Any = compat.task_store(context).get(_STATE_KEY) if self.reschedule and not self._driver else None
         return saved["memory"] if saved and saved["try"] == context["ti"].try_number else None
 
     @contextlib.contextmanager

@@ -7,23 +7,22 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
-from airflow.providers.common.compat.sdk import conf
-from airflow.triggers.base import BaseTrigger, TriggerEvent
-
 from ckpt_provider._engine.operation import Operation
-from ckpt_provider._runtime import task_instance
+from ckpt_provider._runtime import compat, task_instance
+from ckpt_provider._runtime.compat import BaseTrigger, TriggerEvent
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._runtime.xcom_keys import CANCEL_WITH, LIVE_WORK
 from ckpt_provider.errors import InputError
 
 # Airflow fails a task that is queued again before its scheduler has heard of the last worker's exit. The
 # worker's supervisor can take one heartbeat to notice that exit, and the scheduler one loop to read of it.
-_LEAST_DEFERRAL_SECONDS = conf.getint("workers", "min_heartbeat_interval") + 4
+_LEAST_DEFERRAL_SECONDS = compat.heartbeat_seconds() + 4
 # A worker hears that its task was given up at its next heartbeat, and is killed five seconds later.
 # The first pause waits for that. The others keep trying through more than a day of maintenance.
-_UNWATCHED_PAUSES = (conf.getint("workers", "min_heartbeat_interval") + 15, *[300] * 288)
+_UNWATCHED_PAUSES = (compat.heartbeat_seconds() + 15, *[300] * 288)
 
 _cancellations: dict[asyncio.Task[bool], task_instance.Task] = {}
+_handovers: set[asyncio.Task[None]] = set()
 
 
 class EngineTrigger(BaseTrigger):
@@ -80,6 +79,9 @@ class EngineTrigger(BaseTrigger):
         cancellation = asyncio.create_task(self._cancel_if_given_up(task))
         _cancellations[cancellation] = task
         cancellation.add_done_callback(_cancellations.pop)
+        handover = asyncio.create_task(self._cancel_handed_over(task))
+        _handovers.add(handover)
+        handover.add_done_callback(_handovers.remove)
         await asyncio.shield(cancellation)
 
     def _operation(self, host: Any) -> Operation[Any, Any]:
@@ -117,14 +119,37 @@ class EngineTrigger(BaseTrigger):
             await asyncio.sleep(pause)
             if under_way := [each for each, whose in _cancellations.items() if whose == task]:
                 await asyncio.wait(under_way)
-            if not (await task.was_given_up() and (saved := await (submitter or task).pull(key))):
+            if not (await task.was_given_up() and (trigger := await _stored_trigger(submitter or task, key))):
                 return
-            module, _, name = saved["trigger"].rpartition(".")
-            if not module.startswith(f"{__package__}."):  # people can edit an XCom
-                raise InputError(f"the XCom {key} names {saved['trigger']}, which is not one of our triggers")
-            trigger: EngineTrigger = getattr(importlib.import_module(module), name)(**saved["arguments"])
             if await trigger._cancel_if_given_up(task, submitter):
                 return
+
+    @staticmethod
+    async def _cancel_handed_over(task: task_instance.Task) -> None:
+        """Cancel the jobs that name this task in ``cancel_with``, unless the listener sees to them."""
+        key = CANCEL_WITH + task.task_id
+        for holder, index in await compat.call(compat.xcom_holders_without_listener, key, task.dag_id, task.run_id):
+            if index == task.map_index or -1 in (index, task.map_index):
+                await EngineTrigger._cancel_unwatched(task, task_instance.Task(task.dag_id, task.run_id, holder, index))
+
+    @staticmethod
+    async def _cancel_now(task: task_instance.Task) -> None:
+        """Cancel a task's jobs, whatever its state."""
+        if trigger := await _stored_trigger(task, LIVE_WORK):
+            async with trigger._connect(trigger.conn_id) as host:
+                if await task_instance.cancel(operation := trigger._operation(host)):
+                    await task.withdraw(operation, LIVE_WORK)
+
+
+async def _stored_trigger(holder: task_instance.Task, key: str) -> EngineTrigger | None:
+    """The trigger that a task has left in an XCom, to cancel its jobs with."""
+    if not (saved := await holder.pull(key)):
+        return None
+    module, _, name = saved["trigger"].rpartition(".")
+    if not module.startswith(f"{__package__}."):  # people can edit an XCom
+        raise InputError(f"the XCom {key} names {saved['trigger']}, which is not one of our triggers")
+    trigger: EngineTrigger = getattr(importlib.import_module(module), name)(**saved["arguments"])
+    return trigger
 
 
 def _key(given_up: task_instance.Task, submitter: task_instance.Task | None) -> str:

@@ -9,9 +9,16 @@ import pkgutil
 import sys
 from typing import Any
 
-from airflow.listeners import hookimpl
-
+from ckpt_provider._runtime import compat
+from ckpt_provider._runtime.compat import AirflowPlugin, hookimpl
 from ckpt_provider._runtime.xcom_keys import CANCEL_WITH, LIVE_WORK
+
+
+class CancellingPlugin(AirflowPlugin):
+    """A plugin of its own, so that cancelling goes on if the tabs' plugin cannot be loaded."""
+
+    name = "ckpt_cancelling"
+    listeners = [sys.modules[__name__]]
 
 
 @hookimpl
@@ -39,11 +46,12 @@ def on_dag_run_failed(dag_run: Any) -> None:
     _queue_cancellations(dag_run, state="skipped")
 
 
-async def cancel_unwatched(submitter: dict[str, Any] | None = None, **ids: Any) -> None:
+async def cancel_unwatched(submitter: dict[str, Any] | None = None, context: Any = None, **ids: Any) -> None:
     """
     Runs in the triggerer. Airflow's database holds its path, so it must keep its name.
 
     :param submitter: The task whose job it is, if that is not the task that was given up.
+    :param context: Airflow may add it, and it is not used.
     """
     from ckpt_provider._runtime.task_instance import Task
     from ckpt_provider.triggers._base import EngineTrigger
@@ -56,11 +64,9 @@ def _queue_cancellations(row: Any, **which: Any) -> None:
     from sqlalchemy import select
     from sqlalchemy.orm import object_session
 
-    from ckpt_provider._runtime import compat
-
     if not (session := object_session(row)):
         return  # in dag.test(), which has no triggerer either
-    TaskInstance, XComModel = compat.task_and_xcom_tables()
+    TaskInstance, XComModel = compat.TaskInstance, compat.XComModel
     run = {"dag_id": row.dag_id, "run_id": row.run_id}
     notes = select(TaskInstance.task_id, TaskInstance.map_index).filter_by(**run).join(XComModel)
     notes = notes.where((XComModel.key == LIVE_WORK) | XComModel.key.startswith(CANCEL_WITH, autoescape=True))

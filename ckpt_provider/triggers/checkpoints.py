@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any
 
-from airflow.triggers.base import BaseEventTrigger, TriggerEvent
-
 from ckpt_provider._engine.checkpoints.resume.latest import Latest
 from ckpt_provider._engine.checkpoints.resume.training import Training
 from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun
@@ -15,6 +13,7 @@ from ckpt_provider._engine.checkpoints.stages.uploads import Uploads
 from ckpt_provider._engine.checkpoints.watcher import CheckpointWatcher, WatcherRequest, WatcherState
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._runtime import worker
+from ckpt_provider._runtime.compat import BaseEventTrigger, TriggerEvent, asset_store
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider.errors import InputError
 from ckpt_provider.triggers._base import EngineTrigger
@@ -106,7 +105,7 @@ class NewCheckpointTrigger(BaseEventTrigger):
         return f"{type(self).__module__}.{type(self).__qualname__}", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        key, store = f"ckpt_since_{digest(self.ssh_conn_id, self.path)}", self.asset_state_store
+        key, store = f"ckpt_since_{digest(self.ssh_conn_id, self.path)}", asset_store(self)
         fields = {"request": self._request, "poll_interval": worker.interval(self.poll_interval), "under_way": True}
         memory = WatcherState.model_validate(fields | {"since": await store.aget(key) if store else None})
         stored = memory.since

@@ -2,12 +2,16 @@
 
 from typing import Literal
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
-from airflow.api_fastapi.core_api.security import requires_access_dag
-from airflow.models.dag import DagModel
 from fastapi import Depends
+
+from ckpt_provider._runtime.compat import (
+    BaseUser,
+    DagAccessEntity,
+    DagDetails,
+    DagModel,
+    get_auth_manager,
+    requires_access_dag,
+)
 
 _SHOWN = (DagAccessEntity.RUN, DagAccessEntity.TASK_INSTANCE, DagAccessEntity.XCOM)
 

@@ -3,21 +3,16 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from airflow.api_fastapi.common.dagbag import DagBagDep
-from airflow.api_fastapi.common.db.common import SessionDep
-from airflow.api_fastapi.core_api.security import GetUserDep
-from airflow.models.dag import DagModel
-from airflow.models.dagrun import DagRun
-from airflow.utils.state import DagRunState
 from fastapi import Depends
 from pydantic import BaseModel
 from sqlalchemy import or_, select
 
+from ckpt_provider._runtime.compat import DagBagDep, DagModel, DagRun, GetUserDep, SessionDep
 from ckpt_ui import _access
 
 DAG_ID = "checkpoint_admin"
 _RUNS_READ = 500
-_FINAL_STATES: dict[str, Literal["done", "failed"]] = {DagRunState.SUCCESS: "done", DagRunState.FAILED: "failed"}
+_FINAL_STATES: dict[str, Literal["done", "failed"]] = {"success": "done", "failed": "failed"}
 
 Availability = Literal["ready", "paused", "missing", "forbidden"]
 

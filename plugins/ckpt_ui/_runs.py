@@ -1,20 +1,27 @@
 """Read a DAG run, and what its tasks published, from Airflow's database."""
 
+import contextlib
+import json
 import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
-from airflow.api_fastapi.common.dagbag import DagBagDep, get_dag_for_run_or_latest_version, get_latest_version_of_dag
-from airflow.api_fastapi.common.db.common import SessionDep
-from airflow.models.dagrun import DagRun
-from airflow.models.taskinstance import TaskInstance
-from airflow.models.xcom import XComModel
-from airflow.utils.state import State
 from fastapi import Depends, HTTPException
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import Select, select
 
+from ckpt_provider._runtime.compat import (
+    DagBagDep,
+    DagRun,
+    SessionDep,
+    State,
+    TaskInstance,
+    XComModel,
+    from_xcom_backend,
+    get_dag_for_run_or_latest_version,
+    get_latest_version_of_dag,
+)
 from ckpt_provider._tabs import TabLink
 from ckpt_provider.errors import InputError
 
@@ -94,26 +101,30 @@ class DagRunReader:
         return stamp
 
     def published(self, task_id: str, map_index: int, key: str, kind: type[_M]) -> Published[_M] | None:
-        """Read an XCom as plain JSON. As in Airflow's own API, no XCom backend gets to turn it into objects."""
-        query = self._xcom(task_id, map_index, key)
-        row = self._session.execute(query.with_only_columns(XComModel.value, XComModel.timestamp)).first()
-        if row is None:
-            return None
-        try:
-            value = (
-                kind.model_validate_json(row.value) if isinstance(row.value, str) else kind.model_validate(row.value)
-            )
-        except ValidationError:
-            raise InputError(
-                f"The XCom {key} of {task_id} cannot be read. Either a custom XCom backend keeps it outside Airflow's "
-                "database, or the worker and the API server have different versions of airflow-provider-ckpt."
-            ) from None
-        return Published(value, max(0, time.time() - row.timestamp.timestamp()))
+        query = self._xcom(task_id, map_index, key).with_only_columns(XComModel.value, XComModel.timestamp)
+        for _ in range(2):  # a task may replace a custom backend's value between our two reads
+            if (row := self._session.execute(query).first()) is None:
+                return None
+            with contextlib.suppress(ValidationError, FileNotFoundError):
+                value = kind.model_validate(_stored_value(row.value))
+                return Published(value, max(0, time.time() - row.timestamp.timestamp()))
+        raise InputError(
+            f"The XCom {key} of {task_id} cannot be read. Either the API server cannot reach the XCom backend, or it "
+            "and the worker have different versions of airflow-provider-ckpt."
+        )
 
     def _xcom(self, task_id: str, map_index: int, key: str) -> Select[Any]:
         return XComModel.get_many(
             run_id=self.run_id, dag_ids=self.dag_id, task_ids=task_id, map_indexes=map_index, key=key, limit=1
         )
+
+
+def _stored_value(column: Any) -> Any:
+    """Plain JSON is never turned into objects. Only text can be a reference to a custom XCom backend."""
+    if isinstance(column, str):
+        with contextlib.suppress(ValueError):
+            column = json.loads(column)
+    return from_xcom_backend(column) if isinstance(column, str) else column
 
 
 def chosen(tasks: list[Task], task_id: str | None, map_index: int) -> Task | None:

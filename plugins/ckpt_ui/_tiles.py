@@ -2,13 +2,12 @@
 
 from typing import Annotated, Any
 
-from airflow.api_fastapi.core_api.security import GetUserDep
-from airflow.utils.types import DagRunType
 from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
 from ckpt_provider._engine.arrays import ui_models
 from ckpt_provider._engine.arrays.ui_models import Attempt, TileHistory, TileJobs, TileMap
+from ckpt_provider._runtime.compat import GetUserDep
 from ckpt_provider.links import TilesLink
 from ckpt_ui import _access, _backfill
 from ckpt_ui._runs import DagRunDep, Task, chosen
@@ -45,7 +44,7 @@ def overview(run: DagRunDep, user: GetUserDep, task_id: str | None = None, map_i
         backfill=BackfillTerms(
             allowed=_access.may_start(user, run.dag_id),
             settable=_backfill.settable(run.params()),
-            is_scheduled=run.row.run_type != DagRunType.MANUAL or run.row.logical_date is not None,
+            is_scheduled=run.row.run_type != "manual" or run.row.logical_date is not None,
         ),
     )
 

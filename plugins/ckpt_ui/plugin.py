@@ -3,12 +3,9 @@
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from airflow.plugins_manager import AirflowPlugin
-from airflow.providers.common.compat.sdk import conf
-
+from ckpt_provider._runtime.compat import AirflowPlugin, base_url
 from ckpt_provider._tabs import TabLink, page, url_route
 from ckpt_provider.links import CheckpointsLink, TilesLink
-from ckpt_provider.triggers import _listener
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
@@ -32,7 +29,7 @@ class _LazyApp:
 
 
 def _tab(link: type[TabLink]) -> dict[str, str]:
-    base = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+    base = urlsplit(base_url()).path.rstrip("/")
     folder = f"{base}{_PREFIX}/static/{page(link)}"
     return {
         "name": link.name,
@@ -47,4 +44,3 @@ class CkptPlugin(AirflowPlugin):
     name = "ckpt"
     fastapi_apps = [{"name": "ckpt", "app": _LazyApp(), "url_prefix": _PREFIX}]
     external_views = [_tab(TilesLink), _tab(CheckpointsLink)]
-    listeners = [_listener]

@@ -49,8 +49,9 @@ def floors():
     project = PROJECT["project"]
     for lines in (project["dependencies"], *project["optional-dependencies"].values()):
         for requirement in map(Requirement, lines):
-            (floor,) = (each.version for each in requirement.specifier if each.operator == ">=")
-            yield f"{requirement.name}=={floor}"
+            yield from (
+                f"{requirement.name}=={each.version}" for each in requirement.specifier if each.operator == ">="
+            )
 
 
 @pytest.fixture(scope="module")

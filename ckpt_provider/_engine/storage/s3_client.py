@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -72,9 +72,9 @@ def _explained(what: str) -> Iterator[None]:
 
 
 class S3Client:
-    """:param connect: Makes a boto3 client. It is called in a thread, when the first question comes."""
+    """:param connect: Makes a boto3 client. It is called when the first question comes."""
 
-    def __init__(self, connect: Callable[[], Any]) -> None:
+    def __init__(self, connect: Callable[[], Awaitable[Any]]) -> None:
         self._connect, self._client = connect, None
         self._lock, self._slots = asyncio.Lock(), asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._outage: S3Error | None = None
@@ -90,7 +90,7 @@ class S3Client:
                     async with self._lock:
                         if self._outage:
                             raise self._outage.with_traceback(None)
-                        self._client = self._client or await asyncio.to_thread(self._connect)
+                        self._client = self._client or await self._connect()
                     return await asyncio.to_thread(question, self._client)
             except S3Error as error:
                 self._outage = error if error.affects_all else self._outage
@@ -165,11 +165,17 @@ class Clients:
     The connection to a cluster, and an S3 client for each AWS connection.
 
     :param connect: Makes a boto3 client for a connection's id.
+    :param in_thread: Calls ``connect``, which blocks.
     """
 
-    def __init__(self, cluster: Host, connect: Callable[[str | None], Any]) -> None:
-        self.cluster, self._connect = cluster, connect
+    def __init__(
+        self,
+        cluster: Host,
+        connect: Callable[[str | None], Any],
+        in_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread,
+    ) -> None:
+        self.cluster, self._connect, self._in_thread = cluster, connect, in_thread
         self._s3: dict[str | None, S3Client] = {}
 
     def s3(self, conn_id: str | None) -> S3Client:
-        return self._s3.setdefault(conn_id, S3Client(lambda: self._connect(conn_id)))
+        return self._s3.setdefault(conn_id, S3Client(lambda: self._in_thread(self._connect, conn_id)))

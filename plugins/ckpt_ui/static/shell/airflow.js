@@ -11,7 +11,8 @@ const EXPLANATIONS = {
   403: "Your account lacks the permission for this. Ask an admin of this Airflow for access to the DAG.",
 };
 
-const own = new URLSearchParams(location.search);
+// Not every Airflow encodes the run's id, so a plus sign here is never a space.
+const own = new URLSearchParams(location.search.replaceAll("+", "%2B"));
 const outer = window.frameElement ? parent : window;
 
 /** The DAG run that the tab shows. */
