@@ -3,7 +3,7 @@ WORKERS ?= 6
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: bench demo demo-ui test test-fast test-faults test-install test-slurm-24 test-trainers lint venv setup tools pins
+.PHONY: bench demo demo-ui test test-fast test-faults test-install test-slurm-24 test-trainers test-versions lint venv setup tools pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -25,6 +25,10 @@ test-install: setup
 
 test-slurm-24: tools
 	WORKERS=$(WORKERS) sh scripts/slurm_24.sh $(PYTEST_ARGS)
+
+test-versions: tools
+	$(BIN)/python scripts/conda_tools.py redis
+	$(BIN)/pytest -n 2 tests/versions/each_version.py tests/versions/deployments.py $(PYTEST_ARGS)
 
 test-trainers: setup .tools/trainers/stamp
 	$(BIN)/pytest tests/trainers/real_libraries.py $(PYTEST_ARGS)

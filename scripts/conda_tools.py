@@ -1,6 +1,7 @@
 """Install from conda-forge, into .tools, what the tests need and Debian lacks."""
 
 import asyncio
+import sys
 from pathlib import Path
 
 import rattler
@@ -11,6 +12,7 @@ ENVIRONMENTS = {
     "s3": ["minio-server", "rclone", "s5cmd", "awscli 2.*"],
     "deploy": ["postgresql 18.*", "docker-compose", "actionlint"],
 }
+ON_REQUEST = {"redis": ["redis-server"]}  # named on the command line
 
 
 async def install(prefix: Path, packages: list[str]) -> None:
@@ -19,7 +21,7 @@ async def install(prefix: Path, packages: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    for name, packages in ENVIRONMENTS.items():
+    for name, packages in (ENVIRONMENTS | {name: ON_REQUEST[name] for name in sys.argv[1:]}).items():
         stamp = TOOLS / name / "stamp"
         if not stamp.exists() or stamp.read_text() != str(packages):
             print(f"Installing {', '.join(packages)} from conda-forge into .tools/{name}", flush=True)

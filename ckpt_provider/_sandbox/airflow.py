@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,10 @@ class AirflowSandbox(Service):
     :param connections: By id, in Airflow's JSON form.
     :param env: More variables for every service.
     :param prefix: The path that Airflow is served under, such as ``/airflow``.
+    :param python: The interpreter of the environment that has Airflow.
     """
+
+    _API = "/api/v2"
 
     def __init__(
         self,
@@ -40,12 +44,13 @@ class AirflowSandbox(Service):
         connections: Mapping[str, Mapping[str, object]],
         env: Mapping[str, str] | None = None,
         prefix: str = "",
+        python: str = sys.executable,
     ) -> None:
         super().__init__(folder)
         self._port, self._execution_port = free_port(), free_port()
         self.url = f"http://{LOOPBACK}:{self._port}{prefix}"
         self.password = secrets.token_urlsafe(12)
-        self._connections = connections
+        self._connections, self._python = connections, python
         self._http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
         settings = {
             "CORE__DAGS_FOLDER": dags,
@@ -74,8 +79,8 @@ class AirflowSandbox(Service):
         }
 
     def api(self, method: str, path: str, **arguments: Any) -> Any:
-        """Call ``/api/v2``. None if there is no such thing."""
-        response = self._http.request(method, f"/api/v2/{path}", **arguments)
+        """Call the REST API. None if there is no such thing."""
+        response = self._http.request(method, f"{self._API}/{path}", **arguments)
         if response.status_code == httpx.codes.NOT_FOUND and method == "GET":
             return None
         if response.is_error:
@@ -92,18 +97,30 @@ class AirflowSandbox(Service):
         return DagRun(self, dag_id, created["dag_run_id"])
 
     def _start(self) -> None:
-        self.commands = ForkServer("ckpt_provider._sandbox.airflow_command", self.folder / "commands.log", self.env)
+        module = "ckpt_provider._sandbox.airflow_command"
+        self.commands = ForkServer(module, self.folder / "commands.log", self.env, self._python)
         self._stack.callback(self.commands.close)
-        passwords = self.folder / "passwords.json"
-        passwords.touch(0o600)
-        passwords.write_text(json.dumps(dict.fromkeys((USER, VIEWER), self.password)))
         self.commands.run("db", "migrate")
+        self._add_users()
         if self._connections:  # before a schedule can start a task that needs them
             listed = self.folder / "connections.json"
             listed.touch(0o600)
             listed.write_text(json.dumps(self._connections))
             self.commands.run("connections", "import", listed)
-        services = {
+        for name, arguments in self._services().items():
+            self._launch(name, ForkedDaemon(self.commands, arguments, self.folder / f"{name}.log"))
+        self._stack.callback(self._http.close)
+        wait_until(self._healthy, "Airflow to start", seconds=300, every=0.5)
+        self._log_in(self._http, USER)
+
+    def _add_users(self) -> None:
+        passwords = self.folder / "passwords.json"
+        passwords.touch(0o600)
+        passwords.write_text(json.dumps(dict.fromkeys((USER, VIEWER), self.password)))
+
+    def _services(self) -> dict[str, list[str]]:
+        """The arguments of the ``airflow`` command for each."""
+        return {
             # Apart, since a POST writes its audit row on the server's event loop. In one process with SQLite, it
             # would wait there for a lock that a task's request can only give up on the same loop.
             "api-server": ["api-server", "--apps=core", f"--host={LOOPBACK}", f"--port={self._port}"],
@@ -112,12 +129,10 @@ class AirflowSandbox(Service):
             "scheduler": ["scheduler", "--skip-serve-logs"],  # the log servers would bind every interface
             "triggerer": ["triggerer", "--skip-serve-logs"],
         }
-        for name, arguments in services.items():
-            self._launch(name, ForkedDaemon(self.commands, arguments, self.folder / f"{name}.log"))
-        self._stack.callback(self._http.close)
-        wait_until(self._healthy, "Airflow to start", seconds=300, every=0.5)
-        token = self._http.post("/auth/token", json={"username": USER, "password": self.password}).json()
-        self._http.headers["Authorization"] = f"Bearer {token['access_token']}"
+
+    def _log_in(self, client: httpx.Client, user: str) -> None:
+        token = client.post("/auth/token", json={"username": user, "password": self.password}).json()
+        client.headers["Authorization"] = f"Bearer {token['access_token']}"
 
     def _healthy(self) -> bool:
         for daemon in self.daemons.values():

@@ -27,7 +27,6 @@ _SHARED = (
 )
 _FOR_TASKS = (
     "airflow.providers.amazon.aws.hooks.s3",
-    "airflow.providers.ssh.hooks.ssh",
     "airflow.sdk.definitions.decorators",
     "anyio._backends._asyncio",
     "jinja2.ext",

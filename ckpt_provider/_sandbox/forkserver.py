@@ -20,12 +20,12 @@ FLAG = "--fork-server"
 class ForkServer:
     """Starts ``python -m <module> --fork-server <descriptor>``, which must call :func:`serve` after its imports."""
 
-    def __init__(self, module: str, log: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, module: str, log: Path, env: Mapping[str, str], python: str = sys.executable) -> None:
         self._log, self._lock = log, threading.Lock()
         self._line, far_end = Pipe()
         with far_end, log.open("ab") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", module, FLAG, str(far_end.fileno())],
+                [python, "-m", module, FLAG, str(far_end.fileno())],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

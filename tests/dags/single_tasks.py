@@ -27,6 +27,9 @@ with DAG("retried_job", schedule=None):
 with DAG("job_in_a_short_run", schedule=None, dagrun_timeout=timedelta(seconds=25)):
     SlurmSubmitOperator(poll_interval=0.3, **COMMON)
 
+with DAG("job_in_a_short_task", schedule=None):
+    SlurmSubmitOperator(poll_interval=0.3, execution_timeout=timedelta(seconds=40), **COMMON)
+
 with DAG("retried_tiles", schedule=None):
     SlurmTileOperator(
         script_path="scripts/tile.sh",

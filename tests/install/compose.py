@@ -28,8 +28,8 @@ echo "CREATE DATABASE $POSTGRES_USER" | postgres --single -F postgres
 exec postgres -F -h 0.0.0.0 -p 5432 -k ''
 """
 # PostgreSQL refuses to be root. It must still reach its programs and its folder, which may be in root's home.
-_NOT_AS_ROOT = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "--securebits=+no_setuid_fixup"]
-_NOT_AS_ROOT += ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+NOT_AS_ROOT = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "--securebits=+no_setuid_fixup"]
+NOT_AS_ROOT += ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
 
 
 def config(**env):
@@ -47,7 +47,7 @@ class Stack(Service):
         self._path = os.pathsep.join(map(str, [Path(python).parent, TOOLS, S3_TOOLS, os.environ["PATH"]]))
         self.services = config()["services"]
         postgres = self.services["postgres"]
-        postgres["command"] = [*(_NOT_AS_ROOT if os.geteuid() == 0 else []), "sh", "-ec", _POSTGRES]
+        postgres["command"] = [*(NOT_AS_ROOT if os.geteuid() == 0 else []), "sh", "-ec", _POSTGRES]
         postgres["environment"]["PGDATA"] = f"{postgres['volumes'][0]['target']}/data"
         self._ports = {
             name: (each["expose"][0], free_port()) for name, each in self.services.items() if "expose" in each

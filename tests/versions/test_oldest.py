@@ -1,0 +1,60 @@
+"""The quick check of `make test`: the package fits into each Airflow, and loads on the oldest."""
+
+import json
+import os
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ckpt_provider._sandbox.daemons import run
+from tests.install.environment import PROJECT, ROOT
+from tests.versions import airflows
+
+_LOAD = """
+import importlib, json, pathlib, pkgutil, sys
+
+import ckpt_provider
+from airflow import plugins_manager
+from airflow.models.dagbag import DagBag
+from airflow.providers_manager import ProvidersManager
+from airflow.serialization.serialized_objects import SerializedDAG
+
+for module in pkgutil.walk_packages(ckpt_provider.__path__, "ckpt_provider."):
+    if "._" not in module.name:
+        importlib.import_module(module.name)
+bags = [DagBag(folder, include_examples=False) for folder in sys.argv[2:]]
+dags = [dag for bag in bags for dag in bag.dags.values()]
+for dag in dags:
+    SerializedDAG.from_json(SerializedDAG.to_json(dag))
+plugins_manager.ensure_plugins_loaded()
+pathlib.Path(sys.argv[1]).write_text(json.dumps({
+    "provider": "airflow-provider-ckpt" in ProvidersManager().providers,
+    "plugins": sorted(plugin.name for plugin in plugins_manager.plugins if plugin.name.startswith("ckpt")),
+    "errors": [each.import_errors for each in (*bags, plugins_manager) if each.import_errors],
+    "scheduled": sorted(dag.dag_id for dag in dags if dag.timetable.can_be_scheduled),
+    "dags": sorted(dag.dag_id for dag in dags),
+}))
+"""
+
+
+@pytest.mark.parametrize("version", airflows.VERSIONS)
+def test_every_requirement_is_met_by_what_that_airflow_pins(version):
+    pinned = dict(line.split("==") for line in (airflows.PINS / f"{version}.txt").read_text().split())
+    for requirement in map(Requirement, PROJECT["project"]["dependencies"]):
+        assert pinned[canonicalize_name(requirement.name)] in requirement.specifier, requirement
+
+
+@pytest.mark.service
+def test_the_provider_its_plugins_and_its_dags_load_on_the_oldest(tmp_path):
+    python, env = airflows.install(airflows.OLDEST, tmp_path)
+    folders = [ROOT / "dags", ROOT / "examples"]
+    env |= {"AIRFLOW_HOME": str(tmp_path), "HOME": os.environ["HOME"], "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "0"}
+    run([python, "-c", _LOAD, tmp_path / "found.json", *folders], env)
+    assert json.loads((tmp_path / "found.json").read_text()) == {
+        "provider": True,
+        "plugins": ["ckpt", "ckpt_cancelling"],
+        "errors": [],
+        "scheduled": ["checkpoint_gc", "checkpoint_lifecycle"],
+        "dags": sorted(path.stem for folder in folders for path in folder.glob("*.py")),
+    }
