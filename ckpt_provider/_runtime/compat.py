@@ -102,6 +102,14 @@ async def call(function: Callable[_P, _T], *arguments: _P.args, **keywords: _P.k
     return await asyncio.shield(sync_to_async(function)(*arguments, **keywords))
 
 
+def current_context() -> Any:
+    """The context of the task that is running. None outside a task."""
+    try:
+        return sdk.get_current_context()
+    except (RuntimeError, sdk.AirflowException):  # the second is Airflow 2's
+        return None
+
+
 def task_states(dag_id: str, run_id: str, task_id: str) -> dict[int, str | None]:
     """The state of each instance of a task, by map index."""
     if _AIRFLOW_2:
@@ -127,9 +135,9 @@ def timed_out_while_deferred() -> Any:
 
     Airflow 2 does so once ``execution_timeout`` has passed. Later versions leave that time-out to us.
     """
-    if not _AIRFLOW_2:
+    if not (_AIRFLOW_2 and (context := current_context())):
         return None
-    ti: Any = sdk.get_current_context()["ti"]
+    ti = context["ti"]
     limit = ti.task.execution_timeout
     return ti if ti.next_method and limit and datetime.now(UTC) >= ti.start_date + limit else None
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, TypeVar
 
-from airflow.providers.common.compat.sdk import BaseHook, get_current_context
+from airflow.providers.common.compat.sdk import BaseHook
 from anyio.from_thread import start_blocking_portal
 
 from ckpt_provider._engine.jobs.job import Job, JobState
@@ -18,7 +18,7 @@ from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import TaskAttempt, digest
 from ckpt_provider._engine.slurm.local_script import beside
 from ckpt_provider._engine.transport.host import Host
-from ckpt_provider._runtime import task_instance, worker
+from ckpt_provider._runtime import compat, task_instance, worker
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider.errors import OutageError, SetupError
 
@@ -69,7 +69,7 @@ class SlurmHook(BaseHook):
         setting = {"script_args": script_args, "workdir": workdir, "options": options, "env": env}
         setting |= {"image": image, "container": container, "mounts": mounts}
         order = {"array": array, "depends_on": depends_on, "dependency_type": dependency_type, "job_key": job_key}
-        context = _task_context()
+        context = compat.current_context()
         with beside(context["dag"].fileloc if context else ""):
             request = JobRequest.read(**script, **setting, **order, state_dir=state_dir, wait_for_completion=False)
         state = JobState(caller=_caller(request, context), poll_interval=self.poll_interval)
@@ -97,14 +97,6 @@ class SlurmHook(BaseHook):
         connection = ClusterHook(self.ssh_conn_id).host()
         with start_blocking_portal() as portal, portal.wrap_async_context_manager(connection) as host:
             return portal.call(function, host)
-
-
-def _task_context() -> Any:
-    """None outside a task."""
-    try:
-        return get_current_context()
-    except RuntimeError:
-        return None
 
 
 def _caller(request: JobRequest, context: Any) -> TaskAttempt:

@@ -7,7 +7,7 @@ from airflow.providers.common.compat.sdk import DAG, task
 
 SHARED = {"ssh_conn_id": "cluster", "workdir": "{{ dag_run.conf.workdir }}", "poll_interval": 0.3}
 
-with DAG("functions", default_args=SHARED | {"array": "0-3"}, params={"rate": 0.5}):
+with DAG("functions", schedule=None, default_args=SHARED | {"array": "0-3"}, params={"rate": 0.5}):
 
     @task.slurm(options={"mem": "123M"}, env={"WHO": "me"}, multiple_outputs=True)
     def describe(path: Path, params=None, *, run_id=None):
@@ -23,7 +23,7 @@ with DAG("functions", default_args=SHARED | {"array": "0-3"}, params={"rate": 0.
 
     nothing(describe(Path("/a"))["env"])
 
-with DAG("failing_function", default_args=SHARED):
+with DAG("failing_function", schedule=None, default_args=SHARED):
 
     @task.slurm(task_id="task", retries=1, retry_delay=timedelta(0))
     def divide(by):

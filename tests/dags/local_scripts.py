@@ -10,7 +10,7 @@ from ckpt_provider.operators.tiles import SlurmTileOperator
 SCRIPT = {"local_script": "scripts/note.sh", "workdir": "{{ dag_run.conf.workdir }}"}
 SHARED = {"ssh_conn_id": "cluster", "poll_interval": 0.3, "path": "{{ dag_run.conf.path }}"}
 
-with DAG("local_scripts", default_args=SHARED):
+with DAG("local_scripts", schedule=None, default_args=SHARED):
     SlurmSubmitOperator(task_id="job", script_args=["job"], deferrable=True, **SCRIPT)
     SlurmTileOperator(task_id="tiles", script_args=["tile"], tiles="7", tile_output="out/tile{tile}", **SCRIPT)
     TrainResumeOperator(task_id="train", script_args=["train"], **SCRIPT)

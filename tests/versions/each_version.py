@@ -85,6 +85,16 @@ def test_the_checkpoint_operators_compose(airflow, run, site, bucket, deferrable
     assert bucket.contents() == run.contents()
 
 
+def test_functions_and_the_hook_run_jobs(airflow, site):
+    airflow.add_connection("cluster", site.connection())
+    runs = [airflow.trigger(dag_id, {"workdir": str(site.work)}) for dag_id in ("functions", "hook_retried")]
+    for run in runs:
+        succeeds(run)
+    assert site.read("seen") == "123 me\n"
+    first, second = map(json.loads, site.read("tries").splitlines())
+    assert [name for name in first if first[name] != second[name]] == ["fails"]
+
+
 def test_training_resumes(trigger, run, site):
     save = f"cp -r {site.work}/saves/checkpoint-$((CKPT_STEP + 1)) {run.root}"
     trees.save(site.work / "saves", "hf", 2, 3)

@@ -15,6 +15,7 @@ _LOAD = """
 import importlib, json, pathlib, pkgutil, sys
 
 import ckpt_provider
+from ckpt_provider._runtime import compat
 from airflow import plugins_manager
 from airflow.models.dagbag import DagBag
 from airflow.providers_manager import ProvidersManager
@@ -23,6 +24,7 @@ from airflow.serialization.serialized_objects import SerializedDAG
 for module in pkgutil.walk_packages(ckpt_provider.__path__, "ckpt_provider."):
     if "._" not in module.name:
         importlib.import_module(module.name)
+assert compat.current_context() is None
 bags = [DagBag(folder, include_examples=False) for folder in sys.argv[2:]]
 dags = [dag for bag in bags for dag in bag.dags.values()]
 for dag in dags:
