@@ -23,6 +23,8 @@ def _brief(tiles: str) -> str:
 
 def outcome(output: Output, summary: report.Summary) -> None:
     _counts(output, summary, ("total", "done", "skipped", "failed", "resubmits"))
+    for line in report.spending_lines(summary):
+        output.line(line)
     if summary["unfinished_tiles"]:
         output.line(report.failure_text(summary), "red")
     elif not summary["complete"]:

@@ -29,7 +29,7 @@ class SlurmTileOperator(ScriptArguments, ClusterOperator[report.Summary]):
         count that was done at the start; ``failed_tiles`` and ``unfinished_tiles`` of this run, as range lists;
         ``failures``, by cause, with log paths; ``halted``, why submitting stopped; ``bad_nodes``, each with the reason;
         and for the full set ``complete``, ``missing_tiles``, ``empty_tiles``, whose outputs are empty though others are
-        not, and a ``generation`` that changes with its outputs.
+        not, and a ``generation`` that changes with its outputs. docs/cost.md explains its ``cost`` and ``sizing``.
     """
 
     _trigger_type = SlurmTileTrigger

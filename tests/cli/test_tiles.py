@@ -218,7 +218,9 @@ def test_the_script_may_be_a_file_on_this_machine_or_a_command(ckpt, site, ssh, 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.sh").write_text('#!/bin/sh\necho local > "$TILE_OUTPUT"\n')
     run = ["tiles", "run", *PLACE, *FAST, *ssh(), "-d", site.work]
-    assert ckpt(*run, "--tiles", 1, "--local-script", "mine.sh").code == 0
+    first = ckpt(*run, "--tiles", 1, "--local-script", "mine.sh")
+    assert first.code == 0
+    assert "core-hours in 1 job" in first.out
     assert ckpt(*run, "--tiles", 2, "--command", 'echo "command $TILE" > "$TILE_OUTPUT"').code == 0
     assert site.outputs() == {1: "local\n", 2: "command 2\n"}
     both = ckpt(*run, "--local-script", "mine.sh", "--command", "true")

@@ -49,6 +49,17 @@ def test_which_checkpoints(site, evaluate, arguments, steps):
     assert events(site) == [f"qa {step}" for step in steps]
 
 
+def test_each_eval_keeps_its_cost_and_a_report_sums_the_new_ones(site, evaluate):
+    flaky = evaluate("sleep 1; ! mkdir failed-once", every=20, spec={"options": {"gres": "gpu:2"}})
+    result = flaky.finish()
+    cost = result["cost"]
+    assert (cost["jobs"], cost["failed_jobs"], result["evals"][0]["cost"]) == (2, 1, cost)
+    assert cost["gpu_hours"] > cost["failed_gpu_hours"] >= round(2 / 3600, 4)
+    assert "GPU-hours in 2 jobs" in flaky.log
+    later = evaluate("true").finish()
+    assert (later["cost"]["jobs"], [each["cost"]["jobs"] for each in later["evals"]]) == (2, [1, 2, 1])
+
+
 def test_a_script_with_ranks_its_configs_and_its_metrics(run, site):
     run.save("hulk", 10, 20, 30)
     site.write("qa 100%.yaml", "lr: 1e-4")

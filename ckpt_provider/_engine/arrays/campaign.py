@@ -14,11 +14,14 @@ from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.progress import ProgressReporter
 from ckpt_provider._engine.arrays.request import TileRequest
 from ckpt_provider._engine.arrays.run_status import status_of
+from ckpt_provider._engine.arrays.run_usage import RunUsage
+from ckpt_provider._engine.arrays.sizing import sizing
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import commands, exit_status
+from ckpt_provider._engine.slurm import commands, exit_status, units
+from ckpt_provider._engine.slurm.cost import Accounts
 from ckpt_provider._engine.slurm.exit_status import SubmitError
 from ckpt_provider._engine.state.store import DamagedError, retry_on_conflict
 from ckpt_provider._engine.threads import run_in_thread
@@ -174,6 +177,8 @@ class Campaign(Operation[Host, CampaignState]):
         output_checks.enter(ledger, found)
         run = join_run.join(ledger, self.memory.caller, settings, request.tiles, request.redo, alive, self.host.now)
         run.user, run.unvalidated = poller.user, found.unvalidated
+        usage, option = ledger.usage[self._key], spec.job_spec.option
+        usage.minutes, usage.megabytes = units.minutes(option("time")), units.megabytes(option("mem"))
         run.added_to_full |= ledger.full - before
         run.removed_from_full |= before - ledger.full
         if adopted := self._adopt(ledger.full):
@@ -258,11 +263,19 @@ class Campaign(Operation[Host, CampaignState]):
                 empty.brief(),
                 argument("min_size"),
             )
+        spent = await self._spending()
         self._run.finished = True
         await self._poller.commit()
-        summary = report.summary(self._ledger, self._run, status, self.host.now, empty)
+        for line in report.spending_lines(spent):
+            self.log.info("%s", line)
+        summary = report.summary(self._ledger, self._run, status, self.host.now, empty, spent)
         self.published["report"] = summary
         return summary
+
+    async def _spending(self) -> report.Spending:
+        usage = self._ledger.usage.setdefault(self._key, RunUsage())
+        accounts, usage.reported = await Accounts.fetch(self.host, usage.tallies), True
+        return await run_in_thread(lambda: {"cost": accounts.cost(usage.tallies), "sizing": sizing(usage, accounts)})
 
     def _report(self, *, final: bool = False) -> None:
         running = self._poller.running

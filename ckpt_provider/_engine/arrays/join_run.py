@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger, RunSettings
 from ckpt_provider._engine.arrays.run_status import status_of
+from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider.errors import InputError
@@ -68,6 +69,7 @@ def join(
     for array in ledger.arrays:
         if array.run not in alive and array.tiles_of(array.open) & tiles:
             array.run = key
+    _take_over_usage(ledger, key, alive, is_retry=bool(earlier and caller.retries(earlier.caller)))
     _forget_old(ledger, {key, *alive})
     return run
 
@@ -79,6 +81,18 @@ def _forget_suspicions(ledger: Ledger, now: float) -> None:
     for tally in ledger.nodes.values():
         if not tally.by_failures or tally.bad_until <= now:
             tally.end_suspicion()
+
+
+def _take_over_usage(ledger: Ledger, key: str, alive: Collection[str], *, is_retry: bool) -> None:
+    """A run's cost takes in its earlier tries, and whatever a run that was stopped did not get to report."""
+    own = RunUsage()
+    for other in [each for each in ledger.usage if each not in alive]:
+        if not (usage := ledger.usage[other]).reported or (other == key and is_retry):
+            own.absorb(usage)
+        elif other != key and other in ledger.runs:  # it may yet be retried
+            continue
+        del ledger.usage[other]
+    ledger.usage[key] = own
 
 
 def _forget_old(ledger: Ledger, alive: Collection[str]) -> None:

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 from pydantic import ConfigDict, Field
 
 from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHistory
+from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
@@ -243,6 +244,8 @@ class Ledger(Stored):
     """Failures up to this serial say nothing about nodes, since the script may have been mended after them."""
     unobtainable: dict[int, list[Resources]] = {}
     """For checkpoint jobs, which belong to no run: by tile, the raised requests that could not start."""
+    usage: dict[str, RunUsage] = {}
+    """By run. For checkpoint jobs, it is by their numbers."""
 
     @property
     def template(self) -> str:

@@ -8,6 +8,7 @@ from ckpt_provider._engine.arrays import attempts, bad_nodes, campaign_paths, ou
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ledger, RunSettings
 from ckpt_provider._engine.arrays.reconcile import ReconcileContext
+from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.parse import Row
@@ -107,6 +108,9 @@ class Poller:
             results = {task: status.ended[task] for task in closed}
             attempts.remember(self.ledger, array, results, poll.tails)
             outcomes += bad_nodes.outcomes(self.ledger, array, results, poll.now)
+            if results:
+                usage = self.ledger.usage.setdefault(array.run if self.checks_outputs else str(array.tiles), RunUsage())
+                usage.add(array, results, self.ledger.done, is_timed=not array.validates_only)
             if array.validator and (valid := reconcile.validated(status, closed)):
                 self._validated.setdefault(array.validator, {}).update(valid)
             if closed and array.folder:

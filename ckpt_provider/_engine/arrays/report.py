@@ -12,8 +12,10 @@ from ckpt_provider._engine.arrays.ledger import (
     Ledger,
 )
 from ckpt_provider._engine.arrays.run_status import RunStatus, history
+from ckpt_provider._engine.arrays.sizing import Sizing
+from ckpt_provider._engine.arrays.sizing import describe as describe_sizing
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import node_health, states, units
+from ckpt_provider._engine.slurm import cost, node_health, states, units
 from ckpt_provider._engine.slurm.states import TerminalState
 
 _UNFINISHED_STATES = ("running", "queued", "waiting", "failed")
@@ -53,7 +55,12 @@ class FailureGroup(TypedDict):
     logs: dict[str, str]
 
 
-class Summary(Progress):
+class Spending(TypedDict):
+    cost: cost.Cost
+    sizing: Sizing
+
+
+class Summary(Progress, Spending):
     """The report of a run that has ended. ``missing_tiles`` and ``complete`` are about the campaign's full set."""
 
     tile_output: str
@@ -149,10 +156,11 @@ def failure_groups(ledger: Ledger, run: CampaignRun, tiles: Ranges) -> list[Fail
     ]
 
 
-def summary(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float, empty: Ranges) -> Summary:
+def summary(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float, empty: Ranges, spent: Spending) -> Summary:
     unfinished, missing = run.tiles - status.done, ledger.full - ledger.done_for(run)
     return {
         **progress(ledger, run, status, now),
+        **spent,
         "tile_output": ledger.output,
         "skipped": run.done_at_start,
         "failed_tiles": str(Ranges.of(tile for tile in ledger.failures if history(ledger, run, tile)) & unfinished),
@@ -165,6 +173,10 @@ def summary(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float, emp
         "bad_nodes": node_health.bad_nodes(ledger.nodes, run.started),
         "failures": failure_groups(ledger, run, unfinished),
     }
+
+
+def spending_lines(spent: Spending) -> list[str]:
+    return [cost.describe(spent["cost"]), *describe_sizing(spent["sizing"])] if spent["cost"]["jobs"] else []
 
 
 def failure_text(result: Summary) -> str:

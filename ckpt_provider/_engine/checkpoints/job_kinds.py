@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
+from ckpt_provider._engine.slurm.tally import Tally
 from ckpt_provider._engine.state.stored_part import StoredPart
 
 Pool = Literal["evals", "transfers"]
@@ -66,6 +67,9 @@ class EvalJob(CheckpointJob):
     has_unreadable_metrics: bool = Field(
         default_factory=lambda job: job.get("state") == "done" and bool(job.get("detail"))
     )
+    tallies: list[Tally] = []
+    """Its attempts, from when it has ended until a report has turned them into ``cost``."""
+    cost: dict[str, Any] | None = None
 
     @property
     def label(self) -> str:

@@ -7,6 +7,7 @@ from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import states
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.slurm.submission import StatusSummary, Submission, TaskResult, record_is_late
+from ckpt_provider._engine.slurm.tally import Tally
 from ckpt_provider._engine.state.store import STATE_FOLDER, Stored
 
 
@@ -23,6 +24,7 @@ class JobSubmission(Submission):
     node: str = ""
     node_at_fault: bool = False
     """Its end is blamed on a node, and not on its script."""
+    tally: Tally | None = None
 
     @property
     def state(self) -> TerminalState:
@@ -45,6 +47,9 @@ class JobSubmission(Submission):
         for cause in causes:
             tasks = Ranges.of(task for task, result in ended.items() if result.state is cause)
             self.failed[cause] = self.failed.get(cause, Ranges()) | tasks
+        if ended:
+            self.tally = self.tally or Tally.of(self)
+            self.tally.add(ended, {task: 1 for task, each in ended.items() if each.state in causes})
         return bool(causes)
 
     def status(self, status: StatusSummary) -> str:

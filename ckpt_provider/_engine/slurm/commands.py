@@ -63,6 +63,11 @@ def usage(cluster: str | None, job_id: str) -> AgentCall[CommandResult]:
     return _sacct(cluster, parse.USAGE_FORMAT, f"--jobs={job_id}")
 
 
+def cost(cluster: str | None, job_ids: Iterable[str]) -> AgentCall[CommandResult]:
+    """``--duplicates`` adds what a job used before it was requeued."""
+    return _sacct(cluster, parse.COST_FORMAT, "--duplicates", f"--jobs={','.join(sorted(job_ids))}")
+
+
 def config(cluster: str | None) -> AgentCall[CommandResult]:
     return _command("scontrol", cluster, "show", "config")
 

@@ -1,6 +1,7 @@
 """What a job writes about itself as it runs. ``wrapper.sh`` is the writer."""
 
 import contextlib
+import re
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -37,6 +38,9 @@ class JobRecord:
     node: str = ""
     memory: tuple[str, int] | None = None
     """The option that memory was granted under, and the megabytes."""
+    cores: int = 1
+    gpus: int = 0
+    """On all of its nodes together, as are the cores."""
     script_runs: dict[int, ScriptRun] = field(default_factory=dict)
     """By tile, or by task for a single job, in the order that they started."""
     exit_code: int | None = None
@@ -76,6 +80,10 @@ class JobRecord:
                 self.was_preempted = False
             case "preempted", _, _:
                 self.was_preempted = True
+            case "size", [cores, gpus], _:  # the cores are written like 8(x2),4, and the GPUs are one node's
+                nodes = [(int(each), int(times or 1)) for each, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", cores)]
+                self.cores = sum(each * times for each, times in nodes)
+                self.gpus = int(gpus) * sum(times for _, times in nodes)
             case "memory", [option, amount], _:
                 self.memory = (option, int(amount))
             case "start", [number, when], _:

@@ -25,6 +25,7 @@ NODES_FORMAT = "ckpt-nodes|%P|%T|%N"
 PLACEMENT_FORMAT = "ckpt-placement|%F|%P|%D|%n|%x|%j"
 SACCT_FORMAT = "JobID,State,Timelimit,NodeList,ExitCode,JobName"
 USAGE_FORMAT = "JobID,ElapsedRaw,CPUTimeRAW,TotalCPU,MaxRSS,State"
+COST_FORMAT = "JobID,State,ElapsedRaw,AllocTRES,MaxRSS,NTasks,NNodes,JobName"
 
 _ENDS = {end.value: end for end in TerminalState}
 _SACCT_ID = re.compile(r"(\d+)(?:_(\d+|\[.*)|\+\d+)?")  # not a step, such as 12_3.batch
@@ -195,8 +196,7 @@ def usage(stdout: str) -> Usage | None:
     jobs = [row for row in rows if _SACCT_ID.fullmatch(row[0])]
     if not jobs or any(row[5].partition(" ")[0] not in _ENDS for row in rows):
         return None
-    # Only steps have a peak. A bare number is bytes here, unlike anywhere else in Slurm.
-    peaks = [int(row[4]) if row[4].isdigit() else (units.megabytes(row[4]) or 0) * 2**20 for row in rows]
+    peaks = [peak_bytes(row[4]) for row in rows]
     allocated = sum(int(row[2]) for row in jobs)
     used = sum(units.seconds(row[3]) or 0 for row in jobs)
     return Usage(
@@ -204,6 +204,11 @@ def usage(stdout: str) -> Usage | None:
         peak_memory_bytes=round(max(peaks)) or None,
         cpu_efficiency=round(used / allocated, 3) if allocated and used else None,
     )
+
+
+def peak_bytes(text: str) -> float:
+    """Read a MaxRSS, which only steps have. A bare number is bytes here, unlike anywhere else in Slurm."""
+    return int(text) if text.isdigit() else (units.megabytes(text) or 0) * 2**20
 
 
 def limits(config: str) -> ClusterLimits:

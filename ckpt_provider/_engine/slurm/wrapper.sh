@@ -32,7 +32,7 @@ ckpt_claim() {
         [[ -s $ckpt_record && ${SLURM_RESTART_COUNT:-0} != 0 ]] || ckpt_leave "it cannot claim $ckpt_record"
     fi
     set +C
-    ckpt_note "job $SLURM_JOB_ID $SLURMD_NODENAME"
+    ckpt_note "job $SLURM_JOB_ID $SLURMD_NODENAME" "size ${SLURM_JOB_CPUS_PER_NODE:-1} ${SLURM_GPUS_ON_NODE:-0}"
     if [[ $SLURM_MEM_PER_GPU ]]; then
         ckpt_note "memory mem-per-gpu $SLURM_MEM_PER_GPU"
     elif [[ $SLURM_MEM_PER_CPU ]]; then

@@ -16,8 +16,8 @@ class CheckpointEvalOperator(RunOperator[Report]):
     """
     Run each eval as a Slurm job on each complete checkpoint that has not had it yet, the newest first.
 
-    :return: The run's ``path``; ``evals``, each with its checkpoint, step, name, state, detail, results and metrics;
-        and ``errors``.
+    :return: The run's ``path``; ``evals``, each with its checkpoint, step, name, state, detail, results, metrics and
+        cost; ``errors``; and the ``cost`` of those that have ended since the last report. See docs/cost.md.
     :xcom report: The same, if the task fails.
     """
 

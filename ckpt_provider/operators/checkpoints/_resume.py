@@ -55,7 +55,8 @@ class TrainResumeOperator(ScriptArguments, ResumingOperator[Summary]):
 
     The job gets ``$CKPT_LOAD``, ``$CKPT_RESUME`` and ``$CKPT_STEP``. Tasks that train into one folder share one job.
 
-    :return: How many ``jobs`` it submitted, and the last ``job_id``.
+    :return: How many ``jobs`` it submitted, the last ``job_id``, and the ``cost``.
+    :xcom cost: The core-hours and GPU-hours of all its jobs, also if the task fails. See docs/cost.md.
     :xcom job: As for SlurmSubmitOperator.
     :xcom result: The JSON of a log line ``::ckpt-result::<JSON>``, if there is one.
     """

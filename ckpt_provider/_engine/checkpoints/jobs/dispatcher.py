@@ -120,6 +120,8 @@ class JobDispatcher:
                 jobs[number].state = "done"
             elif failure := queue.failure(number, jobs[number].attempts):
                 jobs[number].state, jobs[number].detail = "failed", failure
+            if isinstance(job := jobs[number], EvalJob) and job.state != "due":
+                job.tallies = queue.tallies(number)
 
     def _drop_jobs_without_checkpoint(self) -> None:
         catalog, snapshot, saves = self._folder.catalog, self._folder.snapshot, self._folder.saves()

@@ -11,6 +11,7 @@ from ckpt_provider._engine.operation import Log, TaskAttempt, digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import node_health, states
 from ckpt_provider._engine.slurm.exit_status import SubmitError
+from ckpt_provider._engine.slurm.tally import Tally
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import JobFailedError
 
@@ -63,6 +64,9 @@ class SlurmQueue:
     def succeeded(self, number: int) -> bool:
         return number in self._ledger.done
 
+    def tallies(self, number: int) -> list[Tally]:
+        return usage.tallies if (usage := self._ledger.usage.get(str(number))) else []
+
     def failure(self, number: int, attempts: int) -> str:
         """Why the job has failed for good; empty while it has not."""
         failures = self._ledger.failures.get(number, [])
@@ -80,6 +84,7 @@ class SlurmQueue:
             ledger.unobtainable.setdefault(min(array.tiles), []).append(array.escalated)
         await self._arrays.withdraw(unstartable)
         await self._arrays.revise_nodes(planner.node_revisions(ledger, self._poller.user, self._host.now))
+        ledger.usage = {number: each for number, each in ledger.usage.items() if int(number) in due}
         await self._poller.commit()
         await self._host.one(api.prune_ended_arrays, queue=self._folder)
 

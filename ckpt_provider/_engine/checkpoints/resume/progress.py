@@ -3,6 +3,8 @@
 from ckpt_provider._engine.checkpoints.resume.latest import Named, Start
 from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.operation import TaskAttempt
+from ckpt_provider._engine.slurm.states import TerminalState
+from ckpt_provider._engine.slurm.tally import Tally
 from ckpt_provider._engine.state.store import Stored
 
 _TASKS_KEPT = 100
@@ -21,6 +23,8 @@ class Progress(Stored):
     """How many jobs have ended since one saved further than that."""
     last_ended: str | None = None
     """The submission folder of the last job that was counted."""
+    tallies: dict[str, Tally] = {}
+    """The jobs of the chain that have ended, by their tokens."""
 
     def join(self, caller: TaskAttempt) -> None:
         if self.tasks.pop(caller.key, caller.clear_number) != caller.clear_number:
@@ -29,10 +33,17 @@ class Progress(Stored):
 
     def begin_anew(self) -> None:
         self.named, self.began_from, self.furthest, self.stalls = None, None, {}, 0
+        self.tallies = {}
 
     def count_end(self, job: JobSubmission) -> None:
         if job.folder != self.last_ended:
             self.stalls, self.last_ended = self.stalls + (not job.node_at_fault), job.folder
+
+    def add_cost(self, job: JobSubmission, *, was_warned: bool = False) -> None:
+        """A job that trains until its time is up has not failed."""
+        if job.tally:
+            is_planned = was_warned or job.state is TerminalState.TIMEOUT
+            self.tallies.setdefault(job.token, job.tally.without_failures() if is_planned else job.tally)
 
     def note(self, start: Start) -> None:
         """Record where the next job would start. If that is further than before, the count of stalls starts again."""

@@ -1,7 +1,8 @@
 """Keep a training job going: whenever the cluster ends it, submit it again from the latest checkpoint."""
 
+import contextlib
 import re
-from typing import Annotated, TypedDict
+from typing import Annotated, NotRequired, TypedDict
 
 from pydantic import BeforeValidator, field_validator
 
@@ -15,13 +16,13 @@ from ckpt_provider._engine.jobs.job import Job, JobState
 from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, Operation
-from ckpt_provider._engine.slurm import units
+from ckpt_provider._engine.slurm import cost, units
 from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.states import TerminalState
 from ckpt_provider._engine.state.store import Store
 from ckpt_provider._engine.transport.host import Host
-from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
+from ckpt_provider.errors import CkptError, GaveUpError, InputError, JobFailedError
 
 _SIGNAL = re.compile(r"(B:)?(?:SIG)?(HUP|INT|QUIT|ALRM|URG|USR1|USR2|XCPU)(?:@([0-9]+))?")
 _SIGNAL_JITTER_SECONDS = 60
@@ -58,6 +59,7 @@ class TrainingRequest(LatestRequest, JobRequest):
 class Summary(TypedDict):
     jobs: int
     job_id: str | None
+    cost: NotRequired[cost.Cost]
 
 
 class TrainingState(JobState):
@@ -83,6 +85,28 @@ class Training(Operation[Host, TrainingState]):
 
     async def step(self, request: TrainingRequest) -> Summary | None:
         """Take the next step. Returns a summary once training has completed."""
+        try:
+            if summary := await self._step(request):
+                summary["cost"] = await self._report_cost()
+        except (JobFailedError, GaveUpError):
+            with contextlib.suppress(CkptError):
+                await self._report_cost()
+            raise
+        return summary
+
+    async def _report_cost(self) -> cost.Cost:
+        stored, tallies = await self._progress(), []
+        if self.memory.attached or self.memory.caller.key in stored.value.tasks:
+            if (last := self._job.store.value.job or self._job.replaced) and not last.open:
+                stored.value.add_cost(last)
+            tallies = list(stored.value.tallies.values())
+            with contextlib.suppress(CkptError):  # only a retry needs it
+                await stored.commit()
+        spent = self.published["cost"] = (await cost.Accounts.fetch(self.host, tallies)).cost(tallies)
+        self.log_once("cost", cost.describe(spent) if tallies else "")
+        return spent
+
+    async def _step(self, request: TrainingRequest) -> Summary | None:
         if not self.memory.folder:
             # Tasks that train into one folder share one job, or they would overwrite each other's checkpoints.
             folder, _ = await open_run(self.host, request)
@@ -104,7 +128,7 @@ class Training(Operation[Host, TrainingState]):
                 if job.failed:
                     raise JobFailedError(job.failure())
                 return {"jobs": self.memory.jobs, "job_id": job.reference}
-            await self._make_way_for_the_next(job)
+            await self._make_way_for_the_next(job, request)
 
     async def watch(self) -> bool:
         return await self._job.watch()
@@ -118,12 +142,15 @@ class Training(Operation[Host, TrainingState]):
                 return
         await self._job.cancel()
 
-    async def _make_way_for_the_next(self, job: JobSubmission) -> None:
+    async def _make_way_for_the_next(self, job: JobSubmission, request: TrainingRequest) -> None:
         warned = f"Job {job.reference} stopped at the warning before its time limit"
         self.log.warning("%s", job.failure() if job.failed else warned)
         progress = await self._progress()
         progress.value.join(self.memory.caller)
         progress.value.count_end(job)
+        progress.value.add_cost(
+            job, was_warned=job.state is TerminalState.FAILED and job.state not in request.resume_on
+        )
         await progress.commit()
         self._job.forget()
         self._job.replaced = None
@@ -171,6 +198,7 @@ class Training(Operation[Host, TrainingState]):
         progress = stored.value
         if (replaced := self._job.replaced) and replaced.failed:
             progress.count_end(replaced)
+            progress.add_cost(replaced)
         if not (has_trained := memory.caller.key in progress.tasks):
             progress.begin_anew()
         progress.join(memory.caller)

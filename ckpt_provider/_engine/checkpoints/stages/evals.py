@@ -19,12 +19,13 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList, whole_number
+from ckpt_provider._engine.slurm import cost
 from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
 from ckpt_provider.errors import InputError
 
 LATEST = "latest"
 _CONFIG_BYTES = 16 << 20
-_REPORTED = {"checkpoint", "step", "name", "state", "detail", "results", "metrics"}
+_REPORTED = {"checkpoint", "step", "name", "state", "detail", "results", "metrics", "cost"}
 _Pair = tuple[Checkpoint, str]
 """A checkpoint, and the name of an eval."""
 
@@ -93,6 +94,8 @@ class EvalReport(TypedDict):
     evals: list[dict[str, Any]]
     """The ``_REPORTED`` fields of each job."""
     errors: list[str]
+    cost: cost.Cost
+    """Of the evals that have ended since the last report."""
 
 
 class Evals(Stage[EvalRequest, EvalReport]):
@@ -241,9 +244,20 @@ class Evals(Stage[EvalRequest, EvalReport]):
             else:
                 self.log.warning("The %s still holds its checkpoint: it %s", job.title, job.detail)
             job.reported = True
+        spent = await self._settle_cost()
         await self.folder.store.commit()
+        if spent["jobs"]:
+            self.log.info("%s", cost.describe(spent))
         if warning := unreadable_metrics(jobs):
             self.log.warning("%s", warning)
-        return EvalReport(
-            path=self.folder.root, evals=[job.model_dump(include=_REPORTED) for job in jobs], errors=errors
-        )
+        evals = [job.model_dump(include=_REPORTED) for job in jobs]
+        return EvalReport(path=self.folder.root, evals=evals, errors=errors, cost=spent)
+
+    async def _settle_cost(self) -> cost.Cost:
+        """Give each eval that has ended its cost, and return their sum."""
+        ended = [job for job in self.folder.catalog.jobs_of(EvalJob).values() if job.tallies]
+        tallies = [each for job in ended for each in job.tallies]
+        accounts = await cost.Accounts.fetch(self.folder.host, tallies)
+        for job in ended:
+            job.cost, job.tallies = dict(accounts.cost(job.tallies)), []
+        return accounts.cost(tallies)
