@@ -114,7 +114,7 @@ def test_a_clean_campaign_costs_few_commands(trigger, site):
     calls = Counter(call.split()[0] for call in site.calls())
     print(calls)
     polls = calls.pop("squeue")
-    assert calls == {"sbatch": 1, "scontrol": 1, "sinfo": 1}
+    assert calls == {"sbatch": 1, "scontrol": 1, "sinfo": 1, "sacct": 1}
     assert polls <= run.task("task")["duration"] / 2 + 2
 
 
