@@ -10,6 +10,8 @@ TOOLS = Path(__file__).absolute().parents[1] / ".tools"
 ENVIRONMENTS = {
     "python3.6": ["python 3.6.* *_cpython"],  # for the remote helper
     "s3": ["minio-server", "rclone", "s5cmd", "awscli 2.*"],
+    "seaweedfs": ["seaweedfs >=4.18,<5"],  # an S3 server that has only ETags, and ignores PartNumber
+    "tcsh": ["tcsh"],  # for a profile that starts it
     "deploy": ["postgresql 18.*", "docker-compose", "actionlint"],
 }
 ON_REQUEST = {"redis": ["redis-server"]}  # named on the command line

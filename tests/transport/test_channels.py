@@ -1,6 +1,7 @@
 """The three ways to a cluster behave alike."""
 
 import asyncio
+import shlex
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,7 +13,10 @@ import pytest
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._sandbox.daemons import free_port, run
+from ckpt_provider._sandbox.sshd import SshSandbox
 from ckpt_provider.errors import InputError, OutageError, SetupError
+
+TCSH = Path(__file__).parents[2] / ".tools/tcsh/bin/tcsh"
 
 
 def shell(line):
@@ -179,3 +183,15 @@ def test_allowed_paths_hold(site, arguments):
     with pytest.raises(InputError, match="outside the connection's allowed_paths"):
         site.job(**arguments).step()
     assert site.job("allowed", command="true").finish()
+
+
+@pytest.mark.parametrize("profile", [f"exec {TCSH}", f"exec {TCSH} -l", "exec sh", "set -eu; load() { LOADED=yes; }"])
+def test_a_profile_may_start_another_shell(site, profile):
+    """Bash itself keeps the profile's functions for the setup line."""
+    sshd = site.enter_context(SshSandbox(site.work / "sshd", {}))
+    (sshd.home / ".bash_profile").write_text(f"export FROM_PROFILE=yes\n{profile}\n")
+    site.sshd, odd = sshd, 'it\'s "100%" \\n $HOME !x é'
+    load = "load" if "load" in profile else "LOADED=yes"
+    site.connect(setup=f"{load}; export FROM_SETUP=$LOADED{shlex.quote(odd)}")
+    found = site.run(site.host().one(api.environment, patterns=["FROM_*"]))
+    assert found == {"FROM_PROFILE": "yes", "FROM_SETUP": f"yes{odd}"}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import re
 import secrets
 import shlex
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -47,14 +48,24 @@ exec(json.loads(sys.stdin.buffer.readline().decode()))
 
 
 def _start_script(login: Login, frame: str) -> bytes:
-    """One compound command, so that bash has read all of it before Python takes over standard input."""
     python = shlex.quote(login.python).replace("'~/", "~/'", 1) if login.python else '"$ckpt_python"'
-    return (
-        f"{{ eval {shlex.quote(login.setup)} </dev/null >&2 || {{ echo '{_SETUP_FAILED}' >&2; exit 1; }}\n"
+    return _for_any_shell(
+        f"eval {shlex.quote(login.setup)} </dev/null >&2 || {{ echo '{_SETUP_FAILED}' >&2; exit 1; }}\n"
         "ckpt_python=$(command -v python3 || command -v /usr/libexec/platform-python || echo python3)\n"
         f"exec {python} -c {shlex.quote(_LOADER)} {frame}\n"
-        "}\n"
-    ).encode()
+    )
+
+
+def _for_any_shell(script: str) -> bytes:
+    """
+    A bash script as one line, so that the shell has read all of it before Python takes over standard input.
+
+    A profile may have replaced bash, as by ``exec tcsh``. Only bash has ``shopt``; it runs the script itself, with the
+    profile's functions. Any other shell starts a bash. The script is escaped, since each shell quotes in its own way.
+    """
+    escaped = re.sub(rb"[^\w ]", lambda match: b"\\x%02x" % ord(match[0]), script.encode())
+    quoted = b"""'eval "$(printf "%s")"'""" % escaped
+    return b"shopt -q && eval %s; exec bash --norc -c %s\n" % (quoted, quoted)
 
 
 class Session:
