@@ -1,6 +1,7 @@
 """Find, read and write files."""
 
 import contextlib
+import errno
 import os
 import stat
 import uuid
@@ -106,6 +107,17 @@ def staged(path: str, text: str, private: bool = False) -> Iterator[str]:
             os.unlink(draft)
 
 
+def link(source: str, path: str) -> None:
+    """Make a hard link. File systems that have none say so in several ways, of which some look like an outage."""
+    try:
+        os.link(source, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOSYS, errno.ENOTSUP):
+            raise
+        text = "this file system has no hard links, which .ckpt/ needs; use one that has, such as Lustre, GPFS or NFS"
+        raise OSError(errno.ENOTSUP, text, path) from None
+
+
 def write(path: str, text: str, private: bool = False) -> None:
     """Replace a file atomically."""
     make_folder(os.path.dirname(path))
@@ -121,7 +133,7 @@ def write_program(folder: str, names: List[str], text: str) -> None:
         os.chmod(draft, mode | (mode & 0o444) >> 2)
         for name in names:
             with contextlib.suppress(FileExistsError):  # NFS can report its own repeated request as a clash
-                os.link(draft, os.path.join(folder, name))
+                link(draft, os.path.join(folder, name))
 
 
 def append(path: str, text: str) -> None:

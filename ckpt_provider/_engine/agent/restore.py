@@ -36,7 +36,7 @@ def link_missing_files(source: str, root: str, members: List[str]) -> None:
         files.make_folder(target)
         for name in names:
             with contextlib.suppress(FileExistsError):
-                os.link(os.path.join(folder, name), os.path.join(target, name))
+                files.link(os.path.join(folder, name), os.path.join(target, name))
     for top, facts in dates.items():  # trainers rotate by a folder's mtime
         with contextlib.suppress(PermissionError):  # only its owner may set that
             os.utime(top, ns=(facts.st_atime_ns, facts.st_mtime_ns))

@@ -24,7 +24,7 @@ _KEPT_REVISIONS = 4
 def _create(path: str, text: str) -> bool:
     with files.staged(path, text) as draft:
         try:
-            os.link(draft, path)
+            files.link(draft, path)
         except FileExistsError:
             return os.stat(draft).st_nlink == 2  # NFS can report its own repeated request as a clash
     return True
