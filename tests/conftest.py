@@ -46,6 +46,7 @@ from tests.support.bucket import TOOLS, Bucket  # noqa: E402
 from tests.support.lanes import pytest_collection_modifyitems  # noqa: E402, F401
 from tests.support.local_site import LocalSite  # noqa: E402
 from tests.support.platform import Platform  # noqa: E402
+from tests.support.seaweed import SeaweedSandbox  # noqa: E402
 from tests.support.services import SERVICES, pytest_itemcollected  # noqa: E402, F401
 from tests.support.site import Site  # noqa: E402
 from tests.support.training_run import TrainingRun  # noqa: E402
@@ -135,6 +136,12 @@ def minio():
 @pytest.fixture(scope="session")
 def moto():
     with S3Sandbox(_HOME / "moto") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def seaweed():
+    with SeaweedSandbox(_HOME / "seaweed") as sandbox:
         yield sandbox
 
 

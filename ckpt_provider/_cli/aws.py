@@ -38,16 +38,17 @@ class Aws:
     async def clients(self, cluster: Cluster) -> AsyncIterator["Clients"]:
         from ckpt_provider._engine.storage.s3_client import Clients
 
-        client = self._checked_client() if self.endpoint_url or self.profile else None
+        if self.endpoint_url or self.profile:
+            self._check()
         async with cluster.host() as host:
-            yield Clients(host, lambda _: client or self.client())
+            yield Clients(host, lambda _: self.client())
 
-    def _checked_client(self) -> Any:
+    def _check(self) -> None:
         """Refuse a mistyped option at once. Later, it would only show as the reason why no copy is proven."""
         from botocore.exceptions import BotoCoreError
 
         try:
-            return self.client()
+            self.client()
         except ValueError as error:
             raise InputError(f"{error}; --endpoint-url begins with http:// or https://") from None
         except BotoCoreError as error:

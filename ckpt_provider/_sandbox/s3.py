@@ -1,5 +1,6 @@
 """An S3 endpoint on loopback: moto's server, or MinIO if its program is given."""
 
+import base64
 import os
 import secrets
 import sys
@@ -51,6 +52,7 @@ class S3Sandbox(Service, S3Access):
             argv = [self._minio, "server", "--quiet", "--address", f"{LOOPBACK}:{self._port}", self.folder / "data"]
             env |= {"MINIO_ROOT_USER": self._key, "MINIO_ROOT_PASSWORD": self._secret}
             env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+            env["MINIO_KMS_SECRET_KEY"] = f"ckpt:{base64.b64encode(self._secret.encode()).decode()}"
         self._launch("s3", Daemon(argv, self.folder / "s3.log", self._answers, env))
 
     def _answers(self) -> bool:

@@ -43,6 +43,9 @@ class Desk:
 
     def add(self, name, text, *recipes):
         (self.root / name).write_bytes(text)
+        self.name(name, *recipes)
+
+    def name(self, name, *recipes):
         facts = (self.root / name).stat()
         self._rows.append([name, [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns], recipes])
         self.order()
@@ -146,3 +149,17 @@ def test_a_slow_crc_is_the_last_resort_and_nothing_is_hashed_twice(desk, monkeyp
         desk.order()
         desk.work()
         assert desk.receipts() == [("either", *as_s3_has_it("md5", b"x")), ("only", *as_s3_has_it("crc64nvme", b"x"))]
+
+
+def test_hard_links_to_one_file_are_read_once(desk, monkeypatch):
+    reads = []
+    spy(monkeypatch, lambda name, _: reads.append(name))
+    (desk.root / "a").touch()
+    for name in "bc":
+        os.link(desk.root / "a", desk.root / name)
+    desk.add("a", b"x", "md5")
+    for name, recipe in (("b", "md5"), ("c", "sha1")):
+        desk.name(name, recipe)
+    assert (desk.work(), sorted(reads)) == (0, ["a", "c"])
+    algorithms = {"a": "md5", "b": "md5", "c": "sha1"}
+    assert desk.receipts() == [(name, *as_s3_has_it(each, b"x")) for name, each in algorithms.items()]

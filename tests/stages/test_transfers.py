@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.stages import uploads
+from ckpt_provider._engine.checkpoints.stages import transfer_tools, uploads
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError, JobFailedError, SetupError
 from tests.support import trees
@@ -219,3 +219,16 @@ def test_a_restore_takes_no_name_that_is_in_use(run, deleted):
     run.crash("m4", 1)
     with pytest.raises(InputError, match="move it away"):
         run.admin("restore", 1).finish()
+
+
+@pytest.mark.parametrize(("layout", "root"), [("hf", "run"), ("hulk", "run[1]")])
+def test_the_aws_cli_is_not_started_for_each_file(run, site, bucket, upload, layout, root, monkeypatch):
+    monkeypatch.setattr(transfer_tools, "_AWS_PROCESSES", 1)
+    run.save(layout, 1, 2)
+    before, s3_root = run.contents(), f"s3://{bucket.name}/{root}"
+    assert upload(tool="aws", checkpoint=1, s3_root=s3_root).finish()["errors"] == []
+    assert len(site.calls("aws")) == 2
+    assert run.collect(keep_last=1, s3_root=s3_root)["deleted"]
+    run.admin("restore", 1, tool="aws", run_on="login").finish()
+    assert run.contents() == before
+    assert len(site.calls("aws")) == (5 if "[" in root else 3)

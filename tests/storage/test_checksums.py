@@ -2,7 +2,7 @@
 
 import pytest
 
-from ckpt_provider._engine.storage.checksums import Claim, claims, even_parts
+from ckpt_provider._engine.storage.checksums import Claim, claims, even_parts, likely_parts
 
 MD5 = "0123456789abcdef0123456789abcdef"
 WHOLE, IN_PARTS = {"ETag": f'"{MD5}"'}, {"ETag": f'"{MD5}-3"'}
@@ -36,3 +36,13 @@ def test_claims(head, expected):
 )
 def test_even_parts(size, first, count, sizes):
     assert even_parts(size, first, count) == sizes
+
+
+@pytest.mark.parametrize(
+    ("mib", "count", "firsts"),
+    [(9, 2, [8, 5, 6, 7]), (60, 2, [50, 32, 48, 30]), (3699, 100, [37]), (150_000, 2, []), (3, 2, [])],
+)
+def test_likely_parts(mib, count, firsts):
+    guesses = likely_parts(mib << 20, count)
+    assert [sizes[0] >> 20 for sizes in guesses] == firsts
+    assert all((sum(sizes), len(sizes)) == (mib << 20, count) for sizes in guesses)

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from ckpt_provider._engine.storage.hashing import Hashing
 from ckpt_provider._engine.storage.verify import Verifier
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import InputError
@@ -93,16 +94,7 @@ def test_motos_server_will_do(run, moto, saved, monkeypatch):
 @pytest.mark.parametrize("sizes", [(6, 5, 6), (5, 7, 5), (17,)], ids=str)
 def test_uneven_parts(run, bucket, saved, poke, sizes):
     bucket.upload(saved)
-    where = {"Bucket": bucket.name, "Key": f"run/{WEIGHTS}"}
-    where["UploadId"] = bucket.client.create_multipart_upload(**where)["UploadId"]
-    parts = []
-    for number, size in enumerate(sizes, 1):
-        start = sum(sizes[: number - 1]) * MIB
-        body = BIG[start:] if number == len(sizes) else BIG[start : start + size * MIB]
-        parts.append(
-            {"PartNumber": number, "ETag": bucket.client.upload_part(**where, PartNumber=number, Body=body)["ETag"]}
-        )
-    bucket.client.complete_multipart_upload(**where, MultipartUpload={"Parts": parts})
+    bucket.put_in_parts(WEIGHTS, BIG, [size * MIB for size in sizes[:-1]])
     assert poke() == ""
 
 
@@ -379,3 +371,48 @@ def test_nothing_of_ours_is_written_inside_a_checkpoint(run, bucket, saved, poke
     before = sorted(saved.rglob("*"))
     assert poke("checkpoint-1/optimizer.pt") == ""
     assert sorted(saved.rglob("*")) == before
+
+
+@pytest.fixture
+def cpu_limit(site):
+    """The kernel kills whatever is started in the background on the login node, once it has used a second."""
+    (site.bin / "nice").write_text(f"#!/bin/bash\necho nice >> {site.bin}/calls\nulimit -t 1\nwhile :; do :; done\n")
+    (site.bin / "nice").chmod(0o755)
+
+
+def test_hashing_that_the_login_node_kills_moves_to_slurm(run, site, bucket, saved, cpu_limit):
+    for name in ("checkpoint-1", "checkpoint-2"):
+        bucket.upload(run.root / name)
+        sensor = run.sensor(name, f"{bucket.uri}/{name}", hash_wait=300)
+        assert sensor.finish()
+        assert ("the login node killed it with SIGKILL" in sensor.log) == (name == "checkpoint-1")
+    assert len(site.calls("nice")) == 1
+    assert all("--propagate=NONE" in call for call in site.calls("sbatch"))
+
+
+def test_without_slurm_a_killed_hasher_is_reported_and_not_started_again_at_once(
+    site, bucket, saved, poke, cpu_limit, monkeypatch
+):
+    take_status = Hashing.take_status
+    monkeypatch.setattr(
+        Hashing, "take_status", lambda *each: take_status(*each) or setattr(each[0], "_has_slurm", False)
+    )
+    bucket.upload(saved)
+    for _ in range(2):
+        assert poke().startswith(
+            "hashing failed: the login node killed it with SIGKILL, perhaps at a limit on CPU time"
+        )
+    assert len(site.calls("nice")) == 1
+
+
+def test_a_file_that_is_linked_into_every_save_counts_once(run, bucket, poke):
+    run.save("hf", 1, 2, 3)
+    run.write({"base.bin": "frozen" * 1000})
+    for step in (1, 2, 3):
+        os.link(run.root / "base.bin", run.root / f"checkpoint-{step}/base.bin")
+        bucket.upload(run.root / f"checkpoint-{step}")
+    assert poke("", uri=bucket.uri, each_checkpoint=True) == ""
+    os.link(run.root / "base.bin", run.root / "one more link")
+    assert (poke("", uri=bucket.uri, each_checkpoint=True), poke.last["bytes_hashed"]) == ("", 6000)
+    trees.flip_a_byte(run.root / "base.bin")
+    assert poke("", uri=bucket.uri, each_checkpoint=True).count("base.bin differs") == 3

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 from ckpt_provider._sandbox.daemons import run
@@ -58,6 +59,16 @@ class Bucket:
 
     def put(self, key, body, **more):
         self.client.put_object(Bucket=self.name, Key=f"run/{key}", Body=body, **more)
+
+    def put_in_parts(self, key, body, sizes):
+        """The last part is what is left after those of these sizes."""
+        where = {"Bucket": self.name, "Key": f"run/{key}"}
+        where["UploadId"] = self.client.create_multipart_upload(**where)["UploadId"]
+        parts = []
+        for number, (start, end) in enumerate(pairwise([*accumulate(sizes, initial=0), len(body)]), 1):
+            etag = self.client.upload_part(**where, PartNumber=number, Body=body[start:end])["ETag"]
+            parts.append({"PartNumber": number, "ETag": etag})
+        self.client.complete_multipart_upload(**where, MultipartUpload={"Parts": parts})
 
     def remove(self, key):
         self.client.delete_object(Bucket=self.name, Key=f"run/{key}")

@@ -13,7 +13,7 @@ def lane(item):
     if "airflow" in item.fixturenames:
         folder = path.partition("/")[0]
         return path if folder == "e2e" else folder
-    return next((name for name in ("inline", "forgetful_slurm", "moto") if name in item.fixturenames), None)
+    return next((name for name in ("inline", "forgetful_slurm", "moto", "seaweed") if name in item.fixturenames), None)
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks

@@ -3,7 +3,7 @@
 import pytest
 
 SERVICES = {"slurm", "forgetful_slurm", "sshd", "own_sshd", "minio", "moto", "airflow", "inline", "platform", "browser"}
-SERVICES |= {"tutorial", "four_nodes"}
+SERVICES |= {"tutorial", "four_nodes", "seaweed"}
 
 
 def pytest_itemcollected(item):

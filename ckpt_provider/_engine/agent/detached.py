@@ -45,11 +45,13 @@ def process_status(folder: str, wait: float = 0) -> "ProcessStatus":
             if lost or time.monotonic() >= deadline:
                 return {"state": "lost" if lost else "running", "attempt": attempts[-1], "log": log}
             time.sleep(0.02)
+        ended = os.stat(os.path.join(attempt, "exit")).st_mtime
     except FileNotFoundError:  # a later attempt has removed this one's folder
         return process_status(folder)
     text = (files.read(os.path.join(attempt, "exit")) or "").strip()
     code = int(text) if text.isdigit() else 1
-    return {"state": "ended", "attempt": attempts[-1], "log": log, "code": code, "tail": files.tail(log, 2000)}
+    tail = files.tail(log, 2000)
+    return {"state": "ended", "attempt": attempts[-1], "log": log, "code": code, "ended": ended, "tail": tail}
 
 
 def start_process(folder: str, script: str, after: int, cwd: str) -> bool:

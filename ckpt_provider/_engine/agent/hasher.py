@@ -88,6 +88,7 @@ class _File:
         """Each is a start and a size."""
         self.digests: Dict[Tuple[int, int], bytes] = {}
         self.is_given_up = False
+        self.result = ""
 
     def digest(self) -> bytes:
         digests = bytearray().join(map(self._part_digest, self._parts))
@@ -109,7 +110,19 @@ class _Hasher:
         self._fast = hash_support()["algorithms"]
         self._pieces = ((file, piece) for path in orders for file in self._files(path) for piece in sorted(file.pieces))
         self._taking, self._noting = threading.Lock(), threading.Lock()
+        self._by_inode: Dict[Tuple[Any, ...], _File] = {}
+        self._links: List[Tuple[_File, _File]] = []
+        """Further hard links to files that are being hashed, each with that file."""
         self.failed = False
+
+    def note_links(self) -> None:
+        """Once all is hashed, give each further hard link the digest of its file."""
+        for link, file in self._links:
+            try:
+                if file.result:
+                    self._store(link, file.result)
+            except OSError as error:
+                self._fail(link.path, link.receipt["signature"], error)
 
     def work(self) -> None:
         buffer = memoryview(bytearray(_CHUNK_BYTES))
@@ -144,21 +157,31 @@ class _Hasher:
             try:
                 if _signature(path) != signature:
                     continue
+                facts = os.stat(path)
             except OSError as error:
                 self._fail(path, signature, error)
                 continue
             _wait_out_the_tick(signature[2])
             recipe = min(recipes, key=lambda each: each.partition(":")[0] not in self._fast)
-            yield _File(path, receipts, {"format": 1, "file": name, "signature": signature, "recipe": recipe})
+            each = _File(path, receipts, {"format": 1, "file": name, "signature": signature, "recipe": recipe})
+            inode = (facts.st_dev, facts.st_ino, recipe, *signature)
+            if facts.st_nlink > 1 and self._by_inode.setdefault(inode, each) is not each:
+                self._links.append((each, self._by_inode[inode]))
+            else:
+                yield each
 
     def _note(self, file: _File, piece: Tuple[int, int], digest: bytes) -> None:
         with self._noting:
             file.digests[piece] = digest
             if len(file.digests) < len(file.pieces):
                 return
+        self._store(file, file.digest().hex())
+
+    def _store(self, file: _File, digest: str) -> None:
         if _signature(file.path) == file.receipt["signature"]:
+            file.result = digest
             # The line break comes first too, in case the last line was torn.
-            line = "\n" + json.dumps(dict(file.receipt, digest=file.digest().hex())) + "\n"
+            line = "\n" + json.dumps(dict(file.receipt, digest=digest)) + "\n"
             with self._noting, open(file.receipts, "ab") as receipts:
                 receipts.write(line.encode())
 
@@ -194,6 +217,7 @@ def main(folder: str, threads: int) -> int:
         with ThreadPoolExecutor(threads) as pool:
             for worker in [pool.submit(hasher.work) for _ in range(threads)]:
                 worker.result()
+        hasher.note_links()
         failed |= hasher.failed
         for path in orders:
             with contextlib.suppress(FileNotFoundError):

@@ -148,6 +148,8 @@ class StateHealth(TypedDict):
 class Inventory(TypedDict):
     files: dict[str, list[int]]
     """By path: size, mtime and ctime in nanoseconds, and mode."""
+    inodes: dict[str, int]
+    """By path, for the files that have more than one hard link."""
     odd: dict[str, str]
     """By path, why a file cannot be compared with a copy."""
 
@@ -157,6 +159,7 @@ class ProcessStatus(TypedDict):
     attempt: int
     log: NotRequired[str]
     code: NotRequired[int]
+    ended: NotRequired[float]
     tail: NotRequired[str]
 
 

@@ -156,11 +156,11 @@ def inventory(root: str, member: str, limit: int) -> "Inventory":
     A link to a file inside ``root`` stands for that file, as it does for most uploaders.
     """
     top = os.path.join(root, member)
-    found, odd = {}, {}
+    found, inodes, odd = {}, {}, {}
     try:
         listing = walk(top, limit)
     except OSError as error:
-        return {"files": {}, "odd": {member: "cannot be read: {}".format(error.strerror)}}
+        return {"files": {}, "inodes": {}, "odd": {member: "cannot be read: {}".format(error.strerror)}}
     for name, facts in listing:
         path, usable = os.path.join(member, name).rstrip("/"), facts
         if stat.S_ISLNK(facts.st_mode):
@@ -170,8 +170,10 @@ def inventory(root: str, member: str, limit: int) -> "Inventory":
                     usable = os.stat(real)
         if stat.S_ISREG(usable.st_mode):
             found[path] = [usable.st_size, usable.st_mtime_ns, usable.st_ctime_ns, stat.S_IMODE(usable.st_mode)]
+            if usable.st_nlink > 1:
+                inodes[path] = usable.st_ino
         elif stat.S_ISLNK(facts.st_mode):
             odd[path] = "is a link that does not lead to a file of this run"
         else:
             odd[path] = "is not an ordinary file"
-    return {"files": found, "odd": odd}
+    return {"files": found, "inodes": inodes, "odd": odd}

@@ -84,7 +84,9 @@ class SyncCheck(Operation[Clients, SyncState]):
         hashing = [name for name, result in results.items() if result.is_hashing]
         # A job may have run out of time, or lost its node.
         is_overdue = bool(hashing) and host.now - self.memory.acted > _HASHER_CHECK_SECONDS
-        self._needs_a_worker = verifier.needs_a_hasher or is_overdue
+        self._needs_a_worker = verifier.needs_a_worker or is_overdue
+        remarks = [f"{name}: {result.remark}" for name, result in results.items() if result.remark]
+        self.log_once("remarks", "\n".join(remarks[-20:]), warn=True)
         return self._publish({name: result.reason for name, result in results.items()}, hashing)
 
     async def _checkpoints(self, path: str, act: bool) -> tuple[RunFolder, list[Item]]:

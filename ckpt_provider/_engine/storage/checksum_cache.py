@@ -28,7 +28,11 @@ class ObjectFacts(StoredPart):
     """The digest that each checksum spec must give, the cheapest first."""
     guessed: bool = False
     """The sizes of its parts are a guess."""
+    candidates: list[dict[str, str]] = []
+    """If S3 does not tell the sizes of its parts: what ``expected`` would be for each likely size."""
     fault: str = ""
+    asked: float = 0
+    """When the server said too little for ``expected``, by Airflow's clock."""
     expires: str = ""
     run_id: str = ""
     """The training run that uploaded it, if we did."""

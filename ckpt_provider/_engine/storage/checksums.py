@@ -16,6 +16,11 @@ _HEADERS = {
     "sha1": "ChecksumSHA1",
     "sha256": "ChecksumSHA256",
 }
+_MIB = 1 << 20
+# The defaults of boto3 and the AWS CLI, s5cmd, rclone, MinIO's client, s3cmd, and Hadoop.
+_USUAL_PART_MIB = (8, 50, 5, 16, 15, 64)
+_PART_MIB = range(5, 5121)  # what S3 allows
+MAX_GUESSES = 4
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,20 @@ def even_parts(size: int, first: int, count: int) -> list[int] | None:
     """The parts' sizes if all but the last are as big as the first, as most uploaders make them."""
     last = size - first * (count - 1)
     return [*[first] * (count - 1), last] if 0 < last <= first or (count == 1 and size == last) else None
+
+
+def likely_parts(size: int, count: int) -> list[list[int]]:
+    """Guesses at the sizes of an object's parts: the uploaders' defaults that fit, then the roundest numbers of MiB."""
+    fitting = [mib for mib in _PART_MIB if (count - 1) * mib * _MIB < size <= count * mib * _MIB]
+    fitting.sort(key=lambda mib: -max(mib & -mib, *(each for each in (1, 10, 100, 1000) if mib % each == 0)))
+    likely = dict.fromkeys([*(mib for mib in _USUAL_PART_MIB if mib in fitting), *fitting])
+    return [even_parts(size, mib * _MIB, count) or [] for mib in itertools.islice(likely, MAX_GUESSES)]
+
+
+def expiry(head: Mapping[str, Any]) -> str:
+    """When a lifecycle rule will remove the object, if one will. A directory bucket says "NotImplemented" here."""
+    text: str = head.get("Expiration", "")
+    return "" if text == "NotImplemented" else text
 
 
 def spec(claim: Claim, sizes: Sequence[int]) -> str:

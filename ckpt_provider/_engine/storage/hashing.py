@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shlex
+import signal
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -25,6 +26,9 @@ PLACES: tuple[Where, ...] = ("login", "slurm")
 
 _PAUSE_AFTER_FAILURE_SECONDS = 600
 _LONGEST_WAIT_SECONDS = 300
+_AVOID_LOGIN_SECONDS = 86400
+_KILLS = {128 + each: each.name for each in (signal.SIGKILL, signal.SIGTERM, signal.SIGXCPU)}
+"""By exit code, the signals with which a login node enforces its limits."""
 
 
 class Hashing:
@@ -47,7 +51,15 @@ class Hashing:
         self._python, self.fast_algorithms = support["python"], support["algorithms"]
 
     def place_for(self, size: int) -> Where:
-        return "slurm" if self._has_slurm and size > self._request.hash_on_login else "login"
+        return "slurm" if self.avoids_login or (self._has_slurm and size > self._request.hash_on_login) else "login"
+
+    @property
+    def avoids_login(self) -> bool:
+        """Whether the login node has lately killed a hasher, and Slurm can take over."""
+        return self._has_slurm and self._was_killed_within(_AVOID_LOGIN_SECONDS)
+
+    def _was_killed_within(self, seconds: float) -> bool:
+        return self._process.get("code") in _KILLS and self._host.now - self._process["ended"] < seconds
 
     def request_path(self, where: Where, member: str) -> str:
         return f"{self._state}/hashing/{where}/{digest(member)}.json"
@@ -59,7 +71,10 @@ class Hashing:
     @property
     def login_failure(self) -> str:
         if (process := self._process)["state"] == "ended" and process["code"]:
-            return f"hashing failed: {''.join(last_lines(process['tail'])[-1:])}; log: {process['log']}"
+            why = "".join(last_lines(process["tail"])[-1:]) or f"exit code {process['code']}"
+            if name := _KILLS.get(process["code"]):
+                why = f"the login node killed it with {name}, perhaps at a limit on CPU time or memory"
+            return f"hashing failed: {why}; log: {process['log']}"
         return ""
 
     async def run_on_login(self, first: Sequence[AgentCall[Any]], seconds: float) -> None:
@@ -67,8 +82,11 @@ class Hashing:
         folder, script, attempt = self._process_folder, self._script("login"), self._process["attempt"]
         start = op(api.start_process, folder=folder, script=script, after=attempt, cwd=self._state)
         wait = op(api.process_status, folder=folder, wait=min(max(0, seconds), _LONGEST_WAIT_SECONDS))
-        calls: list[AgentCall[Any]] = [*first, wait] if self.is_running_on_login else [*first, start, wait]
+        may_start = not (self.is_running_on_login or self._was_killed_within(_PAUSE_AFTER_FAILURE_SECONDS))
+        calls: list[AgentCall[Any]] = [*first, start, wait] if may_start else [*first, wait]
         *_, self._process = await self._host.call(*calls)
+        if self.avoids_login:
+            self._log.warning("For a day, all hashing is done in Slurm jobs, since %s", self.login_failure)
 
     async def start_on_slurm(self) -> tuple[bool, str]:
         """Make sure that a job is queued. Returns whether hashing has failed, and how it stands."""
@@ -97,6 +115,7 @@ class Hashing:
         """Returns the job, and why the one before it failed, unless the cluster was to blame."""
         log = f"{self._state}/hashing/slurm.log".replace("%", "%%")
         options = {"job-name": "ckpt-hash", "cpus-per-task": self._request.hash_threads, "output": log}
+        options["propagate"] = "NONE"  # or the login node's limits would follow it
         request = JobRequest.read(
             command=self._script("slurm"),
             workdir=self._state,

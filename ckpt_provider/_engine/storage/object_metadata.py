@@ -7,6 +7,7 @@ must still give the digest that S3 holds, and if it does not, the object is aske
 """
 
 import asyncio
+import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from ckpt_provider._engine.storage.s3_client import Listed, S3Client, S3Error
 
 _SMALL_BYTES = 2 << 20
 _AT_ONCE = 8
+_ASK_AGAIN_SECONDS = 3600
 
 
 class ObjectMetadata:
@@ -34,6 +36,10 @@ class ObjectMetadata:
         """The training runs that uploaded the objects, as far as S3 has been asked."""
         return {self.facts(uri).run_id for uri in self._objects if uri not in self.failures} - {""}
 
+    def is_due(self, uri: str) -> bool:
+        """Whether to ask again about an object that could not be proven: the server or our rights may have changed."""
+        return abs(time.time() - self.facts(uri).asked) > _ASK_AGAIN_SECONDS
+
     async def learn(self, fast: Collection[str], *, afresh: bool, expiry: bool) -> None:
         """
         :param fast: The algorithms that run at full speed on the cluster.
@@ -42,11 +48,12 @@ class ObjectMetadata:
 
         def is_stale(uri: str) -> bool:
             facts = self._cache.objects.get(uri)
-            return (
-                afresh or not facts or facts.signature != self._objects[uri].signature or bool(expiry and facts.expires)
-            )
+            return afresh or not facts or facts.signature != self._objects[uri].signature
 
-        if not (stale := [uri for uri in self._objects if is_stale(uri)]):
+        stale = [uri for uri in self._objects if is_stale(uri)]
+        if expiry:
+            await self._check_expiry([uri for uri in self._objects if not is_stale(uri) and self.facts(uri).expires])
+        if not stale:
             return
         biggest = max(self._objects, key=lambda uri: self._objects[uri].size)
         if is_stale(biggest):
@@ -70,6 +77,12 @@ class ObjectMetadata:
 
         await asyncio.gather(*(work() for _ in uris[:_AT_ONCE]))
 
+    async def _check_expiry(self, expiring: Sequence[str]) -> None:
+        """See whether a lifecycle rule has been lifted. While one object still expires, the others do not matter."""
+        await self.describe(expiring[:1], exactly=False)
+        if expiring and not self.facts(expiring[0]).expires:
+            await self.describe(expiring[1:], exactly=False)
+
     def _presume(self, uri: str) -> None:
         """Take the listed ETag for an MD5. That is not stored, since it says nothing of the object's expiry."""
         listed = self._objects[uri]
@@ -91,7 +104,7 @@ class ObjectMetadata:
         except S3Error as error:
             self.failures[uri] = error.with_traceback(None)
             return
-        facts.expires, facts.run_id = head.get("Expiration", ""), ownership.run_id_in(head)
+        facts.expires, facts.run_id = checksums.expiry(head), ownership.run_id_in(head)
         self._cache.changed |= facts != earlier
         self._cache.objects[uri] = facts
         self._presumed.pop(uri, None)
@@ -104,17 +117,28 @@ class ObjectMetadata:
             sizes, facts.guessed = await self._part_sizes(uri, count, exactly=exactly)
         whole = sum(sizes) == listed.size
         facts.expected = {checksums.spec(each, sizes): each.digest for each in claims if whole or not each.parts}
-        if not facts.expected:
-            why = checksums.why_etag_is_opaque(head) or "its ETag is no MD5"
-            facts.fault = "the sizes of its parts are not known" if claims else f"it has no checksum, and {why}"
+        if facts.expected:
+            return facts
+        facts.asked, facts.guessed = time.time(), False
+        if claims:
+            guesses = checksums.likely_parts(listed.size, count)
+            facts.candidates = [{checksums.spec(each, sizes): each.digest for each in claims} for sizes in guesses]
+            facts.fault = "S3 does not tell the sizes of its parts, and no usual size gives its checksum"
+        else:
+            facts.fault = f"it has no checksum, and {checksums.why_etag_is_opaque(head) or 'its ETag is no MD5'}"
         return facts
 
     async def _part_sizes(self, uri: str, count: int, *, exactly: bool) -> tuple[list[int], bool]:
         """Also returns whether they are a guess."""
         size = self._objects[uri].size
-        if not exactly:
-            if sizes := checksums.even_parts(size, self._usual_part, count):
-                return sizes, count > 1
-            if sizes := checksums.even_parts(size, await self._s3.part_size(uri, 1), count):
-                return sizes, count > 2
-        return await asyncio.gather(*(self._s3.part_size(uri, n + 1) for n in range(count))), False
+        if count == 1:
+            return [size], False
+        if not exactly and (sizes := checksums.even_parts(size, self._usual_part, count)):
+            return sizes, True
+        first = await self._s3.part_size(uri, 1)
+        if first in (0, size):  # SeaweedFS and older Ceph ignore the part's number
+            sizes = await self._s3.listed_part_sizes(uri)
+            return sizes if len(sizes) == count else [], False
+        if not exactly and (sizes := checksums.even_parts(size, first, count)):
+            return sizes, count > 2
+        return [first, *await asyncio.gather(*(self._s3.part_size(uri, n + 1) for n in range(1, count)))], False

@@ -24,8 +24,9 @@ async def sample(s3: S3Client, s3_root: str, is_checkpoint: Callable[[str], obje
     """One object from each of the highest-numbered checkpoints under ``s3_root``."""
     names = [name for name in await s3.children(s3_root) if is_checkpoint(name.rstrip("/"))]
     names.sort(key=lambda name: (len(name), name))
-    found = await asyncio.gather(*(s3.first(f"{s3_root}/{name}") for name in names[-_SAMPLED:]))
-    return [uri for uri in found if uri]
+    uris = [f"{s3_root}/{name}" for name in names[-_SAMPLED:]]
+    found = await asyncio.gather(*(s3.first(uri) for uri in uris if uri.endswith("/")))
+    return [*filter(None, found), *(uri for uri in uris if not uri.endswith("/"))]
 
 
 async def of_another_run(s3: S3Client, uris: Iterable[str], own: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ _T = TypeVar("_T")
 _REQUESTS_AT_ONCE = 8  # boto3 keeps ten connections
 _BUSY_STATUSES = (408, 429)
 _BUSY_CODES = ("RequestTimeout", "RequestLimitExceeded", "SlowDown", "Throttling", "ThrottlingException")
+_UNSUPPORTED_STATUSES = (400, 405, 416, 501)
+_ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 
 class S3Error(CkptError):
@@ -32,6 +34,8 @@ class Listed:
     size: int
     etag: str
     modified: float
+    archive: str = ""
+    """Its storage class, if that is one from which S3 must retrieve it before it can be read."""
 
     @property
     def signature(self) -> tuple[int, str, float]:
@@ -47,6 +51,17 @@ def _having(field: str, reply: dict[str, Any]) -> dict[str, Any]:
     if field not in reply:
         raise _NotAnAnswerError
     return reply
+
+
+def _unless_refused(request: Callable[[], _T], statuses: Collection[int]) -> _T | None:
+    from botocore.exceptions import ClientError
+
+    try:
+        return request()
+    except ClientError as error:
+        if error.response["ResponseMetadata"].get("HTTPStatusCode") not in statuses:
+            raise
+        return None
 
 
 @contextlib.contextmanager
@@ -75,26 +90,37 @@ class S3Client:
     """:param connect: Makes a boto3 client. It is called when the first question comes."""
 
     def __init__(self, connect: Callable[[], Awaitable[Any]]) -> None:
-        self._connect, self._client = connect, None
+        self._connect = connect
+        self._client = self._earlier_client = None
         self._lock, self._slots = asyncio.Lock(), asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._outage: S3Error | None = None
 
     def try_again(self) -> None:
-        """After an error that affects all objects, every request fails at once until this is called."""
-        self._outage = None
+        """
+        After an error that affects all objects, every request fails at once until this is called.
+
+        The next refusal also makes us connect anew, once: the credentials may have expired, and been renewed.
+        """
+        self._outage, self._earlier_client = None, self._client
 
     async def _ask(self, what: str, question: Callable[[Any], _T]) -> _T:
         async with self._slots:
+            client = None
             try:
                 with _explained(what):
                     async with self._lock:
                         if self._outage:
                             raise self._outage.with_traceback(None)
-                        self._client = self._client or await self._connect()
-                    return await asyncio.to_thread(question, self._client)
+                        client = self._client = self._client or await self._connect()
+                    return await asyncio.to_thread(question, client)
             except S3Error as error:
-                self._outage = error if error.affects_all else self._outage
-                raise
+                is_old = client is not None and client is self._earlier_client
+                if is_old and client is self._client:
+                    self._client = None
+                if error.is_transient or not is_old:
+                    self._outage = error if error.affects_all else self._outage
+                    raise
+        return await self._ask(what, question)
 
     async def endpoint(self) -> str | None:
         """Its URL, unless it is Amazon's."""
@@ -103,16 +129,14 @@ class S3Client:
 
     async def listing(self, uri: str) -> dict[str, Listed]:
         """The object at ``uri``, under the empty name, or else those below it, by their paths from there."""
-        key = split(uri)[1]
+        bucket, key = split(uri)
         below = await self.list_prefix(f"{uri}/")
         if below or not key:
             return below
-        # The key itself sorts before all others that begin with it.
-        first = next(iter((await self._page(uri, MaxKeys=1)).get("Contents", ())), None)
-        return {"": _listed(first)} if first and first["Key"] == key else {}
+        return await self._ask(f"list {uri}", lambda s3: _one_object(s3, bucket, key))
 
     async def first(self, uri: str) -> str | None:
-        """The first object whose URI begins with ``uri``."""
+        """An object below ``uri``, which ends in a slash."""
         items = (await self._page(uri, MaxKeys=1)).get("Contents", ())
         return next((f"s3://{split(uri)[0]}/{item['Key']}" for item in items), None)
 
@@ -148,16 +172,60 @@ class S3Client:
         )
 
     async def part_size(self, uri: str, number: int) -> int:
+        """0 if the server refuses such a question. One that ignores the number gives the whole object's size."""
         bucket, key = split(uri)
+
+        def size(s3: Any) -> int:
+            return int(_having("ETag", s3.head_object(Bucket=bucket, Key=key, PartNumber=number))["ContentLength"])
+
         what = f"describe part {number} of {uri}"
-        head = await self._ask(
-            what, lambda s3: _having("ETag", s3.head_object(Bucket=bucket, Key=key, PartNumber=number))
-        )
-        return int(head["ContentLength"])
+        return await self._ask(what, lambda s3: _unless_refused(lambda: size(s3), _UNSUPPORTED_STATUSES)) or 0
+
+    async def listed_part_sizes(self, uri: str) -> list[int]:
+        """The sizes of an object's parts by GetObjectAttributes. Empty if the server cannot, or may not, tell."""
+        statuses = (403, *_UNSUPPORTED_STATUSES)
+        what = f"list the parts of {uri}"
+        return await self._ask(what, lambda s3: _unless_refused(lambda: _part_sizes(s3, uri), statuses)) or []
 
 
 def _listed(item: dict[str, Any]) -> Listed:
-    return Listed(item["Size"], item.get("ETag", "").strip('"'), item["LastModified"].timestamp())
+    archive = item["StorageClass"] if item.get("StorageClass") in _ARCHIVE_CLASSES else ""
+    return Listed(item["Size"], item.get("ETag", "").strip('"'), item["LastModified"].timestamp(), archive)
+
+
+def _one_object(s3: Any, bucket: str, key: str) -> dict[str, Listed]:
+    """Listing comes first, because a server that keeps its objects as files may answer a HEAD of an empty folder."""
+    if page := _unless_refused(lambda: s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1), [400]):
+        # The key itself sorts before all others that begin with it.
+        first = next(iter(_having("IsTruncated", page).get("Contents", ())), None)
+        return {"": _listed(first)} if first and first["Key"] == key else {}
+    # A directory bucket lists only prefixes that end in a slash.
+    head = _unless_refused(lambda: _having("ETag", s3.head_object(Bucket=bucket, Key=key)), [404])
+    return {"": _listed(head | {"Size": head["ContentLength"]})} if head else {}
+
+
+def _part_sizes(s3: Any, uri: str) -> list[int]:
+    from botocore.parsers import ResponseParserError
+
+    def first_byte_only(request: Any, **_: Any) -> None:
+        """A server that does not know this request takes it for a plain GET, and would send the whole object."""
+        del request.headers["Range"]
+        request.headers["Range"] = "bytes=0-0"
+
+    s3.meta.events.register("before-sign.s3.GetObjectAttributes", first_byte_only, unique_id="ckpt-first-byte")
+    bucket, key = split(uri)
+    sizes: list[int] = []
+    with contextlib.suppress(ResponseParserError):
+        while True:
+            reply = s3.get_object_attributes(
+                Bucket=bucket, Key=key, ObjectAttributes=["ObjectParts"], PartNumberMarker=len(sizes)
+            )
+            page = reply.get("ObjectParts", {})
+            new = [part["Size"] for part in page.get("Parts", ()) if part["PartNumber"] > len(sizes)]
+            sizes += new
+            if not (new and page.get("IsTruncated")):
+                break
+    return sizes
 
 
 class Clients:

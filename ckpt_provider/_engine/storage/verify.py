@@ -23,7 +23,7 @@ from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError
 
-_ROUNDS = 3
+_ROUNDS = 3 + checksums.MAX_GUESSES
 MAX_FILES = 250_000  # in one entry of the folder, since the hasher gets its files in one request
 
 Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
@@ -69,6 +69,12 @@ class Verification:
         return bool(self.faults) and all(kind == "unhashed" for kind, _ in self.faults.values())
 
     @property
+    def remark(self) -> str:
+        """What a person should know of the copy, even if it is proven."""
+        classes = " and ".join(sorted({self.objects[name].archive for name in self.etags} - {""}))
+        return classes and f"the copy is in {classes}, so S3 takes hours to retrieve it for a restore"
+
+    @property
     def reason(self) -> str:
         """Why it is not proven; empty if it is."""
         if not self.faults:
@@ -91,6 +97,8 @@ class _Member:
     result: Verification
     cache: ChecksumCache
     files: list[str] = field(default_factory=list)
+    inodes: dict[str, int] = field(default_factory=dict)
+    """Of the files that have more than one hard link."""
     hashed_on: Where | None = None
     """Where a request to hash its files is waiting."""
     by_size: bool = False
@@ -101,6 +109,15 @@ class _Member:
 
     def unhashed(self) -> list[str]:
         return [name for name in self.undecided if self.result.faults.get(name, ("",))[0] == "unhashed"]
+
+    def digest(self, name: str, spec: str) -> str | None:
+        return self.cache.digests.get((name, tuple(self.result.files[name][:3]), spec))
+
+    def specs_to_hash(self, name: str) -> list[str]:
+        """Any one of these will do. Guesses at the sizes of an object's parts are tried one after the other."""
+        facts = self.metadata.facts(self.undecided[name])
+        untried = (specs for specs in facts.candidates if not any(self.digest(name, spec) for spec in specs))
+        return list(facts.expected or next(untried, {}))
 
     def explain_unhashed(self, text: str, *, has_failed: bool) -> None:
         self.result.faults |= dict.fromkeys(self.unhashed(), ("unhashable" if has_failed else "unhashed", text))
@@ -121,8 +138,8 @@ class Verifier:
         self._hashing = Hashing(self._host, state, request, log)
         self.bytes_requested = 0
         """How much this verifier has asked to be hashed."""
-        self.needs_a_hasher = False
-        """Files wait to be hashed, and no hasher is going to do that."""
+        self.needs_a_worker = False
+        """Files wait to be hashed and no hasher is going to do that, or what S3 said should be stored."""
 
     async def verify(self, items: Sequence[Item], *, afresh: bool = False, act: bool = True) -> dict[str, Verification]:
         """
@@ -148,7 +165,8 @@ class Verifier:
                 break
             await self._compare(members)
         places = {member.hashed_on for member in members if member.unhashed()}
-        self.needs_a_hasher = None in places or ("login" in places and not self._hashing.is_running_on_login)
+        self.needs_a_worker = None in places or ("login" in places and not self._hashing.is_running_on_login)
+        self.needs_a_worker |= not act and any(m.cache.changed and m.result.having("unprovable") for m in members)
         if act and (writes := [member.cache.write() for member in members if member.cache.changed]):
             try:
                 await self._host.call(*writes)
@@ -171,6 +189,7 @@ class Verifier:
             member.cache.take_objects(next(answers))
             member.hashed_on = next(iter([where for where in PLACES if next(answers)]), None)
             member.files = [name for name in inventory["files"] if not _is_ours(name)]
+            member.inodes = inventory["inodes"]
             member.result.files |= {name: inventory["files"][name] for name in member.files}
             for name, text in inventory["odd"].items():
                 if not self._is_excluded(member, name):
@@ -220,15 +239,15 @@ class Verifier:
 
     async def _compare(self, members: Sequence[_Member]) -> None:
         async def compare(member: _Member) -> None:
-            if guessed := self._compare_checksums(member):
-                await member.metadata.describe(guessed, exactly=True)
+            if doubtful := self._compare_checksums(member):
+                await member.metadata.describe(doubtful, exactly=True)
                 self._compare_checksums(member)
 
         await asyncio.gather(*map(compare, members))
 
     def _compare_checksums(self, member: _Member) -> list[str]:
-        """Returns the objects that may differ only because the sizes of their parts were guessed."""
-        guessed = []
+        """Returns the objects that may have failed only because we guessed at their parts, or asked long ago."""
+        doubtful = []
         for name, uri in list(member.undecided.items()):
             member.result.faults.pop(name, None)
             if error := member.metadata.failures.get(uri):
@@ -236,25 +255,28 @@ class Verifier:
                 del member.undecided[name]
             elif fault := self._fault(member, name, facts := member.metadata.facts(uri)):
                 member.result.faults[name] = fault
-                guessed += [uri] if fault[0] == "differs" and facts.guessed else []
-        return guessed
+                kind = fault[0]
+                if (kind == "differs" and facts.guessed) or (kind == "unprovable" and member.metadata.is_due(uri)):
+                    doubtful.append(uri)
+        return doubtful
 
     def _fault(self, member: _Member, name: str, facts: ObjectFacts) -> tuple[Kind, str] | None:
-        signature = tuple(member.result.files[name][:3])
         if facts.expires and self._must_last:
             return "expires", f"will be removed from S3 by a lifecycle rule ({facts.expires})"
-        if member.by_size or not signature[0]:
+        if member.by_size or not member.result.files[name][0]:
             return None
         for spec, expected in facts.expected.items():
-            if found := member.cache.digests.get((name, signature, spec)):
+            if found := member.digest(name, spec):
                 algorithm = checksums.algorithm_of(spec)
                 return None if found == expected else ("differs", f"differs from its copy, by {algorithm}")
-        if not facts.expected:
+        if any(member.digest(name, spec) == specs[spec] for specs in facts.candidates for spec in specs):
+            return None
+        if not member.specs_to_hash(name):
             return "unprovable", f"cannot be compared: {facts.fault}"
         return "unhashed", "it has not been hashed yet"
 
     async def _hash(self, members: Sequence[_Member], seconds: float) -> bool:
-        """Have the unhashed files hashed, and say whether the hasher on the login node has finished its share."""
+        """Have the unhashed files hashed, and say whether the hasher on the login node is through with its share."""
         hashing, calls = self._hashing, self._hash_requests(members)
         on_login = [member for member in members if member.hashed_on == "login"]
         if on_login:
@@ -270,7 +292,7 @@ class Verifier:
                 member.explain_unhashed(status, has_failed=has_failed)
             if has_failed:  # so that the place is chosen anew
                 await self._host.call(*(op(api.remove, path=hashing.request_path("slurm", m.name)) for m in in_slurm))
-        if not ((failure := hashing.login_failure) or hashing.is_running_on_login):
+        if hashing.avoids_login or not ((failure := hashing.login_failure) or hashing.is_running_on_login):
             return bool(on_login)
         await self._compare(on_login)
         for member in on_login:
@@ -279,19 +301,23 @@ class Verifier:
 
     def _hash_requests(self, members: Sequence[_Member]) -> list[AgentCall[Any]]:
         """Choose where each member is hashed, and return the calls that write the requests."""
-        sizes = {m.name: sum(m.result.files[name][0] for name in m.unhashed()) for m in members}
-        place = self._hashing.place_for(sum(sizes.values()))
+        place = self._hashing.place_for(_unhashed_bytes(members))
+        self.bytes_requested += _unhashed_bytes([member for member in members if not member.hashed_on])
         calls: list[AgentCall[Any]] = [op(api.make_folder, path=f"{self._state}/receipts")]
         for member in members:
-            self.bytes_requested += 0 if member.hashed_on else sizes[member.name]
+            if member.hashed_on == "login" and self._hashing.avoids_login:
+                calls.append(op(api.remove, path=self._hashing.request_path("login", member.name)))
+                member.hashed_on = None
             member.hashed_on = member.hashed_on or place
-            files = [
-                (name, member.result.files[name][:3], list(member.metadata.facts(member.undecided[name]).expected))
-                for name in member.unhashed()
-            ]
+            files = [(name, member.result.files[name][:3], member.specs_to_hash(name)) for name in member.unhashed()]
             text = json.dumps({"format": 1, "root": self._root, "receipts": member.cache.digests_path, "files": files})
             calls.append(op(api.write, path=self._hashing.request_path(member.hashed_on, member.name), text=text))
         return calls
+
+
+def _unhashed_bytes(members: Sequence[_Member]) -> int:
+    """A file is read once, however many hard links it has."""
+    return sum({m.inodes.get(name, name): m.result.files[name][0] for m in members for name in m.unhashed()}.values())
 
 
 def _fault_of(error: S3Error) -> tuple[Kind, str]:

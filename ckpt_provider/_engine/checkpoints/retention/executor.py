@@ -132,7 +132,11 @@ class RetentionRun(Operation[Clients, RetentionState]):
 
     def _decide(self, leased: set[str] | None = None) -> list[Decision]:
         snapshot, catalog = self._folder.snapshot, self._folder.catalog
-        return decide(snapshot, catalog, self._request, self._unproven(), blockers=self._blockers(), leased=leased)
+        plan = decide(snapshot, catalog, self._request, self._unproven(), blockers=self._blockers(), leased=leased)
+        for each in plan:
+            if (verification := self._verified.get(each.checkpoint.name)) and verification.remark:
+                each.delete_reasons.append(verification.remark)
+        return plan
 
     async def _collect(self) -> list[Decision]:
         folder, request = self._folder, self._request

@@ -183,6 +183,8 @@ class Restore:
         tool = await TransferTool.find(self._stage.host, self._request)
         number = next((number for number, job in earlier.items() if job.state == "due"), None)
         if number is None:
+            with _s3_errors_as_ours():
+                await self._sources(source.name).require_readable(source, names)
             if memory.downloads >= _MAX_DOWNLOADS:
                 last = next((f". The last {job.detail}" for job in reversed(earlier.values()) if job.detail), "")
                 raise JobFailedError(f"after {_MAX_DOWNLOADS} downloads, {names[0]} is still missing or differs{last}")

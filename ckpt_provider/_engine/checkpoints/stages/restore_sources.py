@@ -45,6 +45,8 @@ class Source:
     """What the person should know of the choice."""
     onto: str = ""
     """The save on disk that has lost these files, if they are not a whole checkpoint."""
+    archived: dict[str, str] = field(default_factory=dict)
+    """The files that S3 must retrieve before they can be read, each with its storage class."""
 
     @property
     def members(self) -> list[str]:
@@ -146,6 +148,7 @@ class Sources:
                 continue
             if manifest and not self._request.as_is:
                 source = Source(self._name, copy.prefix, manifest.files, list(manifest.etags), copy.save)
+                source.archived = _archived(objects)
                 _require_file_names(copy.prefix, source.in_s3)
             else:
                 source = self._as_found(copy.prefix, objects)
@@ -172,7 +175,18 @@ class Sources:
         )
         when = round(min(ceiling, *(each.modified for each in objects.values())) * 1e9)
         files = {key: [each.size, when, 0, 0] for key, each in objects.items()}
-        return Source(self._name, prefix, files, list(objects))
+        return Source(self._name, prefix, files, list(objects), archived=_archived(objects))
+
+    async def require_readable(self, source: Source, names: Sequence[str]) -> None:
+        """Raise if S3 has archived some of these files, and has not retrieved them yet."""
+        for name in filter(source.archived.__contains__, names):
+            state = (await self._s3.head(f"{source.prefix}/{name}")).get("Restore", "")
+            if 'ongoing-request="false"' not in state:
+                advice = "Have S3 retrieve the checkpoint's objects, as with `aws s3api restore-object`"
+                raise InputError(
+                    f"{source.prefix}/{name} is in {source.archived[name]}, and cannot be read yet. "
+                    f"{'S3 is retrieving it' if state else advice}; restore again when that is done"
+                )
 
     async def _members_in(self, prefix: str) -> list[str]:
         """The name itself, and the files in S3 that belong to it if the checkpoint is a group of files."""
@@ -182,6 +196,10 @@ class Sources:
                 if with_part(matched[1], "") == self._name:
                     found.add(key)
         return sorted(found)
+
+
+def _archived(objects: dict[str, Listed]) -> dict[str, str]:
+    return {name: listed.archive for name, listed in objects.items() if listed.archive}
 
 
 def _comparison(source: Source, family: list[_Candidate]) -> list[str]:

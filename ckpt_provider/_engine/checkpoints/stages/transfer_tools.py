@@ -1,8 +1,11 @@
 """Write the scripts that copy files to and from S3, with the cluster's own tool and credentials."""
 
+import glob
+import math
+import posixpath
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ckpt_provider._engine.agent import api
@@ -14,18 +17,27 @@ from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.config.spelling import extra
 from ckpt_provider._engine.slurm.job_spec import ScriptRequest
 from ckpt_provider._engine.storage.ownership import METADATA_KEY
-from ckpt_provider._engine.storage.request import ProofRequest
+from ckpt_provider._engine.storage.request import ProofRequest, split
 from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import SetupError
 
 _TOOLS = ("s5cmd", "rclone", "aws")
-# Only the newest versions of the AWS CLI have --no-overwrite. Any answer but "not found" means not to write.
-_AWS_UNLESS_THERE = """\
-place=${{2#s3://}}
-said=$({aws} s3api head-object --bucket "${{place%%/*}}" --key="${{place#*/}}" 2>&1) && exit
-[[ $said == *"(404)"* ]] || {{ echo "$said" >&2; exit 1; }}
-exec {copy} "$1" "$2"
+_AWS_PROCESSES = 4
+_AWS_FILES_PER_PROCESS = 250
+# The AWS CLI takes no list of files, and only its newest versions have --no-overwrite. So we list what S3 has, and
+# upload a folder of links to the other files. The arguments are the files' names.
+_AWS_UPLOAD = r"""set -e
+present=$({listing})
+links=$(mktemp -d)
+trap 'rm -rf "$links"' EXIT
+for name; do
+    [[ $'\n'$present$'\n' == *$'\n'{prefix}"$name"$'\n'* ]] && continue
+    link=$links/$name
+    mkdir -p "${{link%/*}}"
+    ln -s {source}/"$name" "$link"
+done
+{copy} --recursive --follow-symlinks "$links" {target}/
 """
 
 
@@ -46,6 +58,13 @@ class _Copy:
 
     def pairs(self) -> list[tuple[str, str]]:
         return [(f"{self.source}/{name}", f"{self.target}/{name}") for name in self.names]
+
+    def from_common_folder(self) -> Self:
+        """The same copy, between the deepest folders that hold all of its files."""
+        if not (folder := posixpath.commonpath([posixpath.dirname(name) for name in self.names])):
+            return self
+        names = [name.removeprefix(f"{folder}/") for name in self.names]
+        return replace(self, source=f"{self.source}/{folder}", target=f"{self.target}/{folder}", names=names)
 
 
 @dataclass(frozen=True)
@@ -99,16 +118,36 @@ class TransferTool:
         return "".join(f"cp {shlex.join([*flags, *pair])}\n" for pair in copy.pairs()), shlex.join(command)
 
     def _aws(self, copy: _Copy) -> tuple[str, str]:
-        aws = shlex.join(["aws", *self._endpoint_option()])
-        command = f"{aws} s3 cp --only-show-errors"
+        """The CLI takes about a second to start, so each of a few processes gets many files."""
+        aws, copy = ["aws", *self._endpoint_option()], copy.from_common_folder()
+        command = [*aws, "s3", "cp", "--only-show-errors"]
+        share = min(math.ceil(len(copy.names) / _AWS_PROCESSES), _AWS_FILES_PER_PROCESS)
         if copy.tag:
-            guarded = _AWS_UNLESS_THERE.format(aws=aws, copy=f"{command} --metadata {shlex.quote(copy.tag)}")
-            command = shlex.join(["bash", "-c", guarded, "upload"])
-        listing = "".join(f"{source}\0{target}\0" for source, target in copy.pairs())
-        return listing, f"xargs -0 -n 2 -P 4 {command} <{shlex.quote(copy.list_path)}"
+            bucket, prefix = split(f"{copy.target}/")
+            listing = [*aws, "s3api", "list-objects-v2", "--bucket", bucket, f"--prefix={prefix}"]
+            listing += ["--query", "Contents[].[Key]", "--output", "text"]
+            listing += [] if any("/" in name for name in copy.names) else ["--delimiter", "/"]
+            script = _AWS_UPLOAD.format(
+                listing=shlex.join(listing),
+                copy=shlex.join([*command, "--metadata", copy.tag]),
+                prefix=shlex.quote(prefix),
+                source=shlex.quote(copy.source),
+                target=shlex.quote(copy.target),
+            )
+            command, words = ["bash", "-c", script, "upload"], list(copy.names)
+        elif "[" in copy.source:  # the CLI puts the source before each filter, and takes the whole for a glob
+            share, words = 2, [path for pair in copy.pairs() for path in pair]
+        else:
+            command += ["--recursive", "--force-glacier-transfer", f"{copy.source}/", copy.target, "--exclude", "*"]
+            words = [f"--include={glob.escape(name)}" for name in copy.names]
+        xargs = ["xargs", "-0", "-n", str(share), "-P", str(_AWS_PROCESSES), *command]
+        return "".join(f"{word}\0" for word in words), f"{shlex.join(xargs)} <{shlex.quote(copy.list_path)}"
 
     def _rclone(self, copy: _Copy) -> tuple[str, str]:
         flags = ["--files-from-raw", copy.list_path, "--copy-links", "--s3-no-check-bucket"]
+        # rclone takes each ETag for an MD5, which it is not with KMS or in a directory bucket. We verify the copy
+        # ourselves. Its check of uploads in parts is turned off by a variable, since an old rclone refuses the flag.
+        flags.append("--ignore-checksum")
         if not self.request.rclone_remote:
             flags += ["--s3-env-auth", "--s3-provider", "Other" if self.endpoint else "AWS"]
             flags += ["--s3-endpoint", self.endpoint] if self.endpoint else []
@@ -121,7 +160,8 @@ class TransferTool:
         places = [
             f"{remote}:{p.removeprefix('s3://')}" if p.startswith("s3://") else p for p in (copy.source, copy.target)
         ]
-        return "".join(f"{name}\n" for name in copy.names), shlex.join(["rclone", "copy", *flags, *places])
+        command = ["env", "RCLONE_S3_USE_MULTIPART_ETAG=false", "rclone", "copy", *flags, *places]
+        return "".join(f"{name}\n" for name in copy.names), shlex.join(command)
 
     def _endpoint_option(self) -> list[str]:
         return ["--endpoint-url", self.endpoint] if self.endpoint else []

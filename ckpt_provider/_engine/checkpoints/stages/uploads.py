@@ -199,7 +199,8 @@ class Uploads(Stage[UploadRequest, UploadReport]):
             copy = catalog.copy_of(checkpoint, self.request.s3_root)
             if not (copy and copy.proven) or copy.tries or copy.gone:
                 news.append((checkpoint, result))
-                self.log.info("%s is proven in %s", checkpoint.name, self._prefix(checkpoint))
+                remark = result.remark and f"; {result.remark}"
+                self.log.info("%s is proven in %s%s", checkpoint.name, self._prefix(checkpoint), remark)
         without_job = [each for each in sending if each.name not in due]
         names = {each.name for each, _ in proven} | {each.name for each in without_job}
         removals = folder.forget_transfers(
