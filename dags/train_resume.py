@@ -28,6 +28,9 @@ with DAG("train_resume", schedule=None, params=FORM, doc_md=__doc__, tags=["slur
         resume_on="{{ params.resume_on }}",
         max_stalls="{{ params.max_stalls }}",
         warning_signal="{{ params.warning_signal }}",
+        stall_after="{{ params.stall_after }}",
+        on_stall="{{ params.on_stall }}",
+        notifiers=[],  # told of a stalled job, such as SlackNotifier(text="{{ ckpt_warning }}")
         poll_interval="{{ params.poll_interval }}",
         deferrable=True,
     )

@@ -28,4 +28,5 @@ FORM = {
         **fields(TrainingRequest, "resume_on", "max_stalls", "warning_signal"),
         **fields(TaskFields, "poll_interval"),
     ),
+    **section("Stalled jobs", **fields(TrainingRequest, "stall_after", "on_stall")),
 }

@@ -62,7 +62,7 @@ class LatestTrigger(EngineTrigger):
 
 
 class TrainingTrigger(EngineTrigger):
-    """Stream the training job's log, and fire when it has ended."""
+    """Stream the training job's log, and fire when it has ended or stalled."""
 
     _operation_type = Training
 

@@ -86,6 +86,7 @@ def test_checkpoints(run_dag, run, site, my_bucket):
     assert run.plan().row(1000)["metrics"]["size.kib"] > 0
     assert run_dag(example("docs/resume.md", "my_training")) == {"success"}
     assert site.read("trained").split()[-2:] == ["--resume_from_checkpoint", f"{run.root}/checkpoint-2000"]
+    assert run_dag(example("docs/resume.md", "my_watched_training")) == {"success"}
 
 
 def test_mcli(run_dag, platform):

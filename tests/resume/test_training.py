@@ -61,7 +61,7 @@ def test_the_clusters_interruptions_are_resumed(site, train, end):
 
 
 def test_a_crash_and_a_persons_scancel_are_not_resumed(site, train):
-    with pytest.raises(JobFailedError, match="exit code 3"):
+    with pytest.raises(JobFailedError, match=r"exit code 3.*not resumed, since FAILED is not in resume_on \(TIMEOUT, "):
         train("save 1; exit 3").finish()
     training = train("idle", "second")
     interrupt(site, training, "scancel")

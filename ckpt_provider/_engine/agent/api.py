@@ -7,6 +7,7 @@ from .detached import process_status, start_process
 from .files import (
     append,
     exists,
+    last_writes,
     locate,
     make_folder,
     names_in,

@@ -87,6 +87,16 @@ def read_new_lines(path: str, offset: int, limit: int, final: bool) -> "NewLines
     return {"text": os.fsdecode(data), "offset": start + len(data), "skipped": start - offset}
 
 
+def last_writes(paths: List[str]) -> List[List[int]]:
+    """The size and mtime of each log that can be read. It is opened, since that makes NFS ask its server."""
+    found = []
+    for path in filter(os.path.isfile, paths):
+        with contextlib.suppress(FileNotFoundError, PermissionError), open(path, "rb") as file:
+            facts = os.fstat(file.fileno())
+            found.append([facts.st_size, facts.st_mtime_ns])
+    return found
+
+
 @contextlib.contextmanager
 def staged(path: str, text: str, private: bool = False) -> Iterator[str]:
     """Write ``text`` to a temporary file beside ``path``, flush it to disk, and yield that file's path."""

@@ -27,7 +27,7 @@ class RunFolder:
     """:param markers: Files to look for in each checkpoint, beside those that its layout knows."""
 
     def __init__(self, host: Host, root: str, choice: LayoutChoice, markers: tuple[str, ...] = ()) -> None:
-        self.host, self.root, self._choice, self.markers = host, root, choice, markers
+        self.host, self.root, self.choice, self.markers = host, root, choice, markers
         self.state = state_folder(root)
         self.store = Store(host, self.state, Catalog())
         self.snapshot = Snapshot(root, 0)
@@ -55,8 +55,8 @@ class RunFolder:
 
         :param afresh: Entries whose files must be read again, unless they were read in the last few minutes.
         """
-        candidates = [layout for layout in self._choice.candidates() if only is None or layout.match(only)]
-        searches = {layout.name: layout.search(self.markers, named=self._choice.named) for layout in candidates}
+        candidates = [layout for layout in self.choice.candidates() if only is None or layout.match(only)]
+        searches = {layout.name: layout.search(self.markers, named=self.choice.named) for layout in candidates}
         for layout in (each for each in ADDED if each.name in searches):
             searches[layout.name]["is_fallback"] = True
         pointers = "|".join(pointer.pattern for layout in candidates for pointer in layout.pointers)
@@ -79,7 +79,7 @@ class RunFolder:
         upkeep, loaded, scan, trashed, *results = await self.host.call(*calls, *extras)
         await self.store.accept(loaded)
         # Thousands of checkpoints take long enough to stall a triggerer.
-        self.snapshot = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self._choice)
+        self.snapshot = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self.choice)
         match_records(self.snapshot, self.catalog)
         self.trash, self.paused, self.purging = trashed["items"], trashed["paused"], trashed["purging"]
         self.unreadable, self.catalog_lost, self.stale = trashed["unreadable"], upkeep["lost"], upkeep["stale"]

@@ -47,7 +47,7 @@ class NodeHistory(StoredPart):
             self._blame(job, nodes, f"job {job.reference} ended as {job.state}", now)
         elif job.state is TerminalState.FAILED:
             self._enter_failure(job, [name for name in nodes if name not in hostlist.expand(self.worked_on)], now)
-        elif node_health.outlasts(seconds, 0) or not job.failed:
+        elif not job.failed or (node_health.outlasts(seconds, 0) and not job.on_stall):
             self.worked_on, self.worked_seconds, self.blamed_in_a_row = job.node, seconds, 0
             for name, record in self.records.items():
                 record.strikes, record.by_failures = 0 if name in nodes else record.strikes, False

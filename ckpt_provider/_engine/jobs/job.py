@@ -68,6 +68,7 @@ class Job(Operation[Host, JobState]):
         """The ended job of an earlier try or run, if this one has taken its place."""
         self._pending: list[str] = []
         """The reasons for which the job's tasks waited at the last poll."""
+        self.last_poll: Poll | None = None
 
     async def step(self, request: JobRequest) -> JobResult | None:
         """Take the next step. Returns the result once there is one, and raises if the job failed."""
@@ -186,6 +187,7 @@ class Job(Operation[Host, JobState]):
             poll = await Poll.take(self.host, jobs, clusters, [self.store.check()], max_age)
             if not await self.store.accept(poll.extras[0]):
                 break
+        self.last_poll = poll
         if self.memory.attached and not self.store.revision:
             await self.store.report_loss()
         self._pending = []

@@ -25,6 +25,8 @@ class JobSubmission(Submission):
     node_at_fault: bool = False
     """Its end is blamed on a node, and not on its script."""
     tally: Tally | None = None
+    on_stall: str = ""
+    """If we cancel it because it has stalled, what is to follow: ``restart`` or ``fail``."""
 
     @property
     def state(self) -> TerminalState:

@@ -9,10 +9,11 @@ from pydantic import BeforeValidator, field_validator
 from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest, Start, find_start
 from ckpt_provider._engine.checkpoints.resume.progress import Progress
 from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
+from ckpt_provider._engine.checkpoints.resume.stalls import StallRequest, StallState, StallWatcher
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList
-from ckpt_provider._engine.jobs.job import Job, JobState
+from ckpt_provider._engine.jobs.job import Job
 from ckpt_provider._engine.jobs.ledger import JobSubmission
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.operation import Log, Operation
@@ -29,7 +30,7 @@ _SIGNAL_JITTER_SECONDS = 60
 """Slurm may send the warning this much earlier than it was asked to."""
 
 
-class TrainingRequest(LatestRequest, JobRequest):
+class TrainingRequest(LatestRequest, StallRequest, JobRequest):
     resume_on: StringList = argument("TIMEOUT, PREEMPTED, NODE_FAIL, BOOT_FAIL")
     """The Slurm states in which a job may end for another one to be submitted."""
     max_stalls: int = argument(3, ge=1)
@@ -62,7 +63,7 @@ class Summary(TypedDict):
     cost: NotRequired[cost.Cost]
 
 
-class TrainingState(JobState):
+class TrainingState(StallState):
     waiting_since: float | None = None
     jobs: int = 0
     """How many this try has submitted."""
@@ -82,6 +83,7 @@ class Training(Operation[Host, TrainingState]):
         super().__init__(host, memory, log)
         self._job = Job(host, memory, log)
         self.published = self._job.published
+        self.stall_watcher = StallWatcher(self._job, memory)
 
     async def step(self, request: TrainingRequest) -> Summary | None:
         """Take the next step. Returns a summary once training has completed."""
@@ -121,17 +123,18 @@ class Training(Operation[Host, TrainingState]):
                     self.log.info("Step %s is the last, so training is complete", start.step)
                     return {"jobs": self.memory.jobs, "job_id": None}
                 await self._submit(request, start, poll)
+            await self.stall_watcher.act(request)
             if not (job := await self._job.outcome(request)):
                 await self._join()
                 return None
             if not await self._was_interrupted(request, job):
                 if job.failed:
-                    raise JobFailedError(job.failure())
+                    raise JobFailedError(_not_resumed(job, request))
                 return {"jobs": self.memory.jobs, "job_id": job.reference}
             await self._make_way_for_the_next(job, request)
 
     async def watch(self) -> bool:
-        return await self._job.watch()
+        return await self._job.watch() or await self.stall_watcher.check()
 
     async def cancel(self) -> None:
         """Only the task that submitted the job cancels it, so stopping a duplicate DAG run does not stop training."""
@@ -179,6 +182,8 @@ class Training(Operation[Host, TrainingState]):
 
     async def _was_interrupted(self, request: TrainingRequest, job: JobSubmission) -> bool:
         end = job.state
+        if job.on_stall and job.failed:
+            return job.on_stall == "restart"
         if end in request.resume_on or (job.node_at_fault and TerminalState.NODE_FAIL in request.resume_on):
             return True
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
@@ -238,6 +243,13 @@ class Training(Operation[Host, TrainingState]):
     async def _time_limit(self, request: TrainingRequest) -> float:
         job_spec = await JobSpec.prepare(self.host, request)
         return 60 * (units.minutes(job_spec.effective.get("time") or "") or 0)
+
+
+def _not_resumed(job: JobSubmission, request: TrainingRequest) -> str:
+    why = f"{job.state} is not in resume_on ({', '.join(request.resume_on) or 'which is empty'})"
+    why = "the job had stalled, and on_stall is fail" if job.on_stall else f"{why}; add it there to resume such a job"
+    cause, _, log_tail = job.failure().partition("\n")
+    return f"{cause}. Training is not resumed, since {why}\n{log_tail}".rstrip()
 
 
 def _is_final(start: Start, request: TrainingRequest) -> bool:
