@@ -67,6 +67,8 @@ class LogCursor(BaseModel):
     result: Any = None
     has_gaps: bool = False
     """Some of the output was left out, and a result may have been in it."""
+    unsaved: dict[str, tuple[str, int, int]] = {}
+    """By file: the label, start and end of what is only in a trigger's log that the next deferral overwrites."""
 
 
 class ResumeState(BaseModel):
@@ -83,6 +85,8 @@ class ResumeState(BaseModel):
     """The cluster has answered, and the input has been checked against it."""
     last_logged: dict[str, str] = Field({}, alias="said")
     reading: LogCursor = LogCursor()
+    log_is_temporary: bool = Field(False, exclude=True)
+    """This process's log is overwritten if the task is deferred again. It is not passed on."""
     rank: SupersedeOrder | None = None
 
     @property

@@ -244,6 +244,11 @@ def asset_store(trigger: Any) -> Any:
 # Triggers
 
 
+def overwrites_trigger_logs() -> bool:
+    """Airflow 3's triggerer has one log file for each try, and empties it at each deferral. Remote logs only grow."""
+    return not (_AIRFLOW_2 or sdk.conf.getboolean("logging", "remote_logging", fallback=False))
+
+
 class _TriggerWithOnKill(_triggers.BaseTrigger):
     async def cleanup(self) -> None:
         """Like Airflow's own providers, take a cancellation for the sign. A triggerer that stops gives it too."""

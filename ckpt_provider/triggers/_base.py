@@ -58,6 +58,7 @@ class EngineTrigger(BaseTrigger):
         task = task_instance.Task.of(self.task_instance) if self.task_instance else None
         async with self._connect(self.conn_id) as host:
             operation = self._operation(host)
+            operation.memory.log_is_temporary = self.trigger_id is not None and compat.overwrites_trigger_logs()
             if task and operation.relays_output:
                 await task.resume_reading(operation)
             needed = False

@@ -1,6 +1,7 @@
 """Airflow DAGs of the checkpoint operators, which take their arguments from the run's conf."""
 
 from datetime import timedelta
+from pathlib import Path
 
 from airflow.providers.common.compat.sdk import DAG
 
@@ -9,6 +10,7 @@ from ckpt_provider.operators.checkpoints import (
     CheckpointRetentionOperator,
     CheckpointUploadOperator,
     LatestCheckpointOperator,
+    TrainResumeOperator,
 )
 from ckpt_provider.sensors.checkpoints import NewCheckpointSensor
 from ckpt_provider.sensors.s3 import S3SyncedSensor
@@ -29,6 +31,15 @@ with DAG("synced", schedule=None):
 
 with DAG("evals", schedule=None):
     CheckpointEvalOperator(task_id="task", evals={}, **COMMON)
+
+
+def tell(context):
+    with Path(context["task"].workdir, "told").open("a") as file:
+        print(context["ckpt_warning"], file=file)
+
+
+with DAG("training", schedule=None):
+    TrainResumeOperator(task_id="task", start_fresh=True, notifiers=[lambda context: 1 / 0, tell], **COMMON)
 
 with DAG("by_hand", schedule=None):
     saved = NewCheckpointSensor(task_id="saved", after_step=0, **COMMON)

@@ -315,3 +315,23 @@ def test_a_deferred_s3_sensor_asks_s3_from_the_triggerer(airflow, site, bucket):
     assert run.task("task")["state"] == "deferred"
     bucket.upload(folder)
     await_state(run, "success")
+
+
+@both_ways
+def test_a_hung_trainer_is_restarted_and_the_log_keeps_the_output_of_both_jobs(trigger, site, deferrable):
+    """Both jobs write to one file, so the second also overwrites the first one's output on the cluster."""
+    body = "busy() { until [ -e $1 ]; do printf .; sleep 0.1; done; }\n"
+    body += "mkdir once 2>/dev/null && { busy open; echo first job; sleep 600; }; busy begin; echo second job"
+    how = {"stall_after": "4s", "on_stall": "restart", "options": {"output": "train.log"}, "deferrable": deferrable}
+    run = trigger("training", path=str(site.work / "out"), command=body, **how)
+    await_log(run, "starting" if deferrable else "Submitted")
+    site.open_gate()
+    await_log(run, "Submitted", times=2)
+    if deferrable:
+        await_state(run, "deferred")
+        wait_until(lambda: "Trigger fired" not in text(run), "the second trigger to empty the first one's log")
+    site.open_gate("begin")
+    assert outcome(run) == "success"
+    assert re.findall(r"^\[\d+\] \.*(first job|second job)", text(run), re.M) == ["first job", "second job"]
+    assert re.fullmatch(r"Job \d+ has stalled: .* will resume from the latest checkpoint\n", site.read("told"))
+    assert "a notifier failed (division by zero)" in text(run)

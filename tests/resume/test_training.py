@@ -1,9 +1,12 @@
 """Training that the cluster interrupts."""
 
+import re
+
 import pytest
 
 from ckpt_provider._engine.checkpoints.resume.training import Training, TrainingRequest
 from ckpt_provider._engine.operation import TaskAttempt
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 from tests.support.driver import Run
 
@@ -213,3 +216,17 @@ def test_training_goes_on_after_the_checkpoint_that_path_names_was_collected(run
     assert steps(site) == [1, 2]
     with pytest.raises(InputError, match="does not name one checkpoint"):
         train("true", "a new run", path=path).finish()
+
+
+def test_what_only_a_trigger_has_logged_is_logged_again_before_the_next_job(site, train):
+    body = "[ -e open ] && exit; echo one; until [ -e open ]; do sleep 0.1; done; echo two; exit 1"
+    training = train(body, resume_on="FAILED", options={"output": "train.log"})
+    training.until_logged("] one")
+    training.step()
+    training.watch()
+    training.memory.log_is_temporary = True
+    site.open_gate()
+    wait_until(training.watch, "the job to end")
+    training.lines.clear()
+    training.finish()
+    assert re.findall(r"^\[\d+\] (.*)", training.log, re.M) == ["two"]

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 import uuid
 from typing import TYPE_CHECKING, Dict, Iterator, List, Optional
 
@@ -68,13 +69,13 @@ def tail(path: str, limit: int) -> str:
     return read_new_lines(path, 0, limit, True)["text"]
 
 
-def read_new_lines(path: str, offset: int, limit: int, final: bool) -> "NewLines":
-    """The whole lines that a log gained after ``offset``; only the last ``limit`` bytes if it gained more."""
+def read_new_lines(path: str, offset: int, limit: int, final: bool, end: int = sys.maxsize) -> "NewLines":
+    """The whole lines of a log from ``offset`` up to ``end``; only the last ``limit`` bytes if there are more."""
     try:
         if not os.path.isfile(path):  # opening a pipe would hang
             raise FileNotFoundError(path)
         with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
+            size = min(os.fstat(file.fileno()).st_size, end)
             if size < offset:  # a requeued job starts its log again
                 offset = 0
             start = max(offset, size - limit)

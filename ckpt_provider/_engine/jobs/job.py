@@ -112,6 +112,7 @@ class Job(Operation[Host, JobState]):
         job = ledger.job
         if not (self.memory.attached and job and job.job_id) or (job.open and request.wait_for_completion):
             await self.store.commit()
+            await logs.save(self)
             return None
         ledger.delivered_to = self.memory.caller
         await self.store.commit()
@@ -122,7 +123,8 @@ class Job(Operation[Host, JobState]):
     def forget(self) -> None:
         """Drop the ledger's job, which has ended, to make way for another."""
         self.store.value = JobLedger(nodes=self.store.value.nodes)
-        self.memory.attached, self.memory.reading, self.memory.unconfirmed_since = False, LogCursor(), {}
+        self.memory.attached, self.memory.unconfirmed_since = False, {}
+        self.memory.reading = LogCursor(unsaved=self.memory.reading.unsaved)
 
     @property
     def is_submitter(self) -> bool:
@@ -232,6 +234,7 @@ class Job(Operation[Host, JobState]):
         return True
 
     async def submit(self, request: JobRequest, poll: Poll) -> None:
+        await logs.save(self)  # the new job may write over the last one's log
         prefix = digest(self.memory.folder)
         if not self.store.revision and (live := live_with_prefix(poll.queues[self.memory.cluster], prefix)):
             raise self.store.lost_while_live([row.job_id for row in live])
