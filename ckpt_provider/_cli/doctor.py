@@ -27,10 +27,10 @@ async def doctor(
     cluster: Cluster,
     output: Output,
 ) -> Exit:
-    """Check SSH, Python, Slurm, accounting, paths and S3."""
+    """Check SSH, Python, Slurm and its limits, paths, clocks, and what S3 can prove."""
     import asyncio
 
-    from ckpt_provider._cli.checks import folders, login, s3, slurm
+    from ckpt_provider._cli.checks import clocks, folders, login, proof, s3, slurm
 
     target = s3.Target.parse(s3_root, aws)
     async with cluster.host() as host:
@@ -39,9 +39,13 @@ async def doctor(
             findings += [Finding(name, State.SKIPPED, "needs the login") for name in ("Slurm", "Accounting", "Path")]
         else:
             findings += await slurm.check(host)
+            skews: dict[str, float] = {}
             for path in paths or ["."]:
-                findings.append(await folders.check(host, cluster.path(path)))
+                findings.append(await folders.check(host, cluster.path(path), skews))
+            findings.append(await clocks.check(host, skews))
     findings.append(await asyncio.to_thread(s3.check, target))
+    if target and findings[-1].state is State.OK:
+        findings.append(await proof.check(target))
     ok = all(each.state is not State.FAILED for each in findings)
     output.result({"ok": ok, "checks": [asdict(each) for each in findings]}, _show)
     return Exit.OK if ok else Exit.FAILED

@@ -1,19 +1,33 @@
+import asyncio
+import getpass
 import http.server
 import re
+import shlex
 import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
 from ckpt_provider._cli.aws import Aws
-from ckpt_provider._cli.checks import s3
+from ckpt_provider._cli.checks import clocks, proof, s3
 from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._sandbox.daemons import LOOPBACK, free_port
+from tests.faults.gateway import Gateway, error
 from tests.support.site import refuse
 
 CLOSED = f"http://{LOOPBACK}:1"
+
+
+def rewrite(expression):
+    return f'"$real" "$@" | sed {shlex.quote(expression)}; exit'
+
+
+def finding(ended, name):
+    return next(each["found"] for each in ended.json["checks"] if each["name"] == name)
 
 
 def troubles(ended):
@@ -47,9 +61,8 @@ def test_a_healthy_site_passes_and_nothing_is_left_behind(site, ssh, start, endp
     ended = start("doctor", site.work / "out", *s3_options, *ssh()).wait()
     assert (ended.code, ended.err) == (0, "")
     rows = re.findall(r"^(\w+) +(ok|warning|failed|skipped) ", ended.out, re.M)
-    assert rows == [
-        (name, "ok") for name in ("SSH", "Python", "Slurm", "Limits", "Submitting", "Accounting", "Path", "S3")
-    ]
+    names = "SSH Python Slurm Preemption Partitions Limits Submitting Accounting Path Clocks S3 Proof"
+    assert rows == [(name, "ok") for name in names.split()]
     for fact in (r"Python 3\.\d+", "1,001 tasks in an array", r"main \(default\): up to 1-00:00:00", r"\d GiB free"):
         assert re.search(fact, ended.out)
     assert (list((site.work / "out").iterdir()), site.queue()) == ([], [])
@@ -76,6 +89,9 @@ def test_a_broken_login(ckpt, ssh, host, more, name, found, fix):
     [
         ("squeue", refuse("Unable to contact slurm controller"), "Slurm", "failed", "if the controller is down"),
         ("scontrol", '"$real" "$@" | sed "/^MaxArraySize/s/=.*/= 0/"; exit', "Limits", "failed", "MaxArraySize"),
+        ("scontrol", rewrite("/^SLURM_VERSION/s/=.*/= 20.11.9/"), "Slurm", "warning", "older than Slurm 22.05"),
+        ("sinfo", rewrite("s/|[a-z]*$/|drained/"), "Partitions", "warning", "0 of 1 nodes are usable; 1 drained"),
+        ("date", '[ "$1" = -r ] && echo 1000 || echo 1600; exit', "Clocks", "warning", "10 min behind the login node"),
         ("sbatch", 'set -- --account=nope "$@"', "Submitting", "warning", "Invalid account"),
         ("sacct", refuse("Problem talking to the database"), "Accounting", "failed", "slurmdbd"),
         ("sacct", refuse("Slurm accounting storage is disabled"), "Accounting", "warning", "MinJobAge (300 sec)"),
@@ -144,3 +160,59 @@ def test_s3_tells_listing_from_heading(aws):
         finally:
             server.shutdown()
     assert (finding.state, "s3:GetObject" in finding.fix) == ("failed", True)
+
+
+def test_preemption_closed_partitions_maintenance_and_the_limits_of_a_qos(here, ckpt):
+    def change(command, back):
+        here.slurm.run(*command.split())
+        here.callback(here.slurm.run, *back.split())
+
+    change("scontrol update PartitionName=urgent State=DRAIN", "scontrol update PartitionName=urgent State=UP")
+    change("scontrol update PartitionName=main GraceTime=90", "scontrol update PartitionName=main GraceTime=0")
+    later = f"StartTime=now+1days Duration=60 Nodes=ALL Users={getpass.getuser()} Flags=MAINT"
+    change(f"scontrol create ReservationName=work {later}", "scontrol delete ReservationName=work")
+    qos = "sacctmgr -i modify qos normal set MaxTRESPerUser=cpu={} MaxSubmitJobsPerUser={}"
+    change(qos.format(7, 0), qos.format(-1, -1))
+    ended = ckpt("doctor", "--json", "--setup", f"{here.setup}; ulimit -t 600")
+    assert finding(ended, "Preemption") == "partition main: a preempted job is cancelled after a GraceTime of 90 s"
+    assert re.match(
+        "partition urgent is in the state DRAIN.*\nmaintenance from", troubles(ended)["Partitions"]["found"]
+    )
+    assert "QOS normal: at most 0 jobs queued, at most cpu=7 at once" in finding(ended, "Limits")
+    assert "killed after 10 min of CPU time" in finding(ended, "Limits")
+    assert "No job can run under QOS normal" in troubles(ended)["Limits"]["fix"]
+
+
+def test_preemption_by_qos(here, ckpt):
+    here.fault("scontrol", rewrite("/^PreemptType/s,=.*,= preempt/qos,; /^PreemptMode/s/=.*/= REQUEUE/"))
+    here.callback(here.slurm.run, "sacctmgr", "-i", "delete", "qos", "pushy")
+    here.slurm.run("sacctmgr", "-i", "add", "qos", "pushy", "Preempt=normal")
+    assert finding(ckpt("doctor", "--json"), "Preemption") == "QOS normal: a preempted job is requeued at once"
+
+
+def test_a_login_node_whose_clock_is_wrong():
+    host = SimpleNamespace(now=time.time() + 3 * 3600, call=lambda: asyncio.sleep(0))
+    result = asyncio.run(clocks.check(host, {"/scratch": 1}))
+    assert (result.state, result.found) == ("warning", "the login node is 3 h ahead of this machine")
+
+
+def test_what_s3_can_prove(bucket, aws, monkeypatch):
+    def check(url=bucket.server.url):
+        result = asyncio.run(proof.check(s3.Target.parse(bucket.uri, Aws(url))))
+        return f"{result.state}: {result.found}"
+
+    def without_parts(handler):
+        is_about_parts = "partNumber" in handler.path or "attributes" in handler.path
+        return error(501, "NotImplemented")(handler) if is_about_parts else handler.answer(*handler.ask_s3())
+
+    for name, value in bucket.server.credentials().items():
+        monkeypatch.setenv(name, value)
+    bucket.put("small", b"1")
+    assert re.fullmatch("ok: .*small, uploaded whole, can be proven by crc32 or md5\n.*those are untested", check())
+    bucket.put_in_parts("big", bytes(6 << 20), [5 << 20])
+    assert re.fullmatch("ok: .*\n.*big, uploaded in parts, can be proven by md5", check())
+    with Gateway(bucket.server.url) as gateway:
+        gateway.fail(without_parts)
+        assert re.fullmatch("warning: .*\n.*only if its parts have a usual size.*", check(gateway.url))
+    bucket.expire()
+    assert re.match("warning: .*\na lifecycle rule will remove it", check())

@@ -18,16 +18,20 @@ probe=$(mktemp -d .ckpt-doctor.XXXXXX) || exit
 trap 'rm -rf "$probe"' EXIT
 (echo probe > "$probe/file") || exit
 ln "$probe/file" "$probe/link" || exit {_NO_LINKS}
+echo "clocks $(date -r "$probe/file" +%s) $(date +%s)"
 df -Pk . || true
 """
 
 
-async def check(host: Host, path: str) -> Finding:
+async def check(host: Host, path: str, skews: dict[str, float]) -> Finding:
+    """:param skews: Gains how far the clock of the folder's file system is ahead of the login node's."""
     try:
         folder = await host.resolve("the folder", path, "folder")
         result = await programs.run(host, "sh", "-c", _PROBE, "sh", folder)
     except CkptError as error:
         return failed("Path", error, "Name a folder that exists on the cluster, within --allowed-paths if you set it.")
+    if clocks := re.search(r"^clocks (\d+) (\d+)$", result["stdout"], re.M):
+        skews[folder] = int(clocks[1]) - int(clocks[2])
     if result["status"] == _NO_LINKS:
         fix = "Use a file system that has them, such as Lustre, GPFS or NFS. They keep two runs from one job."
         return failed("Path", f"{folder} has no hard links: {exit_status.error_text(result)}", fix)

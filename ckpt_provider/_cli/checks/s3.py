@@ -13,6 +13,7 @@ _CREDENTIALS = (
 )
 _REGION = "Set AWS_DEFAULT_REGION to the bucket's region."
 _FIXES = {
+    "RequestTimeTooSkewed": "Set this machine's clock, which is over 15 minutes off.",
     "NoSuchBucket": "Correct the bucket's name, or name its server with --endpoint-url.",
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"), _CREDENTIALS),
     **dict.fromkeys(("PermanentRedirect", "AuthorizationHeaderMalformed"), _REGION),
@@ -55,7 +56,10 @@ def check(target: Target | None) -> Finding:
 
 def _list_and_head(client: Any, target: Target) -> Finding:
     uri = f"s3://{target.bucket}/{target.prefix}"
-    listed = client.list_objects_v2(Bucket=target.bucket, Prefix=target.prefix, MaxKeys=1).get("Contents")
+    prefix = target.prefix
+    if prefix and target.bucket.endswith("--x-s3"):  # a directory bucket lists only prefixes that end in a slash
+        prefix = f"{prefix.rstrip('/')}/"
+    listed = client.list_objects_v2(Bucket=target.bucket, Prefix=prefix, MaxKeys=1).get("Contents")
     if not listed:
         fix = "Check the prefix. If it is new, run this again after the first upload."
         return Finding("S3", State.WARNING, f"can list {uri}, but it holds no object to head", fix)

@@ -1,16 +1,16 @@
-"""Whether Slurm answers, what it allows, and whether it keeps accounts."""
+"""Whether Slurm answers and takes a job, and whether it keeps accounts."""
 
 import re
 
-from ckpt_provider._cli.checks import programs
+from ckpt_provider._cli.checks import limits, programs, scheduling
 from ckpt_provider._cli.checks.finding import Finding, State, failed
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.slurm import commands, exit_status, parse, units
+from ckpt_provider._engine.slurm import commands, exit_status, parse
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider.errors import CkptError
 
 _PROGRAMS = ("sbatch", "squeue", "scancel", "scontrol", "sinfo")
-_OWN_LIMITS = 'exec sacctmgr --noheader --parsable2 show associations user="$(id -un)" format=Account,MaxJobs,MaxSubmit'
+_OLDEST_TESTED = "22.05"
 
 
 async def check(host: Host) -> list[Finding]:
@@ -23,10 +23,11 @@ async def check(host: Host) -> list[Finding]:
         queue, sinfo = await host.call(commands.squeue(None), commands.sinfo(None))
         exit_status.stdout("squeue", queue)
         partitions = parse.partitions(exit_status.stdout("sinfo", sinfo))
-        about = f"version {_setting(config, 'SLURM_VERSION')}, cluster {_setting(config, 'ClusterName')}"
+        cluster, qos = _setting(config, "ClusterName"), await limits.all_qos(host)
         return [
-            Finding("Slurm", State.OK, about),
-            await _limits(host, parse.limits(config), partitions),
+            _version(_setting(config, "SLURM_VERSION"), cluster),
+            *await scheduling.check(host, _setting(config, "PreemptType"), _setting(config, "PreemptMode"), qos),
+            await limits.check(host, cluster, parse.limits(config), partitions, qos),
             await _submission(host),
             await _accounting(host, _setting(config, "MinJobAge")),
         ]
@@ -44,18 +45,12 @@ def _setting(config: str, name: str) -> str:
     return match[1] if match else "unknown"
 
 
-async def _limits(host: Host, limits: parse.ClusterLimits, partitions: list[parse.Partition]) -> Finding:
-    if not limits.array_size:
-        return failed("Limits", "job arrays are turned off", "Ask the admins to raise MaxArraySize; tiles need arrays.")
-    lines = [f"{limits.array_size:,} tasks in an array, {limits.job_count:,} jobs on the cluster"]
-    for each in {each.name: each for each in partitions}.values():
-        longest = f"up to {units.clock(each.max_minutes * 60)}" if each.max_minutes else "no time limit"
-        lines.append(f"partition {each.name}{' (default)' if each.default else ''}: {longest}")
-    own = await programs.run(host, "sh", "-c", _OWN_LIMITS)
-    for account, running, queued in sorted(set(re.findall(r"^(.+)\|(\d*)\|(\d*)$", own["stdout"], re.M))):
-        caps = [f"{count} jobs {what}" for count, what in ((running, "running"), (queued, "queued")) if count]
-        lines += [f"account {account}: at most {' and '.join(caps)}"] if caps else []
-    return Finding("Limits", State.OK, "\n".join(lines))
+def _version(version: str, cluster: str) -> Finding:
+    found = f"version {version}, cluster {cluster}"
+    if (release := re.match(r"\d\d\.\d\d", version)) and release[0] < _OLDEST_TESTED:
+        fix = f"Try a small job first: nothing older than Slurm {_OLDEST_TESTED} has been tested."
+        return Finding("Slurm", State.WARNING, found, fix)
+    return Finding("Slurm", State.OK, found)
 
 
 async def _submission(host: Host) -> Finding:

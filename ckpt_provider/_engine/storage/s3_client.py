@@ -140,6 +140,11 @@ class S3Client:
         items = (await self._page(uri, MaxKeys=1)).get("Contents", ())
         return next((f"s3://{split(uri)[0]}/{item['Key']}" for item in items), None)
 
+    async def first_page(self, uri: str) -> dict[str, Listed]:
+        """Up to 1,000 of the objects below ``uri``, which ends in a slash, by their URIs."""
+        items = (await self._page(uri)).get("Contents", ())
+        return {f"s3://{split(uri)[0]}/{item['Key']}": _listed(item) for item in items}
+
     async def children(self, uri: str) -> list[str]:
         """Up to 1,000 of the names directly under ``uri``. Those of folders end in a slash."""
         page = await self._page(f"{uri}/", Delimiter="/")
