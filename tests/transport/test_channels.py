@@ -91,6 +91,16 @@ def test_an_unknown_host_key_is_refused_with_no_setting_at_all(site, monkeypatch
         site.run(site.host().call())
 
 
+def test_a_connection_with_no_login_logs_in_as_this_user(log_in):
+    assert log_in({"login": None}) == []
+
+
+def test_the_host_key_holds_for_an_alias_in_the_ssh_config(site, log_in, monkeypatch):
+    monkeypatch.setenv("HOME", str(site.work))
+    config = site.write(".ssh/config", "Host localhost\nHostName 127.0.0.1\n")
+    assert log_in({"host": "localhost"}, ssh_config_file=config) == []
+
+
 def test_the_host_key_check_can_be_turned_off(log_in):
     assert log_in(host_key=None, no_host_key_check="true") == []
 
