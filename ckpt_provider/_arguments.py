@@ -83,6 +83,41 @@ class ScriptArguments(BaseOperator):
         self.mounts = mounts
 
 
+class CampaignArguments(ScriptArguments):
+    """Stores the arguments that tiles and sweeps share."""
+
+    template_fields_renderers = ScriptArguments.template_fields_renderers | {"validate": "bash"}
+
+    def __init__(
+        self,
+        *,
+        min_size: int | str | None = None,
+        validate: str | None = None,
+        max_running: int | str | None = None,
+        max_attempts: int | str = 3,
+        max_resubmits: int | str | None = None,
+        max_errors: int | str = 10,
+        max_memory: str | None = None,
+        max_time: str | None = None,
+        output_wait: float | str = 60,
+        submit_interval: float | str = 0,
+        report_every: int | str = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.min_size = min_size
+        self.validate = validate
+        self.max_running = max_running
+        self.max_attempts = max_attempts
+        self.max_resubmits = max_resubmits
+        self.max_errors = max_errors
+        self.max_memory = max_memory
+        self.max_time = max_time
+        self.output_wait = output_wait
+        self.submit_interval = submit_interval
+        self.report_every = report_every
+
+
 class ProofArguments(BaseOperator):
     """Stores the arguments that say how copies in S3 are verified."""
 

@@ -32,11 +32,12 @@ def get_provider_info() -> dict[str, Any]:
             {"integration-name": "MosaicML", "external-doc-url": "https://docs.mosaicml.com/", "tags": ["service"]},
         ],
         "operators": _modules(
-            Slurm=["operators.slurm", "operators.tiles", "operators.checkpoints"], MosaicML=["operators.mcli"]
+            Slurm=["operators.slurm", "operators.tiles", "operators.sweep", "operators.checkpoints"],
+            MosaicML=["operators.mcli"],
         ),
         "sensors": _modules(Slurm=["sensors.slurm", "sensors.s3", "sensors.checkpoints"]),
         "triggers": _modules(
-            Slurm=["triggers.slurm", "triggers.tiles", "triggers.s3", "triggers.checkpoints"],
+            Slurm=["triggers.slurm", "triggers.tiles", "triggers.sweep", "triggers.s3", "triggers.checkpoints"],
             MosaicML=["triggers.mcli"],
         ),
         "hooks": _modules(Slurm=["hooks.slurm"], MosaicML=["hooks.mcli"]),

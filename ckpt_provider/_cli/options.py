@@ -20,7 +20,7 @@ Given = dict[str, Any]
 """The values of a group of options, by the names of their arguments."""
 
 _POSITIONAL = ("path", "checkpoint")
-_ALSO_REPEATED = ("keep_steps", "options", "env")  # as is every list and mapping
+_ALSO_REPEATED = ("keep_steps", "options", "env", "items", "grid")  # as is every list and mapping
 _METAVARS = {int: "N", float: "SECONDS", Ranges: "RANGES"}
 
 
@@ -69,7 +69,7 @@ def _parameter(name: str, argument: Argument) -> Parameter:
 
 
 def _in_help(word: str, argument: Argument) -> str:
-    return option(word) if word in declared(argument.owner) else word
+    return option(word) if argument.owner and word in declared(argument.owner) else word
 
 
 def spelled(name: str) -> str:

@@ -48,6 +48,8 @@ _COMBINERS: dict[str, Callable[[list[str]], object]] = {
     "env": _variables,
     "require_evals": _required_evals,
     "keep_best": _one_rule,
+    "items": "\n".join,
+    "grid": "\n".join,
 }
 
 

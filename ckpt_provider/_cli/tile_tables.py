@@ -9,10 +9,11 @@ from ckpt_provider._engine.arrays.control import CampaignStatus, Cancellation
 from ckpt_provider._engine.ranges import Ranges
 
 _STATES = ("total", "done", "running", "queued", "waiting", "failed")
+OUTCOMES = ("total", "done", "skipped", "failed", "resubmits")
 
 
-def _counts(output: Output, result: Mapping[str, Any], names: tuple[str, ...]) -> None:
-    output.line(result["tile_output"], "bold")
+def counts(output: Output, result: Mapping[str, Any], names: tuple[str, ...] = _STATES) -> None:
+    output.line(result.get("tile_output") or result["item_output"], "bold")
     headings = [name.capitalize() for name in names]
     output.table(headings, [[f"{result[name]:,}" for name in names]], numbers=headings)
 
@@ -22,7 +23,7 @@ def _brief(tiles: str) -> str:
 
 
 def outcome(output: Output, summary: report.Summary) -> None:
-    _counts(output, summary, ("total", "done", "skipped", "failed", "resubmits"))
+    counts(output, summary, OUTCOMES)
     for line in report.spending_lines(summary):
         output.line(line)
     if summary["unfinished_tiles"]:
@@ -32,10 +33,14 @@ def outcome(output: Output, summary: report.Summary) -> None:
 
 
 def status(output: Output, state: CampaignStatus) -> None:
-    _counts(output, state, _STATES)
+    counts(output, state)
     for group in state["failures"]:  # not in a table, which would fold the logs' paths
         output.line(f"{group['cause']}: {_brief(group['tiles'])}", "red")
         output.line(f"  {group['examples'][0]}")
+    activity(output, state, "tile", "tiles")
+
+
+def activity(output: Output, state: Mapping[str, Any], noun: str, command: str) -> None:
     for label, values in (
         ("Jobs", state["jobs"]),
         ("Pending", state["pending_reasons"]),
@@ -44,9 +49,10 @@ def status(output: Output, state: CampaignStatus) -> None:
         if values:
             output.line(f"{label}: {', '.join(values)}")
     if state["complete"]:
-        output.line("Every tile is done.", "green")
+        output.line(f"Every {noun} is done.", "green")
     elif not state["runs"]:
-        output.line("No run is following it, so nothing more is submitted. `ckpt tiles run` or the DAG carries on.")
+        advice = f"`ckpt {command} run` or the DAG carries on."
+        output.line(f"No run is following it, so nothing more is submitted. {advice}")
 
 
 def cancellation(output: Output, result: Cancellation) -> None:

@@ -10,13 +10,9 @@ from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._cli.options import Given, OptionsOf, PollInterval
 from ckpt_provider._cli.output import Output
 from ckpt_provider._engine.arrays.fields import ScolaFields
-from ckpt_provider.errors import CkptError
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.arrays.control import CampaignControl
-
-_LEAVE_SECONDS = 10
-_JOBS_GO_ON = "Queued jobs go on. Run this again{} to carry on, or `ckpt tiles cancel` to end them."
 
 app = group("Run, inspect or cancel a campaign of tiles.")
 
@@ -61,31 +57,15 @@ async def run(
 
     Ctrl-C leaves the jobs running. A later run, or the tiled_array DAG, picks them up.
     """
-    import asyncio
-
-    from ckpt_provider._cli import loop, tile_tables
+    from ckpt_provider._cli import campaigns, loop, tile_tables
     from ckpt_provider._cli.tile_request import TileOptions
-    from ckpt_provider._engine.arrays import report
     from ckpt_provider._engine.arrays.campaign import Campaign, CampaignState
 
     state = CampaignState(caller=loop.caller(), poll_interval=loop.interval(poll_interval))
     async with cluster.host() as host:
         request = await TileOptions(cluster, host, location).request(settings)
         campaign = Campaign(host, state, output)
-        advice = _JOBS_GO_ON.format(" without --redo" if request.redo else "")  # the ledger remembers what is left
-        try:
-            with loop.if_stopped(campaign, advice), output.bar() as set_bar:
-
-                def show() -> None:
-                    if counts := campaign.published.get("progress"):
-                        set_bar(counts["done"], counts["total"], report.progress_line(counts))
-
-                summary = await loop.drive(campaign, lambda: campaign.step(request), show)
-        except BaseException:
-            # If this fails, other runs merely take this one for alive for a few more minutes.
-            with contextlib.suppress(CkptError, TimeoutError):
-                await asyncio.wait_for(campaign.leave(), _LEAVE_SECONDS)
-            raise
+        summary = await campaigns.follow(campaign, request, output, "tiles")
     output.result(summary, tile_tables.outcome)
     return Exit.OK if not summary["unfinished_tiles"] else Exit.GAVE_UP if summary["halted"] else Exit.FAILED
 

@@ -1,4 +1,4 @@
-"""Run tiles, a collection and CI tests through Airflow, SSH, Slurm and S3, all started for the purpose."""
+"""Run tiles, a sweep, a collection and CI tests through Airflow, SSH, Slurm and S3, all started for the purpose."""
 
 import contextlib
 import shlex
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ckpt_provider._sandbox import demo_array, demo_ci, demo_collection, demo_shell, demo_tiles
+from ckpt_provider._sandbox import demo_array, demo_ci, demo_collection, demo_shell, demo_sweep, demo_tiles
 from ckpt_provider._sandbox.airflow import USER, AirflowSandbox, ready_dags
 from ckpt_provider._sandbox.demo_session import CONN_ID, session
 from ckpt_provider._sandbox.repository import Repository
@@ -26,6 +26,7 @@ def start(stack: contextlib.ExitStack, folder: Path, console: Console) -> tuple[
     login = stack.enter_context(SshSandbox(folder / "ssh", cluster_env))
     demo_tiles.lay_out(login.home)
     demo_array.lay_out(login.home)
+    demo_sweep.lay_out(login.home)
     demo_collection.lay_out(login.home, s3)
     dags = shutil.copytree(ready_dags(), folder / "dags")
     (dags / "checkpoints.yaml").write_text(demo_collection.CONFIG)
@@ -53,13 +54,15 @@ def main(ui: bool) -> None:
         if ui:
             console.print(address, style="bold")
 
-        console.print("Triggering tiled_array twice, checkpoint_gc and ci_tests")
+        console.print("Triggering tiled_array twice, slurm_sweep, checkpoint_gc and ci_tests")
         tiles = demo_tiles.trigger(airflow)
         array = demo_array.trigger(airflow)
+        sweep = demo_sweep.trigger(airflow)
         collection = demo_collection.trigger(airflow)
         tests = demo_ci.trigger(airflow, Repository.create(folder / "repository"))
         demo_tiles.show(tiles, home, console)
         demo_array.show(array, home, console)
+        demo_sweep.show(sweep, home, console)
         demo_collection.show(collection, home, console)
         demo_ci.show(*tests, console)
         if ui:

@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import Context
 
-from ckpt_provider._arguments import ScriptArguments, takes
+from ckpt_provider._arguments import CampaignArguments, takes
 from ckpt_provider._engine.arrays import report, scola
 from ckpt_provider._engine.arrays.scola import CampaignRequest
 from ckpt_provider._tabs import show_now
@@ -18,7 +18,7 @@ __all__ = ["SlurmTileOperator"]
 
 
 @takes(CampaignRequest)
-class SlurmTileOperator(ScriptArguments, ClusterOperator[report.Summary]):
+class SlurmTileOperator(CampaignArguments, ClusterOperator[report.Summary]):
     """
     Run a script once for each tile that has no output yet, as job arrays, and retry what fails.
 
@@ -33,7 +33,6 @@ class SlurmTileOperator(ScriptArguments, ClusterOperator[report.Summary]):
     """
 
     _trigger_type = SlurmTileTrigger
-    template_fields_renderers = ScriptArguments.template_fields_renderers | {"validate": "bash"}
     operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"
 
@@ -47,19 +46,8 @@ class SlurmTileOperator(ScriptArguments, ClusterOperator[report.Summary]):
         all_tiles: str | Sequence[int] | None = None,
         default_all_tiles: str | Sequence[int] | None = None,
         reset_all_tiles: bool | str = False,
-        min_size: int | str | None = None,
-        validate: str | None = None,
-        max_running: int | str | None = None,
-        max_attempts: int | str = 3,
-        max_resubmits: int | str | None = None,
-        max_errors: int | str = 10,
-        max_memory: str | None = None,
-        max_time: str | None = None,
         tiles_per_job: int | str = 1,
-        output_wait: float | str = 60,
         adopt_name: str | None = None,
-        submit_interval: float | str = 0,
-        report_every: int | str = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -70,19 +58,8 @@ class SlurmTileOperator(ScriptArguments, ClusterOperator[report.Summary]):
         self.all_tiles = all_tiles
         self.default_all_tiles = default_all_tiles
         self.reset_all_tiles = reset_all_tiles
-        self.min_size = min_size
-        self.validate = validate
-        self.max_running = max_running
-        self.max_attempts = max_attempts
-        self.max_resubmits = max_resubmits
-        self.max_errors = max_errors
-        self.max_memory = max_memory
-        self.max_time = max_time
         self.tiles_per_job = tiles_per_job
-        self.output_wait = output_wait
         self.adopt_name = adopt_name
-        self.submit_interval = submit_interval
-        self.report_every = report_every
 
     def execute(self, context: Context) -> Any:
         show_now(TilesLink(), self, context)

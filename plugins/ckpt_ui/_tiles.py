@@ -6,7 +6,7 @@ from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
 from ckpt_provider._engine.arrays import ui_models
-from ckpt_provider._engine.arrays.ui_models import Attempt, TileHistory, TileJobs, TileMap
+from ckpt_provider._engine.arrays.ui_models import Attempt, ItemNames, TileHistory, TileJobs, TileMap
 from ckpt_provider._runtime.compat import GetUserDep
 from ckpt_provider.links import TilesLink
 from ckpt_ui import _access, _backfill
@@ -58,6 +58,12 @@ def attempts(run: DagRunDep, tile: int, task_id: str, map_index: int = -1) -> li
         return []
     state = next((state for state, tiles in shown.value.states.items() if tile in tiles), None)
     return ui_models.attempts(tile, state, ended.value, jobs.value)
+
+
+@router.get("/{tile}/name")
+def item_name(run: DagRunDep, tile: int, task_id: str, map_index: int = -1) -> str | None:
+    found = run.published(task_id, map_index, ItemNames.key, ItemNames)
+    return found.value.names.get(tile) if found else None
 
 
 @router.post("/backfill", dependencies=_access.MAY_START)

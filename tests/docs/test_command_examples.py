@@ -61,6 +61,11 @@ def test_the_old_loops_flags(bash, site):
     assert [site.read(f"sim/work/scola_tile{tile}.h5") for tile in range(1, 9)] == [f"{n}\n" for n in range(1, 9)]
 
 
+def test_a_sweep(bash, site):
+    assert "Every item is done." in bash(example("docs/sweeps.md", "ckpt sweep run"))
+    assert site.read("out/1e-4_2.txt") == "1e-4 2\n"
+
+
 def test_tiles_over_ssh(bash, site):
     site.write("run/tile.sh", "#!/bin/sh\necho BOX > out/tileBOX.h5\n")
     (site.work / "run/out").mkdir()

@@ -178,3 +178,13 @@ def test_a_new_layout(run, monkeypatch):
     run.write({"snap-4/weights.bin": "x", "newest.txt": "2"}, when(4))
     plan = run.collect(keep_last=1)
     assert (plan["layout"], plan["deleted"], plan.why(4)) == ("snap", ["snap-1"], "incomplete: has no DONE")
+
+
+def test_a_sweep_hands_its_outputs_to_the_next(run_dag, site):
+    for name, text in (("train", 'echo "$2 $4" > "$6"'), ("score", 'echo "score of $(cat "$1")"')):
+        Path(site.write(f"run/{name}", f"#!/bin/sh\n{text}\n")).chmod(0o755)
+    for folder in ("models", "scores"):
+        (site.work / "run" / folder).mkdir()
+    assert run_dag(example("docs/sweeps.md", "my_sweep")) == {"success"}
+    scores = {path.name: path.read_text() for path in site.work.glob("run/scores/*.txt")}
+    assert scores == {f"1e-{n}_{seed}.txt": f"score of 1e-{n} {seed}\n" for n in (2, 3, 4) for seed in range(4)}

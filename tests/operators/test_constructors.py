@@ -19,6 +19,7 @@ from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.jobs.wait import WaitRequest
 from ckpt_provider._engine.mcli.model import RunRequest
 from ckpt_provider._engine.slurm.job_spec import ScriptRequest
+from ckpt_provider._engine.sweeps.request import SweepRequest
 from scripts import reference
 
 REQUESTS = {
@@ -31,6 +32,7 @@ REQUESTS = {
     "NewCheckpointSensor": WatcherRequest,
     "S3SyncedSensor": SyncRequest,
     "SlurmSubmitOperator": JobRequest,
+    "SlurmSweepOperator": SweepRequest,
     "SlurmTileOperator": CampaignRequest,
     "SqueueSensor": WaitRequest,
     "TrainResumeOperator": TrainingRequest,

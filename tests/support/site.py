@@ -15,6 +15,8 @@ from ckpt_provider._engine.jobs.job import Job
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.jobs.wait import Wait, WaitRequest
 from ckpt_provider._engine.operation import TaskAttempt
+from ckpt_provider._engine.sweeps.request import SweepRequest
+from ckpt_provider._engine.sweeps.sweep import Sweep
 from ckpt_provider._runtime import s3_connection
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._sandbox.daemons import program, wait_until
@@ -157,6 +159,10 @@ class Site(contextlib.ExitStack):
         usual = {"workdir": self.work, "script_path": "scripts/tile.sh", "tile_output": "out/tile{tile}.h5"}
         caller = TaskAttempt(name=name, try_number=try_number, clear_number=clear_number)
         return self._drive(Campaign, TileRequest.read(**usual | arguments), caller=caller)
+
+    def sweep(self, name="run", try_number=1, **arguments):
+        request = SweepRequest.read(**{"workdir": self.work, **arguments})
+        return self._drive(Sweep, request, caller=TaskAttempt(name=name, try_number=try_number))
 
     def wait(self, **arguments):
         return self._drive(Wait, goal=WaitRequest.read(**{"state_dir": self.work, **arguments}).goal())

@@ -23,10 +23,10 @@ def runs_of(airflow, dag_id):
     return [DagRun(airflow, dag_id, each["dag_run_id"]) for each in found]
 
 
-def trigger_from_the_form(visitor, sections):
+def trigger_from_the_form(visitor, sections, dag_id="tiled_array"):
     airflow, page = visitor.airflow, visitor.page
-    wait_until(lambda: airflow.api("GET", "dags/tiled_array"), "Airflow to load the DAG", every=0.5)
-    visitor.log_in(then="dags/tiled_array")
+    wait_until(lambda: airflow.api("GET", f"dags/{dag_id}"), "Airflow to load the DAG", every=0.5)
+    visitor.log_in(then=f"dags/{dag_id}")
     page.get_by_test_id("trigger-dag-button").click()
     form = page.locator("[aria-modal=true]")
     for title, fields in sections.items():
@@ -35,7 +35,7 @@ def trigger_from_the_form(visitor, sections):
             form.locator(f"[name=element_{name}]").fill(str(value))
     form.get_by_test_id("trigger-dag-submit").click()
     page.wait_for_url(re.compile("/runs/"))
-    return runs_of(airflow, "tiled_array")[-1]
+    return runs_of(airflow, dag_id)[-1]
 
 
 def test_trigger_from_the_form_see_failures_backfill_and_see_all_done(visitor, airflow, site, conn_id):
@@ -183,3 +183,37 @@ def test_100000_tiles(visitor, airflow):
     expect(page.locator("#cursor")).to_be_in_viewport()
 
     visitor.bench_frames("Drawing the map", page.locator("#map"), "(map) => map.dispatchEvent(new Event('scroll'))")
+
+
+def test_a_grid_from_the_form_with_two_failing_points_is_backfilled_to_completion(visitor, airflow, site, conn_id):
+    command = (
+        'echo "$ITEM_LR $ITEM_SEED" >> starts\n'
+        "[ -e mended ] || case $ITEM_LR-$ITEM_SEED in 1e-3-007|0.10-3) echo diverged; exit 3;; esac\n"
+        'echo "$ITEM_LR $ITEM_SEED" > "$ITEM_OUTPUT"'
+    )
+    grid = '{"lr": [1e-3, 1e-4, 0.10], "seed": ["007", 1, 2, 3]}'
+    form = {
+        "Cluster": {"ssh_conn_id": conn_id, "workdir": site.work},
+        "Items": {"grid": grid, "item_output": "out/{lr}_{seed}.json"},
+        "Script": {"command": command},
+        "Limits": {"max_attempts": 1},
+        "Pace": {"poll_interval": 1},
+    }
+    page, tab = visitor.page, visitor.tab
+    first = trigger_from_the_form(visitor, form, "slurm_sweep")
+    page.get_by_role("link", name="Tiles", exact=True).click()
+    expect(tab.locator("#legend")).to_have_text("Done 10Failed 2")
+    expect(tab.locator("#headline")).to_have_text(f"10 of 12 items done{site.work}/out/{{lr}}_{{seed}}.json")
+    tab.locator("#map").press("End")
+    expect(tab.locator("#tile")).to_contain_text("0.10_3.json")
+    expect(tab.locator("#tile pre")).to_have_text("diverged")
+    assert wait_until(lambda: first.outcome, "the run to end", every=0.5) == "failed"
+    assert first.xcom("sweep", "report")["failed_items"] == ["1e-3_007.json", "0.10_3.json"]
+
+    site.write("mended", "")
+    tab.get_by_role("button", name="Backfill failed items").click()
+    tab.get_by_role("button", name="Start a run").click()
+    expect(tab.locator("#headline h1")).to_have_text("All 12 items done")
+    points = [f"{lr} {seed}" for lr in ("1e-3", "1e-4", "0.10") for seed in ("007", "1", "2", "3")]
+    assert Counter(site.read("starts").splitlines()) == Counter([*points, "1e-3 007", "0.10 3"])
+    assert [site.read(f"out/{point.replace(' ', '_')}.json").strip() for point in points] == points

@@ -1,4 +1,4 @@
-"""Find and check the tiles' output files. ``template`` is a path with ``{tile}`` fields, for ``str.format``."""
+"""Find and check the tiles' output files."""
 
 import collections
 import contextlib
@@ -8,28 +8,45 @@ import os
 import re
 import stat
 import string
-from typing import Dict, Iterable, Iterator, List, Optional, Pattern, Sequence, Set, Tuple
+from typing import Callable, Dict, Iterable, Iterator, List, Optional, Pattern, Sequence, Set, Tuple, Union
+
+from ckpt_provider._engine.agent import items
+
+Template = Union[str, Dict[str, str]]
+"""A path with ``{tile}`` fields, for ``str.format``. For a sweep, the outputs' ``folder`` and the ``item_list``."""
 
 _FEW = 64
 _NAMES_AT_ONCE = 20000
 _PAGE = 256
 
 
-def existing_outputs(template: str, spans: Sequence[Sequence[int]], expected: bool = False) -> List[List[int]]:
+def _paths(template: Template) -> Callable[[int], str]:
+    if isinstance(template, str):
+        text = template
+        return lambda tile: text.format(tile=tile)
+    start, names = os.path.join(template["folder"], ""), items.names_of(template["item_list"])
+    return lambda tile: start + names[tile]
+
+
+def existing_outputs(template: Template, spans: Sequence[Sequence[int]], expected: bool = False) -> List[List[int]]:
     """
     The tiles among ``spans`` whose output exists, as spans.
 
     Only a listing of the folder can show that an output is missing, because NFS caches a failed ``stat``. If the tiles
     are few, ``expected`` to exist, or each in its own folder, ``stat`` is tried first, to avoid listing a huge folder.
     """
+    path_of, is_few = _paths(template), sum(high - low + 1 for low, high in spans) <= _FEW
+    if not isinstance(template, str):
+        by_folder = sorted(_tiles(spans), key=lambda tile: path_of(tile).rpartition("/")[0])
+        return as_spans(_one_by_one(path_of, by_folder, expected or is_few))
     folder, _, name = template.rpartition("/")
     shared = folder.format(tile=0) == folder.format(tile=1)
-    try_stat = expected or not shared or sum(high - low + 1 for low, high in spans) <= _FEW
+    try_stat = expected or not shared or is_few
     pattern = _pattern(name) if shared else None
     tiles = _tiles(spans)
     if not pattern:
-        return as_spans(_one_by_one(template, tiles, try_stat))
-    if try_stat and all(os.path.lexists(template.format(tile=tile)) for tile in tiles):
+        return as_spans(_one_by_one(path_of, tiles, try_stat))
+    if try_stat and all(os.path.lexists(path_of(tile)) for tile in tiles):
         return [list(span) for span in spans]
     return list(_within(spans, _listed(folder.format() or "/", pattern)))
 
@@ -48,11 +65,11 @@ def as_spans(tiles: Iterable[int]) -> List[List[int]]:
     return found
 
 
-def _one_by_one(template: str, tiles: Iterable[int], try_stat: bool) -> Iterator[int]:
+def _one_by_one(path_of: Callable[[int], str], tiles: Iterable[int], try_stat: bool) -> Iterator[int]:
     listed = None
     names: Set[str] = set()
     for tile in tiles:
-        path = template.format(tile=tile)
+        path = path_of(tile)
         folder, _, name = path.rpartition("/")
         if folder != listed:
             if try_stat and os.path.lexists(path):
@@ -100,16 +117,16 @@ def _names(folder: str) -> Iterator[str]:
     return (entry.name for entry in entries)
 
 
-def output_mtimes(template: str, tiles: List[int]) -> Dict[str, float]:
-    times = {}
+def output_mtimes(template: Template, tiles: List[int]) -> Dict[str, float]:
+    times, path_of = {}, _paths(template)
     for tile in tiles:
         with contextlib.suppress(FileNotFoundError):
-            times[str(tile)] = os.stat(template.format(tile=tile)).st_mtime
+            times[str(tile)] = os.stat(path_of(tile)).st_mtime
     return times
 
 
 def check_outputs(
-    template: str, spans: Sequence[Sequence[int]], min_bytes: int, receipts: Optional[str]
+    template: Template, spans: Sequence[Sequence[int]], min_bytes: int, receipts: Optional[str]
 ) -> Dict[str, List[List[int]]]:
     """The tiles whose output is too small, and those whose present output has no line in the file ``receipts``."""
     passed: Dict[str, str] = {}
@@ -117,9 +134,9 @@ def check_outputs(
         for line in lines:
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 passed.update(json.loads(line)["outputs"])
-    small, unvalidated = [], []
+    small, unvalidated, path_of = [], [], _paths(template)
     for tile in _tiles(spans):
-        size, signature = _measure(template.format(tile=tile))
+        size, signature = _measure(path_of(tile))
         if size < min_bytes:
             small.append(tile)
         elif receipts and passed.get(str(tile)) != signature:
@@ -127,11 +144,11 @@ def check_outputs(
     return {"small": as_spans(small), "unvalidated": as_spans(unvalidated)}
 
 
-def empty_outputs(template: str, spans: Sequence[Sequence[int]]) -> List[List[int]]:
+def empty_outputs(template: Template, spans: Sequence[Sequence[int]]) -> List[List[int]]:
     """The tiles whose output is a file of no bytes, a folder with nothing in it, or a link to nothing."""
-    found = []
+    found, path_of = [], _paths(template)
     for tile in _tiles(spans):
-        path = template.format(tile=tile)
+        path = path_of(tile)
         with contextlib.suppress(OSError):
             if not (any(_names(path)) if os.path.isdir(path) else os.path.exists(path) and os.path.getsize(path)):
                 found.append(tile)

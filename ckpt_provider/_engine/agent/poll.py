@@ -24,7 +24,12 @@ _SCRIPT_SUCCESS = re.compile(r"^exit (\d+) 0 ", re.M)
 
 
 def poll_cluster(
-    squeue: Dict[str, Any], sacct: Dict[str, Any], ends: List[str], jobs: List[Dict[str, Any]], output: str, logs: int
+    squeue: Dict[str, Any],
+    sacct: Dict[str, Any],
+    ends: List[str],
+    jobs: List[Dict[str, Any]],
+    output: outputs.Template,
+    logs: int,
 ) -> "ClusterPoll":
     """
     Poll one cluster. squeue runs first, so a job that it shows as ended has finished writing the files that we read.

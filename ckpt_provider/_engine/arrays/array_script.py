@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Self
 
+from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.ledger import ArraySubmission
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
@@ -14,6 +15,8 @@ from ckpt_provider._engine.slurm.bash import bash_array, shell_source
 from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.options import Options
 from ckpt_provider._engine.slurm.poll import slurm_log
+from ckpt_provider._engine.transport.host import op
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError
 
 _PER_TILE = ("job-name", "input", "output", "error", "chdir", "comment")
@@ -36,6 +39,8 @@ class ArrayScript:
     """The array of which the script sees itself as a task. Empty if it is not written for an array."""
     min_bytes: int = 0
     validate: str = ""
+    item_list: str = ""
+    """In a sweep, the path of the list that has the tiles' values and the names of their outputs."""
 
     @classmethod
     def of(cls, job_spec: JobSpec, output: str = "") -> Self:
@@ -81,6 +86,13 @@ class ArrayScript:
             added["time"] = units.clock(minutes * 60)
         return added
 
+    def files(self, array: ArraySubmission) -> list[AgentCall[None]]:
+        """The calls that write what else the array's jobs read."""
+        if not self.item_list:
+            return []
+        folder = f"{array.folder}/items"
+        return [op(api.write_item_pages, item_list=self.item_list, spans=array.tiles.spans, folder=folder)]
+
     def batch_script(self, array: ArraySubmission, campaign: str) -> str:
         assert array.folder
         own, output = self.job_spec.effective, self.output
@@ -110,6 +122,9 @@ class ArrayScript:
         }
         shape = array_option.exports(self.whole) if self.whole else ""
         loop = shell_source("arrays/validate.sh") + shell_source("arrays/pack.sh")
+        if self.item_list:
+            variables["outputs"] = shlex.quote(output.split_folder()[0].rstrip("/"))
+            function, loop = f"{function}    ckpt_read_item\n", shell_source("arrays/items.sh") + loop
         return self.job_spec.batch_script(array.folder, f"{shape}ckpt_name() {{\n{function}}}\n{loop}", variables)
 
     def _chdir(self) -> list[Piece]:

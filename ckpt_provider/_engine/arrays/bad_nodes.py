@@ -151,7 +151,7 @@ def _judge(ledger: Ledger, name: str, going_on: Mapping[str, int], going_on_here
         bad = sum(other.failures for other in others.values())
         if not (others and _is_beyond_chance(len(tally.tiles), tally.successes_since + going_on_here, bad, good)):
             return
-        tally.mark_bad(f"{len(tally.tiles)} tiles failed while other nodes worked", now)
+        tally.mark_bad(f"{len(tally.tiles)} {ledger.noun}s failed while other nodes worked", now)
         tally.by_failures = True
     for failure in failures:
         failure.charged, failure.refunded = False, failure.refunded or failure.charged

@@ -5,7 +5,16 @@ import math
 
 from pydantic import Field
 
-from ckpt_provider._engine.arrays import campaign_paths, join_run, output_checks, planner, progress, reconcile, report
+from ckpt_provider._engine.arrays import (
+    campaign_paths,
+    join_run,
+    output_checks,
+    planner,
+    progress,
+    reconcile,
+    report,
+    tile_names,
+)
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.cluster_limits import settings_for
@@ -126,7 +135,7 @@ class Campaign(Operation[Host, CampaignState]):
             await self._join(request)
         if await self._submitter.recover(self._key):
             await self._poll()
-        self.memory.reporter.failures(self, self._ledger, self._run)
+        await self.memory.reporter.failures(self, self._ledger, self._run)
         await self._submitter.cancel_orphans()
         while not (plan := await self._plan()).finished:
             if await self._carry_out(plan, request):
@@ -141,9 +150,9 @@ class Campaign(Operation[Host, CampaignState]):
         if not (plan := planner.plan(self._ledger, self._key, self.host.now)).finished:
             return plan
         await self._poller.store_validated()
-        found = await self._poller.check_outputs(self._run.settings, self._ledger.full | self._run.tiles)
+        found = await self._poller.check_outputs(self._run.settings, self._ledger.wanted | self._run.tiles)
         output_checks.enter_at_the_end(self._ledger, self._run, found, self.host.now)
-        self.memory.reporter.failures(self, self._ledger, self._run)
+        await self.memory.reporter.failures(self, self._ledger, self._run)
         return planner.plan(self._ledger, self._key, self.host.now)
 
     async def _poll(self, max_age: float = 0) -> None:
@@ -159,21 +168,23 @@ class Campaign(Operation[Host, CampaignState]):
 
     async def _join(self, request: TileRequest) -> None:
         spec = await CampaignSpec.prepare(self.host, request)
-        request = spec.request
-        output, self.memory.folder = await campaign_paths.locate(self.host, request.tile_output, spec.job_spec.workdir)
+        await self._join_at(spec, *await campaign_paths.locate(self.host, request.tile_output, spec.job_spec.workdir))
+
+    async def _join_at(self, spec: CampaignSpec, output: str, folder: str) -> None:
+        request, self.memory.folder = spec.request, folder
         poller = self._poller = Poller(self.host, self.memory.folder, self._key, self.memory.unconfirmed_since)
         settings = await settings_for(self.host, spec, self.memory.poll_interval)
         await poller.poll(settings.cluster, settings.output_wait)
         self._name_other_users()
         ledger = poller.ledger
         poller.require_ledger_of_live_jobs()
+        await self._before_joining(settings)
         ledger.output, before = output, ledger.full
         self.memory.token_prefix = poller.token_prefix
         ledger.full = join_run.full_set(ledger, request.tiles, request.all_tiles, reset=request.reset_all_tiles)
         await poller.store_validated()
         alive = await poller.alive_runs()
-        wanted = Ranges.union([ledger.full, *(ledger.runs[key].tiles for key in alive)])
-        found = await poller.check_outputs(settings, wanted)
+        found = await poller.check_outputs(settings, ledger.wanted)
         output_checks.enter(ledger, found)
         run = join_run.join(ledger, self.memory.caller, settings, request.tiles, request.redo, alive, self.host.now)
         run.user, run.unvalidated = poller.user, found.unvalidated
@@ -187,7 +198,13 @@ class Campaign(Operation[Host, CampaignState]):
         await poller.commit()
         self.memory.settings, self.memory.under_way = settings, True
         self.memory.reporter = ProgressReporter(report_every=request.report_every, logged_serial=ledger.serial)
-        progress.log_start(self.log, ledger, run, spec, found)
+        await progress.log_start(self, ledger, run, spec, found)
+
+    async def _before_joining(self, settings: RunSettings) -> None:
+        """For a sweep to add to the ledger as it has just been read, and to the run's settings."""
+
+    def _array_script(self, spec: CampaignSpec) -> ArrayScript:
+        return spec.array_script(self._ledger)
 
     def _adopt(self, wanted: Ranges) -> list[ArraySubmission]:
         return reconcile.adopt(self._ledger, self._key, self._poller.queues[self._run.settings.cluster], wanted)
@@ -200,7 +217,7 @@ class Campaign(Operation[Host, CampaignState]):
             spec = await CampaignSpec.prepare(self.host, request)  # again, so that a mended script is used
             for number, planned in enumerate(plan.submit):
                 await asyncio.sleep(request.submit_interval if number else 0)
-                if not await self._submit(planned, spec.array_script(self._ledger)):
+                if not await self._submit(planned, self._array_script(spec)):
                     return False
         return True
 
@@ -234,11 +251,12 @@ class Campaign(Operation[Host, CampaignState]):
         if array.is_probe and array.exclusion.nodes != array.exclusion.wanted:
             self._run.probes = planner.MOST_PROBES  # there is no other node to try
             return False
+        which = await tile_names.some(self.host, self._ledger, array.tiles)
         refused = await self._submitter.submit(array, script)
         run = self._run
         if not refused:
             run.accepted, run.probes = True, run.probes + array.is_probe
-            what = f"{'the validation of ' if array.validates_only else ''}tiles {array.tiles.brief()}"
+            what = f"{'the validation of ' if array.validates_only else ''}{which}"
             self.log.info("Submitted %s as job %s, %d at a time", what, array.reference, array.throttle)
             return True
         is_mistake = refused.kind is SubmitError.BAD_INPUT and not planner.is_ours_to_lower(array, refused.message)
@@ -259,8 +277,8 @@ class Campaign(Operation[Host, CampaignState]):
         status = status_of(self._ledger, self._run)
         if empty := await output_checks.empty_among_full(self.host, self._ledger):
             self.log.warning(
-                "The outputs of tiles %s are empty, and others are not. They count as done; %s would run them again",
-                empty.brief(),
+                "The outputs of %s are empty, and others are not. They count as done; %s would run them again",
+                await tile_names.some(self.host, self._ledger, empty),
                 argument("min_size"),
             )
         spent = await self._spending()

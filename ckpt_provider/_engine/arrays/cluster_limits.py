@@ -39,7 +39,7 @@ async def settings_for(host: Host, spec: CampaignSpec, poll_interval: float) -> 
         max_resubmits=request.resubmit_budget,
         max_errors=request.max_errors,
         pack=request.tiles_per_job,
-        pack_minutes=_pack_minutes(job_spec, request.tiles_per_job, partition),
+        pack_minutes=_pack_minutes(job_spec, request.tiles_per_job, partition, request.noun),
         output_wait=request.output_wait,
         poll_interval=poll_interval,
         adopt_name=request.adopt_name,
@@ -70,7 +70,7 @@ def _roomiest(job_spec: JobSpec, sinfo: CommandResult) -> Partition | None:
     return max(usable, key=lambda each: (each.max_minutes or math.inf, each.node_megabytes), default=None)
 
 
-def _pack_minutes(job_spec: JobSpec, pack: int, partition: Partition | None) -> int | None:
+def _pack_minutes(job_spec: JobSpec, pack: int, partition: Partition | None, noun: str) -> int | None:
     """The time limit of a job that runs ``pack`` tiles, or None to leave it as it is."""
     if pack == 1:
         return None
@@ -80,7 +80,7 @@ def _pack_minutes(job_spec: JobSpec, pack: int, partition: Partition | None) -> 
         return min(usual * pack, longest or usual * pack) if usual else None
     if longest and own * pack > longest:
         raise InputError(
-            f"{pack} tiles of {units.clock(own * 60)} each exceed the partition's {units.clock(longest * 60)}; "
-            f"set tiles_per_job to {max(1, longest // own)} or less, or ask for less time"
+            f"{pack} {noun}s of {units.clock(own * 60)} each exceed the partition's {units.clock(longest * 60)}; "
+            f"set {noun}s_per_job to {max(1, longest // own)} or less, or ask for less time"
         )
     return own * pack

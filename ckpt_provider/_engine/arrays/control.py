@@ -45,11 +45,15 @@ class CampaignControl:
     @classmethod
     async def find(cls, host: Host, tile_output: str, workdir: str, log: Log) -> Self:
         output, folder = await campaign_paths.locate(host, tile_output, workdir)
+        return cls(await cls.poller_of(host, folder, f"no campaign has been started for {output}"), log)
+
+    @staticmethod
+    async def poller_of(host: Host, folder: str, if_none: str) -> Poller:
         poller = Poller(host, folder, _CALLER.key, {})
         await poller.store.refresh()
         if not poller.ledger.runs:
-            raise InputError(f"no campaign has been started for {output}; name it as you did to run it")
-        return cls(poller, log)
+            raise InputError(f"{if_none}; name it as you did to run it")
+        return poller
 
     async def status(self) -> CampaignStatus:
         """The state of the full set of tiles, from the queue and the disk. Nothing is stored."""

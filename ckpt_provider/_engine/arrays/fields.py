@@ -32,9 +32,7 @@ def _placeholder(value: Any) -> Any:
     return "" if str(value).lower() in ("off", "false") else value
 
 
-class TileFields(ScriptFields):
-    """A field that is added here is also an option of ``ckpt tiles run``, and a field of the ``tiled_array`` form."""
-
+class _NumberingFields(ScriptFields):
     script_path: str | None
     """The batch script that makes one tile, as a path on the cluster."""
     tile_output: str = argument(metavar="PATH")
@@ -50,6 +48,11 @@ class TileFields(ScriptFields):
     placeholder: Annotated[str, ReadBy(_placeholder)] = "BOX"
     """The text in the script that is replaced by the tile's number, or ``off`` to replace nothing.
     ``$SLURM_ARRAY_TASK_ID`` and ``$TILE`` hold the number too."""
+
+
+class CampaignFields(ScriptFields):
+    """What tiles and sweeps share. A field that is added here is also in their commands and their forms."""
+
     min_size: Annotated[int, ReadBy(_size_or_count, "SIZE")] = argument("")
     """The smallest size of a good output, such as ``1M`` or a count of bytes. A smaller output is moved aside, and its
     tile runs again."""
@@ -71,16 +74,21 @@ class TileFields(ScriptFields):
     max_time: Annotated[int, ReadBy(_minutes, "LIMIT")] | None = None
     """A tile that runs out of time is retried with twice as much, up to this limit, such as ``12:00:00``. By default
     the ceiling is 4 times what it first had."""
-    tiles_per_job: int = argument(1, ge=1, le=10_000)
-    """How many tiles one job runs in turn. Raise it for tiles that take seconds. The time limit grows to match."""
     output_wait: float = argument(60, ge=0)
     """The seconds that an output may take to appear after its tile has exited 0."""
-    adopt_name: str | None = argument(None, metavar="PATTERN")
-    """The name, with ``{tile}``, of jobs that another tool has queued. Their tiles are not submitted again."""
     submit_interval: float = argument(0, ge=0, flags=("--sleep",))
     """The seconds between submissions. One submission is a whole job array."""
     report_every: int = argument(1, ge=1, flags=("--check-every",))
     """Log the progress each time this many more tiles are done, and at least once a minute."""
+
+
+class TileFields(CampaignFields, _NumberingFields):
+    """A field that is added here is also an option of ``ckpt tiles run``, and a field of the ``tiled_array`` form."""
+
+    tiles_per_job: int = argument(1, ge=1, le=10_000)
+    """How many tiles one job runs in turn. Raise it for tiles that take seconds. The time limit grows to match."""
+    adopt_name: str | None = argument(None, metavar="PATTERN")
+    """The name, with ``{tile}``, of jobs that another tool has queued. Their tiles are not submitted again."""
 
 
 class ScolaFields(TileFields):

@@ -1,10 +1,12 @@
 """The models of a campaign's ledger. docs/state.md describes the stored form."""
 
+import posixpath
 from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
 from pydantic import ConfigDict, Field
 
+from ckpt_provider._engine.agent.outputs import Template
 from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHistory
 from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
@@ -176,6 +178,8 @@ class RunSettings(StoredPart):
     node_megabytes: int | None = None
     """Ceilings that the partition sets."""
     partition_minutes: int | None = None
+    item_list: str = ""
+    """In a sweep, the id of the list that has this run's items."""
 
     @property
     def ceilings(self) -> Ceilings:
@@ -220,6 +224,20 @@ class CampaignRun(StoredPart):
         return min(self.settings.pack, self.largest_pack or self.settings.pack)
 
 
+class SweepState(StoredPart):
+    """What makes a campaign a sweep, whose tiles are the numbers of named items."""
+
+    folder: str
+    """Where the ledger is."""
+    name_pattern: str
+    """The latest run's ``item_output``, from the outputs' folder on."""
+    item_list: str
+    """The id of the latest list of items. It names every number that has been given out."""
+
+    def list_path(self, item_list: str = "") -> str:
+        return f"{self.folder}/items/{item_list or self.item_list}.jsonl"
+
+
 class Ledger(Stored):
     FORMAT: ClassVar[int] = 2
     """Format 1 has no ``indexed_by_tile``, so its readers would take a task for the wrong tile."""
@@ -246,11 +264,30 @@ class Ledger(Stored):
     """For checkpoint jobs, which belong to no run: by tile, the raised requests that could not start."""
     usage: dict[str, RunUsage] = {}
     """By run. For checkpoint jobs, it is by their numbers."""
+    sweep: SweepState | None = None
 
     @property
-    def template(self) -> str:
-        """The path of a tile's output, for ``str.format``."""
+    def noun(self) -> str:
+        return "item" if self.sweep else "tile"
+
+    @property
+    def outputs_folder(self) -> str:
+        return TilePattern.parse(self.output).split_folder()[0]
+
+    @property
+    def shown_output(self) -> str:
+        return posixpath.join(self.outputs_folder, self.sweep.name_pattern) if self.sweep else self.output
+
+    @property
+    def template(self) -> Template:
+        """How the agent finds a tile's output."""
+        if self.sweep:
+            return {"folder": self.outputs_folder, "item_list": self.sweep.list_path()}
         return TilePattern.parse(self.output).template
+
+    def output_of(self, tile: int) -> str:
+        """For a message. One about an item begins with its name, which is its output."""
+        return "its output" if self.sweep else TilePattern.parse(self.output).template.format(tile=tile)
 
     def add_failure(self, tile: int, failure: Failure) -> None:
         self.serial = failure.serial = self.serial + 1
@@ -264,6 +301,11 @@ class Ledger(Stored):
         """Runs that overlap share one cap: the lowest."""
         caps = [run.settings.max_running for run in self.runs.values() if not (run.finished or run.abandoned)]
         return min(caps or [run.settings.max_running for run in self.runs.values()])
+
+    @property
+    def wanted(self) -> Ranges:
+        """The tiles whose outputs ``done`` must account for. A run that has stopped polling may yet come back."""
+        return Ranges.union([self.full, *(run.tiles for run in self.runs.values() if not run.finished)])
 
     @property
     def in_flight(self) -> Ranges:

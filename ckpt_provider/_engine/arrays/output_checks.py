@@ -78,7 +78,7 @@ def enter_at_the_end(ledger: Ledger, run: CampaignRun, found: OutputStatus, now:
     ]
     for tiles, cause, fault in faults:
         for tile in tiles:
-            detail = f"{ledger.template.format(tile=tile)} {fault}"
+            detail = f"{ledger.output_of(tile)} {fault}"
             ledger.add_failure(tile, Failure(serial=0, cause=cause, charged=True, at=now, job="", detail=detail))
     run.validated_again |= changed
     run.unvalidated = found.unvalidated

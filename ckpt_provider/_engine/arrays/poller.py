@@ -9,7 +9,6 @@ from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ledger, RunSettings
 from ckpt_provider._engine.arrays.reconcile import ReconcileContext
 from ckpt_provider._engine.arrays.run_usage import RunUsage
-from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.poll import Poll, follow_moves
@@ -63,7 +62,8 @@ class Poller:
 
         It follows the outputs' path, so that the copy of a campaign never cancels the original's jobs as orphans.
         """
-        own = digest(self.ledger.output) if self.ledger.output else self.folder.rpartition("/")[2]
+        output = self.ledger.output
+        own = campaign_paths.campaign_id(output, self.folder) if output else self.folder.rpartition("/")[2]
         return self._token_prefix or own
 
     async def poll(self, cluster: str | None, output_wait: float, max_age: float = 0) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ckpt_provider._engine.arrays import report, ui_models
+from ckpt_provider._engine.arrays import report, tile_names, ui_models
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger
 from ckpt_provider._engine.arrays.output_checks import OutputStatus
 from ckpt_provider._engine.arrays.run_status import history, status_of
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.operation import Log, Operation
+from ckpt_provider._engine.operation import Operation
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import node_health, states
 
@@ -21,12 +21,16 @@ _FAILURES_LOGGED = 20
 _SAMPLES = 60
 
 
-def log_start(log: Log, ledger: Ledger, run: CampaignRun, spec: CampaignSpec, found: OutputStatus) -> None:
+async def log_start(
+    operation: Operation[Any, Any], ledger: Ledger, run: CampaignRun, spec: CampaignSpec, found: OutputStatus
+) -> None:
     """Log what a run has found as it joins its campaign."""
     done, queued = len(ledger.done_for(run) & run.tiles), len(ledger.in_flight & run.tiles)
-    log.info("%s: %d tiles, of which %d are done and %d already queued", ledger.output, len(run.tiles), done, queued)
+    log, total = operation.log, f"{len(run.tiles)} {ledger.noun}s"
+    log.info("%s: %s, of which %d are done and %d already queued", ledger.shown_output, total, done, queued)
     if small := (found.small & run.tiles) - ledger.in_flight:
-        log.warning("The outputs of tiles %s are below min_size, so those tiles run again", small.brief())
+        which = await tile_names.some(operation.host, ledger, small)
+        log.warning("The outputs of %s are below min_size, so those %ss run again", which, ledger.noun)
     if (asked := spec.request.all_tiles or spec.declared) and asked != ledger.full:
         log.warning(
             "The campaign's full set is %s, by its earlier runs. To make it %s, run once with %s",
@@ -45,13 +49,16 @@ class ProgressReporter(BaseModel):
     logged_serial: int = 0
     done_over_time: list[tuple[int, int]] = []
 
-    def failures(self, operation: Operation[Any, Any], ledger: Ledger, run: CampaignRun) -> None:
+    async def failures(self, operation: Operation[Any, Any], ledger: Ledger, run: CampaignRun) -> None:
         known = max(self.logged_serial, run.since)
         fresh = [tile for tile, past in ledger.failures.items() if past[-1].serial > known]
-        for tile in fresh[:_FAILURES_LOGGED]:
-            operation.log.warning("tile %d %s", tile, report.describe(history(ledger, run, tile)))
-        if rest := Ranges.of(fresh[_FAILURES_LOGGED:]):
-            operation.log.warning("Tiles %s failed too", rest.brief())
+        first, rest = fresh[:_FAILURES_LOGGED], Ranges.of(fresh[_FAILURES_LOGGED:])
+        names = await tile_names.look_up(operation.host, ledger, Ranges.of(first), rest)
+        for tile in first:
+            operation.log.warning("%s %s", names.one(tile), report.describe(history(ledger, run, tile)))
+        if rest:
+            which = names.some(rest)
+            operation.log.warning("%s failed too", which[0].upper() + which[1:])
         self.logged_serial = ledger.serial
 
     def progress(
@@ -72,7 +79,7 @@ class ProgressReporter(BaseModel):
         counts = operation.published["progress"] = report.progress(ledger, run, status, now)
         is_due = counts["done"] - self.reported_done >= self.report_every or now - self.reported_at >= _REPORT_SECONDS
         if final or is_due:
-            operation.log_once("progress", report.progress_line(counts))
+            operation.log_once("progress", report.progress_line(counts, ledger.noun))
             self.reported_at, self.reported_done = now, counts["done"]
         self.sample(max(0, round(now - run.started)), counts["done"], run.done_at_start)
         for value in (

@@ -154,9 +154,9 @@ def _failure(
 ) -> Failure:
     record, script_run, detail = result.record, result.script_runs.get(tile), ""
     if cause == NO_OUTPUT:
-        detail = f"looked for {ledger.template.format(tile=tile)}"
+        detail = f"looked for {ledger.output_of(tile)}" + (f" in {ledger.outputs_folder}" if ledger.sweep else "")
     elif script_run and script_run.invalid:
-        cause, detail = INVALID, f"{ledger.template.format(tile=tile)} {script_run.invalid}"
+        cause, detail = INVALID, f"{ledger.output_of(tile)} {script_run.invalid}"
     option, megabytes = record.memory if record and record.memory else (None, None)
     lines = [line for line in result.log_tail.splitlines() if not line.startswith("slurmstepd")]
     return Failure(

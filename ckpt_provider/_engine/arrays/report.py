@@ -94,8 +94,8 @@ def progress(ledger: Ledger, run: CampaignRun, status: RunStatus, now: float) ->
     }
 
 
-def progress_line(counts: Progress) -> str:
-    parts = [f"{counts['done']:,}/{counts['total']:,} tiles done"]
+def progress_line(counts: Progress, noun: str = "tile") -> str:
+    parts = [f"{counts['done']:,}/{counts['total']:,} {noun}s done"]
     parts += [f"{count:,} {state}" for state, count in counts.items() if state in _UNFINISHED_STATES and count]
     parts.append(f"{counts['resubmits']:,} resubmitted ({counts['resubmission_rate']:.1%})")
     parts += [f"{counts['errors']} errors"] if counts["errors"] else []

@@ -39,5 +39,10 @@ class TileRequest(TileFields, ScriptRequest):
         return self.model_copy(update={"tiles": tiles, "max_running": self.max_running or limit or MAX_RUNNING})
 
     @property
+    def noun(self) -> str:
+        """What the user calls a tile."""
+        return "tile"
+
+    @property
     def resubmit_budget(self) -> int:
         return max(10, len(self.tiles) // 10) if self.max_resubmits is None else self.max_resubmits

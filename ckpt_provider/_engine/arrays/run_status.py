@@ -66,7 +66,7 @@ def status_of(ledger: Ledger, run: CampaignRun) -> RunStatus:
     if denied:
         broken = f"max_resubmits ({settings.max_resubmits}) is spent"
     elif len(done) <= run.done_at_start and len(given_up) > max(settings.max_resubmits, settings.max_errors):
-        broken = f"{len(given_up)} tiles have failed and none has succeeded"
+        broken = f"{len(given_up)} {ledger.noun}s have failed and none has succeeded"
     if run.errors and run.errors >= settings.max_errors:
         out_of_errors = f"max_errors ({settings.max_errors}) is spent; the last: {run.last_error}"
     return RunStatus(

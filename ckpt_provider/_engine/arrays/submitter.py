@@ -40,7 +40,8 @@ class ArraySubmitter:
         array.user, array.created = poller.user, poller.host.now
         poller.ledger.arrays.append(array)
         poller.ledger.tried |= array.tiles
-        await self.tracker.stage(array, script.job_spec, script.batch_script(array, poller.folder))
+        files = script.files(array)
+        await self.tracker.stage(array, script.job_spec, script.batch_script(array, poller.folder), *files)
         return await self.tracker.submit(array, script.job_spec, script.options(array))
 
     def unanswered(self, run: str | None) -> list[ArraySubmission]:

@@ -44,6 +44,7 @@ class TileMap(BaseModel):
     key: ClassVar[str] = "tile_map"
 
     output: str
+    noun: str = "tile"
     at: float
     poll_interval: float
     final: bool
@@ -100,6 +101,14 @@ class TileJobs(BaseModel):
     running: list[AttemptInfo] = []
 
 
+class ItemNames(BaseModel):
+    """In a sweep: the names of the run's first items, and of the first that have failed."""
+
+    key: ClassVar[str] = "item_names"
+
+    names: dict[int, str] = {}
+
+
 def tile_map(
     ledger: Ledger,
     run: CampaignRun,
@@ -132,7 +141,8 @@ def tile_map(
         shown = shown.first(MAP_SPANS)
     reasons = report.pending_reasons(ledger)
     return TileMap(
-        output=exit_status.readable(ledger.output),
+        output=exit_status.readable(ledger.shown_output),
+        noun=ledger.noun,
         at=now,
         poll_interval=run.settings.poll_interval,
         final=final,

@@ -43,7 +43,7 @@ class Argument:
     flags: tuple[str, ...] = ()
     attribute: str = ""
     annotation: Any = Any
-    owner: type = object
+    owner: "type[Fields] | None" = None
 
     @property
     def shown_default(self) -> Any:
@@ -53,9 +53,10 @@ class Argument:
     @property
     def help(self) -> str:
         """The docstring below the field, in the nearest class that gives it one."""
+        assert self.owner
         classes = (each for each in self.owner.__mro__ if self.attribute in vars(each).get("__own_fields__", ()))
         texts = (_docstrings(each.__module__).get((each.__name__, self.attribute)) for each in classes)
-        return next(filter(None, texts), "")
+        return self.owner.reworded(next(filter(None, texts), ""))
 
 
 def argument(default: Any = REQUIRED, *, metavar: str = "", flags: tuple[str, ...] = (), **rules: Any) -> Any:
@@ -79,6 +80,11 @@ class Fields:
         for name in own.keys() & vars(cls).keys():
             delattr(cls, name)  # pydantic warns of a field that hides an attribute of a base class
         cls.__own_fields__ = own  # type: ignore[attr-defined]
+
+    @staticmethod
+    def reworded(text: str) -> str:
+        """An argument's help in this group's own terms."""
+        return text
 
 
 def declared(group: type[Fields]) -> dict[str, Argument]:

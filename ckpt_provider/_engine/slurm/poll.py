@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.agent.outputs import Template
 from ckpt_provider._engine.agent.poll import TAIL_BYTES
 from ckpt_provider._engine.agent.replies import ClusterPoll
 from ckpt_provider._engine.ranges import Ranges
@@ -63,7 +64,7 @@ class Poll:
         extras: Sequence[AgentCall[Any]] = (),
         max_age: float = 0,
         *,
-        output: str = "",
+        output: Template = "",
         logs: int = 0,
     ) -> Self:
         """

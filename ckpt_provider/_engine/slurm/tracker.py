@@ -22,6 +22,7 @@ from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.submission import Submission, live_with_prefix, split_token
 from ckpt_provider._engine.state.store import DamagedError, require_known_heading
 from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError, OutageError
 
 _S = TypeVar("_S", bound=Submission)
@@ -59,17 +60,20 @@ class Tracker(Generic[_S]):
     commit: Callable[..., Awaitable[None]]
     """Stores the ledger, after the given operations and in the same round trip."""
 
-    async def stage(self, submission: _S, job_spec: JobSpec, batch_script: str) -> None:
+    async def stage(self, submission: _S, job_spec: JobSpec, batch_script: str, *more: AgentCall[None]) -> None:
         """
         Make the folder of a submission that the caller has just put in its ledger, and store that.
 
         Nothing else may create the folder, or one that was discarded could return.
+
+        :param more: Calls that write further files in it.
         """
         folder = str(submission.folder)
         await self.commit(
             op(api.write_program, folder=folder, names=["script"], text=job_spec.script.text),
             op(api.write_program, folder=f"{folder}/bin", names=job_spec.shimmed, text=job_spec.shim(folder)),
             op(api.write, path=f"{folder}/batch.sh", text=batch_script, private=True),  # it holds the env
+            *more,
         )
 
     async def submit(self, submission: _S, job_spec: JobSpec, options: Options) -> Refused | None:

@@ -18,7 +18,7 @@ export function offerBackfill(campaign, overview) {
     title: allowed ? "" : "Your account may not start runs of this DAG.",
     onclick: () => open(campaign, overview),
   });
-  fill(byId("backfill"), `Backfill ${failed ? "failed" : "unfinished"} tiles`);
+  fill(byId("backfill"), `Backfill ${failed ? "failed" : "unfinished"} ${campaign.map.noun}s`);
 }
 
 function choicesOf(campaign) {
@@ -53,7 +53,8 @@ function resourceField(name, title, example, campaign, settable) {
 
 function caveats(campaign, { backfill, is_paused: isPaused }) {
   return [
-    !backfill.settable.includes("tiles") &&
+    !campaign.isSweep &&
+      !backfill.settable.includes("tiles") &&
       notice(
         "info",
         "This DAG has no text param ",
@@ -75,6 +76,8 @@ function caveats(campaign, { backfill, is_paused: isPaused }) {
 
 function open(campaign, overview) {
   const { settable } = overview.backfill;
+  const { noun } = campaign.map;
+  const one = campaign.isSweep ? "an item" : "a tile";
   const choices = settable.includes("tiles") ? choicesOf(campaign) : [];
   const chosen = () => ranges.union(choices.filter(({ box }) => box.checked).map(({ spans }) => spans));
   const start = el("button", { class: "primary", autofocus: true });
@@ -89,7 +92,7 @@ function open(campaign, overview) {
   async function submit(event) {
     event.preventDefault();
     const wish = { ...Object.fromEntries(new FormData(event.target)), tiles: ranges.format(chosen()) };
-    const what = choices.length ? `${count(ranges.size(chosen()))} of the tiles` : "the tiles";
+    const what = choices.length ? `${count(ranges.size(chosen()))} of the tiles` : `the ${noun}s`;
     start.disabled = true;
     fill(trouble);
     try {
@@ -107,11 +110,11 @@ function open(campaign, overview) {
     el(
       "form",
       { class: "stack", onsubmit: submit, onchange: recount },
-      el("h2", { id: "dialog-title" }, "Backfill tiles"),
+      el("h2", { id: "dialog-title" }, `Backfill ${noun}s`),
       el(
         "p",
         { class: "muted" },
-        "Starts a new run with this run's other params. Tiles that are done by then are skipped.",
+        `Starts a new run with this run's other params. ${sentence(noun)}s that are done by then are skipped.`,
       ),
       choices.length > 0 &&
         el(
@@ -122,8 +125,8 @@ function open(campaign, overview) {
       el(
         "div",
         { class: "row" },
-        resourceField("memory", "Memory of a tile", "16G", campaign, settable),
-        resourceField("time", "Time limit of a tile", "2:00:00", campaign, settable),
+        resourceField("memory", `Memory of ${one}`, "16G", campaign, settable),
+        resourceField("time", `Time limit of ${one}`, "2:00:00", campaign, settable),
       ),
       caveats(campaign, overview),
       trouble,

@@ -51,7 +51,8 @@ export class Campaign {
     }
     this.isCut = this.length < this.#sum(NAMES);
     const side = Math.round(Math.cbrt(this.length));
-    this.side = side > 1 && side ** 3 === this.length && this.all.length === 1 ? side : null;
+    this.isSweep = map.noun === "item";
+    this.side = !this.isSweep && side > 1 && side ** 3 === this.length && this.all.length === 1 ? side : null;
     this.cells = new Uint8Array(this.length);
     NAMES.forEach((name, code) => this.#change(this.spans[name], () => code));
     this.#change(this.retried, (cell) => cell | RETRIED);

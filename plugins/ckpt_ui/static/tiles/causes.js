@@ -7,7 +7,7 @@ import * as ranges from "./ranges.js";
 const CHIPS = 6;
 
 export function causes(campaign, toggle, choose) {
-  const none = el("p", { class: "muted" }, `No tile ${campaign.over ? "failed" : "has failed"} in this run.`);
+  const none = el("p", { class: "muted" }, `No ${campaign.map.noun} ${campaign.over ? "failed" : "has failed"} in this run.`);
   const groups = campaign.causes.map((cause) => group(cause, campaign.over, toggle, choose));
   return [el("h2", {}, "Failures by cause"), groups.length ? groups : none];
 }

@@ -12,19 +12,20 @@ const WITHOUT_ATTEMPTS = {
   missing_elsewhere: "It has no output, and this run was not asked for it.",
 };
 
-/** `attempts` is a list, an Error, or null while it loads. */
-export function detail(campaign, tile, attempts, close) {
+/** `attempts` is a list, an Error, or null while it loads. In a sweep, `name` is the item's, if it was published. */
+export function detail(campaign, tile, name, attempts, close) {
   const [state, index, { side }] = [campaign.stateOf(tile), campaign.indexOf(tile), campaign];
   const place = side && `x ${index % side}, y ${Math.floor(index / side) % side}, z ${Math.floor(index / side ** 2)}`;
   return [
     el(
       "div",
       { class: "row" },
-      el("h2", {}, `Tile ${tile}`),
+      el("h2", {}, `${sentence(campaign.map.noun)} ${tile}`),
       el("span", { class: "marked" }, mark(state), STATES[state].label),
       place && el("span", { class: "muted" }, place),
       el("button", { class: "quiet push", "aria-label": "Close", "data-key": "close", onclick: close }, "✕"),
     ),
+    name && el("p", {}, el("code", {}, name)),
     attempts instanceof Error ? notice("error", attempts.message) : attempts && history(campaign, tile, attempts),
   ];
 }

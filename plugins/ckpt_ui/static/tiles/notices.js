@@ -36,7 +36,7 @@ export function whyNoMap({ task, is_paused: isPaused }) {
   return emptyState("Waiting for the task", "The map appears when ", name, when);
 }
 
-export function notices({ map, over, isCut, length, counts }, { task, age }) {
+export function notices({ map, over, isSweep, isCut, length, counts }, { task, age }) {
   const log = logLink(task, "The task's log");
   const isStale = !over && age > MISSED_POLLS * map.poll_interval + GRACE_SECONDS;
   return [
@@ -45,6 +45,7 @@ export function notices({ map, over, isCut, length, counts }, { task, age }) {
       !map.final &&
       notice("warning", "The task ended before the campaign did. This is the last that it saw. ", log, " says more."),
     map.final &&
+      !isSweep &&
       counts.missing_elsewhere > 0 &&
       notice(
         "warning",

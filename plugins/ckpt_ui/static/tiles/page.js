@@ -2,6 +2,7 @@
 
 import { data, idsOf, linkedTask } from "../shell/airflow.js";
 import { byId, el, fill } from "../shell/dom.js";
+import { sentence } from "../shell/format.js";
 import { poll } from "../shell/poll.js";
 import { offerBackfill } from "./backfill.js";
 import { Campaign } from "./campaign.js";
@@ -21,6 +22,7 @@ let overview;
 let campaign = null;
 let highlighted = null;
 let tile = null;
+let name = null;
 let attempts = null;
 let lookup;
 
@@ -64,7 +66,7 @@ function draw() {
 function drawTile() {
   map.show(campaign, tile);
   byId("tile").hidden = tile === null;
-  if (tile !== null) fill(byId("tile"), detail(campaign, tile, attempts, close));
+  if (tile !== null) fill(byId("tile"), detail(campaign, tile, name, attempts, close));
 }
 
 /** `key` is a state, a cause or "retried". */
@@ -84,12 +86,12 @@ function toggle(key) {
 
 function choose(picked) {
   if (picked === tile) return;
-  [tile, attempts] = [picked, null];
+  [tile, name, attempts] = [picked, null, null];
   drawTile();
   lookUp();
   if (tile === null) return;
   byId("tile").parentElement.scrollTop = 0;
-  byId("spoken").textContent = `Tile ${tile}, ${STATES[campaign.stateOf(tile)].label}`;
+  byId("spoken").textContent = `${sentence(campaign.map.noun)} ${tile}, ${STATES[campaign.stateOf(tile)].label}`;
 }
 
 function close() {
@@ -103,9 +105,12 @@ function lookUp() {
   lookup = null;
   if (tile === null) return;
   const turn = (lookup = setTimeout(async () => {
-    const answer = await data(`tiles/${tile}`, idsOf(overview.task)).catch((error) => error);
+    const answers = await Promise.all([
+      campaign?.isSweep ? data(`tiles/${tile}/name`, idsOf(overview.task)).catch(() => null) : null,
+      data(`tiles/${tile}`, idsOf(overview.task)).catch((error) => error),
+    ]);
     if (turn !== lookup || !campaign) return;
-    attempts = answer;
+    [name, attempts] = answers;
     drawTile();
   }, SETTLE_MS));
 }

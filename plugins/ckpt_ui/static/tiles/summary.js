@@ -41,7 +41,7 @@ export function summary({ map, counts, total, over }) {
     el(
       "div",
       { id: "headline" },
-      el("h1", {}, `${title} ${total === 1 ? "tile" : "tiles"} done`),
+      el("h1", {}, `${title} ${map.noun}${total === 1 ? "" : "s"} done`),
       el("code", { class: "muted one-line", title: map.output }, map.output),
     ),
     facts(

@@ -1,0 +1,191 @@
+"""One DAG run or command in a sweep: number its items, and run those numbers as a campaign's tiles."""
+
+import posixpath
+import re
+from dataclasses import replace
+from typing import Any
+
+from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.arrays import campaign_paths, tile_names
+from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.arrays.campaign import Campaign
+from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
+from ckpt_provider._engine.arrays.control import CampaignControl
+from ckpt_provider._engine.arrays.ledger import Ledger, RunSettings, SweepState
+from ckpt_provider._engine.arrays.placeholder import Placeholder
+from ckpt_provider._engine.arrays.poller import Poller
+from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.arrays.ui_models import ItemNames
+from ckpt_provider._engine.config.parsing import structure
+from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.operation import Log
+from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._engine.slurm.exit_status import readable
+from ckpt_provider._engine.state.store import ConflictError, Store, retry_on_conflict
+from ckpt_provider._engine.sweeps import report, sources
+from ckpt_provider._engine.sweeps.item_list import ItemList
+from ckpt_provider._engine.sweeps.item_pattern import ItemPattern
+from ckpt_provider._engine.sweeps.items import variable
+from ckpt_provider._engine.sweeps.request import SweepRequest
+from ckpt_provider._engine.threads import run_in_thread
+from ckpt_provider._engine.transport.host import Host, op
+from ckpt_provider.errors import InputError
+
+_ANY_TILE = Ranges.of([0])
+"""A script is read and checked without regard to which items it runs."""
+
+
+class Sweep(Campaign):
+    _request: SweepRequest
+    _named = Ranges()
+    _lists: tuple[ItemList, ItemList]
+    """While the run joins: the sweep's latest list, and its own, which was numbered from that."""
+
+    async def step(self, request: SweepRequest) -> report.Report | None:  # type: ignore[override]
+        """Take the next step. Returns the report once nothing is left to do."""
+        self._request = request
+        try:
+            summary = await retry_on_conflict(lambda: self._step(request.as_tiles(_ANY_TILE)))
+        finally:
+            self.published.pop("report", None)  # it speaks of tiles
+        await self._publish_names()
+        if summary:
+            self.published["report"] = await self._named_report(dict(summary))
+        return self.published.get("report")
+
+    async def _publish_names(self) -> None:
+        failed = Ranges.of(self._ledger.failures) & self._run.tiles
+        if (tiles := self._run.tiles.first(report.MOST_LISTED) | failed.first(report.MOST_LISTED)) != self._named:
+            found = (await tile_names.look_up(self.host, self._ledger, tiles)).items or {}
+            names = ItemNames(names={tile: readable(name) for tile, name in found.items()})
+            self.published[names.key], self._named = names.model_dump(mode="json"), tiles
+
+    async def _join(self, request: TileRequest) -> None:
+        host, asked = self.host, self._request
+        spec = await CampaignSpec.prepare(host, request)
+        if "aftercorr" in spec.job_spec.option("dependency"):
+            raise InputError("--dependency=aftercorr pairs tasks by number, and items have none; write afterok")
+        output, folder = await _locate(host, asked.pattern, spec.job_spec.workdir)
+        outputs = campaign_paths.outputs_folder(folder)
+        items, names = await sources.named_items(host, asked, spec.job_spec, outputs)
+        store = Store(host, folder, Ledger())
+        await store.refresh()
+        campaign_paths.follow_move(store.value, folder)
+        latest = await _latest_list(host, store.value)
+        own = await run_in_thread(lambda: latest.followed_by(items, names))
+        await sources.refuse_nesting(host, own, latest, outputs)
+        self._lists = latest, own
+        numbered = asked.as_tiles(own.listed, _redo(asked, own, outputs)).completed_by(None)
+        warning = _unknown_variables(spec, own)
+        await self._join_at(replace(spec, request=numbered, placeholder=Placeholder("", warning)), output, folder)
+        if stale := own.changed_since(latest) & (self._ledger.done | self._ledger.in_flight):
+            self.log.warning(
+                "The values of %s have changed, but their outputs exist or are being made. To make them again, "
+                "name them in %s, or put the changed field in %s",
+                await tile_names.some(host, self._ledger, stale),
+                argument("redo"),
+                argument("item_output"),
+            )
+
+    async def _before_joining(self, settings: RunSettings) -> None:
+        """Store the run's list. It becomes the latest when the ledger is stored, so two runs never share a number."""
+        ledger, (latest, own) = self._ledger, self._lists
+        if ledger.sweep and (not latest.names or ledger.sweep.item_list != latest.id):
+            raise ConflictError(f"another run is adding items to the sweep in {self.memory.folder}")
+        sweep = SweepState(folder=self.memory.folder, name_pattern=self._request.pattern.name_pattern, item_list=own.id)
+        wanted = {own.id, latest.id, *(run.settings.item_list for run in ledger.runs.values() if not run.finished)}
+        folder = posixpath.dirname(sweep.list_path())
+        await self.host.call(
+            op(api.write, path=sweep.list_path(), text=own.text),
+            op(api.prune_item_lists, folder=folder, wanted=[f"{each}.jsonl" for each in wanted]),
+        )
+        ledger.sweep, settings.item_list = sweep, own.id
+
+    def _array_script(self, spec: CampaignSpec) -> ArrayScript:
+        return replace(super()._array_script(spec), whole=Ranges(), item_list=self._own_list)
+
+    @property
+    def _own_list(self) -> str:
+        assert self._ledger.sweep
+        return self._ledger.sweep.list_path(self._run.settings.item_list)
+
+    async def _cancel_ours(self) -> None:
+        """If the list is damaged, this raises as for a damaged ledger, and all of the sweep's jobs are cancelled."""
+        await self._poller.store.refresh()
+        campaign_paths.follow_move(self._ledger, self.memory.folder)
+        await _latest_list(self.host, self._ledger)
+        await super()._cancel_ours()
+
+    async def _named_report(self, summary: dict[str, Any]) -> report.Report:
+        unfinished = Ranges.parse(summary["unfinished_tiles"])
+        done, folder = self._run.tiles - unfinished, campaign_paths.outputs_folder(self.memory.folder)
+        done_file = f"{self.memory.folder}/done/{self._key}.jsonl"
+        _, names = await self.host.call(
+            op(api.write_done_items, item_list=self._own_list, spans=done.spans, outputs=folder, path=done_file),
+            op(api.item_names, item_list=self._own_list, spans=done.first(report.MOST_LISTED).spans),
+        )
+        paths = [posixpath.join(folder, name) for name in names]
+        is_whole = len(paths) == len(done) and all(path == readable(path) for path in paths)
+        del summary["missing_tiles"]  # by now the full set may be another run's list
+        own = {"complete": not unfinished, "done_file": done_file, "outputs": paths if is_whole else None}
+        return await report.by_name(self.host, self._ledger, summary | own)
+
+
+class SweepControl:
+    """Report on a sweep, or stop it, knowing only its ``item_output``."""
+
+    def __init__(self, poller: Poller, log: Log) -> None:
+        self._poller, self._control = poller, CampaignControl(poller, log)
+
+    @classmethod
+    async def find(cls, host: Host, item_output: str, workdir: str, log: Log) -> "SweepControl":
+        _, folder = await _locate(host, ItemPattern.parse(item_output), workdir)
+        return cls(await CampaignControl.poller_of(host, folder, f"no sweep has been started for {item_output}"), log)
+
+    async def status(self) -> report.Report:
+        """The state of the latest run's items."""
+        status = await self._control.status()
+        return await report.by_name(self._poller.host, self._poller.ledger, status)
+
+    async def stop(self) -> report.Report:
+        cancellation = await self._control.stop()
+        return await report.by_name(self._poller.host, self._poller.ledger, cancellation)
+
+
+async def _locate(host: Host, pattern: ItemPattern, workdir: str) -> tuple[str, str]:
+    return await campaign_paths.locate(host, pattern.shape, workdir, "sweeps")
+
+
+async def _latest_list(host: Host, ledger: Ledger) -> ItemList:
+    if not ledger.sweep:
+        return ItemList()
+    path = ledger.sweep.list_path()
+    text = await host.one(api.read, path=path)
+    return await run_in_thread(lambda: ItemList.parse(text, path))
+
+
+def _redo(request: SweepRequest, item_list: ItemList, outputs: str) -> Ranges:
+    """An item may be given by its name, by its path as ``item_output`` writes it, or by its whole path."""
+    try:
+        given = structure(request.redo or ())
+    except ValueError as error:
+        raise InputError(f"{argument('redo')}: {error}") from None
+    lines = filter(None, map(str.strip, given.split("\n"))) if isinstance(given, str) else None
+    numbers = []
+    for path in map(str, lines or (given if isinstance(given, list | tuple | set) else [given])):
+        forms = (path.rstrip("/").removeprefix(start) for start in ("", f"{request.pattern.folder}/", f"{outputs}/"))
+        known = (item_list.numbers[name] for name in forms if name in item_list.numbers)
+        if (number := next((each for each in known if each in item_list.listed), None)) is None:
+            example = item_list.names[item_list.listed.spans[0][0]]
+            raise InputError(f"{argument('redo')} names {path!r}, which is no item's output; write it like {example!r}")
+        numbers.append(number)
+    return Ranges.of(numbers)
+
+
+def _unknown_variables(spec: CampaignSpec, item_list: ItemList) -> str:
+    """A warning for a variable that looks like an item's and is not, since the shell would take it for empty."""
+    text, known = f"{spec.job_spec.script.text}\n{spec.request.validate_command}", [*map(variable, item_list.keys)]
+    for name in re.findall(r"\$\{?(ITEM(?:_\w+)?)\b(?!:?[-=+])", text):
+        if name not in (*known, "ITEM_OUTPUT", *spec.request.env) and not re.search(rf"(?<![\w${{]){name}\b", text):
+            return f"The script reads ${name}, which the items do not have. They have ${', $'.join(known)}"
+    return ""
