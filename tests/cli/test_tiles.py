@@ -220,7 +220,7 @@ def test_the_script_may_be_a_file_on_this_machine_or_a_command(ckpt, site, ssh, 
     run = ["tiles", "run", *PLACE, *FAST, *ssh(), "-d", site.work]
     first = ckpt(*run, "--tiles", 1, "--local-script", "mine.sh")
     assert first.code == 0
-    assert "core-hours in 1 job" in first.out
+    assert ("core-hours in 1 job" in first.out, "core-hours" in first.err) == (True, False)
     assert ckpt(*run, "--tiles", 2, "--command", 'echo "command $TILE" > "$TILE_OUTPUT"').code == 0
     assert site.outputs() == {1: "local\n", 2: "command 2\n"}
     both = ckpt(*run, "--local-script", "mine.sh", "--command", "true")

@@ -18,8 +18,8 @@ from ckpt_provider.errors import InputError
 
 NEEDED = {
     RetentionRequest: {"path": "run"},
-    TileRequest: {"script_path": "a.sh", "tiles": "1-9", "tile_output": "{tile}"},
     JobRequest: {"command": "true"},
+    TileRequest: {"script_path": "a.sh", "tiles": "1-9", "tile_output": "{tile}"},
     EvalRequest: {"path": "run", "evals": {"a": {"command": "true"}}},
     CiRun: {"repository": "r"},
     RunRequest: {},
@@ -29,7 +29,8 @@ NEEDED = {
 
 def read(name, value):
     kind = next(kind for kind in NEEDED if name in kind.model_fields)
-    return getattr(kind.read(**NEEDED[kind] | {name: value}), name)
+    needed = {} if name in ("script_path", "local_script") else NEEDED[kind]  # in place of the command
+    return getattr(kind.read(**needed | {name: value}), name)
 
 
 def spread(rows):

@@ -27,22 +27,6 @@ def train(run, site):
     return start
 
 
-def test_the_cost_is_that_of_the_whole_chain_through_a_retry(site, train):
-    site.fault("squeue", '"$real" "$@" | sed s/CANCELLED/TIMEOUT/; exit')
-    body = "sleep 1; case $CKPT_STEP in 0) save 1; idle;; 1) save 2; exit 1;; esac"
-    first = train(body, options={"cpus-per-task": 2})
-    interrupt(site, first, "scancel")
-    with pytest.raises(JobFailedError):
-        first.finish()
-    assert (first.published["cost"]["jobs"], first.published["cost"]["failed_jobs"]) == (2, 1)
-    retry = train(body, options={"cpus-per-task": 2}, caller={"try_number": 2})
-    cost = retry.finish()["cost"]
-    assert (cost["jobs"], cost["failed_jobs"], cost) == (3, 1, retry.published["cost"])
-    assert cost["core_hours"] > cost["failed_core_hours"] >= round(2 / 3600, 4)
-    assert "core-hours in 3 jobs" in retry.log
-    assert train("true", name="another run").finish()["cost"]["jobs"] == 1
-
-
 def interrupt(site, training, *command):
     training.until((site.work / "idle").exists)
     (site.work / "idle").unlink()
@@ -92,6 +76,29 @@ def test_a_job_that_stops_at_its_warning_is_resumed_although_it_exits_0(site, tr
     training.finish()
     assert events(site) == ["from 0", "from 7 step-7 1"]
     assert "--signal=B:USR1@90" in site.calls("sbatch")[0]
+
+
+def test_the_cost_is_that_of_the_whole_chain_through_a_retry(site, train):
+    site.fault("squeue", '"$real" "$@" | sed s/CANCELLED/TIMEOUT/; exit')
+    body = "sleep 1; case $CKPT_STEP in 0) save 1; idle;; 1) save 2; exit 1;; esac"
+    first = train(body, options={"cpus-per-task": 2})
+    interrupt(site, first, "scancel")
+    with pytest.raises(JobFailedError):
+        first.finish()
+    assert (first.published["cost"]["jobs"], first.published["cost"]["failed_jobs"]) == (2, 1)
+    retry = train(body, options={"cpus-per-task": 2}, caller={"try_number": 2})
+    cost = retry.finish()["cost"]
+    assert (cost["jobs"], cost["failed_jobs"], cost) == (3, 1, retry.published["cost"])
+    assert cost["core_hours"] > cost["failed_core_hours"] >= round(2 / 3600, 4)
+    assert "core-hours in 3 jobs" in retry.log
+    assert train("true", name="another run").finish()["cost"]["jobs"] == 1
+
+
+def test_a_job_that_exits_1_at_its_warning_is_not_billed_as_failed(site, train):
+    training = train("(( CKPT_STEP )) && exit 0; trap 'save 7; exit 1' USR1; idle", warning_signal="B:USR1@90")
+    interrupt(site, training, "scancel", "--batch", "--signal=USR1")
+    cost = training.finish()["cost"]
+    assert (cost["jobs"], cost["failed_jobs"], cost["failed_core_hours"]) == (2, 0, 0)
 
 
 def test_a_warning_to_the_steps_is_told_by_the_time(site, train):

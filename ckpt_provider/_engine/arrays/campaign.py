@@ -26,7 +26,7 @@ from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.arrays.sizing import sizing
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
-from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.config.spelling import argument, either
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import commands, exit_status, units
@@ -285,7 +285,7 @@ class Campaign(Operation[Host, CampaignState]):
         self._run.finished = True
         await self._poller.commit()
         for line in report.spending_lines(spent):
-            self.log.info("%s", line)
+            self.log_once("cost", either(line, ""))  # the command prints it with its result
         summary = report.summary(self._ledger, self._run, status, self.host.now, empty, spent)
         self.published["report"] = summary
         return summary

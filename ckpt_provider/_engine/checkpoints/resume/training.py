@@ -151,9 +151,7 @@ class Training(Operation[Host, TrainingState]):
         progress = await self._progress()
         progress.value.join(self.memory.caller)
         progress.value.count_end(job)
-        progress.value.add_cost(
-            job, was_warned=job.state is TerminalState.FAILED and job.state not in request.resume_on
-        )
+        progress.value.add_cost(job, was_warned=not job.on_stall and await self._was_warned(request, job))
         await progress.commit()
         self._job.forget()
         self._job.replaced = None
@@ -186,8 +184,11 @@ class Training(Operation[Host, TrainingState]):
             return job.on_stall == "restart"
         if end in request.resume_on or (job.node_at_fault and TerminalState.NODE_FAIL in request.resume_on):
             return True
+        return await self._was_warned(request, job)
+
+    async def _was_warned(self, request: TrainingRequest, job: JobSubmission) -> bool:
         signal = _SIGNAL.fullmatch(request.warning_signal or "")
-        if not signal or end not in (TerminalState.COMPLETED, TerminalState.FAILED):
+        if not signal or job.state not in (TerminalState.COMPLETED, TerminalState.FAILED):
             return False
         if signal[1]:
             return signal[2] in job.signals
