@@ -4,6 +4,7 @@
 
 from .commands import environment, run, user, which
 from .detached import process_status, start_process
+from .eval_files import remove_results
 from .files import (
     append,
     exists,

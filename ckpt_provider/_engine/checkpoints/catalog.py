@@ -78,6 +78,11 @@ class Missed(StoredPart):
     at: int
 
 
+class SpentResults(StoredPart):
+    folder: str
+    keep_only: list[str]
+
+
 class Catalog(Stored):
     FORMAT: ClassVar[int] = 2
     """A reader of format 1 knows neither ``queues`` nor signatures, so it would submit jobs twice and miss evals."""
@@ -106,6 +111,8 @@ class Catalog(Stored):
     """The checkpoints that a pin or a rule wanted at the last collection."""
     missed: dict[str, Missed] = {}
     """The last few checkpoints that something else, such as the trainer, removed too early."""
+    spent_results: list[SpentResults] = []
+    """Results are listed here before any is removed, so that no eval starts on them and a crash forgets none."""
 
     def note_missed(self, name: str, why: str, now: float) -> None:
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)
@@ -127,6 +134,12 @@ class Catalog(Stored):
         self.id, self.serial = self.id or secrets.token_hex(4), self.serial + 1
         self.jobs[self.serial] = job
         return self.serial
+
+    def give_up_results(self, job: EvalJob) -> None:
+        """Have the job's results removed, unless they are all to be kept."""
+        if job.keep_only is not None and job.started and not job.results_removed:
+            job.results_removed = True
+            self.spent_results.append(SpentResults(folder=job.results, keep_only=job.keep_only))
 
     def copy_of(self, checkpoint: Checkpoint, s3_root: str | None = None) -> Replica | None:
         copies = reversed(self.copies.get(checkpoint.name, []))

@@ -70,6 +70,13 @@ class EvalJob(CheckpointJob):
     tallies: list[Tally] = []
     """Its attempts, from when it has ended until a report has turned them into ``cost``."""
     cost: dict[str, Any] | None = None
+    needs: list[str] = []
+    """The evals of the same save that must be done first, directly or through others."""
+    held_by: str = ""
+    """The one of those that has failed. This job is then stored as failed, although it has not run."""
+    keep_only: list[str] | None = None
+    """Globs of the results that stay once its dependants are done. None keeps all."""
+    results_removed: bool = False
 
     @property
     def label(self) -> str:

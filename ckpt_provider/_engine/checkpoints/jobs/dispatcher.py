@@ -141,6 +141,12 @@ class JobDispatcher:
             else:
                 outcome = ", ".join(f"{key} {value}" for key, value in list(job.metrics.items())[:10]) or job.detail
                 self._log.info("The %s has ended%s", job.title, outcome and f": {outcome}")
+        await self.tidy()
+
+    async def tidy(self) -> None:
+        """Remove the results that are not to be kept, while their jobs are still in the catalog, and store that."""
+        for error in await eval_results.remove_spent(self._folder):
+            self._log.warning("Could not remove an eval's results: %s", error)
         await self._folder.tidy()
 
     async def dispatch(self, numbers: Collection[int], max_running: int, prepare: Prepare) -> list[str]:

@@ -1,4 +1,4 @@
-"""Find the folders that evals write their results to, and read the metrics in them."""
+"""Find the folders that evals write their results to, read the metrics in them, and remove what is not to be kept."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
+from ckpt_provider._engine.checkpoints.jobs import eval_needs
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.transport.host import op
@@ -43,3 +44,25 @@ async def collect(folder: RunFolder, ended: Sequence[EvalJob]) -> None:
         if exists and not numbers:
             fault = "is not a JSON object" if facts is None else "holds no number"
             job.detail, job.has_unreadable_metrics = f"{job.metrics_file} {fault}, so it gives no metrics", True
+
+
+async def remove_spent(folder: RunFolder) -> list[str]:
+    """Remove the results that ``keep_results`` lets go. Returns the errors; the next call tries those again."""
+    catalog, here = folder.catalog, {(each.name, each.save) for each in folder.snapshot.checkpoints}
+    spent = [
+        job
+        for save, jobs in catalog.evals_by_save().items()
+        for job in jobs
+        if eval_needs.has_spent_results(job, jobs, is_save_gone=save not in here)
+    ]
+    await follow_move(folder, spent)
+    for job in spent:
+        catalog.give_up_results(job)
+    if not (listed := catalog.spent_results):
+        return []
+    await folder.store.commit()
+    calls = (op(api.remove_results, folder=each.folder, keep_only=each.keep_only) for each in listed)
+    errors = await folder.host.call(*calls)
+    catalog.spent_results = [each for each, error in zip(listed, errors, strict=True) if error]
+    await folder.store.commit()
+    return list(filter(None, errors))

@@ -114,10 +114,13 @@ def _check_conditions(
     done = {job.name for job in jobs if job.state == "done"}
     markers = [*policy.require_markers, *(() if policy.skip_evals else layout.eval_markers)]
     if not policy.skip_evals:
-        failed = {e.name for e in jobs if e.state == "failed"}
-        decision.blocks += [f"eval {name} failed" for name in sorted(failed)]
+        failed = {e.name: e.held_by for e in jobs if e.state == "failed"}
+        decision.blocks += [
+            f"eval {name} is held by eval {held_by}" if held_by else f"eval {name} failed"
+            for name, held_by in sorted(failed.items())
+        ]
         due = [name for name, every in policy.require_evals.items() if (checkpoint.step or 0) % every == 0]
-        decision.blocks += [f"eval {name} has not run" for name in due if name not in done | failed]
+        decision.blocks += [f"eval {name} has not run" for name in due if name not in {*done, *failed}]
     if layout.upload_marker and not policy.s3_root:
         if policy.trust_upload_marker:
             markers.append(layout.upload_marker)

@@ -176,7 +176,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
                 targets = snapshot.pointer_targets
                 folder.catalog.pointed |= {name: targets[name] for name in snapshot.pointer_texts if name in targets}
             await folder.ensure_catalog()
-            await folder.tidy()
+            await JobDispatcher(folder, "evals", self.memory.caller, self.log).tidy()
 
     async def _end_leases(self, folder: ManagedFolder) -> None:
         for line in POOLS:

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints.catalog import Pin
-from ckpt_provider._engine.checkpoints.job_kinds import POOLS, CheckpointJob
+from ckpt_provider._engine.checkpoints.job_kinds import POOLS, CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.retention import report
 from ckpt_provider._engine.checkpoints.stages.base import Stage
@@ -87,13 +87,15 @@ class Admin(Stage[AdminRequest, AdminReport]):
 
     async def _release(self, name: str) -> None:
         """Forget the checkpoint's failed and waiting jobs, unproven copies and vanished pointers. Running jobs stay."""
-        await self.folder.tidy()  # or the next scan would load the forgotten evals from the archive again
+        await self.jobs.tidy()  # or the next scan would load the forgotten evals from the archive again
         catalog = self.folder.catalog
         for pool in POOLS:
             jobs = JobDispatcher(self.folder, pool, self.memory.caller, self.log)
             await jobs.poll()
             for number, job in catalog.jobs_of(CheckpointJob, name).items():
                 if job.pool == pool and job.state != "done" and jobs.is_idle(number):
+                    if isinstance(job, EvalJob):
+                        catalog.give_up_results(job)
                     del catalog.jobs[number]
         if name in catalog.copies:
             catalog.copies[name] = [copy for copy in catalog.copies[name] if copy.proven]
