@@ -2,14 +2,20 @@
 Every five minutes, record the uploads and evals that have ended, submit those that are due, and return.
 
 The training runs are those of `checkpoints.yaml`. Nothing is deleted here: that is `checkpoint_gc`'s job. Trigger it
-with a `checkpoint` to evaluate that one by name.
+with a `checkpoint` to evaluate that one by name. `announce` emits an asset event when a checkpoint is proven, evaluated
+or the new best.
 """
 
 from datetime import datetime, timedelta
 
 from airflow.providers.common.compat.sdk import DAG, task, task_group
 
-from ckpt_provider.forms.checkpoints import ConfiguredEvalOperator, ConfiguredUploadOperator, Runs
+from ckpt_provider.forms.checkpoints import (
+    ConfiguredEvalOperator,
+    ConfiguredEventsOperator,
+    ConfiguredUploadOperator,
+    Runs,
+)
 
 RUNS = Runs(__file__)  # reads checkpoints.yaml
 
@@ -40,4 +46,9 @@ with DAG(
             wait_for_completion=False,
         )
 
-    for_each.expand(training_run=task(task_id="select")(RUNS.select)())
+    selected = task(task_id="select")(RUNS.select)()
+    announce = ConfiguredEventsOperator(
+        task_id="announce", runs=RUNS, selected=selected, execution_timeout=timedelta(minutes=30)
+    )
+    # As a teardown it runs after a failure too, and the DAG run still shows that failure.
+    for_each.expand(training_run=selected) >> announce.as_teardown()

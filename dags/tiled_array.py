@@ -2,13 +2,14 @@
 Run a Slurm script once for each tile, such as 0-99 or those of a cube, and retry the tiles that fail.
 
 Trigger it again to backfill: tiles that have their output are skipped. The prepare job runs once for a
-campaign. The merge job and the `tiled_array` asset wait until every tile is done.
+campaign. The merge job, the `tiled_array` asset and the campaign's own asset wait until every tile is done.
 """
 
 from typing import Any
 
 from airflow.providers.common.compat.sdk import DAG, Asset, get_current_context, task
 
+from ckpt_provider.assets import CAMPAIGNS, campaign_asset
 from ckpt_provider.forms.tiled_array import FORM, Cube, all_tiles_done, check_input, skip_without
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 from ckpt_provider.operators.tiles import SlurmTileOperator
@@ -67,10 +68,12 @@ with DAG(
         pre_execute=skip_without("merge_script"),
     )
 
-    @task(outlets=[ASSET], trigger_rule="none_failed")
-    def publish(report: Any) -> None:
-        get_current_context()["outlet_events"][ASSET].extra = {"tile_output": report["tile_output"]}
+    @task(outlets=[ASSET, CAMPAIGNS], trigger_rule="none_failed")
+    def publish(report: Any, cluster: Any) -> None:
+        events, extra = get_current_context()["outlet_events"], {"tile_output": report["tile_output"]}
+        events[ASSET].extra = extra
+        events[CAMPAIGNS].add(campaign_asset(report["tile_output"], cluster), extra=extra)
 
     check_input(tiles) >> prepare >> SqueueSensor(task_id="wait_for_prepare", job_ids=prepare.output) >> tiles
     task.short_circuit(all_tiles_done)(tiles.output) >> merge
-    SqueueSensor(task_id="wait_for_merge", job_ids=merge.output) >> publish(tiles.output)
+    SqueueSensor(task_id="wait_for_merge", job_ids=merge.output) >> publish(tiles.output, tiles.ssh_conn_id)

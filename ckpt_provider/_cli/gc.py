@@ -50,6 +50,8 @@ def _show(output: Output, result: Any) -> None:
         return [(verdict, _STYLES[verdict]), "; ".join(row["reasons"])]
 
     checkpoint_table.show(output, result, ("Verdict", "Reason"), verdict_and_reason)
+    for line in report.about_best(result):
+        output.line(line)
     output.line(report.summary(result), "bold")
     if not result["delete"] and any(row["verdict"] == "delete" for row in result["checkpoints"]):
         output.line("Add --delete to carry it out.")

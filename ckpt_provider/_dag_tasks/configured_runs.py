@@ -54,8 +54,10 @@ class ConfiguredRuns:
 
     def selected_folder(self, select_task_id: str, context: Context) -> Folder:
         """The folder of a task that is mapped over the result of ``select``."""
-        ti = context["ti"]
-        return Folder.model_validate(ti.xcom_pull(select_task_id, key="targets")[ti.map_index])
+        return self.selected_folders(select_task_id, context)[context["ti"].map_index or 0]
+
+    def selected_folders(self, select_task_id: str, context: Context) -> list[Folder]:
+        return list(map(Folder.model_validate, context["ti"].xcom_pull(select_task_id, key="targets") or ()))
 
     @fail_without_retry()
     def named_folder(self, name: str, match: str | None, expected_path: str | None) -> Folder:
@@ -74,7 +76,7 @@ class ConfiguredRuns:
 
         :param written: What the DAG file gives the task. It counts as settings: ``evals`` there is work to do.
         """
-        run = self._run(folder.run)
+        run = self.run(folder.run)
         run = dataclasses.replace(run, settings={**written, **run.settings})
         arguments = run.arguments(role, folder.path, folder.match)
         if arguments is None or (role == "upload" and _names_a_checkpoint(context)):
@@ -87,20 +89,20 @@ class ConfiguredRuns:
     def _warn_of_empty_globs(self, names: set[str], context: Context) -> None:
         """A glob that matches no folder gets no task, so nothing else would tell the notifiers."""
         warnings = []
-        for run in map(self._run, sorted(names)) if self.notifiers else ():
+        for run in map(self.run, sorted(names)) if self.notifiers else ():
             text = f"No folder matches {run.path}, so nothing of the run {run.name} is collected. Is the path right?"
             every = RetentionRequest.read(**run.arguments("retention") or {}).warn_every
             warnings += notifiers.unsent(f"{run.ssh_conn_id or ''}:{run.path}", {"glob": text}, every)
         for error in notifiers.notify(self.notifiers, context, warnings):  # the other runs must still be collected
             _log.error("%s", error)
 
-    def _run(self, name: str) -> RunConfig:
+    def run(self, name: str) -> RunConfig:
         if name not in self._config.runs:
             raise InputError(f"{self._file} has no run {name!r}; it has {', '.join(self._config.runs) or 'none'}")
         return self._config.runs[name]
 
     def _folders(self, names: list[str], match: str | None) -> list[Folder]:
-        clusters = {self._run(name).ssh_conn_id for name in names}
+        clusters = {self.run(name).ssh_conn_id for name in names}
         if self.is_empty:
             _log.warning("There is no %s, so there is nothing to do", self._file)
         # The other training runs of these clusters are looked up too, to find overlaps that only links reveal.

@@ -192,6 +192,33 @@ def _purge(row: Any) -> None:
         sdk.XCom.purge(row)
 
 
+# Assets
+
+
+class _HashableDict(dict[str, Any]):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def add_asset_event(context: Any, alias: Any, asset: Any, extra: dict[str, Any]) -> None:
+    """Have Airflow store the event if the task succeeds. ``alias`` is one of the task's outlets."""
+    if _AIRFLOW_2:  # it puts the values in a set
+        extra = {key: _HashableDict(value) if isinstance(value, dict) else value for key, value in extra.items()}
+    context["outlet_events"][alias].add(asset, extra=extra)
+
+
+def asset_event_extras(context: Any, asset: Any, since: float) -> list[dict[str, Any]]:
+    """The ``extra`` of each recent event of an asset, which is one of the task's inlets."""
+    after = datetime.fromtimestamp(since, UTC)
+    if _AIRFLOW_2:
+        table = resolve_name("airflow.models.dataset:DatasetEvent")
+        with _session() as session:
+            rows = session.query(table.extra).filter(table.dataset.has(uri=asset.uri), table.timestamp >= after)
+            return [row.extra for row in rows]
+    events = context["inlet_events"][asset]
+    return [each.extra for each in (events.after(after.isoformat()) if _VERSION >= (3, 2) else events)]
+
+
 # State that outlives a try
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 import asyncssh
@@ -120,3 +120,10 @@ class ClusterHook(BaseHook):
             python=extras.python,
             allowed_paths=extras.allowed_paths,
         )
+
+
+@contextlib.asynccontextmanager
+async def shared_hosts() -> AsyncIterator[Callable[[str | None], Awaitable[Host]]]:
+    """Gives the host of each connection that is asked for, and keeps it open, so that each is logged in to once."""
+    async with contextlib.AsyncExitStack() as stack:
+        yield lambda ssh_conn_id: stack.enter_async_context(ClusterHook(ssh_conn_id).host())

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import Context, Param
 
+from ckpt_provider._dag_tasks.announce import ConfiguredEventsOperator
 from ckpt_provider._dag_tasks.configured_operators import (
     ConfiguredAdminOperator,
     ConfiguredEvalOperator,
@@ -25,6 +26,7 @@ __all__ = [
     "PER_TARGET",
     "ConfiguredAdminOperator",
     "ConfiguredEvalOperator",
+    "ConfiguredEventsOperator",
     "ConfiguredRetentionOperator",
     "ConfiguredSyncedSensor",
     "ConfiguredUploadOperator",

@@ -98,7 +98,8 @@ def test_the_configs_load(tmp_path, monkeypatch):
     configs = {
         example("README.md", "runs:"): ["big"],
         example("docs/checkpoints.md", "runs:"): ["big", "sweep"],
-        example("docs/lifecycle.md", "runs:"): ["big"],
+        example("docs/lifecycle.md", "run_on: login"): ["big"],
+        example("docs/lifecycle.md", "needs:"): ["big"],
     }
     monkeypatch.setenv("AIRFLOW__CKPT__CHECKPOINTS_CONFIG", str(tmp_path / "c.yaml"))
     for text, runs in configs.items():

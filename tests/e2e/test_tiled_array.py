@@ -7,12 +7,14 @@ from airflow.models.asset import AssetEvent
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
+from ckpt_provider.assets import campaign_asset
 from ckpt_provider.forms.tiled_array import FORM
 
 
-def asset_events():
+def asset_events(asset=None):
+    name = asset.name if asset else "tiled_array"
     with create_session() as session:
-        return [event.extra for event in session.scalars(select(AssetEvent))]
+        return [event.extra for event in session.scalars(select(AssetEvent)) if event.asset.name == name]
 
 
 @pytest.fixture
@@ -84,6 +86,7 @@ def test_prepare_runs_once_and_merge_and_the_asset_wait_for_the_full_set(trigger
     assert "--mem=77M" in site.calls("sbatch")[-2]
     assert site.read("steps") == f"prepared\nmerged 8 {site.work}/out/tile{{tile}}.h5\n"
     assert asset_events()[earlier:] == [{"tile_output": f"{site.work}/out/tile{{tile}}.h5"}]
+    assert asset_events(campaign_asset(f"{site.work}/out/tile{{tile}}.h5", "cluster")) == asset_events()[earlier:]
 
 
 @pytest.mark.parametrize(("step", "blocked"), [("prepare", "tiles"), ("merge", "publish")])

@@ -97,7 +97,7 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
 
     def saves_announced():
         found = airflow.api("GET", "assets/events", params={"order_by": "timestamp"})["asset_events"]
-        return [event["extra"]["payload"]["step"] for event in found]
+        return [event["extra"]["payload"]["step"] for event in found if event["name"] == "saves"]
 
     wait_until(
         lambda: "Waiting for a new checkpoint" in airflow.daemons["triggerer"].log.read_text(), "the watcher", 300

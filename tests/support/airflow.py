@@ -29,6 +29,7 @@ class Outcome:
     tries: dict
     xcoms: dict
     instances: list
+    dag_state: str
 
     def mapped(self, task_id):
         return [state for name, _, state in sorted(self.instances) if name == task_id]
@@ -70,4 +71,4 @@ class InlineAirflow:
             rows = session.scalars(select(XComModel).where(XComModel.dag_run_id == dag_run.id))
             xcoms = {(row.task_id, row.key): row.value for row in rows}
         states, tries = {ti.task_id: ti.state for ti in tasks}, {ti.task_id: ti.try_number for ti in tasks}
-        return Outcome(states, tries, xcoms, [(ti.task_id, ti.map_index, ti.state) for ti in tasks])
+        return Outcome(states, tries, xcoms, [(ti.task_id, ti.map_index, ti.state) for ti in tasks], dag_run.state)

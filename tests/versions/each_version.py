@@ -34,6 +34,21 @@ from tests.versions.scenarios import succeeds
 
 pytestmark = pytest.mark.timeout(1200)
 
+ON_BEST = """
+from datetime import datetime
+from airflow.providers.common.compat.sdk import DAG, get_current_context, task
+from ckpt_provider.assets import CHECKPOINT_BEST
+
+with DAG("on_best", schedule=[CHECKPOINT_BEST], start_date=datetime(2025, 1, 1)):
+    @task
+    def note():
+        context = get_current_context()
+        for events in (context.get("triggering_asset_events") or context["triggering_dataset_events"]).values():
+            with open({file!r}, "a") as file:
+                file.writelines(f"{{e.extra['step']}} {{float(e.extra['metrics']['qa.f1'])}}\\n" for e in events)
+    note()
+"""
+
 
 @pytest.fixture(
     scope="module", params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in airflows.VERSIONS]
@@ -83,6 +98,19 @@ def test_the_checkpoint_operators_compose(airflow, run, site, bucket, deferrable
     done = succeeds(airflow.trigger("by_hand", conf | {"aws_conn_id": connect(airflow, bucket.server.connection())}))
     assert [each["metrics"] for each in done.xcom("evaluate")["evals"]] == [{"f1": 1}]
     assert bucket.contents() == run.contents()
+
+
+def test_events_are_emitted_once_and_start_a_dag(airflow, site, tmp_path):
+    evals = {"qa": {"command": 'echo "{\\"f1\\": $CKPT_STEP}" > "$CKPT_METRICS"', "every": 3}}
+    (airflow.dags / "on_best.py").write_text(ON_BEST.format(file=str(tmp_path / "bests")))
+    scenarios.configure(airflow, site, evals=evals, keep_best="qa.f1:max")
+    wait_until(lambda: airflow.api("GET", "dags/on_best"), "the DAG to load", 300, every=0.5)
+    scenarios.run_scheduled(airflow, "checkpoint_lifecycle")
+    site.await_empty_queue()
+    runs = [succeeds(airflow.trigger("checkpoint_lifecycle", {})) for _ in range(3)]
+    assert not runs[-1].xcom("announce")
+    wait_until((tmp_path / "bests").exists, "the DAG that starts on a new best", 300)
+    assert (tmp_path / "bests").read_text() == "3 3.0\n"
 
 
 def test_functions_and_the_hook_run_jobs(airflow, site):

@@ -11,6 +11,7 @@ from typing import ClassVar, TypeVar
 from pydantic import Field
 
 from ckpt_provider._engine.checkpoints.job_kinds import AnyJob, CheckpointJob, EvalJob
+from ckpt_provider._engine.checkpoints.outbox import Outbox
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart
@@ -56,6 +57,8 @@ class Replica(StoredPart):
     """The checkpoint had lost files before it was proven."""
     gone: str = ""
     """How S3 differed from the manifest when it was last asked; empty if it did not."""
+    announced: bool = False
+    """Its proof has been put in the outbox."""
 
     @property
     def label(self) -> str:
@@ -113,6 +116,7 @@ class Catalog(Stored):
     """The last few checkpoints that something else, such as the trainer, removed too early."""
     spent_results: list[SpentResults] = []
     """Results are listed here before any is removed, so that no eval starts on them and a crash forgets none."""
+    outbox: Outbox | None = None
 
     def note_missed(self, name: str, why: str, now: float) -> None:
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)

@@ -77,6 +77,8 @@ class EvalJob(CheckpointJob):
     keep_only: list[str] | None = None
     """Globs of the results that stay once its dependants are done. None keeps all."""
     results_removed: bool = False
+    announced: bool = False
+    """Its success has been put in the outbox."""
 
     @property
     def label(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints import eval_archive, lease, replicas
+from ckpt_provider._engine.checkpoints import eval_archive, events, lease, replicas
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -73,6 +73,7 @@ class ManagedFolder(RunFolder):
         for name in sorted(catalog.copies.keys() - {name for name, _ in here} - catalog.pins.keys()):
             if any(copy.tries and not copy.proven for copy in catalog.copies[name][-1:]):
                 catalog.note_missed(name, "its upload was not proven yet", self.host.now)
+        events.note(self.snapshot, catalog)
         await self.store.commit(*eval_archive.archive(self, gone), *replicas.archive(self))
         archived = set(self._index["records"])
         loaded = [op(api.remove, path=eval_archive.path(self, save)) for save in here if digest(*save) in archived]

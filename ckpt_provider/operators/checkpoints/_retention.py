@@ -26,7 +26,8 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
     :param notifiers: Who gets the warnings: Airflow notifiers, or any callables that take the context. In a notifier's
         template, ``{{ ckpt_warning }}`` is the warning's text.
     :return: The run's ``path`` and ``layout``, the time ``at``, whether it was to ``delete``, and the ``metric`` that
-        ranks; the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
+        ranks; the ``best`` checkpoint by it, with its name, step, path and value;
+        the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
         ``bytes_freed``, ``bytes_to_free`` at once and ``bytes_to_trash`` for the undo window; the ``unrecognised``
         names; ``trash``, ``disk`` and ``history``; ``notes``, ``warnings`` and ``errors``.
     :xcom report: The same, if the task fails.

@@ -114,6 +114,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
             "bytes_to_free": to_delete - to_trash + to_purge,
             "bytes_to_trash": to_trash,
             "metric": request.keep_best.model_dump() if request.keep_best else None,
+            "best": report.best(snapshot, jobs, request),
             "unrecognised": snapshot.unrecognised,
             "trash": [{key: item.get(key) for key in ("name", "step", "size", "deleted")} for item in folder.trash],
             "disk": snapshot.disk,

@@ -9,8 +9,11 @@ from typing import Any, TypedDict
 
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
+from ckpt_provider._engine.checkpoints.metrics import metrics_of
+from ckpt_provider._engine.checkpoints.retention import rules
+from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict
-from ckpt_provider._engine.checkpoints.retention.rules import metrics_of
+from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.config.parsing import duration_text, size_text
 
 _ROWS_LOGGED = 1000
@@ -47,6 +50,7 @@ class Report(TypedDict):
     bytes_to_free: int
     bytes_to_trash: int
     metric: dict[str, Any] | None
+    best: dict[str, Any] | None
     unrecognised: list[str]
     trash: list[dict[str, object]]
     disk: dict[str, int]
@@ -87,6 +91,15 @@ def _row(catalog: Catalog, decision: Decision, evals: list[EvalJob], unproven: M
     }
 
 
+def best(
+    snapshot: Snapshot, jobs: Mapping[tuple[str, str], list[EvalJob]], policy: RetentionPolicy
+) -> dict[str, Any] | None:
+    if not (found := rules.best(snapshot, jobs, policy)):
+        return None
+    checkpoint, value = found
+    return {"name": checkpoint.name, "step": checkpoint.step, "path": snapshot.path_of(checkpoint), "value": value}
+
+
 def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None  # XCom is strict JSON
 
@@ -116,7 +129,13 @@ def lines(report: Report) -> Iterator[str]:
     if others := report["unrecognised"]:
         more = f" and {len(others) - _NAMES_SHOWN:,} more" if len(others) > _NAMES_SHOWN else ""
         yield f"Not recognised, and left alone: {', '.join(others[:_NAMES_SHOWN])}{more}"
+    yield from about_best(report)
     yield summary(report)
+
+
+def about_best(report: Report) -> Iterator[str]:
+    if (found := report["best"]) and report["metric"]:
+        yield f"The best by {report['metric']['metric']} is {found['name']}, with {found['value']:g}"
 
 
 def summary(report: Report) -> str:

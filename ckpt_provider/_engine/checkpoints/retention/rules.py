@@ -5,13 +5,13 @@ To add a rule, declare its argument in ``fields.py`` and in the operator, and ad
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
+from ckpt_provider._engine.checkpoints.metrics import metrics_of
 from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionPolicy
-from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
+from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.config.parsing import duration_text
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.config.yaml_files import nearest
@@ -54,10 +54,16 @@ def _within(series: Series, seconds: float) -> Kept:
     return [(each, f"within {duration_text(seconds)} of the newest") for each in series.complete if each.saved >= since]
 
 
-def _best(series: Series, best: Best) -> Kept:
+def _ranked(series: Series, best: Best) -> list[Checkpoint]:
+    """The best last."""
     sign, scores = 1 if best.mode == "max" else -1, series.scores
     ranked = [each for each in series.counted if each.name in scores]
     ranked.sort(key=lambda e: (-math.inf if math.isnan(scores[e.name]) else sign * scores[e.name], e.by_step))
+    return ranked
+
+
+def _best(series: Series, best: Best) -> Kept:
+    ranked, scores = _ranked(series, best), series.scores
     return [(e, f"one of the best {best.count} by {best.metric} ({scores[e.name]:g})") for e in ranked[-best.count :]]
 
 
@@ -119,20 +125,19 @@ def _incomplete(series: Series, remove_after: float | None, now: float) -> Itera
             yield each, f"{'in doubt' if each.in_doubt and each.damaged else 'incomplete'}: {each.incomplete_reason}"
 
 
-def metrics_of(checkpoint: Checkpoint, jobs: Sequence[EvalJob]) -> dict[str, float]:
-    """The trainer's metrics and the evals'. An eval's is named ``eval.key``, and also ``key`` if no other has it."""
-    named: dict[str, float] = {}
-    bare: dict[str, list[float]] = defaultdict(list)
-    for job in jobs:
-        for key, value in job.metrics.items():
-            named[f"{job.name}.{key}"] = math.nan if value is None else value
-            bare[key].append(named[f"{job.name}.{key}"])
-    return {key: values[0] for key, values in bare.items() if len(values) == 1} | checkpoint.metrics | named
-
-
 def score(checkpoint: Checkpoint, jobs: Sequence[EvalJob], policy: RetentionPolicy) -> float | None:
     """The checkpoint's value of the metric that ranks checkpoints, if there is one."""
     return metrics_of(checkpoint, jobs).get(policy.keep_best.metric) if policy.keep_best else None
+
+
+def best(
+    snapshot: Snapshot, jobs: Mapping[tuple[str, str], Sequence[EvalJob]], policy: RetentionPolicy
+) -> tuple[Checkpoint, float] | None:
+    """The checkpoint that ``keep_best`` ranks first, and its score."""
+    scores = {each.name: score(each, jobs.get((each.name, each.save), ()), policy) for each in snapshot.checkpoints}
+    series = Series(snapshot.checkpoints, scores)
+    ranked = _ranked(series, policy.keep_best) if policy.keep_best else []
+    return next(((e, series.scores[e.name]) for e in reversed(ranked) if math.isfinite(series.scores[e.name])), None)
 
 
 def unknown_metric(root: str, policy: RetentionPolicy, known: set[str], evals: Sequence[EvalJob]) -> str:

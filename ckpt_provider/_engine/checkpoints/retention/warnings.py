@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ckpt_provider._engine.checkpoints.eval_archive import Save
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
+from ckpt_provider._engine.checkpoints.metrics import metrics_of
 from ckpt_provider._engine.checkpoints.retention import rotation, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict
@@ -23,7 +24,7 @@ def by_topic(
     snapshot = folder.snapshot
     present = [(each, jobs.get((each.name, each.save), [])) for each in snapshot.checkpoints if each.complete]
     evals = [job for _, own in present for job in own]
-    metrics = {name for each, own in present for name in rules.metrics_of(each, own)}
+    metrics = {name for each, own in present for name in metrics_of(each, own)}
     found = {
         **snapshot.warnings(),
         **_about_disk(snapshot, request.warn_free_percent),

@@ -238,6 +238,7 @@ class Evals(Stage[EvalRequest, EvalReport]):
                 if number not in again:
                     earlier.by_name |= job.by_name
                     continue
+                job.announced = earlier.announced and not earlier.has_unreadable_metrics
                 catalog.give_up_results(earlier)
                 del catalog.jobs[number]
                 # A retry gets a new folder, and so new copies of its configs, which may have been mended.
