@@ -107,6 +107,16 @@ def test_tiles_and_their_validation_run_in_the_image(site):
     assert len(calls()) == 5
 
 
+def test_a_sweeps_item_brings_its_values_and_its_folder_and_is_billed(site, tmp_path):
+    calls = containers.install(site, "apptainer")
+    site.write(tmp_path / "raw/a $b.txt", "sample")
+    command = 'echo "$IN_IMAGE $ITEM_STEM $(<"$ITEM_PATH")" > "$ITEM_OUTPUT"'
+    run = site.sweep(items_glob=f"{tmp_path}/raw/*", item_output="out/{stem}", command=command, image="a.sif")
+    assert run.finish()["cost"]["jobs"] == 1
+    assert site.read("out/a $b") == "yes a $b sample\n"
+    assert f"--bind {tmp_path}/raw:{tmp_path}/raw " in calls()[0]
+
+
 def test_an_image_that_cannot_start_condemns_no_output(site):
     containers.install(site, "apptainer")
     site.tile_script()
