@@ -3,6 +3,7 @@
 import ast
 import posixpath
 import re
+import textwrap
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -77,6 +78,11 @@ def test_every_example_is_used_by_a_test():
         if not all(SETS_UP.match(line) for line in text.replace("\\\n", "").splitlines())
     ]
     assert unused == []
+
+
+def test_the_declared_argument_is_quoted_from_the_source():
+    source = (ROOT / "ckpt_provider/_engine/checkpoints/retention/fields.py").read_text()
+    assert textwrap.indent(example("docs/architecture.md", "keep_every"), "    ") in source
 
 
 def test_the_reference_is_current():
