@@ -82,6 +82,8 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     run.admin("accept_loss", None).finish()
     assert site.run(host.one(api.find_folders, pattern=f"{site.work}/r*")) == [str(run.root)]
     assert site.run(host.one(api.find_files, root=str(run.root), pattern="safetensors", skip=[]))["found"]
+    ((size, _),) = site.run(host.one(api.last_writes, paths=[site.write("é.log", "abc"), "/gone/é", str(run.root)]))
+    assert size == 3
     assert used == {name for name, value in vars(api).items() if inspect.isfunction(value)}
 
 

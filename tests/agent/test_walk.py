@@ -24,7 +24,7 @@ def test_too_many_files_are_refused(tmp_path):
     trees.write(tmp_path, {f"c/{number}": "" for number in range(4)}, 0)
     assert len(walk.inventory(str(tmp_path), "c", 4)["files"]) == 4
     odd = {"c": "cannot be read: it holds over 3 files, which is the limit"}
-    assert walk.inventory(str(tmp_path), "c", 3) == {"files": {}, "odd": odd}
+    assert walk.inventory(str(tmp_path), "c", 3) == {"files": {}, "inodes": {}, "odd": odd}
 
 
 def test_too_many_entries_are_refused(tmp_path, monkeypatch):
