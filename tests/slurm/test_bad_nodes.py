@@ -76,7 +76,7 @@ class TestCampaigns:
         if not may_update:
             site.fault("scontrol", f'[ "$1" = update ] && {{ {refuse("Unspecified error")}; }}')
         site.write("avoid.txt", "n4\n")
-        body = f"(( BOX > 12 )) && gate; {fails_on('n1')}; sleep 1"
+        body = f"(( BOX > 12 )) && gate; {fails_on('n1')}; until (( $(grep -c n1 nodes) >= 6 )); do sleep 0.1; done"
         site.tile_script(body, f"{TWO_TO_A_NODE}\n#SBATCH --exclude={'n[4]' if may_update else './avoid.txt'}")
         campaign = site.campaign(tiles="1-24", output_wait=0)
         campaign.until_logged("Bad nodes")
@@ -148,7 +148,7 @@ class TestTraining:
 
     def preempted_on_n1(self, site, train, later):
         """After its first job, n1 stays taken."""
-        first = f"{NOTE}; {self.RAN_FOR_AN_HOUR}; touch idle; sleep 600"
+        first = f"{NOTE}; {self.RAN_FOR_AN_HOUR}; touch idle; sleep 600; exit"
         training = train(f"if mkdir first; then {first}; fi; {later}", max_stalls=2)
         training.until((site.work / "idle").exists)
         site.sbatch(GATE, "--partition=urgent", "--nodelist=n1", "--exclusive")
