@@ -21,7 +21,7 @@ _OPTIONS = ("Option", "Default", "Meaning")
 # The keys of checkpoints.yaml that no operator has, or that mean more there.
 _OWN_KEYS = {
     "path": ("required", "The folder that the trainer saves in, or a glob of such folders."),
-    "upload": ("`False`", "Whether to upload to `s3_root`: `true`, or the [keys below](#keys-of-upload)."),
+    "upload": ("`False`", "Whether to copy to `archive_root`: `true`, or the [keys below](#keys-of-upload)."),
     "evals": ("", "By name, each with the [keys below](#keys-of-an-eval)."),
 }
 

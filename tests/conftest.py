@@ -43,6 +43,7 @@ from ckpt_provider._sandbox.slurm import SlurmSandbox  # noqa: E402
 from ckpt_provider._sandbox.sshd import SshSandbox  # noqa: E402
 from tests.support.airflow import InlineAirflow, gather_dags  # noqa: E402
 from tests.support.bucket import TOOLS, Bucket  # noqa: E402
+from tests.support.folder_archive import archived_run  # noqa: E402
 from tests.support.lanes import pytest_collection_modifyitems  # noqa: E402, F401
 from tests.support.local_site import LocalSite  # noqa: E402
 from tests.support.platform import Platform  # noqa: E402
@@ -125,6 +126,11 @@ def run(request, tmp_path):
     else:
         with LocalSite(tmp_path) as site:
             yield TrainingRun(site)
+
+
+@pytest.fixture
+def archived(tmp_path):
+    yield from archived_run(tmp_path)
 
 
 @pytest.fixture(scope="session")

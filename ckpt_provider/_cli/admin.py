@@ -51,7 +51,7 @@ async def restore(
     output: Output,
 ) -> None:
     """
-    Bring a checkpoint back from the trash or S3, and pin it.
+    Bring a checkpoint back from the trash or the archive, and pin it.
 
     Ctrl-C leaves a download running. The same command, or the checkpoint_admin DAG, finishes the restore.
     """

@@ -63,7 +63,7 @@ def _present(folder: "RunFolder") -> list[dict[str, Any]]:
 
 
 async def _elsewhere(folder: "RunFolder") -> list[dict[str, Any]]:
-    """The checkpoints that are in the trash or in S3, but not in the folder. A row with ``gone`` cannot be restored."""
+    """The checkpoints that are in the trash or an archive, and not here. A row with ``gone`` cannot be restored."""
     from ckpt_provider._engine.checkpoints import replicas
 
     proven = [(name, c) for name, known in (await replicas.on_record(folder)).items() for c in known if c.proven]

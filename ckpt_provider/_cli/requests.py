@@ -72,6 +72,8 @@ def read_for_checkpoints(kind: type[_Request], cluster: Cluster, given: Given) -
     for name in (name for name in given if name != "note"):
         refuse_blanks(name, given[name])
     paths = {name: cluster.path(given[name]) for name in ("path", "state_dir") if given.get(name)}
+    if (root := given.get("archive_root")) and ":" not in root.partition("/")[0]:
+        paths["archive_root"] = path if (path := cluster.path(root)).startswith(("/", "~")) else f"~/{path}"
     values = given | paths
     if "cluster_endpoint_url" in values:  # --endpoint-url is the address as this machine sees it
         values["endpoint_url"] = values.pop("cluster_endpoint_url")

@@ -17,9 +17,8 @@ if TYPE_CHECKING:
 
 
 class _VerifyFields(SyncFields):
-    s3_uri: Any = argument(None, metavar="URI")
     s3_root: str | None = argument(None, metavar="URI")
-    """Short for ``s3_uri`` with ``each_checkpoint``, as gc spells it."""
+    """Another name for an ``archive_root`` in S3."""
 
 
 async def verify(
@@ -32,7 +31,7 @@ async def verify(
     output: Output,
 ) -> Exit:
     """
-    Verify that a folder, a file or a training run's checkpoints are in S3.
+    Verify that a folder, a file or a training run's checkpoints have a copy, in S3 or in a folder.
 
     Nothing is downloaded. It waits for hashing, and exits 1 if anything is unproven.
     """
@@ -41,8 +40,10 @@ async def verify(
     from ckpt_provider._engine.checkpoints.sync_check import SyncCheck, SyncRequest, SyncState
 
     s3_root = target.pop("s3_root")
-    if (target["s3_uri"] is None) == (s3_root is None):
-        raise InputError("give either --s3-uri, for one folder or file, or --s3-root, for each checkpoint of a run")
+    if [target["s3_uri"], target["archive_root"], s3_root].count(None) != 2:
+        raise InputError(
+            "give either --s3-uri, for one folder or file, or --archive-root or --s3-root, for each checkpoint of a run"
+        )
     if s3_root is not None:
         policy = requests.read_for_checkpoints(RetentionPolicy, cluster, {"s3_root": s3_root})
         target |= {"s3_uri": policy.s3_root, "each_checkpoint": True}

@@ -49,10 +49,9 @@ class _Configured(LateArguments):
 
 
 class ConfiguredSyncedSensor(_Configured, S3SyncedSensor):
-    """Skipped for a training run that has no ``s3_root``."""
+    """Skipped for a training run that has no archive."""
 
     _role = "sensor"
-    _required = ("path", "s3_uri")
     template_fields = (*S3SyncedSensor.template_fields, *_TEMPLATED)
 
 
@@ -72,7 +71,6 @@ class ConfiguredUploadOperator(_Configured, CheckpointUploadOperator):
     """Skipped for a training run that has no ``upload``, and when the form names one checkpoint to evaluate."""
 
     _role = "upload"
-    _required = ("path", "s3_root")
     template_fields = (*CheckpointUploadOperator.template_fields, *_TEMPLATED)
 
 
@@ -85,7 +83,7 @@ class ConfiguredEvalOperator(_Configured, CheckpointEvalOperator):
 
 
 class ConfiguredAdminOperator(_Configured, CheckpointAdminOperator):
-    """A restore uses the training run's ``s3_root`` and its ``upload`` settings."""
+    """A restore uses the training run's archive and its ``upload`` settings."""
 
     _role = "admin"
     template_fields = (*CheckpointAdminOperator.template_fields, *_TEMPLATED)

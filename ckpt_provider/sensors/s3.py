@@ -1,4 +1,4 @@
-"""Wait until local files are in S3."""
+"""Wait until local files have a proven copy, in S3 or in a folder."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,8 @@ __all__ = ["S3SyncedSensor"]
 @takes(SyncRequest)
 class S3SyncedSensor(ProofArguments, EngineSensor):
     """
-    Succeed once every local file is in S3 with the same content, whoever uploaded it. Nothing is downloaded.
+    Succeed once every local file has a copy of the same content, in S3 or a folder, whoever made it. Nothing is
+    downloaded.
 
     :xcom proof: The ``proven`` names, the ``unproven`` with their reasons, those that wait for ``hashing``, and
         ``bytes_hashed``.
@@ -27,7 +28,9 @@ class S3SyncedSensor(ProofArguments, EngineSensor):
         self,
         *,
         path: str,
-        s3_uri: str,
+        s3_uri: str | None = None,
+        archive_root: str | None = None,
+        archive_every: int | str | None = None,
         layout: str | Mapping[str, Any] = "auto",
         check_finished: bool = True,
         each_checkpoint: bool = False,
@@ -37,6 +40,8 @@ class S3SyncedSensor(ProofArguments, EngineSensor):
         super().__init__(**kwargs)
         self.path = path
         self.s3_uri = s3_uri
+        self.archive_root = archive_root
+        self.archive_every = archive_every
         self.layout = layout
         self.check_finished = check_finished
         self.each_checkpoint = each_checkpoint

@@ -53,6 +53,7 @@ class Report(BaseModel):
     layout: str | None
     at: float
     delete: bool
+    archive_root: str | None = None
     checkpoints: list[Row]
     deleted: list[str]
     bytes_freed: int

@@ -18,22 +18,26 @@ _STARTS_PROGRAMS = {"run", "start_process", "poll_cluster"}
 class _InProcessSession:
     login = local_login()
 
+    def __init__(self, may_start):
+        self._refused = _STARTS_PROGRAMS - may_start
+
     async def request(self, operations, seconds, poll=""):
         for name, _ in operations:
-            assert name not in _STARTS_PROGRAMS, f"{name} needs a cluster; give the test the fixture `site`"
+            assert name not in self._refused, f"{name} needs a cluster; give the test the fixture `site`"
         request = json.loads(json.dumps({"id": 0, "operations": operations}))
         return json.loads(json.dumps(await asyncio.to_thread(server.answer, request)))
 
 
 class InProcessHost(Host):
-    def __init__(self):
+    def __init__(self, may_start=frozenset()):
         super().__init__(find_login=None)
+        self._may_start = may_start
 
     async def _connect(self):
-        return _InProcessSession()
+        return _InProcessSession(self._may_start)
 
 
-def _no_s3(conn_id):
+def no_s3(conn_id):
     raise AssertionError("this needs S3; give the test the fixture `bucket`")
 
 
@@ -45,7 +49,7 @@ class LocalSite(contextlib.ExitStack):
         self.portal = self.enter_context(start_blocking_portal())
 
     def reach(self):
-        return Clients(InProcessHost(), _no_s3)
+        return Clients(InProcessHost(), no_s3)
 
     def run(self, coroutine):
         return complete(self.portal, coroutine)

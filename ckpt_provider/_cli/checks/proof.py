@@ -5,9 +5,10 @@ import asyncio
 from ckpt_provider._cli.checks.finding import Finding, State, failed
 from ckpt_provider._cli.checks.s3 import Target
 from ckpt_provider._engine.storage import checksums
+from ckpt_provider._engine.storage.archive import Listed
 from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, ObjectFacts
 from ckpt_provider._engine.storage.object_metadata import ObjectMetadata
-from ckpt_provider._engine.storage.s3_client import Listed, S3Client, S3Error
+from ckpt_provider._engine.storage.s3_client import S3Client, S3Error
 
 
 async def check(target: Target) -> Finding:

@@ -178,3 +178,21 @@ class FoundFiles(TypedDict):
     found: list[str]
     unreadable: list[str]
     cut_short: bool
+
+
+class ArchiveStatus(TypedDict):
+    is_in_run: bool
+    is_on_same_device: bool
+    is_empty: bool
+    """It holds nothing at all, or does not exist."""
+    runs: list[str]
+    """The ids of the training runs that have copied there."""
+    fault: str
+    """Why it cannot be used, if it cannot."""
+
+
+class CopyListing(TypedDict):
+    files: dict[str, list[int]]
+    """By the path inside the entry: size, mtime and ctime in nanoseconds."""
+    fault: str
+    """Why it cannot be read, or is no copy."""

@@ -15,6 +15,7 @@ from ckpt_provider._engine.checkpoints.outbox import Outbox
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart
+from ckpt_provider._engine.storage.archive import is_s3
 
 _MISSED_KEPT = 5
 _Job = TypeVar("_Job", bound=CheckpointJob)
@@ -35,11 +36,12 @@ class DeletionLease(StoredPart):
 
 
 class Replica(StoredPart):
-    """Where one save of a checkpoint is in S3, or is being put."""
+    """Where one save of a checkpoint is in an archive, or is being put."""
 
     save: str
     signature: str = ""
     s3_root: str
+    """The root of the archive, which may also be a folder."""
     prefix: str
     """The checkpoint's entries are directly under this: ``s3_root``, or another folder if its name was taken there."""
     members: list[str]
@@ -56,7 +58,7 @@ class Replica(StoredPart):
     partial: bool = False
     """The checkpoint had lost files before it was proven."""
     gone: str = ""
-    """How S3 differed from the manifest when it was last asked; empty if it did not."""
+    """How the archive differed from the manifest when it was last asked; empty if it did not."""
     announced: bool = False
     """Its proof has been put in the outbox."""
 
@@ -87,8 +89,9 @@ class SpentResults(StoredPart):
 
 
 class Catalog(Stored):
-    FORMAT: ClassVar[int] = 2
-    """A reader of format 1 knows neither ``queues`` nor signatures, so it would submit jobs twice and miss evals."""
+    FORMAT: ClassVar[int] = 3
+    """A reader of format 1 knows neither ``queues`` nor signatures, so it would submit jobs twice and miss evals. A
+    reader of format 2 would look for a folder's copies in S3."""
 
     pins: dict[str, Pin] = {}
     lease: DeletionLease | None = Field(None, alias="sweep")
@@ -117,6 +120,14 @@ class Catalog(Stored):
     spent_results: list[SpentResults] = []
     """Results are listed here before any is removed, so that no eval starts on them and a crash forgets none."""
     outbox: Outbox | None = None
+
+    def format_to_write(self) -> int:
+        roots = {*self.s3_roots, *(copy.s3_root for known in self.copies.values() for copy in known)}
+        return 2 if all(map(is_s3, roots)) else 3
+
+    def has_copied_to(self, root: str) -> bool:
+        """Whether a copy has ever been proven there. The first release kept no ``s3_roots``."""
+        return root in {*self.s3_roots, *(c.s3_root for known in self.copies.values() for c in known if c.proven)}
 
     def note_missed(self, name: str, why: str, now: float) -> None:
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)

@@ -18,6 +18,7 @@ from ckpt_provider._engine.config.arguments import ArgumentError, Arguments
 from ckpt_provider._engine.config.parsing import is_blank
 from ckpt_provider._engine.config.yaml_files import MAX_CHARACTERS, Keys, check_keys, line_of, nearest, read_mapping
 from ckpt_provider._engine.slurm import local_script, options
+from ckpt_provider._engine.storage.archive import is_s3
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider.errors import InputError
 
@@ -27,6 +28,7 @@ _Settings = Mapping[str, Any]
 MAX_RUNS = 1000  # Airflow maps a task at most 1,024 times
 
 _SHARED = (*RunLocation.model_fields, *ProofRequest.model_fields)
+_ROOTS = ("archive_root", "s3_root")
 _EVAL_KEYS = ("evals", "every", "results_dir", "max_running", "max_attempts")
 _TRANSFER_KEYS = tuple(name for name in TransferRequest.model_fields if name not in _SHARED)
 _UPLOAD_KEYS = (*_TRANSFER_KEYS, "max_running", "max_attempts", "share_s3_root")
@@ -69,10 +71,10 @@ class RunConfig:
         """
         The arguments for the operator of that role, or None if this training run has no use for it.
 
-        :param path: One folder of a glob. It gets a subfolder ``match`` of ``s3_root`` and of ``results_dir``.
+        :param path: One folder of a glob. It gets a subfolder ``match`` of the archive and of ``results_dir``.
         """
         given = {**self.settings, "path": path or self.path}
-        for name in ("s3_root", "results_dir"):
+        for name in (*_ROOTS, "results_dir"):
             if match and given.get(name):
                 given[name] = f"{str(given[name]).strip().rstrip('/')}/{match}"
         return _ARGUMENTS[role](given)
@@ -93,7 +95,7 @@ def _for_eval(given: _Settings) -> dict[str, Any] | None:
 
 
 def _for_upload(given: _Settings) -> dict[str, Any] | None:
-    shared, upload = _picked(given, (*_SHARED, "s3_root")), given.get("upload")
+    shared, upload = _picked(given, (*_SHARED, *_ROOTS, "archive_every")), given.get("upload")
     if isinstance(upload, Mapping):
         return shared | dict(upload)
     return shared if _Switches.read(upload=upload).upload else None
@@ -101,14 +103,14 @@ def _for_upload(given: _Settings) -> dict[str, Any] | None:
 
 def _for_admin(given: _Settings) -> dict[str, Any]:
     """A restore uses the same transfer tool as an upload."""
-    return _picked(_for_upload(given) or given, (*_SHARED, "s3_root", *_TRANSFER_KEYS))
+    return _picked(_for_upload(given) or given, (*_SHARED, *_ROOTS, *_TRANSFER_KEYS))
 
 
 def _for_sensor(given: _Settings) -> dict[str, Any] | None:
-    if not given.get("s3_root"):
+    if not (root := given.get("archive_root") or given.get("s3_root")):
         return None
-    found = _picked(given, _SHARED) | {"s3_uri": given["s3_root"]}
-    if given.get("require_markers"):  # these need not be in S3
+    found = _picked(given, (*_SHARED, "archive_every")) | {"s3_uri": root}
+    if given.get("require_markers"):  # these need no copy
         request = RetentionRequest.read(**_picked(given, RetentionRequest.model_fields))
         found["exclude"] = [*request.exclude, *request.require_markers]
     return found
@@ -144,22 +146,27 @@ def load(path: str) -> Config:
     if len(str(defaults)) * len(listed) > MAX_CHARACTERS:
         raise InputError(f"{path}: with its defaults written out for each run it passes {MAX_CHARACTERS >> 20} MiB")
     _check_names(defaults, f"{path}: defaults")
-    runs, s3_roots = {}, {}
+    runs, roots = {}, {}
     for name in listed:
         own, where = _section(listed, name, path), f"{path}: run {name}"
         _check_names(own, where)
-        runs[name] = RunConfig(name, _with_scripts_beside(path, {**defaults, **own}))
+        runs[name] = RunConfig(name, _with_scripts_beside(path, {**_without_root(defaults, own), **own}))
         try:
-            s3_roots[name] = _checked(runs[name]).s3_root
+            roots[name] = _checked(runs[name]).archive_root
         except InputError as error:
             keys = error.faults[0][0] if isinstance(error, ArgumentError) else ()
             line = _line(own, keys) or _line(own.get("upload"), keys) or _line(defaults, keys) or line_of(listed, name)
             raise InputError(f"{where}{line}: {error}") from None
-    _check_overlaps(runs, s3_roots, path)
+    _check_overlaps(runs, roots, path)
     notifiers = content.get("notifiers") or []
     if not isinstance(notifiers, list) or not all(isinstance(each, dict) and "class" in each for each in notifiers):
         raise InputError(f"{path}{line_of(content, 'notifiers')}: notifiers must be a list, each entry with a `class`")
     return Config(runs, notifiers)
+
+
+def _without_root(defaults: _Settings, own: _Settings) -> _Settings:
+    """A run's own archive takes the place of the default one, by whichever name either is given."""
+    return {name: value for name, value in defaults.items() if not (name in _ROOTS and _picked(own, _ROOTS))}
 
 
 def _with_scripts_beside(file: str, settings: _Settings) -> _Settings:
@@ -245,13 +252,15 @@ def _checked(run: RunConfig) -> RetentionRequest:
     return RetentionRequest.read(**run.arguments("retention") or {})
 
 
-def _check_overlaps(runs: Mapping[str, RunConfig], s3_roots: Mapping[str, str | None], file: str) -> None:
+def _check_overlaps(runs: Mapping[str, RunConfig], roots: Mapping[str, str], file: str) -> None:
     def refuse(pair: tuple[str, str], cause: str) -> NoReturn:
         raise InputError(f"{file}: runs {pair[0]} and {pair[1]} overlap: {cause}")
 
     folders = {name: [run.ssh_conn_id or "", *run.path.rstrip("/").split("/")] for name, run in runs.items()}
     if pair := nested_pair(folders, globs=True):
         refuse(pair, f"{runs[pair[0]].path} and {runs[pair[1]].path} name the same folders")
-    if pair := nested_pair({name: root.split("/") for name, root in s3_roots.items() if root}, globs=False):
-        first, second = (s3_roots[name] for name in pair)
-        refuse(pair, f"{first} and {second} would hold each other's checkpoints; give each an s3_root of its own")
+    places = {name: ["" if is_s3(root) else folders[name][0], *root.split("/")] for name, root in roots.items() if root}
+    if pair := nested_pair(places, globs=False):
+        first, second = (roots[name] for name in pair)
+        key = "s3_root" if is_s3(first) else "archive_root"
+        refuse(pair, f"{first} and {second} would hold each other's checkpoints; give each an {key} of its own")

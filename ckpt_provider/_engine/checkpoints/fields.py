@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ckpt_provider._engine.config.fields import Fields, argument
 from ckpt_provider._engine.config.parsing import FreeText
-from ckpt_provider._engine.storage.fields import S3Uri
+from ckpt_provider._engine.storage.fields import Location, S3Uri
 
 
 class RunFields(Fields):
@@ -30,8 +30,12 @@ class LatestFields(RunFields):
 class SyncFields(RunFields):
     path: str
     """The folder or file on the cluster whose copy is verified."""
-    s3_uri: S3Uri
-    """Where its copy is, such as ``s3://bucket/run/step-100``."""
+    s3_uri: Location = ""
+    """Where its copy is, such as ``s3://bucket/run/step-100``. It may also be a path on the cluster."""
+    archive_root: Location = ""
+    """The folder or ``s3://`` URI that holds a training run's copies. Short for ``s3_uri`` with ``each_checkpoint``."""
+    archive_every: int | None = argument(None, ge=1)
+    """Of a training run's checkpoints, verify only those whose step is a multiple of this number."""
     each_checkpoint: bool = False
     """Take the path for a training run's folder. ``s3_uri`` must then hold each complete checkpoint, by its name."""
     check_finished: bool = True
@@ -42,9 +46,10 @@ class SyncFields(RunFields):
 
 class TransferFields(Fields):
     tool: Literal["auto", "s5cmd", "rclone", "aws"] = "auto"
-    """The program that copies: ``s5cmd``, ``rclone`` or ``aws``. ``auto`` takes the first that the cluster has."""
+    """The program that copies to and from S3: ``s5cmd``, ``rclone`` or ``aws``. ``auto`` takes the first that the
+    cluster has. An archive that is a folder needs none."""
     run_on: Literal["auto", "slurm", "login"] = "auto"
-    """Where that program runs: in a ``slurm`` job or on the ``login`` node. ``auto`` uses Slurm if it is there."""
+    """Where the copying runs: in a ``slurm`` job or on the ``login`` node. ``auto`` uses Slurm if it is there."""
     options: Any = argument(None, metavar="NAME[=VALUE]")
     """Options of sbatch for the job that copies."""
     env: Any = argument(None, metavar="NAME=VALUE")
@@ -62,9 +67,11 @@ class RestoreFields(TransferFields, RunFields):
     """The reason for this action. Plans show it, and the audit log keeps it."""
     by: FreeText = ""
     """Who asks for this action. Plans show it, and the audit log keeps it."""
+    archive_root: Location = ""
+    """The folder or ``s3://`` URI to restore from, if no copy is on record."""
     s3_root: S3Uri | None = None
-    """Where to restore from, if no copy is on record."""
+    """Another name for an ``archive_root`` in S3."""
     save: str | None = argument(None, metavar="ID")
     """Which save to restore, if the step was saved more than once. By default it is the last one's fullest copy."""
     as_is: bool = False
-    """Restore what S3 holds, even if that differs from what was proven."""
+    """Restore what the archive holds, even if that differs from what was proven."""

@@ -1,11 +1,11 @@
-"""The manifest, which lists the files of one copy in S3, and how it compares with the disk or with S3. No I/O."""
+"""The manifest, which lists the files of one copy, and how it compares with the disk or the archive. No I/O."""
 
 import fnmatch
 from collections.abc import Collection, Mapping, Sequence
 
 from ckpt_provider._engine.checkpoints.layouts.model import Layout
 from ckpt_provider._engine.state.store import Stored
-from ckpt_provider._engine.storage.s3_client import Listed
+from ckpt_provider._engine.storage.archive import Listed
 
 Files = Mapping[str, Sequence[int]]
 """The size, mtime, ctime and mode of each file, by its path from the training run's folder."""
@@ -15,8 +15,10 @@ _SECOND = 10**9
 
 class Manifest(Stored):
     files: dict[str, list[int]]
-    """The files that are in S3, and the empty marker files, which need not be."""
+    """The files that are in the archive, and the empty marker files, which need not be."""
     etags: dict[str, str]
+    digests: dict[str, str] = {}
+    """For a copy in a folder, what each file hashed to when it was proven."""
     folders: list[str] = []
     """The empty folders, which S3 cannot hold."""
 
@@ -29,10 +31,16 @@ class Manifest(Stored):
         """When its largest file was written. Markers and results come later than the save."""
         return max(self.files.values(), default=[0, 0])[1] / _SECOND
 
-    def fault(self, objects: Mapping[str, Listed], members: Collection[str]) -> str:
-        """How the ``objects`` that S3 has of these members differ from those that were proven; empty if they do not."""
-        for name, etag in self.etags.items():
-            if name.partition("/")[0] in members and (name not in objects or objects[name].etag != etag):
+    def is_intact(self, name: str, objects: Mapping[str, Listed], digests: Mapping[str, str]) -> bool:
+        """Whether a file's copy is the one that was proven. ``digests`` has those of the objects that were hashed."""
+        if name in objects and name in digests and name in self.digests:
+            return (objects[name].size, digests[name]) == (self.files[name][0], self.digests[name])
+        return name in objects and objects[name].etag == self.etags.get(name)
+
+    def fault(self, objects: Mapping[str, Listed], members: Collection[str], digests: Mapping[str, str]) -> str:
+        """How the archive's ``objects`` of these members differ from those that were proven; empty if they do not."""
+        for name in self.etags:
+            if name.partition("/")[0] in members and not self.is_intact(name, objects, digests):
                 return f"{name} has {'changed' if name in objects else 'vanished'} since it was proven"
         return ""
 

@@ -1,4 +1,4 @@
-"""Keep the records of checkpoints' copies in S3: in the catalog, in its archive, and in a manifest for each copy."""
+"""Keep the records of checkpoints' copies: in the catalog, in ``shelf/``, and in a manifest for each copy."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,7 +12,8 @@ from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import DamagedError, Stored, decode, encode
-from ckpt_provider._engine.storage.verify import MAX_FILES, Item, Verification
+from ckpt_provider._engine.storage.archive import MAX_FILES
+from ckpt_provider._engine.storage.verify import Item, Verification
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 
@@ -164,7 +165,7 @@ async def record(
         base = Manifest(files={}, etags={})
         for other, manifest in at_same_place[name]:
             if other is not copy:  # another uploader may have written this save over it
-                other.gone = manifest.fault(result.objects, checkpoint.members)
+                other.gone = manifest.fault(result.objects, checkpoint.members, result.digests)
                 writes += _write_if_archived(folder, name, other)
             # If only the files' times have changed, the earlier manifest still lists what the disk has lost.
             if other is copy or (not other.gone and result.etags.keys() <= manifest.etags.keys()):
@@ -179,21 +180,24 @@ async def record(
 
 
 def _updated(old: Manifest, checkpoint: Checkpoint, result: Verification, folders: list[str]) -> Manifest:
-    """A file that the disk has lost stays in the manifest for as long as S3 has it."""
+    """A file that the disk has lost stays in the manifest for as long as the archive has it."""
 
-    def is_in_s3(name: str) -> bool:
-        listed = result.objects.get(name)
-        return listed.etag == old.etags[name] if listed else name.partition("/")[0] not in checkpoint.members
+    def is_archived(name: str) -> bool:
+        if name in result.objects:
+            return old.is_intact(name, result.objects, result.digests)
+        return name.partition("/")[0] not in checkpoint.members
 
-    lost = [name for name in old.etags if name not in result.files and is_in_s3(name)]
+    lost = [name for name in old.etags if name not in result.files and is_archived(name)]
     files = {name: old.files[name] for name in lost}
     files |= {name: facts for name, facts in result.files.items() if name in result.etags or not facts[0]}
     etags = {name: old.etags[name] for name in lost} | result.etags
-    return old.model_copy(update={"files": files, "etags": etags, "folders": folders})
+    same = (name for name in old.digests if name in etags and is_archived(name))
+    digests = {name: old.digests[name] for name in same} | result.digests
+    return old.model_copy(update={"files": files, "etags": etags, "digests": digests, "folders": folders})
 
 
 async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verification], s3_root: str) -> None:
-    """Mark, in memory, the proven copies that these verifications have found changed or incomplete in S3."""
+    """Mark, in memory, the proven copies that these verifications have found changed or incomplete."""
     doubted = [
         (each, copy)
         for each in folder.snapshot.checkpoints
@@ -203,4 +207,5 @@ async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verificatio
     listed = await manifests(folder, [(each.name, copy) for each, copy in doubted])
     for (checkpoint, copy), manifest in zip(doubted, listed, strict=True):
         if manifest:
-            copy.gone = manifest.fault(results[checkpoint.name].objects, checkpoint.members)
+            result = results[checkpoint.name]
+            copy.gone = manifest.fault(result.objects, checkpoint.members, result.digests)

@@ -1,14 +1,17 @@
-"""Wait until a folder, a file, or each checkpoint of a run is in S3."""
+"""Wait until a folder, a file, or each checkpoint of a run has a proven copy."""
 
 import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import TypedDict
+from typing import Self, TypedDict
+
+from pydantic import model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import replicas
+from ckpt_provider._engine.checkpoints.archive_root import ArchiveRoot, needs_copy
 from ckpt_provider._engine.checkpoints.fields import SyncFields
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
@@ -17,6 +20,7 @@ from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.build import AmbiguousLayoutError
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Operation, ResumeState, digest
+from ckpt_provider._engine.storage.archive import is_s3, place
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.storage.verify import Item, Verifier
@@ -27,7 +31,15 @@ _KNOWN_MARKERS = tuple(glob for layout in LAYOUTS.values() for glob in layout.si
 
 
 class SyncRequest(SyncFields, ProofRequest, RunLocation):
-    pass
+    @model_validator(mode="after")
+    def _merge_locations(self) -> Self:
+        if len({self.s3_uri, self.archive_root} - {""}) != 1:
+            raise ValueError(f"give either {argument('s3_uri')} or {argument('archive_root')}")
+        if self.archive_root:
+            self.s3_uri, self.each_checkpoint = self.archive_root, True
+        if self.archive_every and not self.each_checkpoint:
+            raise ValueError(f"{argument('archive_every')} needs {argument('archive_root')}")
+        return self
 
 
 class SyncReport(TypedDict):
@@ -97,7 +109,14 @@ class SyncCheck(Operation[Clients, SyncState]):
         complete = [each for each in folder.snapshot.checkpoints if each.complete and each.step is not None]
         if not complete:
             raise _NotYetError("it holds no complete checkpoint")
-        return folder, [replicas.item_to_verify(folder, each, self.memory.request.s3_uri) for each in complete]
+        request = self.memory.request
+        if not (due := [each for each in complete if needs_copy(each.step, request.archive_every)]):
+            raise _NotYetError(f"it holds no complete checkpoint whose step is a multiple of {request.archive_every}")
+        archive = await ArchiveRoot.find(folder.host, request.s3_uri, path, folder.catalog)
+        if archive.fault:
+            raise _NotYetError(archive.fault)
+        self.log_once("device", archive.warning, warn=True)
+        return folder, [replicas.item_to_verify(folder, each, archive.location) for each in due]
 
     async def _one_entry(self, path: str) -> tuple[RunFolder, list[Item]]:
         request, (root, name) = self.memory.request, posixpath.split(path)
@@ -106,27 +125,36 @@ class SyncCheck(Operation[Clients, SyncState]):
         folder = ManagedFolder(self.host.cluster, root, request.layout)
         if not (await folder.host.one(api.locate, path=path, base="/"))["kind"]:
             raise _NotYetError("it does not exist")
+        copy = request.s3_uri
+        if not is_s3(copy):  # a link in the copy's own place must be seen as one
+            copy = posixpath.join(await self._real_parent(copy), posixpath.basename(copy))
         # In a folder of no known layout, a marker's name might be that of data.
-        item = Item(name, {name: request.s3_uri}, _KNOWN_MARKERS, marker_bytes=0)
+        item = Item(name, {name: copy}, _KNOWN_MARKERS, marker_bytes=0)
         if request.check_finished and any(layout.match(name) for layout in request.layout.candidates()):
             await folder.scan(only=name)
             for checkpoint in (each for each in folder.snapshot.checkpoints if name in each.members):
                 if checkpoint.incomplete_reason:
                     raise _NotYetError(f"it is unfinished: {checkpoint.incomplete_reason}")
                 # If the step was saved again, our upload has put it under resaved/.
-                own = replicas.item_to_verify(folder, checkpoint, request.s3_uri.removesuffix(f"/{name}"))
-                uri = own.uris[name] if request.s3_uri.endswith(f"/{name}") else request.s3_uri
+                own = replicas.item_to_verify(folder, checkpoint, copy.removesuffix(f"/{name}"))
+                uri = own.uris[name] if copy.endswith(f"/{name}") else copy
                 item = replace(own if own.markers else item, name=name, uris={name: uri}, run_id=own.run_id)
         return folder, [item]
+
+    async def _real_parent(self, copy: str) -> str:
+        await self.host.cluster.resolve("the copy", copy, None)
+        parent = posixpath.dirname(copy)
+        return (await self.host.cluster.one(api.locate, path=parent, base="~"))["path"] if copy[0] == "~" else parent
 
     def _publish(self, reasons: dict[str, str], hashing: Sequence[str] = ()) -> bool:
         unproven = {name: reason for name, reason in reasons.items() if reason}
         proven = [name for name in reasons if name not in unproven]
         report = SyncReport(proven=proven, unproven=unproven, hashing=list(hashing), bytes_hashed=self._bytes_hashed)
         self.published["proof"] = report
-        lines = [f"{name} is not proven in S3: {reason}" for name, reason in list(unproven.items())[:20]]
+        where = place(self.memory.request.s3_uri)
+        lines = [f"{name} is not proven in {where}: {reason}" for name, reason in list(unproven.items())[:20]]
         how = "with the same content" if self.memory.request.proof == "content" else "by size alone"
-        self.log_once("status", "\n".join(lines) or f"In S3, {how}: {', '.join(proven[-20:])}")
+        self.log_once("status", "\n".join(lines) or f"In {where}, {how}: {', '.join(proven[-20:])}")
         return not unproven
 
 

@@ -24,7 +24,7 @@ class Stored(StoredPart):
     """One file under ``.ckpt/``. Each model inside it is a :class:`StoredPart`."""
 
     FORMAT: ClassVar[int] = 1
-    """The number that it writes, and the highest that it reads. Raise it if older releases would misread the file."""
+    """The highest number that it reads and writes. Raise it if older releases would misread the file."""
 
     format: int = Field(0, ge=1, strict=True)
     """The format of the file that was read, or ``FORMAT`` if the value is new."""
@@ -35,6 +35,10 @@ class Stored(StoredPart):
         if self.format > self.FORMAT:
             raise ValueError(f"format {self.format} is newer than {self.FORMAT}")
         return self
+
+    def format_to_write(self) -> int:
+        """A file that uses nothing of the newest format may state an older one, which more releases can read."""
+        return self.FORMAT
 
 
 _T = TypeVar("_T")
@@ -83,7 +87,7 @@ def decode(kind: type[_S], text: str, path: str) -> _S:
 
 def encode(value: Stored) -> str:
     # Not pydantic's writer, which refuses the surrogates that stand for a path's undecodable bytes.
-    return json.dumps(value.model_dump(mode="json") | {"format": value.FORMAT}, separators=(",", ":"))
+    return json.dumps(value.model_dump(mode="json") | {"format": value.format_to_write()}, separators=(",", ":"))
 
 
 class Store(Generic[_S]):

@@ -1,1 +1,1 @@
-"""Verify that files are in S3 with the same content, without downloading them."""
+"""Archives, in S3 or in a folder, and verifying that they hold copies of files."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shlex
 import signal
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -16,7 +15,7 @@ from ckpt_provider._engine.operation import Log, TaskAttempt, digest, last_lines
 from ckpt_provider._engine.slurm.options import canonical
 from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, TerminalState
 from ckpt_provider._engine.storage.request import ProofRequest
-from ckpt_provider._engine.transport.bundle import bundle
+from ckpt_provider._engine.transport.bundle import bundle, shell_command
 from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import InputError, JobFailedError, OutageError, SetupError
@@ -133,12 +132,7 @@ class Hashing:
         return result.reference if result else None, failure
 
     def _script(self, where: Where) -> str:
-        requests = shlex.quote(f"{self._state}/hashing/{where}")
-        return (
-            f"python={shlex.quote(self._python)}\n"
-            "[[ -x $python ]] || python=python3\n"
-            f"exec \"$python\" - {requests} {self._request.hash_threads} <<'CKPT_HASHER'\n{program()}CKPT_HASHER\n"
-        )
+        return shell_command(self._python, program(), f"{self._state}/hashing/{where}", self._request.hash_threads)
 
 
 def program() -> str:

@@ -12,8 +12,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ckpt_provider._engine.storage import checksums, ownership
+from ckpt_provider._engine.storage.archive import ArchiveError, Listed
 from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, ObjectFacts
-from ckpt_provider._engine.storage.s3_client import Listed, S3Client, S3Error
+from ckpt_provider._engine.storage.s3_client import S3Client, S3Error
 
 _SMALL_BYTES = 2 << 20
 _AT_ONCE = 8
@@ -27,14 +28,20 @@ class ObjectMetadata:
         self._s3, self._cache, self._objects = s3, cache, objects
         self._presumed: dict[str, ObjectFacts] = {}
         self._usual_part = 0
-        self.failures: dict[str, S3Error] = {}
+        self.failures: dict[str, ArchiveError] = {}
 
     def facts(self, uri: str) -> ObjectFacts:
         return self._presumed.get(uri) or self._cache.objects[uri]
 
-    def run_ids(self) -> set[str]:
-        """The training runs that uploaded the objects, as far as S3 has been asked."""
-        return {self.facts(uri).run_id for uri in self._objects if uri not in self.failures} - {""}
+    def to_hash(self, uri: str) -> None:
+        """S3 has done that."""
+
+    def digest(self, uri: str) -> str:
+        return ""
+
+    def may_be_foreign(self, run_id: str, mtimes: Mapping[str, int]) -> bool:
+        """This goes by the ids in the objects' metadata, as far as S3 has been asked."""
+        return any(self.facts(uri).run_id not in ("", run_id) for uri in self._objects if uri not in self.failures)
 
     def is_due(self, uri: str) -> bool:
         """Whether to ask again about an object that could not be proven: the server or our rights may have changed."""

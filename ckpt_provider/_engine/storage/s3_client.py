@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ckpt_provider._engine.storage.archive import ArchiveError, Listed
 from ckpt_provider._engine.storage.request import split
 from ckpt_provider._engine.transport.host import Host
-from ckpt_provider.errors import CkptError
 
 _T = TypeVar("_T")
 _REQUESTS_AT_ONCE = 8  # boto3 keeps ten connections
@@ -18,28 +17,11 @@ _UNSUPPORTED_STATUSES = (400, 405, 416, 501)
 _ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 
-class S3Error(CkptError):
-    """S3 did not answer, or refused to. Nothing is proven by that."""
-
+class S3Error(ArchiveError):
     def __init__(self, message: str, *, affects_all: bool, is_transient: bool) -> None:
-        super().__init__(message)
+        super().__init__(message, is_transient=is_transient)
         self.affects_all = affects_all
         """It is no use asking about another object now."""
-        self.is_transient = is_transient
-        """Waiting may help."""
-
-
-@dataclass(frozen=True)
-class Listed:
-    size: int
-    etag: str
-    modified: float
-    archive: str = ""
-    """Its storage class, if that is one from which S3 must retrieve it before it can be read."""
-
-    @property
-    def signature(self) -> tuple[int, str, float]:
-        return self.size, self.etag, self.modified
 
 
 class _NotAnAnswerError(Exception):

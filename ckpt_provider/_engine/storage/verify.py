@@ -1,8 +1,9 @@
-"""Compare local files with their objects in S3. The sensor, garbage collection, uploads and restores all use this."""
+"""Compare local files with their copies. The sensor, garbage collection, uploads and restores all use this."""
 
 import asyncio
 import fnmatch
 import json
+import posixpath
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,17 +15,17 @@ from ckpt_provider._engine.config.spelling import either
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.state.store import STATE_FOLDER
 from ckpt_provider._engine.storage import checksums
+from ckpt_provider._engine.storage.archive import MAX_FILES, Archive, ArchiveError, Checksums, Listed, ToHash, place
+from ckpt_provider._engine.storage.archives import Archives
 from ckpt_provider._engine.storage.checksum_cache import ChecksumCache, ObjectFacts
 from ckpt_provider._engine.storage.hashing import PLACES, Hashing, Where
-from ckpt_provider._engine.storage.object_metadata import ObjectMetadata
 from ckpt_provider._engine.storage.request import ProofRequest
-from ckpt_provider._engine.storage.s3_client import Clients, Listed, S3Error
+from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError
 
 _ROUNDS = 3 + checksums.MAX_GUESSES
-MAX_FILES = 250_000  # in one entry of the folder, since the hasher gets its files in one request
 
 Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
 
@@ -37,7 +38,7 @@ class Item:
     uris: Mapping[str, str]
     """For each of its entries in the folder, where its copy should be."""
     markers: Sequence[str] = ()
-    """Globs for small files that need not be in S3."""
+    """Globs for small files that need no copy."""
     marker_bytes: int = 1024
     run_id: str | None = None
     """The id of its training run's catalog, if it is a checkpoint."""
@@ -52,10 +53,12 @@ class Verification:
     files: dict[str, list[int]] = field(default_factory=dict)
     """Every local file's size, mtime, ctime and mode."""
     compared: list[str] = field(default_factory=list)
-    """The files that must be in S3."""
+    """The files that must have a copy."""
     etags: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of the copies that the cluster has hashed."""
     objects: dict[str, Listed] = field(default_factory=dict)
-    """All that S3 has in its place, by the path that each would have here."""
+    """All that the archive has in its place, by the path that each would have here."""
     extra_objects: list[str] = field(default_factory=list)
     """The objects that stand for no local file."""
     faults: dict[str, tuple[Kind, str]] = field(default_factory=dict)
@@ -96,6 +99,7 @@ class _Member:
     item: Item
     result: Verification
     cache: ChecksumCache
+    archive: Archive
     files: list[str] = field(default_factory=list)
     inodes: dict[str, int] = field(default_factory=dict)
     """Of the files that have more than one hard link."""
@@ -104,7 +108,7 @@ class _Member:
     by_size: bool = False
     undecided: dict[str, str] = field(default_factory=dict)
     """The files whose size is right and whose content is still in question, with their objects' URIs."""
-    metadata: ObjectMetadata = field(init=False)
+    metadata: Checksums = field(init=False)
     """Set along with ``undecided``."""
 
     def unhashed(self) -> list[str]:
@@ -118,6 +122,13 @@ class _Member:
         facts = self.metadata.facts(self.undecided[name])
         untried = (specs for specs in facts.candidates if not any(self.digest(name, spec) for spec in specs))
         return list(facts.expected or next(untried, {}))
+
+    def to_hash(self) -> list[ToHash]:
+        """The files here, and those in an archive that is a folder."""
+        names = self.unhashed()
+        own: list[ToHash] = [(name, self.result.files[name][:3], self.specs_to_hash(name)) for name in names]
+        copies = filter(None, (self.metadata.to_hash(self.undecided[name]) for name in names))
+        return [*(each for each in own if not any(self.digest(each[0], spec) for spec in each[2])), *copies]
 
     def explain_unhashed(self, text: str, *, has_failed: bool) -> None:
         self.result.faults |= dict.fromkeys(self.unhashed(), ("unhashable" if has_failed else "unhashed", text))
@@ -133,7 +144,7 @@ class Verifier:
     def __init__(
         self, clients: Clients, root: str, state: str, request: ProofRequest, log: Log, *, must_last: bool = False
     ) -> None:
-        self._host, self._s3 = clients.cluster, clients.s3(request.aws_conn_id)
+        self._clients, self._host = clients, clients.cluster
         self._root, self._state, self._request, self._log, self._must_last = root, state, request, log, must_last
         self._hashing = Hashing(self._host, state, request, log)
         self.bytes_requested = 0
@@ -149,9 +160,9 @@ class Verifier:
         results = {item.name: Verification() for item in items}
         if not items:
             return results
-        self._s3.try_again()
+        archives = Archives(self._clients, self._request.aws_conn_id)
         members = [
-            _Member(name, uri, item, results[item.name], ChecksumCache.of(self._state, name))
+            _Member(name, uri, item, results[item.name], ChecksumCache.of(self._state, name), archives.at(uri))
             for item in items
             for name, uri in item.uris.items()
         ]
@@ -193,8 +204,8 @@ class Verifier:
             member.result.files |= {name: inventory["files"][name] for name in member.files}
             for name, text in inventory["odd"].items():
                 if not self._is_excluded(member, name):
-                    advice = either("exclude it", "name it in --exclude")
-                    member.result.faults[name] = ("unprovable", f"{text}; {advice} if it need not be in S3")
+                    advice, where = either("exclude it", "name it in --exclude"), place(member.uri)
+                    member.result.faults[name] = ("unprovable", f"{text}; {advice} if it need not be in {where}")
 
     def _is_excluded(self, member: _Member, name: str) -> bool:
         return _is_ours(name) or _matches(name.removeprefix(f"{member.name}/"), self._request.exclude)
@@ -203,9 +214,10 @@ class Verifier:
         result = member.result
         if member.name in result.faults:  # it cannot be read, or has too many files
             return
+        run = "" if member.item.run_id is None else self._root
         try:
-            listing = await self._s3.listing(member.uri)
-        except S3Error as error:
+            listing = await member.archive.listing(member.uri, posixpath.join(self._root, member.name), run)
+        except ArchiveError as error:
             result.faults[member.name] = _fault_of(error)
             return
         for inner, listed in listing.items():
@@ -214,10 +226,11 @@ class Verifier:
                 result.extra_objects.append(name)
         self._compare_sizes(member, listing)
         objects = {uri: result.objects[name] for name, uri in member.undecided.items()}
-        member.metadata = ObjectMetadata(self._s3, member.cache, objects)
+        member.metadata = member.archive.checksums(member.cache, objects)
         await member.metadata.learn(self._hashing.fast_algorithms, afresh=afresh, expiry=self._must_last)
         # Two training runs of one model have files of the same names and sizes, so sizes cannot tell them apart.
-        is_foreign = member.item.run_id is not None and member.metadata.run_ids() - {member.item.run_id}
+        mtimes = {uri: result.files[name][1] for name, uri in member.undecided.items()}
+        is_foreign = member.item.run_id is not None and member.metadata.may_be_foreign(member.item.run_id, mtimes)
         member.by_size = self._request.proof == "size" and not is_foreign
 
     def _compare_sizes(self, member: _Member, listing: Mapping[str, Listed]) -> None:
@@ -233,7 +246,7 @@ class Verifier:
             if not listed:
                 result.faults[name] = ("missing", f"is not in {member.uri}" if inner else f"is not at {member.uri}")
             elif listed.size != size:
-                result.faults[name] = ("differs", f"has {size:,} bytes here and {listed.size:,} in S3")
+                result.faults[name] = ("differs", f"has {size:,} bytes here and {listed.size:,} in {place(member.uri)}")
             else:
                 member.undecided[name], result.etags[name] = member.uri + name.removeprefix(member.name), listed.etag
 
@@ -250,6 +263,8 @@ class Verifier:
         doubtful = []
         for name, uri in list(member.undecided.items()):
             member.result.faults.pop(name, None)
+            if digest := member.metadata.digest(uri):
+                member.result.digests[name] = digest
             if error := member.metadata.failures.get(uri):
                 member.result.faults[name] = _fault_of(error)
                 del member.undecided[name]
@@ -265,6 +280,8 @@ class Verifier:
             return "expires", f"will be removed from S3 by a lifecycle rule ({facts.expires})"
         if member.by_size or not member.result.files[name][0]:
             return None
+        if member.metadata.to_hash(member.undecided[name]):
+            return "unhashed", "its copy has not been hashed yet"
         for spec, expected in facts.expected.items():
             if found := member.digest(name, spec):
                 algorithm = checksums.algorithm_of(spec)
@@ -301,15 +318,15 @@ class Verifier:
 
     def _hash_requests(self, members: Sequence[_Member]) -> list[AgentCall[Any]]:
         """Choose where each member is hashed, and return the calls that write the requests."""
-        place = self._hashing.place_for(_unhashed_bytes(members))
+        where = self._hashing.place_for(_unhashed_bytes(members))
         self.bytes_requested += _unhashed_bytes([member for member in members if not member.hashed_on])
         calls: list[AgentCall[Any]] = [op(api.make_folder, path=f"{self._state}/receipts")]
         for member in members:
             if member.hashed_on == "login" and self._hashing.avoids_login:
                 calls.append(op(api.remove, path=self._hashing.request_path("login", member.name)))
                 member.hashed_on = None
-            member.hashed_on = member.hashed_on or place
-            files = [(name, member.result.files[name][:3], member.specs_to_hash(name)) for name in member.unhashed()]
+            member.hashed_on = member.hashed_on or where
+            files = member.to_hash()
             text = json.dumps({"format": 1, "root": self._root, "receipts": member.cache.digests_path, "files": files})
             calls.append(op(api.write, path=self._hashing.request_path(member.hashed_on, member.name), text=text))
         return calls
@@ -317,10 +334,10 @@ class Verifier:
 
 def _unhashed_bytes(members: Sequence[_Member]) -> int:
     """A file is read once, however many hard links it has."""
-    return sum({m.inodes.get(name, name): m.result.files[name][0] for m in members for name in m.unhashed()}.values())
+    return sum({m.inodes.get(name, name): stat[0] for m in members for name, stat, _ in m.to_hash()}.values())
 
 
-def _fault_of(error: S3Error) -> tuple[Kind, str]:
+def _fault_of(error: ArchiveError) -> tuple[Kind, str]:
     return "unanswered" if error.is_transient else "refused", str(error)
 
 

@@ -1,6 +1,7 @@
 """The modules that run on the cluster, packed as one Python program, since nothing is installed there."""
 
 import functools
+import shlex
 from importlib import resources
 
 from ckpt_provider._engine import agent
@@ -33,3 +34,12 @@ def bundle(call: str, *only: str) -> str:
     names = only or sorted(files.keys() - {"__init__", "replies"})
     sources = {f"{agent.__name__}.{name}": files[name].read_text("utf-8") for name in names}
     return _PROGRAM.format(sources=sources, package=agent.__name__, module=call.partition(".")[0], call=call)
+
+
+def shell_command(python: str, program: str, *arguments: object) -> str:
+    """The bash that runs a program with this Python or, on a node that lacks it, with the node's own."""
+    return (
+        f"python={shlex.quote(python)}\n"
+        "[[ -x $python ]] || python=python3\n"
+        f"exec \"$python\" - {shlex.join(map(str, arguments))} <<'CKPT_PROGRAM'\n{program}CKPT_PROGRAM\n"
+    )

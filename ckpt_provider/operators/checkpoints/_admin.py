@@ -11,7 +11,7 @@ from ckpt_provider.triggers.checkpoints import AdminTrigger
 @takes(AdminRequest)
 class CheckpointAdminOperator(TransferOperator):
     """
-    Pin, unpin, release or restore one checkpoint. Only a restore from S3 uses the arguments about copying and hashing.
+    Pin, unpin, release or restore one checkpoint. Only a restore uses the arguments about copying and hashing.
 
     :return: The run's ``path``, the ``checkpoint``'s name, and whether it is now ``pinned``. A restore adds its
         ``source``, and ``notes`` on the choice of copy. ``accept_loss`` gives ``path``, ``was_lost`` and ``pins``.
@@ -26,6 +26,7 @@ class CheckpointAdminOperator(TransferOperator):
         checkpoint: str | int | None = None,
         note: str | None = None,
         by: str | None = None,
+        archive_root: str | None = None,
         s3_root: str | None = None,
         save: str | None = None,
         as_is: bool = False,
@@ -36,6 +37,7 @@ class CheckpointAdminOperator(TransferOperator):
         self.checkpoint = checkpoint
         self.note = note
         self.by = by
+        self.archive_root = archive_root
         self.s3_root = s3_root
         self.save = save
         self.as_is = as_is

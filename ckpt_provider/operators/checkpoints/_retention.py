@@ -29,7 +29,7 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         ranks; the ``best`` checkpoint by it, with its name, step, path and value;
         the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
         ``bytes_freed``, ``bytes_to_free`` at once and ``bytes_to_trash`` for the undo window; the ``unrecognised``
-        names; ``trash``, ``disk`` and ``history``; ``notes``, ``warnings`` and ``errors``.
+        names; ``trash``, ``disk`` and ``history``; ``archive_root``, ``notes``, ``warnings`` and ``errors``.
     :xcom report: The same, if the task fails.
     """
 
@@ -47,6 +47,8 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         require_markers: Sequence[str] | str | None = None,
         require_evals: Mapping[str, int] | None = None,
         skip_evals: bool = False,
+        archive_root: str | None = None,
+        archive_every: int | str | None = None,
         s3_root: str | None = None,
         trust_upload_marker: bool = False,
         delete: bool = False,
@@ -68,6 +70,8 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         self.require_markers = require_markers
         self.require_evals = require_evals
         self.skip_evals = skip_evals
+        self.archive_root = archive_root
+        self.archive_every = archive_every
         self.s3_root = s3_root
         self.trust_upload_marker = trust_upload_marker
         self.delete = delete
@@ -82,10 +86,9 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
 
     def _make_step(self, context: Context) -> Callable[[RetentionRun], Awaitable[Report | None]]:
         request = RetentionRequest.read_from(self)
-        if request.delete and self.s3_root is not None and not request.s3_root:
-            raise InputError(
-                f"s3_root came out as {self.s3_root!r}, which would delete without a copy; give a URI, or None"
-            )
+        for name in ("archive_root", "s3_root"):
+            if request.delete and (given := getattr(self, name)) is not None and not request.archive_root:
+                raise InputError(f"{name} came out as {given!r}, which would delete without a copy; give one, or None")
 
         async def step(collection: RetentionRun) -> Report:
             report = await collection.step(request)

@@ -1,4 +1,4 @@
-"""Upload checkpoints to S3."""
+"""Copy checkpoints to an archive."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from ckpt_provider.triggers.checkpoints import UploadTrigger
 @takes(UploadRequest)
 class CheckpointUploadOperator(TransferOperator):
     """
-    Upload each complete checkpoint that has no proven copy in S3. An upload succeeds only once its copy is verified.
+    Copy each complete checkpoint that has no proven copy to S3 or to a folder. A copy counts only once it is verified.
 
     :return: The run's ``path``; by checkpoint, what is ``proven``, ``pending`` and ``failed``; the names
         that ``vanished`` from the folder before they were proven; and ``errors``.
@@ -25,7 +25,9 @@ class CheckpointUploadOperator(TransferOperator):
     def __init__(
         self,
         *,
-        s3_root: str,
+        archive_root: str | None = None,
+        archive_every: int | str | None = None,
+        s3_root: str | None = None,
         checkpoint: str | int | None = None,
         max_running: int | str = 2,
         max_attempts: int | str = 3,
@@ -34,6 +36,8 @@ class CheckpointUploadOperator(TransferOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.archive_root = archive_root
+        self.archive_every = archive_every
         self.s3_root = s3_root
         self.checkpoint = checkpoint
         self.max_running = max_running

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
+from ckpt_provider._engine.checkpoints.archive_root import ArchiveChoice
 from ckpt_provider._engine.checkpoints.retention.fields import PolicyFields, RetentionFields
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.config.arguments import Arguments
@@ -35,7 +36,7 @@ def _inside(markers: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(posixpath.normpath(marker) for marker in markers)
 
 
-class RetentionPolicy(PolicyFields, ProofRequest):
+class RetentionPolicy(PolicyFields, ProofRequest, ArchiveChoice):
     keep_best: Annotated[Best, BeforeValidator(_best)] | None
     require_markers: Annotated[StringList, AfterValidator(_inside)]
     require_evals: dict[str, Annotated[PositiveInt, BeforeValidator(whole_number)]]

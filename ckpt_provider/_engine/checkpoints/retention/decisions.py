@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from ckpt_provider._engine.checkpoints.archive_root import needs_copy
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, literal
@@ -12,6 +13,7 @@ from ckpt_provider._engine.checkpoints.retention import last_check, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.config.spelling import argument
+from ckpt_provider._engine.storage.archive import place
 
 _MARKER_SLACK_SECONDS = 60
 
@@ -31,7 +33,7 @@ class Decision:
     delete_reasons: list[str] = field(default_factory=list)
     metric: float | None = None
     needs_proof: bool = False
-    """It is blocked only because its copy in S3 has not been verified yet."""
+    """It is blocked only because its copy has not been verified yet."""
     refusal: str = ""
     """Why the last check stopped its deletion. This is also in ``blocks``."""
     relied_on: bool = False
@@ -121,13 +123,14 @@ def _check_conditions(
         ]
         due = [name for name, every in policy.require_evals.items() if (checkpoint.step or 0) % every == 0]
         decision.blocks += [f"eval {name} has not run" for name in due if name not in {*done, *failed}]
-    if layout.upload_marker and not policy.s3_root:
+    if layout.upload_marker and not policy.archive_root:
         if policy.trust_upload_marker:
             markers.append(layout.upload_marker)
         else:
             advice = f"give {argument('s3_root')}, or set {argument('trust_upload_marker')}"
             decision.blocks.append(f"{layout.upload_marker} proves no upload; {advice}")
-    if not policy.s3_root and (copy := catalog.copy_of(checkpoint)) and not copy.proven:
+    is_verified = policy.archive_root and needs_copy(checkpoint.step, policy.archive_every)
+    if not is_verified and (copy := catalog.copy_of(checkpoint)) and not copy.proven:
         decision.blocks.append(f"its upload to {copy.prefix} is not proven")
     # An eval of ours stands in for the marker that has its name.
     decision.blocks += _unmet(checkpoint, [name for name in markers if not {name, name.removesuffix("_done")} & done])
@@ -143,14 +146,18 @@ def _unmet(checkpoint: Checkpoint, markers: Sequence[str]) -> Iterator[str]:
 
 
 def _check_copy(decision: Decision, policy: RetentionPolicy, unproven: Mapping[str, str]) -> None:
-    if not (policy.s3_root and decision.checkpoint.complete):
+    if not (policy.archive_root and decision.checkpoint.complete):
         return
+    if not needs_copy(decision.checkpoint.step, policy.archive_every):
+        decision.delete_reasons.append(f"it needs no copy, by {argument('archive_every')} ({policy.archive_every})")
+        return
+    where = place(policy.archive_root)
     fault = unproven.get(decision.checkpoint.name)
     if fault is None and not decision.blocks:
         decision.needs_proof, fault = True, "it has not been compared yet"
     if fault:
-        decision.blocks.append(f"not proven in S3: {fault}")
-    decision.delete_reasons.append("proven in S3" if policy.proof == "content" else "in S3, by size alone")
+        decision.blocks.append(f"not proven in {where}: {fault}")
+    decision.delete_reasons.append(f"proven in {where}" if policy.proof == "content" else f"in {where}, by size alone")
 
 
 def _check_last(decisions: Sequence[Decision]) -> None:

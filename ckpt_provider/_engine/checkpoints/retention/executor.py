@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, lease, replicas
+from ckpt_provider._engine.checkpoints.archive_root import ArchiveRoot
 from ckpt_provider._engine.checkpoints.job_kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
@@ -44,6 +45,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._deleted: list[str] = []
         self._errors: list[str] = []
         self._history = ""
+        self._archive = ArchiveRoot()
         self._made_room = False
         self._archived_jobs: dict[eval_archive.Save, list[EvalJob]] = {}
         """The jobs that this collection has moved out of the catalog. The report still shows them."""
@@ -97,6 +99,10 @@ class RetentionRun(Operation[Clients, RetentionState]):
         folder, request, snapshot = self._folder, self._request, self._folder.snapshot
         jobs = self._archived_jobs | folder.catalog.evals_by_save()
         found = warnings.by_topic(folder, decisions, request, jobs)
+        if text := self._archive.fault and f"Keeping everything in {folder.root}: {self._archive.fault}":
+            found["archive"] = text
+        elif self._archive.warning:
+            found["device"] = self._archive.warning
         if self._made_room:  # the cause may be a quota, which the disk's figures do not show
             found.setdefault("bytes", f"The disk of {folder.root} has run full, and the reserve was spent to collect")
         to_delete = sum(each.checkpoint.allocated for each in decisions if each.verdict is Verdict.DELETE)
@@ -108,6 +114,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
             "layout": snapshot.layout.name if snapshot.layout else None,
             "at": snapshot.now,
             "delete": request.delete,
+            "archive_root": self._archive.location or None,
             "checkpoints": report.rows(folder.catalog, decisions, self._unproven(), jobs),
             "deleted": self._deleted,
             "bytes_freed": self.memory.freed,
@@ -131,9 +138,13 @@ class RetentionRun(Operation[Clients, RetentionState]):
         causes = {"the catalog was lost": self._folder.catalog_lost, "the collection is paused": self._folder.paused}
         return [cause for cause, applies in causes.items() if applies]
 
+    def _reasons_to_keep_all(self) -> list[str]:
+        return [*self._blockers(), *(["the archive is missing or cannot be read"] if self._archive.fault else [])]
+
     def _decide(self, leased: set[str] | None = None) -> list[Decision]:
         snapshot, catalog = self._folder.snapshot, self._folder.catalog
-        plan = decide(snapshot, catalog, self._request, self._unproven(), blockers=self._blockers(), leased=leased)
+        blockers = self._reasons_to_keep_all()
+        plan = decide(snapshot, catalog, self._request, self._unproven(), blockers=blockers, leased=leased)
         for each in plan:
             if (verification := self._verified.get(each.checkpoint.name)) and verification.remark:
                 each.delete_reasons.append(verification.remark)
@@ -144,11 +155,11 @@ class RetentionRun(Operation[Clients, RetentionState]):
         await self._observe()
         self._verified = {}
         decisions = self._decide()
-        if request.s3_root and (unverified := [each for each in decisions if each.needs_proof]):
+        if unverified := [each for each in decisions if each.needs_proof]:
             await self._verify(unverified, afresh=False)
             decisions = self._decide()
             if request.delete:
-                await replicas.note_what_is_gone(folder, self._verified, request.s3_root)
+                await replicas.note_what_is_gone(folder, self._verified, self._archive.location)
                 await folder.store.commit()
         names = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
         if not (request.delete and names):
@@ -164,6 +175,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         keep = [] if self._made_room else [folder.keep_inspections()]  # the room that was made is for the catalog
         self._history, *_ = await folder.scan(self._read_history(), *keep)
         snapshot, layout = folder.snapshot, folder.snapshot.layout
+        self._archive = await ArchiveRoot.find(folder.host, request.archive_root, folder.root, folder.catalog)
         if request.trust_upload_marker and layout and not layout.upload_marker:
             raise InputError(
                 f"the {layout.name} layout has no upload marker to trust; name yours in {argument('require_markers')}"
@@ -188,8 +200,8 @@ class RetentionRun(Operation[Clients, RetentionState]):
 
     async def _verify(self, decisions: Sequence[Decision], *, afresh: bool) -> None:
         folder, request = self._folder, self._request
-        if request.s3_root and decisions:
-            items = [replicas.item_to_verify(folder, each.checkpoint, request.s3_root) for each in decisions]
+        if decisions:
+            items = [replicas.item_to_verify(folder, each.checkpoint, self._archive.location) for each in decisions]
             verifier = Verifier(self.host, folder.root, folder.state, request, self.log, must_last=True)
             self._verified |= await verifier.verify(items, afresh=afresh, act=not afresh)
 
@@ -220,7 +232,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
         self._archived_jobs |= folder.catalog.evals_by_save()
         await retry_on_conflict(lambda: self._archive_jobs(gone))
-        if self._request.s3_root:
+        if self._archive.location:
             caches = (ChecksumCache.of(folder.state, member) for each in gone for member in each.members)
             await folder.host.call(*(call for cache in caches for call in cache.remove()))
         if try_again:
@@ -237,9 +249,10 @@ class RetentionRun(Operation[Clients, RetentionState]):
         folder = self._folder
         await folder.store.refresh()
         await replicas.load_archived(folder, [(each.name, each.save) for each in to_delete])
-        if s3_root := self._request.s3_root:
-            proven = [(each, self._verified[each.name]) for each in to_delete if each.complete]
-            await folder.store.commit(*await replicas.record(folder, proven, s3_root))
+        if root := self._archive.location:
+            verified = ((each, self._verified.get(each.name)) for each in to_delete if each.complete)
+            proven = [(each, result) for each, result in verified if result and not result.reason]
+            await folder.store.commit(*await replicas.record(folder, proven, root))
 
     async def _archive_jobs(self, deleted: Sequence[Checkpoint]) -> None:
         await self._folder.store.refresh()

@@ -6,7 +6,7 @@ from ckpt_provider._engine.checkpoints.fields import RunFields
 from ckpt_provider._engine.config.fields import Fields, argument
 from ckpt_provider._engine.config.parsing import LongDuration, Percent, StringList
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.storage.fields import S3Uri
+from ckpt_provider._engine.storage.fields import Location, S3Uri
 
 
 class PolicyFields(Fields):
@@ -30,8 +30,13 @@ class PolicyFields(Fields):
     that are a multiple of it."""
     skip_evals: bool = argument(False, flags=("--skip-evals-check",))
     """Delete without waiting for evals: those of ``require_evals``, those that failed, or the m4 layout's four."""
+    archive_root: Location = ""
+    """Delete a checkpoint only once its copy is proven. The copy is in this folder on the cluster, or under this
+    ``s3://`` URI, by the checkpoint's name."""
+    archive_every: int | None = argument(None, ge=1)
+    """Only the steps that are a multiple of this number get a copy. The others are deleted without one."""
     s3_root: S3Uri | None = None
-    """Delete a checkpoint only once its copy is proven. The copy is under this URI, by the checkpoint's name."""
+    """Another name for an ``archive_root`` in S3."""
     trust_upload_marker: bool = False
     """In the m4 layout, accept the file ``finished-upload-checkpoint`` in place of a proven copy."""
     remove_incomplete_after: LongDuration | None = None

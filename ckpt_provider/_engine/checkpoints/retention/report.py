@@ -44,6 +44,7 @@ class Report(TypedDict):
     layout: str | None
     at: float
     delete: bool
+    archive_root: str | None
     checkpoints: list[Row]
     deleted: list[str]
     bytes_freed: int

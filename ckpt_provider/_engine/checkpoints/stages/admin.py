@@ -19,8 +19,8 @@ _AUDIT_BYTES = 64 << 20
 
 class AdminRequest(RestoreRequest):
     action: Literal["pin", "unpin", "restore", "release", "accept_loss"]
-    """``pin`` keeps the checkpoint until ``unpin``. ``restore`` brings it back from the trash, or else from S3, and
-    pins it. ``release`` forgets its failed and waiting evals and uploads, so that they no longer keep it.
+    """``pin`` keeps the checkpoint until ``unpin``. ``restore`` brings it back from the trash, or else from the
+    archive, and pins it. ``release`` forgets its failed and waiting evals and uploads, so that they no longer keep it.
     ``accept_loss`` needs no checkpoint: it lets garbage collection delete again after the catalog was lost."""
     checkpoint: str = ""
 

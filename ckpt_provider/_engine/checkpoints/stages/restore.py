@@ -1,4 +1,4 @@
-"""Restore a checkpoint from the trash or from S3, and pin it. A download gets its name only once it is verified."""
+"""Restore a checkpoint from the trash or the archive, and pin it. A download gets its name only once it is verified."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypedDict
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, replicas
+from ckpt_provider._engine.checkpoints.archive_root import ArchiveRoot
 from ckpt_provider._engine.checkpoints.catalog import Pin
 from ckpt_provider._engine.checkpoints.job_kinds import RestoreJob
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -14,9 +15,11 @@ from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.checkpoints.stages.restore_sources import CopyGoneError, RestoreRequest, Source, Sources
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferTool
 from ckpt_provider._engine.config.parsing import size_text
+from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, decode, encode
-from ckpt_provider._engine.storage.s3_client import S3Error
+from ckpt_provider._engine.storage.archive import ArchiveError
+from ckpt_provider._engine.storage.archives import Archives
 from ckpt_provider._engine.storage.verify import Item, Verifier
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError, JobFailedError, OutageError
@@ -74,14 +77,18 @@ class Restore:
             fault = await self._host.one(api.undelete, root=folder.root, item=place, staging=f"{self._staging}.undo")
             if not fault:
                 return await self._from_trash(item["size"])
-            if interrupted or not (self._request.s3_root or (await replicas.on_record(folder, [name]))[name]):
+            if interrupted or not (self._request.archive_root or (await replicas.on_record(folder, [name]))[name]):
                 raise InputError(f"cannot restore {name}: {fault}")
-        with _s3_errors_as_ours():
-            source = await self._sources(name).whole()
-        return await self._from_s3(source)
+        with _archive_errors_as_ours():
+            source = await self._sources(name).whole(await self._given_root())
+        return await self._from_archive(source)
 
     def _sources(self, name: str) -> Sources:
-        return Sources(self._folder, self._stage.host.s3(self._request.aws_conn_id), self._request, name)
+        return Sources(self._folder, Archives(self._stage.host, self._request.aws_conn_id), self._request, name)
+
+    async def _given_root(self) -> str:
+        folder = self._folder
+        return (await ArchiveRoot.find(self._host, self._request.archive_root, folder.root, folder.catalog)).location
 
     async def _from_disk(self, here: Checkpoint) -> RestoreReport | None:
         """The checkpoint is in the folder, so only the files that it has lost are restored."""
@@ -94,7 +101,7 @@ class Restore:
         has_ended = here.complete or here.damaged or not here.size or (here.in_doubt and not here.too_recent)
         lost, notes = await self._lost_files(here) if has_ended else (None, [])
         if lost:
-            return await self._from_s3(lost)
+            return await self._from_archive(lost)
         if why := here.incomplete_reason:
             raise InputError(f"{self._name} in {self._folder.root} {why}; move it away to restore it whole")
         await self._pin(here.save)
@@ -106,7 +113,7 @@ class Restore:
         here = self._folder.snapshot.named(self._name)
         lost, notes = await self._lost_files(here) if here else (None, [])
         if lost:
-            return await self._from_s3(lost)
+            return await self._from_archive(lost)
         if here and here.size < size:
             notes.append(
                 f"{here.name} has lost files in the trash: {size_text(here.size)} of {size_text(size)} are left"
@@ -116,7 +123,7 @@ class Restore:
     async def _verify_unproven_copy(self, here: Checkpoint) -> bool:
         """If a copy that is not on record as proven has more files than the disk, verify it. False means to wait."""
         folder, copy = self._folder, self._folder.catalog.copy_of(here)
-        s3_root = self._request.s3_root or (copy and copy.s3_root)
+        s3_root = await self._given_root() or (copy and copy.s3_root)
         if not (s3_root and here.complete) or (copy and copy.proven):
             return True
         verifier = Verifier(self._stage.host, folder.root, folder.state, self._request, self._stage.log)
@@ -130,14 +137,14 @@ class Restore:
         return not result.is_hashing
 
     async def _lost_files(self, here: Checkpoint) -> tuple[Source | None, list[str]]:
-        """What S3 can give back to a checkpoint on disk, or a note on why it cannot."""
+        """What the archive can give back to a checkpoint on disk, or a note on why it cannot."""
         try:
-            with _s3_errors_as_ours():
+            with _archive_errors_as_ours():
                 return await self._sources(here.name).lost_from(here), []
         except CopyGoneError as error:
             return None, [f"{here.name} has lost files, and its copy cannot give them back: {error}"]
 
-    async def _from_s3(self, source: Source) -> RestoreReport | None:
+    async def _from_archive(self, source: Source) -> RestoreReport | None:
         await self._folder.ensure_catalog()
         if source.onto:  # or garbage collection might delete the rest meanwhile
             self._add_pin()
@@ -168,22 +175,27 @@ class Restore:
         if leftovers := result.files.keys() - source.files.keys():  # of a download that was cut short
             await self._host.call(*(op(api.remove, path=f"{self._files}/{name}") for name in leftovers))
         differing = set(result.having("differs"))
-        if wanted := [name for name in source.in_s3 if name not in result.files or name in differing]:
+        if wanted := [name for name in source.copied if name not in result.files or name in differing]:
             await self._download(source, wanted)
             return False
-        faults = {kind for name, (kind, _) in result.faults.items() if name in source.in_s3 or name in item.uris}
+        faults = {kind for name, (kind, _) in result.faults.items() if name in source.copied or name in item.uris}
         if faults - {"unhashed", "unanswered"}:
             raise JobFailedError(f"{source.name} is downloaded to {self._files}, but not proven: {result.reason}")
+        if changed := [name for name, now in result.digests.items() if source.digests.get(name, now) != now]:
+            raise InputError(
+                f"{source.prefix}/{changed[0]} has changed since it was proven; "
+                f"set {argument('as_is')} to restore what is there"
+            )
         stage.log_once("status", result.reason if faults else "")
         stage.memory.verifying = bool(faults)
         return not faults
 
     async def _download(self, source: Source, names: Sequence[str]) -> None:
         folder, jobs, memory, earlier = self._folder, self._stage.jobs, self._stage.memory, self._downloads()
-        tool = await TransferTool.find(self._stage.host, self._request)
+        tool = await TransferTool.find(self._stage.host, self._request, source.prefix)
         number = next((number for number, job in earlier.items() if job.state == "due"), None)
         if number is None:
-            with _s3_errors_as_ours():
+            with _archive_errors_as_ours():
                 await self._sources(source.name).require_readable(source, names)
             if memory.downloads >= _MAX_DOWNLOADS:
                 last = next((f". The last {job.detail}" for job in reversed(earlier.values()) if job.detail), "")
@@ -233,10 +245,10 @@ class Restore:
 
 
 @contextlib.contextmanager
-def _s3_errors_as_ours() -> Iterator[None]:
+def _archive_errors_as_ours() -> Iterator[None]:
     try:
         yield
-    except S3Error as error:
+    except ArchiveError as error:
         raise (OutageError if error.is_transient else InputError)(str(error)) from None
 
 

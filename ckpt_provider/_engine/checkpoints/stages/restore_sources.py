@@ -1,10 +1,11 @@
-"""Choose which copy in S3 a restore brings back, and list its files."""
+"""Choose which copy a restore brings back, and list its files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ckpt_provider._engine.checkpoints import replicas
+from ckpt_provider._engine.checkpoints.archive_root import ArchiveChoice
 from ckpt_provider._engine.checkpoints.catalog import Replica
 from ckpt_provider._engine.checkpoints.fields import RestoreFields
 from ckpt_provider._engine.checkpoints.layouts.model import Layout, with_part
@@ -15,30 +16,31 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
 from ckpt_provider._engine.config.parsing import size_text
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.storage.s3_client import Listed, S3Client
+from ckpt_provider._engine.storage.archive import ArchiveError, Listed
+from ckpt_provider._engine.storage.archives import Archives
 from ckpt_provider.errors import InputError
 
 _NAMES_SHOWN = 3
 _Candidate = tuple[Replica, Manifest | None]
 
 
-class RestoreRequest(RestoreFields, TransferRequest, RunLocation):
+class RestoreRequest(RestoreFields, TransferRequest, RunLocation, ArchiveChoice):
     pass
 
 
 class CopyGoneError(InputError):
-    """S3 has answered, and no longer holds what was proven."""
+    """The archive has answered, and no longer holds what was proven."""
 
 
 @dataclass
 class Source:
-    """The files that a restore makes, and where they are in S3."""
+    """The files that a restore makes, and where their copies are."""
 
     name: str
     prefix: str
     files: dict[str, list[int]]
     """Size, mtime, ctime and mode of each file to make."""
-    in_s3: list[str]
+    copied: list[str]
     save: str = ""
     folders: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -47,6 +49,8 @@ class Source:
     """The save on disk that has lost these files, if they are not a whole checkpoint."""
     archived: dict[str, str] = field(default_factory=dict)
     """The files that S3 must retrieve before they can be read, each with its storage class."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """What the files of a copy in a folder must hash to."""
 
     @property
     def members(self) -> list[str]:
@@ -54,38 +58,42 @@ class Source:
 
     def without(self, present: Files, save: str) -> Self:
         """Only what is missing from the ``save`` on disk, which has the ``present`` files."""
-        missing = [name for name in self.in_s3 if name not in present]
+        missing = [name for name in self.copied if name not in present]
         notes = [*self.notes, f"{self.name} had lost {_some(missing)}, which {self.prefix} still held"]
         files = {name: facts for name, facts in self.files.items() if name not in present}
-        return replace(self, files=files, in_s3=missing, notes=notes, onto=save)
+        return replace(self, files=files, copied=missing, notes=notes, onto=save)
 
 
 class Sources:
-    def __init__(self, folder: RunFolder, s3: S3Client, request: RestoreRequest, name: str) -> None:
-        self._folder, self._s3, self._request, self._name = folder, s3, request, name
-        s3.try_again()
+    def __init__(self, folder: RunFolder, archives: Archives, request: RestoreRequest, name: str) -> None:
+        self._folder, self._archives, self._request, self._name = folder, archives, request, name
 
-    async def whole(self) -> Source:
-        """The fullest copy of the last save, unless the request names another."""
+    async def whole(self, root: str) -> Source:
+        """The fullest copy of the last save, unless the request names another. Copies under ``root`` go first."""
         request, name = self._request, self._name
         known = (await replicas.on_record(self._folder, [name]))[name]
-        proven = [each for each in known if each.proven and request.s3_root in (None, each.s3_root)]
+        proven = [each for each in known if each.proven and root in ("", each.s3_root)]
+        proven = proven or [each for each in known if each.proven and not request.as_is]  # from an earlier archive
         if meant := [each for each in proven if _is_meant(each, request.save)]:
             ranked = await self._ranked(meant[-1], proven)
             source = await self._first_intact([each for each in ranked if not request.save or each[0] is meant[-1]])
             source.notes += _comparison(source, ranked)
             return source
-        if request.save or not request.s3_root:
+        if request.save or not root:
             saves = ", ".join(each.label for each in known if each.proven)
-            advice = f"its proven saves are {saves}" if saves else f"give {argument('s3_root')}"
+            advice = (
+                f"its proven saves are {saves}"
+                if saves
+                else f"give {argument('s3_root')} or {argument('archive_root')}"
+            )
             raise InputError(f"{name} is not in the trash, and no such copy of it is on record; {advice}")
         if known and not request.as_is:
             raise InputError(f"the upload of {name} was never proven whole; {_as_is()}")
-        members = await self._members_in(request.s3_root)
-        return self._as_found(request.s3_root, await self._objects(request.s3_root, members))
+        members = await self._members_in(root)
+        return self._as_found(root, await self._objects(root, members))
 
     async def lost_from(self, here: Checkpoint) -> Source | None:
-        """The files of this very save that a copy holds and the disk does not. S3 is asked only if there are any."""
+        """This very save's files that a copy holds and the disk does not. Without any, the archive is not asked."""
         proven = [each for each in (await replicas.on_record(self._folder, [here.name]))[here.name] if each.proven]
         (present,) = await replicas.local_files(self._folder, [here])
         # An empty folder, as a purge leaves it, may be what is left of any save.
@@ -100,7 +108,7 @@ class Sources:
         if not fuller:
             return None
         source = (await self._first_intact(fuller)).without(present, here.save)
-        return source if source.in_s3 else None
+        return source if source.copied else None
 
     async def _ranked(self, copy: Replica, proven: list[Replica]) -> list[_Candidate]:
         """The copies of the same save as ``copy``, the fullest first, and among equals the latest."""
@@ -133,10 +141,16 @@ class Sources:
     async def _first_intact(self, candidates: Sequence[_Candidate]) -> Source:
         faults = []
         for copy, manifest in candidates:
+            try:
+                await self._archives.at(copy.s3_root).require_mounted(copy.s3_root)
+            except ArchiveError as error:  # that says nothing of the copy, so it is not marked as gone
+                faults.append(str(error))
+                continue
             objects = await self._objects(copy.prefix, copy.members)
-            copy.gone = (
-                manifest.fault(objects, copy.members) if manifest else "" if objects else f"{self._name} does not exist"
-            )
+            if manifest:  # a file that was only touched passes, since its digest is checked after the download
+                copy.gone = manifest.fault(objects, copy.members, manifest.digests)
+            else:
+                copy.gone = "" if objects else f"{self._name} does not exist"
             is_usable = bool(objects) and (self._request.as_is or not copy.gone)
             writes = []
             if manifest and not copy.gone and copy.size is None:  # the first release listed only what the disk had
@@ -148,8 +162,8 @@ class Sources:
                 continue
             if manifest and not self._request.as_is:
                 source = Source(self._name, copy.prefix, manifest.files, list(manifest.etags), copy.save)
-                source.archived = _archived(objects)
-                _require_file_names(copy.prefix, source.in_s3)
+                source.archived, source.digests = _archived(objects), manifest.digests
+                _require_file_names(copy.prefix, source.copied)
             else:
                 source = self._as_found(copy.prefix, objects)
             source.folders = manifest.folders if manifest else []
@@ -159,10 +173,11 @@ class Sources:
         raise CopyGoneError(faults[0])
 
     async def _objects(self, prefix: str, members: list[str]) -> dict[str, Listed]:
+        archive, run = self._archives.at(prefix), self._folder.root
         return {
             f"{member}/{inner}".rstrip("/"): listed
             for member in members
-            for inner, listed in (await self._s3.listing(f"{prefix}/{member}")).items()
+            for inner, listed in (await archive.listing(f"{prefix}/{member}", f"{run}/{member}", run)).items()
         }
 
     def _as_found(self, prefix: str, objects: dict[str, Listed]) -> Source:
@@ -178,20 +193,15 @@ class Sources:
         return Source(self._name, prefix, files, list(objects), archived=_archived(objects))
 
     async def require_readable(self, source: Source, names: Sequence[str]) -> None:
-        """Raise if S3 has archived some of these files, and has not retrieved them yet."""
-        for name in filter(source.archived.__contains__, names):
-            state = (await self._s3.head(f"{source.prefix}/{name}")).get("Restore", "")
-            if 'ongoing-request="false"' not in state:
-                advice = "Have S3 retrieve the checkpoint's objects, as with `aws s3api restore-object`"
-                raise InputError(
-                    f"{source.prefix}/{name} is in {source.archived[name]}, and cannot be read yet. "
-                    f"{'S3 is retrieving it' if state else advice}; restore again when that is done"
-                )
+        """Raise if some of these files cannot be downloaded now, as when S3 has yet to retrieve them."""
+        for name in dict.fromkeys([names[0], *filter(source.archived.__contains__, names)]):
+            location = f"{source.prefix}/{name}"
+            await self._archives.at(location).require_readable(location, source.archived.get(name, ""))
 
     async def _members_in(self, prefix: str) -> list[str]:
-        """The name itself, and the files in S3 that belong to it if the checkpoint is a group of files."""
+        """The name itself, and the copied files that belong to it if the checkpoint is a group of files."""
         found = {self._name}
-        for key in await self._s3.list_prefix(f"{prefix}/", shallow=True):
+        for key in await self._archives.at(prefix).files_in(prefix):
             for matched in filter(None, (layout.match(key, "file") for layout in self._request.layout.candidates())):
                 if with_part(matched[1], "") == self._name:
                     found.add(key)
@@ -213,7 +223,7 @@ def _comparison(source: Source, family: list[_Candidate]) -> list[str]:
     poorer = [
         f"{copy.prefix} lacks {_some(less)}"
         for copy, manifest in others
-        if (less := [name for name in source.in_s3 if name not in manifest.files])
+        if (less := [name for name in source.copied if name not in manifest.files])
     ]
     if poorer and family[0][0].prefix == source.prefix:
         size = size_text(sum(facts[0] for facts in source.files.values()))

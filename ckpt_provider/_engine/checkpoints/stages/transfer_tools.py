@@ -1,4 +1,4 @@
-"""Write the scripts that copy files to and from S3, with the cluster's own tool and credentials."""
+"""Write the scripts that copy files to and from an archive. For S3 they use the cluster's tool and credentials."""
 
 import glob
 import math
@@ -14,8 +14,10 @@ from ckpt_provider._engine.checkpoints.fields import TransferFields
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import LoginScript, Script
 from ckpt_provider._engine.checkpoints.jobs.env import spec_with
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
+from ckpt_provider._engine.checkpoints.stages import folder_copies
 from ckpt_provider._engine.config.spelling import extra
 from ckpt_provider._engine.slurm.job_spec import ScriptRequest
+from ckpt_provider._engine.storage.archive import is_s3
 from ckpt_provider._engine.storage.ownership import METADATA_KEY
 from ckpt_provider._engine.storage.request import ProofRequest, split
 from ckpt_provider._engine.storage.s3_client import Clients
@@ -69,38 +71,47 @@ class _Copy:
 
 @dataclass(frozen=True)
 class TransferTool:
-    tool: str
+    root: str
+    """The root of the archive, or for a download any location in it."""
     on_login: bool
-    endpoint: str | None
     request: TransferRequest
+    tool: str = ""
+    """This and ``endpoint`` are for S3."""
+    endpoint: str | None = None
 
     @classmethod
-    async def find(cls, clients: Clients, request: TransferRequest) -> Self:
+    async def find(cls, clients: Clients, request: TransferRequest, root: str) -> Self:
         request.job()  # raises for bad options before any job is stored
         tools = ("rclone",) if request.rclone_remote and request.tool == "auto" else _TOOLS
         tools = tools if request.tool == "auto" else (request.tool,)
         sbatch, *found = await clients.cluster.call(*(op(api.which, program=name) for name in ("sbatch", *tools)))
+        on_login = request.run_on == "login" or (request.run_on == "auto" and not sbatch)
+        if not is_s3(root):
+            return cls(root, on_login, request)
         if not any(found):
             raise SetupError(
                 f"{' or '.join(tools)} must be on the PATH of the login to {clients.cluster.where}; "
                 f"load it in {extra('setup')}"
             )
-        on_login = request.run_on == "login" or (request.run_on == "auto" and not sbatch)
         endpoint = request.endpoint_url or await clients.s3(request.aws_conn_id).endpoint()
-        return cls(next(tool for tool, path in zip(tools, found, strict=True) if path), on_login, endpoint, request)
+        tool = next(tool for tool, path in zip(tools, found, strict=True) if path)
+        return cls(root, on_login, request, tool, endpoint)
 
     async def prepare(
         self, folder: ManagedFolder, number: int, source: str, target: str, names: Sequence[str]
     ) -> Script:
         """
-        The script of the job that copies ``names`` from one folder to another, of which one is an ``s3://`` URI.
+        The script of the job that copies ``names`` from one folder to another, of which one is in the archive.
 
         An upload may wait in the queue for long, so the tool itself skips each object that is there by then.
         """
         job, list_path = folder.catalog.jobs[number], folder.transfer_file(number, "list")
-        tag = f"{METADATA_KEY}={folder.catalog.id}" if target.startswith("s3://") else None
-        build = {"s5cmd": self._s5cmd, "aws": self._aws, "rclone": self._rclone}[self.tool]
-        listing, command = build(_Copy(source, target, names, list_path, tag))
+        if is_s3(self.root):
+            tag = f"{METADATA_KEY}={folder.catalog.id}" if is_s3(target) else None
+            build = {"s5cmd": self._s5cmd, "aws": self._aws, "rclone": self._rclone}[self.tool]
+            listing, command = build(_Copy(source, target, names, list_path, tag))
+        else:
+            listing, command = await folder_copies.prepare(folder, number, self.root, source, target, names)
         await folder.host.one(api.write, path=list_path, text=listing)
         request = self.request.job().model_copy(update={"command": command, "workdir": folder.root})
         if job.on_login:

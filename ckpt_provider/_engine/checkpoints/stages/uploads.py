@@ -1,9 +1,12 @@
-"""Upload the checkpoints that are complete and not yet proven in S3, and never write over an object."""
+"""Copy the checkpoints that are complete and not yet proven in the archive, and never write over an object."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, Self, TypedDict
+
+from pydantic import model_validator
 
 from ckpt_provider._engine.checkpoints import replicas
+from ckpt_provider._engine.checkpoints.archive_root import ArchiveChoice, ArchiveRoot, needs_copy
 from ckpt_provider._engine.checkpoints.catalog import Replica
 from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, UploadJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import Script
@@ -13,9 +16,9 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest, TransferTool
 from ckpt_provider._engine.config.fields import argument
-from ckpt_provider._engine.storage import ownership
-from ckpt_provider._engine.storage.fields import S3Uri
-from ckpt_provider._engine.storage.s3_client import S3Error
+from ckpt_provider._engine.storage.archive import ArchiveError, is_s3, place
+from ckpt_provider._engine.storage.archives import Archives
+from ckpt_provider._engine.storage.fields import Location, S3Uri
 from ckpt_provider._engine.storage.verify import Verification, Verifier
 from ckpt_provider.errors import OutageError
 
@@ -24,9 +27,14 @@ _COOLING_OFF_SECONDS = 3600
 _Compared = Sequence[tuple[Checkpoint, Verification]]
 
 
-class UploadRequest(TransferRequest, RunLocation):
-    s3_root: S3Uri
-    """A checkpoint goes to ``s3_root/<its name>``, or under ``s3_root/resaved/`` if that place is taken."""
+class UploadRequest(TransferRequest, RunLocation, ArchiveChoice):
+    archive_root: Location = ""
+    """A folder on the cluster, or an ``s3://`` URI. A checkpoint goes to ``<root>/<its name>``, or under
+    ``<root>/resaved/`` if that place is taken."""
+    archive_every: int | None = argument(None, ge=1)
+    """Copy only the checkpoints whose step is a multiple of this number, unless ``checkpoint`` names another."""
+    s3_root: S3Uri | None = None
+    """Another name for an ``archive_root`` in S3."""
     checkpoint: str | None = None
     """Upload only this checkpoint, given by its name or step."""
     max_running: int = argument(2, ge=1)
@@ -34,9 +42,15 @@ class UploadRequest(TransferRequest, RunLocation):
     max_attempts: int = argument(3, ge=1)
     """How many times a checkpoint's upload may be tried before it is reported as failed."""
     share_s3_root: bool = False
-    """Upload although another training run has used this ``s3_root``, as when this one continues it."""
+    """Upload although another training run has used this archive, as when this one continues it."""
     wait_for_completion: bool = True
     """If false, start the uploads that there is room for, and return. A later task records how they ended."""
+
+    @model_validator(mode="after")
+    def _require_root(self) -> Self:
+        if not (self.archive_root or self.s3_root):
+            raise ValueError("give archive_root, or s3_root: the place to copy to")
+        return self
 
 
 class UploadReport(TypedDict):
@@ -69,14 +83,22 @@ def destination(
 
 
 class Uploads(Stage[UploadRequest, UploadReport]):
+    _root: str
+
     async def _advance(self) -> UploadReport | None:
         request, folder = self.request, self.folder
+        archive = await ArchiveRoot.find(folder.host, request.archive_root, folder.root, folder.catalog)
+        self._root = archive.location
+        self.log_once("device", archive.warning, warn=True)
         await self.jobs.update()
-        targets, due = self._targets(request.checkpoint), self._due()
+        targets, due = list(filter(self._is_wanted, self._targets(request.checkpoint))), self._due()
+        if archive.fault:
+            failed = {each.name: _Status("failed", archive.fault) for each in targets}
+            return {**self._report(failed), "errors": [archive.fault]}
         idle = [each for each in reversed(targets) if due.get(each.name) not in self.jobs.running]
         verifier = Verifier(self.host, folder.root, folder.state, request, self.log)
-        results = await verifier.verify([replicas.item_to_verify(folder, each, request.s3_root) for each in idle])
-        await replicas.note_what_is_gone(folder, results, request.s3_root)
+        results = await verifier.verify([replicas.item_to_verify(folder, each, self._root) for each in idle])
+        await replicas.note_what_is_gone(folder, results, self._root)
         compared = [(each, results[each.name]) for each in idle]
         if refusal := await self._why_not_here(compared):
             return await self._refuse(refusal, compared)
@@ -85,7 +107,7 @@ class Uploads(Stage[UploadRequest, UploadReport]):
             status = statuses[checkpoint.name] = await self._judge(checkpoint, result, is_due=checkpoint.name in due)
             self.memory.verifying |= status.state == "pending" and not status.to_send
         sending = [each for each in idle if statuses[each.name].to_send]
-        tool = await TransferTool.find(self.host, request) if sending else None
+        tool = await TransferTool.find(self.host, request, self._root) if sending else None
         proven = [(each, result) for each, result in compared if not result.reason]
         await self._store(proven, sending, on_login=bool(tool and tool.on_login))
         self._keep_targets(targets)
@@ -94,19 +116,25 @@ class Uploads(Stage[UploadRequest, UploadReport]):
         report = self._report(statuses)
         if report["pending"] and request.wait_for_completion and not refusals:
             return None
-        report["errors"] = refusals + [f"{name} is not proven in S3: {why}" for name, why in report["failed"].items()]
+        failures = (f"{name} is not proven in {place(self._root)}: {why}" for name, why in report["failed"].items())
+        report["errors"] = [*refusals, *failures]
         return report
+
+    def _is_wanted(self, checkpoint: Checkpoint) -> bool:
+        """A copy that was begun is seen through, whatever ``archive_every`` says."""
+        is_asked_for = self.request.checkpoint or self.folder.catalog.copy_of(checkpoint, self._root)
+        return bool(is_asked_for) or needs_copy(checkpoint.step, self.request.archive_every)
 
     def _due(self) -> dict[str, int]:
         """By checkpoint, the number of its upload that has not ended."""
         return {job.checkpoint: n for n, job in self.folder.catalog.jobs_of(UploadJob).items() if job.state == "due"}
 
     def _prefix(self, checkpoint: Checkpoint) -> str:
-        return self.folder.catalog.prefix_of(checkpoint, self.request.s3_root)
+        return self.folder.catalog.prefix_of(checkpoint, self._root)
 
     async def _why_not_here(self, compared: _Compared) -> str:
-        """Why nothing may be sent, if another training run has put its checkpoints under the same ``s3_root``."""
-        catalog, s3_root, layout = self.folder.catalog, self.request.s3_root, self.folder.snapshot.layout
+        """Why nothing may be sent, if another training run has put its checkpoints under the same root."""
+        catalog, s3_root, layout = self.folder.catalog, self._root, self.folder.snapshot.layout
         unsent = [(each, result) for each, result in compared if result.having("missing", "differs")]
         if self.request.share_s3_root or not (unsent and layout):
             return ""
@@ -115,25 +143,24 @@ class Uploads(Stage[UploadRequest, UploadReport]):
             for each, result in unsent
             for name in (*result.having("differs"), *result.extra_objects)[:1]
         ]
-        ours = {*catalog.s3_roots, *(c.s3_root for known in catalog.copies.values() for c in known if c.proven)}
-        s3 = self.host.s3(self.request.aws_conn_id)
+        is_new = not catalog.has_copied_to(s3_root) and all(result.reason for _, result in compared)
+        archive = Archives(self.host, self.request.aws_conn_id).at(s3_root)
         try:
-            if s3_root not in ours and all(result.reason for _, result in compared):  # we are new there
-                uris += await ownership.sample(s3, s3_root, layout.match)
-            theirs = await ownership.of_another_run(s3, uris, catalog.id)
-        except S3Error as error:
+            theirs = await archive.of_another_run(s3_root, uris, catalog.id, layout.match if is_new else None)
+        except ArchiveError as error:
             if error.is_transient:
                 raise OutageError(str(error)) from None
             return f"cannot tell whether another run uploads to {s3_root}: {error}"
+        name = "s3_root" if is_s3(s3_root) else "archive_root"
         return theirs and (
             f"another run uploads to {s3_root}: {theirs} is not from {self.folder.root}. Nothing was overwritten. Give "
-            "each run an s3_root of its own or, if this run continues that one, set share_s3_root"
+            f"each run an {name} of its own or, if this run continues that one, set share_s3_root"
         )
 
     async def _refuse(self, reason: str, compared: _Compared) -> UploadReport:
-        """Cancel the uploads that are queued for this ``s3_root``, and report all that is not proven as failed."""
+        """Cancel the uploads that are queued for this archive, and report all that is not proven as failed."""
         roots = {name: known[-1].s3_root for name, known in self.folder.catalog.copies.items() if known}
-        await self.jobs.cancel([n for name, n in self._due().items() if roots.get(name) == self.request.s3_root])
+        await self.jobs.cancel([n for name, n in self._due().items() if roots.get(name) == self._root])
         statuses = {
             each.name: _Status("failed", reason) if result.reason else _Status("proven", self._prefix(each))
             for each, result in compared
@@ -143,7 +170,7 @@ class Uploads(Stage[UploadRequest, UploadReport]):
     async def _judge(self, checkpoint: Checkpoint, result: Verification, *, is_due: bool) -> _Status:
         if not result.reason:
             return _Status("proven", self._prefix(checkpoint))
-        wrong, copy = result.having("missing", "differs"), self.folder.catalog.copy_of(checkpoint, self.request.s3_root)
+        wrong, copy = result.having("missing", "differs"), self.folder.catalog.copy_of(checkpoint, self._root)
         if result.having("refused", "unhashable") or not (wrong or result.having("unhashed", "unanswered")):
             return _Status("failed", result.reason)
         if copy and (damaged := await self._damaged_file(checkpoint, copy, result)):
@@ -161,15 +188,16 @@ class Uploads(Stage[UploadRequest, UploadReport]):
         if not (differing := result.having("differs")):
             return None
         (manifest,) = await replicas.manifests(self.folder, [(checkpoint.name, copy)], strict=True)
-        files, etags = (manifest.files, manifest.etags) if manifest else ({}, {})
-        unwritten = (name for name in differing if files.get(name, [])[:2] == result.files[name][:2])
-        return next((name for name in unwritten if etags.get(name) == result.etags.get(name, "")), None)
+        if not manifest:
+            return None
+        unwritten = (name for name in differing if manifest.files.get(name, [])[:2] == result.files[name][:2])
+        return next((name for name in unwritten if manifest.is_intact(name, result.objects, result.digests)), None)
 
     async def _plan_upload(
         self, checkpoint: Checkpoint, copy: Replica | None, result: Verification, *, is_due: bool
     ) -> _Status:
         """Choose the place and the files, and note the copy in the catalog."""
-        catalog, s3_root = self.folder.catalog, self.request.s3_root
+        catalog, s3_root = self.folder.catalog, self._root
         others = (await replicas.on_record(self.folder, [checkpoint.name]))[checkpoint.name]
         prefix = destination(copy, others, checkpoint, s3_root, result)
         names = result.having("missing", "differs") if prefix == self._prefix(checkpoint) else result.compared
@@ -196,7 +224,7 @@ class Uploads(Stage[UploadRequest, UploadReport]):
         """In one commit, record the proven copies and give each checkpoint that is to be sent a job."""
         folder, catalog, due, news = self.folder, self.folder.catalog, self._due(), []
         for checkpoint, result in proven:
-            copy = catalog.copy_of(checkpoint, self.request.s3_root)
+            copy = catalog.copy_of(checkpoint, self._root)
             if not (copy and copy.proven) or copy.tries or copy.gone:
                 news.append((checkpoint, result))
                 remark = result.remark and f"; {result.remark}"
@@ -209,7 +237,7 @@ class Uploads(Stage[UploadRequest, UploadReport]):
         owner = self.memory.caller.key if self.request.wait_for_completion else ""
         for checkpoint in without_job:
             catalog.add_job(UploadJob.on(checkpoint, owner=owner, on_login=on_login))
-        await folder.store.commit(*await replicas.record(folder, news, self.request.s3_root))
+        await folder.store.commit(*await replicas.record(folder, news, self._root))
         if removals:
             await folder.host.call(*removals)
 

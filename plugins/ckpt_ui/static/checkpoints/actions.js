@@ -8,7 +8,7 @@ const ENDED_SHOWN = 3;
 const EFFECTS = {
   pin: "No collection deletes a pinned checkpoint. The pin holds once its run is done.",
   unpin: "The next collection may delete it, unless a rule keeps it.",
-  restore: "It comes back from the trash, or else from S3, and is pinned.",
+  restore: "It comes back from the trash, or else from its copy, and is pinned.",
 };
 
 const dialog = byId("dialog");

@@ -1,4 +1,4 @@
-// The checkpoints along the step axis: a metric, sizes, and a lane each for verdicts, pins, S3 and evals.
+// The checkpoints along the step axis: a metric, sizes, and a lane each for verdicts, pins, copies and evals.
 
 import { byId } from "../shell/dom.js";
 import { bytes, count } from "../shell/format.js";
@@ -110,7 +110,7 @@ export class Chart {
     const lanes = [
       ["Verdict", STATES, (row) => row.state],
       ["Pinned", { true: PIN }, (row) => collection.isPinned(row.name)],
-      ["S3", UPLOADS, (row) => row.upload],
+      [collection.archive.title, UPLOADS, (row) => row.upload],
       ["Evals", EVALS, (row) => row.worstEval],
     ].filter(([, , stateOf]) => collection.rows.some(stateOf));
     const [gridTop, sizesTop] = metric ? [14, METRIC] : [0, 0];

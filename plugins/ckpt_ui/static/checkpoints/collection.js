@@ -6,6 +6,7 @@ const STATE_OF = { keep: "kept", blocked: "blocked", delete: "doomed" };
 // These reasons name a different file or prefix for each checkpoint, so they are grouped under a shorter text.
 const CAUSES = [
   [/^not proven in S3: (.*)/s, "not proven in S3"],
+  [/^not proven in the archive: (.*)/s, "not proven in the archive"],
   [/^(its upload to .* is not proven)$/s, "its upload is not proven"],
 ];
 
@@ -34,6 +35,10 @@ export class Collection {
   constructor(report) {
     const deleted = new Set(report.deleted);
     this.report = report;
+    /** What to call the place of the copies, in a heading and in a sentence. */
+    this.archive = report.archive_root?.startsWith("/")
+      ? { title: "Archive", place: "the archive" }
+      : { title: "S3", place: "S3" };
     /** The highest step first. */
     this.rows = report.checkpoints
       .map((row) => ({
@@ -90,9 +95,10 @@ export class Collection {
     return (this.byName.get(name)?.state ?? "deleted") !== "deleted" || this.#done(name).includes("restore");
   }
 
-  /** Whether the report shows a copy to restore the checkpoint from, in the trash or in S3. */
+  /** Whether the report shows a copy to restore the checkpoint from, in the trash or the archive. */
   hasCopy(name) {
     const deletion = this.events.findLast((each) => each.event === "delete" && each.name === name);
-    return this.trashed.has(name) || this.byName.get(name)?.upload === "proven" || /in S3/.test(deletion?.reasons);
+    const wasCopied = /in (S3|the archive)/.test(deletion?.reasons);
+    return this.trashed.has(name) || this.byName.get(name)?.upload === "proven" || wasCopied;
   }
 }

@@ -32,7 +32,10 @@ export function detail({ collection, overview, picked: row }) {
     ),
     facts([
       ["Why", reasonsOf(collection, row).join("; ")],
-      ["S3", row.upload ? marked(UPLOADS[row.upload]) : "No proof is on record, and this collection needed none."],
+      [
+        collection.archive.title,
+        row.upload ? marked(UPLOADS[row.upload]) : "No proof is on record, and this collection needed none.",
+      ],
       ["Evals", evals.length > 0 && el("div", { class: "row" }, evals)],
       ["Metrics", metrics.join(" · ")],
     ]),

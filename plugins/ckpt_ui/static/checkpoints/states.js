@@ -1,4 +1,4 @@
-// The states of a checkpoint, of its copy in S3 and of its evals, and how each is drawn.
+// The states of a checkpoint, of its copy and of its evals, and how each is drawn.
 
 import { el } from "../shell/dom.js";
 import { inline } from "../shell/marks.js";

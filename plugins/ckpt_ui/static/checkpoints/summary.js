@@ -49,7 +49,7 @@ export function filtersOf(collection) {
   return new Map([
     ...VERDICTS.map((state) => entry(STATES[state], STATES[state].label, (row) => row.state === state)),
     entry(PIN, PIN.label, (row) => collection.isPinned(row.name)),
-    entry(UPLOADS.proven, "In S3", (row) => row.upload === "proven"),
+    entry(UPLOADS.proven, `In ${collection.archive.place}`, (row) => row.upload === "proven"),
     entry(UPLOADS["under way"], "Uploading", (row) => row.upload === "under way"),
     entry(UPLOADS.unproven, "Not proven", (row) => row.upload === "unproven"),
     entry(EVALS.done, "Evals done", (row) => row.worstEval === "done"),

@@ -62,7 +62,8 @@ export class Table {
   show(view) {
     this.#view = view;
     this.#made.clear();
-    const titles = ["Step", "Name", "Size", "S3", "Evals", view.metric ?? "Metric", "Verdict", "Reason"];
+    const archive = view.collection.archive.title;
+    const titles = ["Step", "Name", "Size", archive, "Evals", view.metric ?? "Metric", "Verdict", "Reason"];
     const cells = [...titles, el("span", { class: "spoken" }, "Action")];
     fill(
       byId("head"),
