@@ -53,5 +53,7 @@ def _show(output: Output, result: Any) -> None:
     for line in report.about_best(result):
         output.line(line)
     output.line(report.summary(result), "bold")
-    if not result["delete"] and any(row["verdict"] == "delete" for row in result["checkpoints"]):
+    if not result["delete"] and any(
+        row["verdict"] == "delete" or row["bytes_to_drop"] for row in result["checkpoints"]
+    ):
         output.line("Add --delete to carry it out.")

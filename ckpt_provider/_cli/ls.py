@@ -10,7 +10,7 @@ from ckpt_provider._cli.output import Cell, Output
 if TYPE_CHECKING:
     from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 
-_ONLY_FOR_GC = ("verdict", "reasons", "metric")
+_ONLY_FOR_GC = ("verdict", "reasons", "metric", "bytes_to_drop")
 
 
 async def ls(run: RunOptions, cluster: Cluster, output: Output) -> None:
@@ -75,6 +75,7 @@ async def _elsewhere(folder: "RunFolder") -> list[dict[str, Any]]:
         {key: item.get(key) for key in ("name", "step", "save", "size", "saved")}
         | {"source": "the trash", "copied": item["deleted"], "gone": None}
         for item in folder.trash
+        if "slimmed" not in item
     ]
     found += [
         {"name": name, "step": copy.step, "save": copy.label, "size": copy.size, "saved": copy.saved}
@@ -86,7 +87,9 @@ async def _elsewhere(folder: "RunFolder") -> list[dict[str, Any]]:
 
 
 def _state(row: dict[str, Any]) -> list[Cell]:
-    notes = [row["flaw"]] if row["flaw"] else [] if row["resumable"] else ["weights alone"]
+    notes = (
+        [row["flaw"]] if row["flaw"] else [] if row["resumable"] else ["slimmed" if row["slimmed"] else "weights alone"]
+    )
     if pin := row["pin"]:
         notes.append(": ".join(filter(None, (f"pinned by {pin['by']}" if pin["by"] else "pinned", pin["note"]))))
     notes += [f"{source} points to it" for source in row["pointers"]]

@@ -21,6 +21,7 @@ class Row(BaseModel):
     size: int
     saved: float
     complete: bool
+    slimmed: bool = False
     verdict: Literal["keep", "blocked", "delete"]
     reasons: list[str]
     pinned: bool
@@ -34,6 +35,7 @@ class Trashed(BaseModel):
     name: str
     size: int
     deleted: float
+    slimmed: bool = False
 
 
 class Best(BaseModel):

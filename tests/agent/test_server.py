@@ -76,6 +76,19 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     (run.root / "checkpoint-3/optimizer.pt").unlink()
     run.admin("restore", 3, run_on="login").finish()
     assert run.contents() == before
+    folder = {"path": site.work / "autre", "archive_root": site.work / "dépôt"}
+    trees.save(folder["path"], "hf", 1, 2, 3)
+    for step in (1, 2, 3):
+        trees.write(folder["path"], {f"checkpoint-{step}/é/optimizer.é": "ü"}, trees.when(step))
+    before = trees.contents(folder["path"])
+    run.uploads(run_on="login", **folder).finish()
+    for step, window in ((1, 0), (2, "1h")):
+        plan = run.collect(keep_last=3, slim=f"optimizer*:{3 - step}", undo_window=window, **folder)
+        assert plan["slimmed"] == [f"checkpoint-{step}"]
+    assert len(run.uploads(**folder).finish()["proven"]) == 3
+    for step in (1, 2):
+        run.admin("restore", step, run_on="login", **folder).finish()
+    assert trees.contents(folder["path"]) == before
     assert site.run(host.one(api.find_moved_results, paths=["/gone/é/1"], root=str(run.root))) == ["/gone/é/1"]
     for ledger in run.state.glob("ledger.*"):
         ledger.unlink()

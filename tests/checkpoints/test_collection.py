@@ -272,6 +272,6 @@ def test_planning_10000_checkpoints_takes_three_round_trips_at_most(run, bucket,
 
 
 def test_the_log_of_a_huge_plan_is_bounded():
-    row = {"step": 1, "name": "c", "size": 1, "saved": 0, "verdict": "keep", "reasons": ["r"]}
+    row = {"step": 1, "name": "c", "size": 1, "saved": 0, "verdict": "keep", "reasons": ["r"], "bytes_to_drop": 0}
     plan = {"checkpoints": [row] * 5000, "at": 0, "path": "/", "layout": "hf", "unrecognised": [], "delete": False}
-    assert len(list(executor.report.lines(plan | {"bytes_to_free": 0, "bytes_to_trash": 0}))) == 1004
+    assert len(list(executor.report.lines(plan | {"bytes_to_free": 0, "bytes_to_trash": 0, "best": None}))) == 1004

@@ -1,19 +1,23 @@
-"""kill -9 at each step of a deletion, and collectors that race."""
+"""kill -9 at each step of a deletion, a slimming and a copy, and collectors that race."""
 
 import asyncio
 import itertools
+import json
 import logging
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
 
+from ckpt_provider._engine.agent import copier
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun
 from ckpt_provider._engine.checkpoints.stages.admin import Admin, AdminRequest
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.storage.s3_client import Clients
+from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.channel import Login
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import ProcessChannel
@@ -83,6 +87,100 @@ def test_kill_9_at_each_step(tmp_path, layout):
         assert not list(root.glob(".ckpt/checkpoints/*/**/files")), f"a kill at step {step} left something to purge"
         shutil.rmtree(root)
     assert step > 40
+    assert seen == ({0, 3} if layout == "hf" else {0, 1, 2, 3})
+
+
+def kills(tmp_path, prepare, work_type, request):
+    """Yield after a kill at each step of the work, which begins from what ``prepare`` makes each time."""
+    (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
+    for step in itertools.count(1):
+        prepare()
+        try:
+            asyncio.run(drive(work_type, request, f"export PYTHONPATH={tmp_path} DEAD={tmp_path}/dead STEP={step}"))
+        except CkptError:
+            (tmp_path / "dead").unlink()
+        else:
+            return
+        for sign in tmp_path.glob("work/run/.ckpt/checkpoints/alive/*"):
+            os.utime(sign, (0, 0))
+        yield
+
+
+SLIM = {"keep_last": 1, "keep_steps": 1, "slim": "optimizer*:1", "proof": "size"}
+DROPPED = {"checkpoint-1/optimizer.pt", "checkpoint-1/optimizer_state/a.pt"}
+
+
+def start_over(archived):
+    """Step 1 is to be slimmed and step 2 deleted. Returns the files of step 1."""
+    for folder in (archived.root, archived.archive):
+        shutil.rmtree(folder, ignore_errors=True)
+    for step in (1, 2, 3):
+        archived.save("hf", step)
+        archived.write(trees.fakes({f"checkpoint-{step}/optimizer_state/a.pt": "a"}), trees.when(step))
+    shutil.copytree(archived.root, archived.archive)
+    archived.admin("pin", 3).finish()
+    with open(archived.state / "reserve", "wb") as reserve:  # the kills in making one are tested above
+        reserve.truncate(8 << 20)
+    return {name: content for name, content in archived.contents().items() if name.startswith("checkpoint-1/")}
+
+
+def test_kill_9_at_each_step_of_slimming_with_a_folder_archive(archived, tmp_path):
+    first, whole, seen = start_over(archived), archived.contents(), set()
+    request = RetentionRequest.read(path=archived.root, archive_root=archived.archive, delete=True, **SLIM)
+    for _ in kills(tmp_path, lambda: start_over(archived), RetentionRun, request):
+        left = archived.contents()
+        missing = frozenset(first.keys() - left.keys())
+        assert (missing <= DROPPED, left.items() <= whole.items(), archived.copies()) == (True, True, whole)
+        row = archived.gc(delete=False, **SLIM).row(1)
+        assert (row["complete"], row["slimmed"], archived.latest()["step"]) == (True, bool(missing), 3)
+        if missing not in seen:
+            seen.add(missing)
+            archived.restore(1, proof="size")
+            assert first.items() <= archived.contents().items()
+            archived.admin("unpin", 1).finish()
+        assert archived.gc(**SLIM)["errors"] == []
+        assert {name for name in whole if "-2/" not in name} - DROPPED == archived.contents().keys()
+        assert not list(archived.state.glob("*/**/files"))
+    assert sorted(map(len, seen)) == [0, 1, 2]
+
+
+def test_kill_9_at_each_step_of_undoing_it(archived, tmp_path):
+    def slim():
+        start_over(archived)
+        assert archived.gc(undo_window="1h", **SLIM)["slimmed"] == ["checkpoint-1"]
+        shutil.rmtree(archived.archive)
+
+    first, seen = start_over(archived), set()
+    for _ in kills(tmp_path, slim, Admin, AdminRequest.read(path=archived.root, action="restore", checkpoint=1)):
+        seen.add(len(first.keys() - archived.contents().keys()))
+        archived.restore(1)
+        assert first.items() <= archived.contents().items()
+    assert seen == {0, 1, 2}
+
+
+@pytest.mark.parametrize("layout", ["hf", "hulk"])
+def test_kill_9_at_each_step_of_a_copy_to_a_folder(tmp_path, layout):
+    root, archive, files, seen = tmp_path / "run", tmp_path / "archive", files_of(layout, 1), set()
+    trees.save(root, layout, 1)
+    places = {"source": root, "target": archive, "mounted": archive / ".ckpt", "staging": archive / ".ckpt/incoming/a"}
+    order = tmp_path / "order.json"
+    order.write_text(json.dumps(places | {"names": list(files), "replace": False}, default=str))
+    program = (
+        f"import shutil, uuid, concurrent.futures.thread\n{SABOTAGE}{bundle('copier.main(sys.argv[1])', 'copier')}"
+    )
+    for step in itertools.count(1):
+        (archive / ".ckpt").mkdir(parents=True)
+        env = {"DEAD": str(tmp_path / f"dead{step}"), "STEP": str(step)}
+        if not subprocess.run([sys.executable, "-SB", "-c", program, order], env=env, check=False).returncode:
+            break
+        copied = trees.contents(archive)
+        seen.add(len(copied))
+        assert copied.items() <= files.items()
+        assert copied == files or min(files) not in copied
+        assert (copier.main(str(order)), trees.contents(archive)) == (0, files)
+        assert not list(archive.glob(".ckpt/incoming/*"))
+        shutil.rmtree(archive)
+    assert (trees.contents(root), trees.contents(archive)) == (files, files)
     assert seen == ({0, 3} if layout == "hf" else {0, 1, 2, 3})
 
 

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from ckpt_provider._engine.checkpoints.catalog import Catalog, Pin
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.layouts.builtin import LAYOUTS
+from ckpt_provider._engine.checkpoints.retention import slimming
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy, RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Verdict, decide, deletion_order
 from ckpt_provider._engine.checkpoints.retention.rules import KEEP_RULES
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
+from ckpt_provider._engine.storage.verify import Verification
 from ckpt_provider.errors import InputError
 
 NOW = 10**6
@@ -110,6 +112,12 @@ def test_a_marker_of_an_earlier_save_does_not_count():
         ({"keep_best": 3}, "eval_loss:min:3"),
         ({"keep_best": {"metric": "loss"}}, "mode"),
         ({"s3_root": "bucket/run"}, "s3://bucket/folder"),
+        ({"slim": "optimizer*"}, "slim needs archive_root"),
+        ({"slim": "true", "archive_root": "/a"}, r"like optimizer\*:2"),
+        ({"slim": {"keep_full": 2}, "archive_root": "/a"}, "drop"),
+        ({"slim": {"drop": []}, "archive_root": "/a"}, "name the files to drop"),
+        ({"slim": "optimizer*:0", "archive_root": "/a"}, "keep_full"),
+        ({"slim": "../optimizer*", "archive_root": "/a"}, "inside a checkpoint"),
         ({"require_markers": ["../done"]}, "inside a checkpoint"),
         ({"hash_on_login": "20"}, "with a unit"),
         ({"delete": "maybe"}, "delete"),
@@ -135,6 +143,7 @@ def test_what_cannot_be_moved_does_not_use_up_the_cap():
 
 NAMES = [f"c{number}" for number in range(9)]
 some_names = st.sets(st.sampled_from(NAMES), max_size=2)
+ARCHIVES = [{}, {}, {"s3_root": "s3://b"}, {"archive_root": "/a"}, {"archive_root": "/a", "archive_every": 2}]
 
 
 @st.composite
@@ -167,12 +176,12 @@ def worlds(draw):
         "keep_best": st.sampled_from(["m:min", "m:max:2"]),
         "keep_within": st.sampled_from(["0s", "3s"]),
         "require_markers": st.just(["ok"]),
-        "s3_root": st.just("s3://b"),
         "skip_evals": st.booleans(),
         "remove_incomplete_after": st.sampled_from([0, "1h"]),
         "max_deletions": st.integers(0, 4),
     }
-    policy = RetentionPolicy.read(**draw(st.fixed_dictionaries({"keep_last": st.integers(0, 2)}, optional=options)))
+    given = draw(st.fixed_dictionaries({"keep_last": st.integers(0, 2)}, optional=options))
+    policy = RetentionPolicy.read(**given, **draw(st.sampled_from(ARCHIVES)))
     return tree, catalog, policy, dict.fromkeys(NAMES, "") | dict.fromkeys(draw(some_names), "differs")
 
 
@@ -205,7 +214,7 @@ def test_the_always_keep_rules_hold_for_any_policy_and_folder(world):
         assert not each.keep_reasons
         assert each.step not in policy.keep_steps
         if each.complete:
-            assert not (policy.s3_root and unproven[each.name])
+            assert not (policy.archive_root and each.step % (policy.archive_every or 1) == 0 and unproven[each.name])
             assert set(policy.require_markers) <= set(each.found_files)
         else:
             assert NOW - each.changed >= policy.remove_incomplete_after
@@ -217,3 +226,51 @@ def test_a_doubt_or_a_pause_keeps_everything(world):
     assert Verdict.DELETE not in {each.verdict for each in decide(*world, blockers=["the collection is paused"])}
     world[0].pointer_errors.append("latest is empty")
     assert Verdict.DELETE not in {each.verdict for each in decide(*world)}
+
+
+def verification(name, fault):
+    files = {f"{name}/{inner}": [9, 0, 0, 0] for inner in ("model.safetensors", "optimizer.pt", "optimizer.log")}
+    proven = list(files)[:2]
+    faults = {proven[0]: ("differs", fault)} if fault else {}
+    return Verification(files=files, compared=proven, etags=dict.fromkeys(proven, "e"), faults=faults)
+
+
+def test_slimming_spares_all_that_may_be_loaded_for_any_policy_and_folder():
+    slimmed_somewhere = []
+
+    @settings(max_examples=200)
+    @given(worlds(), st.integers(1, 2), some_names)
+    def check(world, keep_full, unverified):
+        tree, catalog, policy, unproven = world
+        slim = RetentionPolicy.read(archive_root="/a", slim=f"optimizer*:{keep_full}", keep_steps="0-9")
+        policy = policy.model_copy(update={name: getattr(slim, name) for name in slim.model_fields_set})
+        verified = {name: verification(name, fault) for name, fault in unproven.items() if name not in unverified}
+
+        def planned(**how):
+            found = decide(tree, catalog, policy, unproven, **how)
+            slimming.plan(found, tree, catalog, policy, verified, **how)
+            return found
+
+        found = planned()
+        assert [each.verdict for each in found] == [each.verdict for each in decide(tree, catalog, policy, unproven)]
+        assert not any(each.drop for how in ({"blockers": ["paused"]}, {"leased": ()}) for each in planned(**how))
+        in_use = {*tree.pointer_targets["latest"], *catalog.pins, *(job.checkpoint for job in catalog.jobs.values())}
+        in_use |= {name for each in tree.checkpoints for name in each.link_targets}
+        touched = [each for each in found if each.drop or each.verdict is Verdict.DELETE]
+        assert policy.max_deletions is None or len(touched) <= policy.max_deletions
+        for decision in (each for each in found if each.drop):
+            each = decision.checkpoint
+            slimmed_somewhere.append(each.name)
+            assert (decision.verdict, each.complete, each.keep_reasons) == (Verdict.KEEP, True, [])
+            assert list(decision.drop) == [f"{each.name}/optimizer.pt"]
+            assert each.name not in in_use | unverified
+            assert not unproven[each.name]
+            assert set(policy.require_markers) <= set(each.found_files)
+            good = [d for d in found if d.checkpoint.series == each.series and not d.checkpoint.unusable_reason]
+            full = [d.checkpoint for d in good if d not in touched]
+            assert len(full) >= min(keep_full, sum(d.verdict is Verdict.KEEP for d in good))
+            for order in (lambda c: c.by_step, lambda c: c.by_time):
+                assert max((d.checkpoint for d in good), key=order, default=None) in (*full, None)
+
+    check()
+    assert len(slimmed_somewhere) > 5

@@ -199,6 +199,31 @@ def test_empty_pages_and_10000_checkpoints(visitor, airflow):
     expect(page.locator("#detail h2")).to_have_text("checkpoint-7773")
 
 
+def test_a_folder_archive_and_a_slimmed_checkpoint(visitor, airflow):
+    page = visitor.page
+    visitor.become(USER)
+    run = airflow.trigger("never_collected", {})
+    rows = [
+        reports.row(1, reasons=["named in keep_steps", "slimmed by 2G"], slimmed=True),
+        reports.row(2, "blocked", ["not proven in the archive: checkpoint-2/a differs"], upload="unproven"),
+    ]
+    dropped = {"name": "checkpoint-1", "size": 2 * reports.GIB}
+    past = {
+        "trash": [dropped | {"deleted": 1.9e9, "slimmed": True}],
+        "history": [dropped | {"event": "slim", "at": 1.9e9}],
+    }
+    report = reports.report(rows, archive_root="/project/big", **past)
+    airflow.api("POST", f"{run.path}/taskInstances/collect/xcomEntries", json={"key": "report", "value": report})
+    visitor.open(run.dag_id, run.run_id, "checkpoints")
+    expect(page.locator("#legend")).to_contain_text("In the archive 1")
+    expect(page.locator("#blocks .cause")).to_have_text(["Not proven in the archive 1"])
+    expect(page.locator("#history li")).to_have_text([re.compile("Slimmed checkpoint-1")])
+    expect(page.locator("#trash li")).to_have_text([re.compile("checkpoint-1Slimmed .*Dropped files")])
+    page.locator("#table").press("End")
+    expect(page.locator("#detail")).to_contain_text("Training cannot resume from it")
+    expect(page.locator("body")).not_to_contain_text("S3")
+
+
 @pytest.mark.parametrize(
     ("params", "is_meant"),
     [

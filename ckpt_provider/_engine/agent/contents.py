@@ -5,9 +5,9 @@ import heapq
 import os
 import re
 import stat
-from typing import Any, Dict, List, Set, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
-from ckpt_provider._engine.agent import file_formats, inspection_cache, shards, walk
+from ckpt_provider._engine.agent import file_formats, inspection_cache, shards, slim_records, walk
 
 _MOST_OPENED = 20000
 _MOST_OTHERS_OPENED = 32
@@ -26,10 +26,21 @@ def family_of(name: str) -> str:
     return re.sub(r"[-_.]?(of-)?[0-9]+", "", _HASH.sub("*", stem)) + extension
 
 
+def state_of(path: str) -> str:
+    """What a scan finds a file to be."""
+    return file_formats.UNKNOWN if _TEXT(path) else file_formats.inspect(path)[0]
+
+
 class Contents:
     """The state of each file of an entry, whatever its layout. A link is followed only if it leads to a file."""
 
-    def __init__(self, path: str, listing: walk.Listing, reader: inspection_cache.Reader) -> None:
+    def __init__(
+        self,
+        path: str,
+        listing: walk.Listing,
+        reader: inspection_cache.Reader,
+        slimming: Optional[slim_records.Record] = None,
+    ) -> None:
         self.states: Dict[str, str] = {}
         self.files: Dict[str, os.stat_result] = {}
         self._validly_empty: Set[str] = set()
@@ -51,6 +62,10 @@ class Contents:
                 continue
             if called:
                 indexes[name] = called
+        self.on_disk = set(self.files)
+        if slimming:
+            self.files.update(slimming.listing())
+            self.states.update({name: each.state for name, each in slimming.missing.items()})
         self._gaps, self._stated = shards.missing(set(self.files), self._validly_empty, indexes)
         self._gaps += [(name, "has {}, which this account may not read".format(name), False) for name in refused]
 
@@ -98,7 +113,7 @@ class Contents:
 
     def sound_bytes(self) -> int:
         bad = (*file_formats.FAULTS, file_formats.BLANK)
-        return sum(facts.st_size for name, facts in self.files.items() if self.states.get(name) not in bad)
+        return sum(self.files[name].st_size for name in self.on_disk if self.states.get(name) not in bad)
 
     def families(self, own: walk.Listing, of_the_save: Set[str]) -> Dict[str, List[Any]]:
         """

@@ -62,6 +62,13 @@ class View(TypedDict, total=False):
     """For each family of files, the fields of ``Family``, in order."""
 
 
+class Slimming(TypedDict):
+    size: int
+    """Of the dropped files that the entry lacks."""
+    globs: list[str]
+    """What it was slimmed by. It is empty if that was cut short."""
+
+
 class Entry(TypedDict, total=False):
     """One name in a training run's folder. Only one that a layout matches has ``views`` and the keys after it."""
 
@@ -83,6 +90,8 @@ class Entry(TypedDict, total=False):
     condition: str
     """A hash that changes with any change to any of its files."""
     read_only: bool
+    slimming: Slimming
+    """Only if it is slimmed. Its views then count the dropped files, and its sizes do not."""
 
 
 class PointerFile(TypedDict):
@@ -112,6 +121,8 @@ class TrashEntry(TypedDict):
     undo_seconds: float
     unshared: NotRequired[bool]
     """No file has a second hard link, so purging it frees all of ``size``."""
+    slimmed: NotRequired[bool]
+    """It holds only the files that were dropped from a checkpoint."""
     folder: str
     """Where it is in the trash. This is not stored."""
 

@@ -11,7 +11,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Dict, List, Optional, Sequence
 
-from ckpt_provider._engine.agent import clock, contents, file_formats, files, inspection_cache, json_files, walk
+from ckpt_provider._engine.agent import (
+    clock,
+    contents,
+    file_formats,
+    files,
+    inspection_cache,
+    json_files,
+    slim_records,
+    walk,
+)
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import Entry, PointerFile, Scan, View
@@ -60,7 +69,7 @@ def _view(
                     found[glob] = max(found.get(glob, 0), facts.st_mtime)
 
     def facts_of(name: str) -> Any:
-        if name not in held.files:
+        if name not in held.on_disk:
             return None
         return reader.read(
             json_files.json_facts, os.path.join(path, name), held.files[name], lambda facts: facts is None
@@ -99,8 +108,14 @@ def _holds_any(path: str, is_detect_file: Any) -> bool:
 
 
 def _describe(
-    root: str, name: str, searches: Dict[str, Any], links: walk.Links, reader: inspection_cache.Reader
+    root: str,
+    name: str,
+    searches: Dict[str, Any],
+    links: walk.Links,
+    reader: inspection_cache.Reader,
+    state: Optional[str],
 ) -> Optional["Entry"]:
+    """:param state: The training run's state folder, if any of its checkpoints may be slimmed."""
     path = os.path.join(root, name)
     entry: Entry = {"name": name, "kind": "other"}
     try:
@@ -125,10 +140,13 @@ def _describe(
             return entry
         entry["views"] = {layout: {} for layout in matching}
         listing = walk.walk(path)
-        held = contents.Contents(path, listing, reader)
+        slimming, as_saved = slim_records.read(state, name, listing), listing
+        if slimming:
+            entry["slimming"], as_saved = slimming.summary(), sorted(listing + slimming.listing(), key=lambda e: e[0])
+        held = contents.Contents(path, listing, reader, slimming)
         entry.update(
             {
-                "views": _views(path, listing, held, reader, {layout: searches[layout] for layout in matching}),
+                "views": _views(path, as_saved, held, reader, {layout: searches[layout] for layout in matching}),
                 "size": sum(facts.st_size for _, facts in listing),
                 "allocated": sum(walk.allocated(facts) for _, facts in listing),
                 "files": len(listing),
@@ -186,11 +204,12 @@ def scan(
     listed.sort()
     links, run, now = walk.Links(root), inspection_cache.of_run(root, state), clock.read(root, state)
     began = now or time.time()
+    records = state if slim_records.has_any(state) else None
     run.forget_all_but(run.entries if only else listed)
 
     def describe_share(first: int) -> List[Optional["Entry"]]:
         return [
-            _describe(root, name, searches, links, inspection_cache.Reader(run, name, began, name in afresh))
+            _describe(root, name, searches, links, inspection_cache.Reader(run, name, began, name in afresh), records)
             for name in listed[first::_THREADS]
         ]
 

@@ -4,17 +4,20 @@ The trash: move checkpoints into it, bring them back, and purge it.
 The holder of a deletion lease moves each checkpoint into ``trash/<lease>/<n>/files/``. Closing the lease renames its
 folder, so a holder that has stalled can move nothing more when it wakes. An item goes on to ``purging/`` before its
 first file is unlinked, so whatever is in the trash is whole.
+
+Slimming moves only some of a checkpoint's files there, one by one. If it is cut short, a later collection finishes it.
 """
 
 import contextlib
 import errno
 import json
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Dict, List, Optional, Set, cast
 
-from ckpt_provider._engine.agent import files, rmtree, scan, state_upkeep, walk
+from ckpt_provider._engine.agent import contents, files, restore, rmtree, scan, slim_records, state_upkeep, walk
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import MoveResult, PurgeResult, Trash, TrashEntry
@@ -52,7 +55,7 @@ def _what_changed(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[
         if walk.condition(listing) != known:
             return "it changed just now"
         own += walk.own_bytes(listing)
-    item["unshared"] = own == item["entry"]["size"]
+    item["unshared"] = own == item["entry"]["size"] and "drop" not in item
     return None
 
 
@@ -62,11 +65,46 @@ def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
     entry = dict(
         item["entry"], format=1, members=sorted(item["members"]), deleted=time.time(), unshared=item["unshared"]
     )
+    if "drop" in item:  # a reader of format 1 would take the dropped files for a whole checkpoint
+        entry.update(format=2, slimmed=True)
     with files.staged(os.path.join(folder, "entry.json"), json.dumps(entry, ensure_ascii=False)) as draft:
         os.rename(draft, os.path.join(folder, "entry.json"))
-    audit(state, dict(item["entry"], event="delete"))
-    for member in sorted(item["members"]):
-        os.rename(os.path.join(root, member), os.path.join(folder, "files", member))
+    audit(state, dict(item["entry"], event="slim" if "drop" in item else "delete"))
+    for member in sorted(item.get("drop", item["members"])):
+        if "drop" in item:
+            _slim(root, state, os.path.join(folder, "files"), member, item)
+        else:
+            os.rename(os.path.join(root, member), os.path.join(folder, "files", member))
+
+
+def _slim(root: str, state: str, trashed: str, member: str, item: Dict[str, Any]) -> None:
+    """``drop`` of the item has the ETag and the digest of each file's copy, by member and by the path inside it."""
+    top = os.path.join(root, member)
+    before, listing = os.stat(top), walk.walk(top)
+    if walk.condition(listing) != item["members"][member]:
+        raise FileNotFoundError(top)
+    proofs = item["drop"][member]
+    dropped = {
+        name: slim_records.Dropped(
+            facts.st_size, facts.st_mtime_ns, facts.st_mtime, contents.state_of(os.path.join(top, name)), *proofs[name]
+        )
+        for name, facts in listing
+        if name in proofs
+    }
+    mtime = slim_records.write(
+        state, member, listing, dropped, kept=item["kept"][member], globs=item["globs"], folder_mtime=before.st_mtime_ns
+    )
+    try:
+        for name in sorted(dropped):
+            folder = trashed
+            for part in (member, *name.split("/")[:-1]):  # never makedirs, which would open a closed lease again
+                folder = os.path.join(folder, part)
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder)
+            os.rename(os.path.join(top, name), os.path.join(trashed, member, name))
+    finally:
+        with contextlib.suppress(OSError):  # trainers rotate by a folder's mtime, which only its owner may set
+            os.utime(top, ns=(before.st_atime_ns, mtime))
 
 
 def move_to_trash(
@@ -113,7 +151,7 @@ def move_to_trash(
 def _entry(folder: str) -> Optional["TrashEntry"]:
     with contextlib.suppress(ValueError):
         entry = json.loads(files.read(os.path.join(folder, "entry.json")) or "")
-        if isinstance(entry, dict) and entry.get("format") == 1:
+        if isinstance(entry, dict) and entry.get("format") == (2 if entry.get("slimmed") else 1):
             return cast("TrashEntry", dict(entry, folder=folder))
     return None
 
@@ -156,7 +194,7 @@ def close_lease(root: str, state: str, lease_id: str) -> List[str]:
     for number in files.names_in(folder + _CLOSED):
         item = os.path.join(folder + _CLOSED, number)
         entry, held = _entry(item), _held(item)
-        if entry and held == entry["members"]:
+        if entry and _is_whole(entry):
             continue
         if move_in(os.path.join(item, "files"), root, held):
             errors.append("a part of a checkpoint is in {}, and its name has been taken since".format(item))
@@ -172,6 +210,10 @@ def _held(item: str) -> List[str]:
     return files.list_folder(os.path.join(item, "files"))
 
 
+def _is_whole(entry: "TrashEntry") -> bool:
+    return entry.get("slimmed", False) or _held(entry["folder"]) == entry["members"]
+
+
 def list_trash(state: str) -> "Trash":
     """The whole checkpoints in the trash, oldest first, and whether a purge is unfinished."""
     items, unreadable = [], []
@@ -179,7 +221,7 @@ def list_trash(state: str) -> "Trash":
         for number in files.names_in(os.path.join(state, "trash", lease_id)) if lease_id.endswith(_CLOSED) else []:
             folder = os.path.join(state, "trash", lease_id, number)
             entry = _entry(folder)
-            if entry and _held(folder) == entry["members"]:
+            if entry and _is_whole(entry):
                 items.append(entry)
             elif not entry and _held(folder):
                 unreadable.append(folder)
@@ -203,6 +245,18 @@ def undelete(root: str, item: str, staging: str) -> Optional[str]:
         return "{} exists; the old one waits in {}".format(os.path.join(root, in_the_way), staging)
     _remove_item(staging)
     return None
+
+
+def unslim(root: str, state: str, item: str) -> None:
+    """Give a checkpoint back the files that were dropped from it, as far as they have not been purged."""
+    with contextlib.suppress(FileNotFoundError):
+        restore.link_missing_files(os.path.join(item, "files"), root, _held(item))
+        purging = os.path.join(state, "purging")
+        files.make_folder(purging)
+        gone = os.path.join(purging, ".".join(item.split("/")[-2:]))
+        os.rename(item, gone)
+        shutil.rmtree(gone, ignore_errors=True)
+    _remove_empty(os.path.dirname(item))
 
 
 def _take_what_is_due(state: str, purging: str) -> Set[str]:
@@ -258,7 +312,8 @@ def purge(state: str, seconds: float) -> "PurgeResult":
             with contextlib.suppress(FileNotFoundError):  # of several purgers, one gets to write the line
                 os.unlink(os.path.join(folder, "entry.json"))
                 if entry:
-                    event = {"event": "purge", "name": entry["name"], "step": entry["step"], "size": entry["size"]}
+                    kind = "purge dropped" if entry.get("slimmed") else "purge"
+                    event = {"event": kind, "name": entry["name"], "step": entry["step"], "size": entry["size"]}
                     outcome["errors"] += _try_audit(state, event)
             rmtree.Removal(folder, pool, float("inf"), weigh=False).run()
     return outcome

@@ -91,7 +91,7 @@ class SpentResults(StoredPart):
 class Catalog(Stored):
     FORMAT: ClassVar[int] = 3
     """A reader of format 1 knows neither ``queues`` nor signatures, so it would submit jobs twice and miss evals. A
-    reader of format 2 would look for a folder's copies in S3."""
+    reader of format 2 would look for a folder's copies in S3, and take a slimmed checkpoint for a damaged one."""
 
     pins: dict[str, Pin] = {}
     lease: DeletionLease | None = Field(None, alias="sweep")
@@ -109,6 +109,9 @@ class Catalog(Stored):
     """Some copies are archived."""
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
+    resumed_from: dict[str, float] = {}
+    """The checkpoint that the last training job was given, and when. It is not slimmed until there is a later save."""
+    has_slimmed: bool = False
     warned: dict[str, float] = {}
     """When the notifiers last heard of each topic."""
     s3_roots: list[str] = []
@@ -123,11 +126,14 @@ class Catalog(Stored):
 
     def format_to_write(self) -> int:
         roots = {*self.s3_roots, *(copy.s3_root for known in self.copies.values() for copy in known)}
-        return 2 if all(map(is_s3, roots)) else 3
+        return 2 if all(map(is_s3, roots)) and not self.has_slimmed else 3
 
     def has_copied_to(self, root: str) -> bool:
         """Whether a copy has ever been proven there. The first release kept no ``s3_roots``."""
         return root in {*self.s3_roots, *(c.s3_root for known in self.copies.values() for c in known if c.proven)}
+
+    def note_resume(self, name: str, now: float) -> None:
+        self.resumed, self.resumed_from = True, {name: now}
 
     def note_missed(self, name: str, why: str, now: float) -> None:
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NoReturn
 
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.overlaps import nested_pair
-from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.config import Best, RetentionRequest, Slim
 from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.stages.evals import Eval, EvalRequest
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
@@ -226,6 +226,7 @@ def _check_names(settings: _Settings, where: str) -> None:
     sections: dict[str, Collection[str]] = {
         "keep_best": Best.model_fields,
         "layout": LayoutChoice.model_fields,
+        "slim": Slim.model_fields,
         "upload": _UPLOAD_KEYS,
     }
     for key, known in sections.items():

@@ -28,7 +28,8 @@ def item_to_verify(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> I
     prefix = folder.catalog.prefix_of(checkpoint, s3_root)
     uris = {member: f"{prefix}/{member}" for member in checkpoint.members}
     markers = (*folder.snapshot.layout.sidecar_markers, *map(literal, folder.markers))
-    return Item(checkpoint.name, uris, markers, run_id=folder.catalog.id)
+    slim_state = folder.state if checkpoint.slimmed else ""
+    return Item(checkpoint.name, uris, markers, run_id=folder.catalog.id, slim_state=slim_state)
 
 
 def _manifest_path(folder: RunFolder, name: str, copy: Replica) -> str:
@@ -170,7 +171,7 @@ async def record(
             # If only the files' times have changed, the earlier manifest still lists what the disk has lost.
             if other is copy or (not other.gone and result.etags.keys() <= manifest.etags.keys()):
                 base = manifest
-        copy.partial = checkpoint.has_lost_files and (copy.partial or not copy.proven)
+        copy.partial = (checkpoint.has_lost_files or checkpoint.slimmed) and (copy.partial or not copy.proven)
         copy.proven, copy.tries, copy.failed, copy.gone = copy.proven or folder.host.now, 0, None, ""
         manifest = _updated(base, checkpoint, result, empty_folders)
         manifest.adopt({path: result.objects[path] for path in result.extra_objects}, copy.proven)
@@ -188,9 +189,10 @@ def _updated(old: Manifest, checkpoint: Checkpoint, result: Verification, folder
         return name.partition("/")[0] not in checkpoint.members
 
     lost = [name for name in old.etags if name not in result.files and is_archived(name)]
-    files = {name: old.files[name] for name in lost}
+    files = result.dropped | {name: old.files[name] for name in lost}
     files |= {name: facts for name, facts in result.files.items() if name in result.etags or not facts[0]}
     etags = {name: old.etags[name] for name in lost} | result.etags
+    etags |= {name: result.objects[name].etag for name in result.dropped}
     same = (name for name in old.digests if name in etags and is_archived(name))
     digests = {name: old.digests[name] for name in same} | result.digests
     return old.model_copy(update={"files": files, "etags": etags, "digests": digests, "folders": folders})
@@ -202,7 +204,7 @@ async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verificatio
         (each, copy)
         for each in folder.snapshot.checkpoints
         if (result := results.get(each.name)) and (copy := folder.catalog.copy_of(each, s3_root)) and copy.proven
-        if result.having("missing", "differs") and not result.having("unanswered", "refused")
+        if result.having("missing", "differs", "lost") and not result.having("unanswered", "refused")
     ]
     listed = await manifests(folder, [(each.name, copy) for each, copy in doubted])
     for (checkpoint, copy), manifest in zip(doubted, listed, strict=True):

@@ -138,7 +138,13 @@ class SyncCheck(Operation[Clients, SyncState]):
                 # If the step was saved again, our upload has put it under resaved/.
                 own = replicas.item_to_verify(folder, checkpoint, copy.removesuffix(f"/{name}"))
                 uri = own.uris[name] if copy.endswith(f"/{name}") else copy
-                item = replace(own if own.markers else item, name=name, uris={name: uri}, run_id=own.run_id)
+                item = replace(
+                    own if own.markers else item,
+                    name=name,
+                    uris={name: uri},
+                    run_id=own.run_id,
+                    slim_state=own.slim_state,
+                )
         return folder, [item]
 
     async def _real_parent(self, copy: str) -> str:

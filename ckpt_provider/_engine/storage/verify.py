@@ -27,7 +27,9 @@ from ckpt_provider.errors import CkptError
 
 _ROUNDS = 3 + checksums.MAX_GUESSES
 
-Kind = Literal["missing", "differs", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
+Kind = Literal["missing", "differs", "lost", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
+
+_CHANGED_SINCE_SLIMMING: tuple[Kind, str] = ("lost", "was dropped by slimming, and its copy has changed since")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Item:
     marker_bytes: int = 1024
     run_id: str | None = None
     """The id of its training run's catalog, if it is a checkpoint."""
+    slim_state: str = ""
+    """If it is slimmed, the state folder that says which files were dropped. Their copies are verified too."""
 
     def is_marker(self, inner: str, size: int) -> bool:
         globs = (glob for glob in self.markers if glob.count("/") == inner.count("/"))
@@ -52,6 +56,8 @@ class Item:
 class Verification:
     files: dict[str, list[int]] = field(default_factory=dict)
     """Every local file's size, mtime, ctime and mode."""
+    dropped: dict[str, list[int]] = field(default_factory=dict)
+    """The same, as far as it is known, for the files that slimming has dropped."""
     compared: list[str] = field(default_factory=list)
     """The files that must have a copy."""
     etags: dict[str, str] = field(default_factory=dict)
@@ -108,11 +114,16 @@ class _Member:
     by_size: bool = False
     undecided: dict[str, str] = field(default_factory=dict)
     """The files whose size is right and whose content is still in question, with their objects' URIs."""
+    dropped: dict[str, list[Any]] = field(default_factory=dict)
+    """The files that slimming dropped, each with its size and mtime, and the ETag and digest of its proven copy."""
+    only_copied: dict[str, str] = field(default_factory=dict)
+    """Those of them whose copies must be hashed, with the copies' paths."""
     metadata: Checksums = field(init=False)
     """Set along with ``undecided``."""
 
     def unhashed(self) -> list[str]:
-        return [name for name in self.undecided if self.result.faults.get(name, ("",))[0] == "unhashed"]
+        names = (*self.undecided, *self.only_copied)
+        return [name for name in names if self.result.faults.get(name, ("",))[0] == "unhashed"]
 
     def digest(self, name: str, spec: str) -> str | None:
         return self.cache.digests.get((name, tuple(self.result.files[name][:3]), spec))
@@ -125,9 +136,10 @@ class _Member:
 
     def to_hash(self) -> list[ToHash]:
         """The files here, and those in an archive that is a folder."""
-        names = self.unhashed()
-        own: list[ToHash] = [(name, self.result.files[name][:3], self.specs_to_hash(name)) for name in names]
-        copies = filter(None, (self.metadata.to_hash(self.undecided[name]) for name in names))
+        names, uris = self.unhashed(), self.undecided | self.only_copied
+        present = (name for name in names if name in self.undecided)
+        own: list[ToHash] = [(name, self.result.files[name][:3], self.specs_to_hash(name)) for name in present]
+        copies = filter(None, (self.metadata.to_hash(uris[name]) for name in names))
         return [*(each for each in own if not any(self.digest(each[0], spec) for spec in each[2])), *copies]
 
     def explain_unhashed(self, text: str, *, has_failed: bool) -> None:
@@ -192,6 +204,8 @@ class Verifier:
             calls += [op(api.inventory, root=self._root, member=member.name, limit=MAX_FILES)]
             calls += [member.cache.read_digests(), member.cache.read_objects()]
             calls += [op(api.exists, path=self._hashing.request_path(where, member.name)) for where in PLACES]
+            if state := member.item.slim_state:
+                calls += [op(api.dropped_files, root=self._root, state=state, member=member.name)]
         answers = iter(await self._host.call(*calls))
         self._hashing.take_status(answers)
         for member in members:
@@ -199,6 +213,7 @@ class Verifier:
             member.cache.take_digests(next(answers))
             member.cache.take_objects(next(answers))
             member.hashed_on = next(iter([where for where in PLACES if next(answers)]), None)
+            member.dropped = next(answers) if member.item.slim_state else {}
             member.files = [name for name in inventory["files"] if not _is_ours(name)]
             member.inodes = inventory["inodes"]
             member.result.files |= {name: inventory["files"][name] for name in member.files}
@@ -208,7 +223,7 @@ class Verifier:
                     member.result.faults[name] = ("unprovable", f"{text}; {advice} if it need not be in {where}")
 
     def _is_excluded(self, member: _Member, name: str) -> bool:
-        return _is_ours(name) or _matches(name.removeprefix(f"{member.name}/"), self._request.exclude)
+        return _is_ours(name) or matches(name.removeprefix(f"{member.name}/"), self._request.exclude)
 
     async def _list_objects(self, member: _Member, afresh: bool) -> None:
         result = member.result
@@ -225,7 +240,8 @@ class Verifier:
             if name not in result.files and not member.item.is_marker(inner, 0):
                 result.extra_objects.append(name)
         self._compare_sizes(member, listing)
-        objects = {uri: result.objects[name] for name, uri in member.undecided.items()}
+        self._find_dropped(member)
+        objects = {uri: result.objects[name] for name, uri in (member.undecided | member.only_copied).items()}
         member.metadata = member.archive.checksums(member.cache, objects)
         await member.metadata.learn(self._hashing.fast_algorithms, afresh=afresh, expiry=self._must_last)
         # Two training runs of one model have files of the same names and sizes, so sizes cannot tell them apart.
@@ -250,6 +266,18 @@ class Verifier:
             else:
                 member.undecided[name], result.etags[name] = member.uri + name.removeprefix(member.name), listed.etag
 
+    def _find_dropped(self, member: _Member) -> None:
+        for name, (size, mtime, etag, digest) in member.dropped.items():
+            if self._is_excluded(member, name):
+                continue
+            member.result.dropped[name] = [size, mtime, 0, 0]
+            if not (listed := member.result.objects.get(name)):
+                member.result.faults[name] = ("lost", f"was dropped by slimming, and is not in {member.uri}")
+            elif listed.size == size and digest and listed.stat:
+                member.only_copied[name] = member.uri + name.removeprefix(member.name)
+            elif (listed.size, listed.etag) != (size, etag):
+                member.result.faults[name] = _CHANGED_SINCE_SLIMMING
+
     async def _compare(self, members: Sequence[_Member]) -> None:
         async def compare(member: _Member) -> None:
             if doubtful := self._compare_checksums(member):
@@ -273,6 +301,14 @@ class Verifier:
                 kind = fault[0]
                 if (kind == "differs" and facts.guessed) or (kind == "unprovable" and member.metadata.is_due(uri)):
                     doubtful.append(uri)
+        for name, uri in member.only_copied.items():
+            member.result.faults.pop(name, None)
+            if not (digest := member.metadata.digest(uri)):
+                member.result.faults[name] = ("unhashed", "its copy has not been hashed yet")
+                continue
+            member.result.digests[name] = digest
+            if digest != member.dropped[name][-1]:
+                member.result.faults[name] = _CHANGED_SINCE_SLIMMING
         return doubtful
 
     def _fault(self, member: _Member, name: str, facts: ObjectFacts) -> tuple[Kind, str] | None:
@@ -345,7 +381,7 @@ def _is_ours(name: str) -> bool:
     return STATE_FOLDER in name.split("/") or name.rpartition("/")[2].startswith(".nfs")
 
 
-def _matches(path: str, globs: Sequence[str]) -> bool:
+def matches(path: str, globs: Sequence[str]) -> bool:
     """A glob may also name a folder on the path, or start below the top."""
     ways = ("{}", "{}/*", "*/{}", "*/{}/*")
     return any(fnmatch.fnmatchcase(path, way.format(glob.rstrip("/"))) for glob in globs for way in ways)

@@ -29,7 +29,8 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         ranks; the ``best`` checkpoint by it, with its name, step, path and value;
         the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
         ``bytes_freed``, ``bytes_to_free`` at once and ``bytes_to_trash`` for the undo window; the ``unrecognised``
-        names; ``trash``, ``disk`` and ``history``; ``archive_root``, ``notes``, ``warnings`` and ``errors``.
+        names; ``trash``, ``disk`` and ``history``; the ``slimmed`` names;
+        ``archive_root``, ``notes``, ``warnings`` and ``errors``.
     :xcom report: The same, if the task fails.
     """
 
@@ -50,6 +51,7 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         archive_root: str | None = None,
         archive_every: int | str | None = None,
         s3_root: str | None = None,
+        slim: Mapping[str, Any] | str | None = None,
         trust_upload_marker: bool = False,
         delete: bool = False,
         undo_window: Duration = 0,
@@ -73,6 +75,7 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         self.archive_root = archive_root
         self.archive_every = archive_every
         self.s3_root = s3_root
+        self.slim = slim
         self.trust_upload_marker = trust_upload_marker
         self.delete = delete
         self.undo_window = undo_window

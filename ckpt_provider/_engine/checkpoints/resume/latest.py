@@ -209,6 +209,8 @@ def _named(folder: RunFolder, exact: str) -> Checkpoint:
     """A person may vouch for a checkpoint in doubt by naming it, unless it is a group of files: ``parts`` does that."""
     targets = folder.snapshot.pointer_targets.get(exact, [])  # such as last.ckpt, where that is a link
     checkpoint = folder.require(targets[0] if len(targets) == 1 else exact)
+    if checkpoint.slimmed:
+        raise InputError(f"{checkpoint.name} in {folder.root} is slimmed; restore it to resume from it")
     is_vouched_for = checkpoint.in_doubt and not checkpoint.too_recent and checkpoint.name in checkpoint.members
     return folder.require(checkpoint.name, complete=not is_vouched_for)
 

@@ -222,7 +222,7 @@ class Training(Operation[Host, TrainingState]):
     async def _submit(self, request: TrainingRequest, start: Start, poll: Poll) -> None:
         if start.save:
             folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
-            await folder.change(lambda catalog: setattr(catalog, "resumed", True))
+            await folder.change(lambda catalog: catalog.note_resume(start.env["CKPT_NAME"], self.host.now))
         env = start.env | {"CKPT_LOAD": start.path, "CKPT_RESUME": "1" if start.save else ""}
         # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
         options = {"no-requeue": True, "signal": request.warning_signal} | request.options

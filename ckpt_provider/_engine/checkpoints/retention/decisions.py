@@ -12,6 +12,7 @@ from ckpt_provider._engine.checkpoints.layouts.model import Layout, literal
 from ckpt_provider._engine.checkpoints.retention import last_check, rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
+from ckpt_provider._engine.config.parsing import size_text
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.storage.archive import place
 
@@ -33,11 +34,17 @@ class Decision:
     delete_reasons: list[str] = field(default_factory=list)
     metric: float | None = None
     needs_proof: bool = False
-    """It is blocked only because its copy has not been verified yet."""
+    """It is blocked, or is not slimmed, only because its copy has not been verified yet."""
     refusal: str = ""
     """Why the last check stopped its deletion. This is also in ``blocks``."""
     relied_on: bool = False
     """The last check lets others go because this one stays."""
+    drop: dict[str, int] = field(default_factory=dict)
+    """If it is kept and is to be slimmed, the size of each file to drop, by its path from the run's folder."""
+    slim_block: str = ""
+    """Why it is not slimmed, although it is old enough."""
+    slim_fault: str = ""
+    """The same, if the setting is to blame."""
 
     @property
     def verdict(self) -> Verdict:
@@ -45,7 +52,15 @@ class Decision:
 
     @property
     def reasons(self) -> list[str]:
-        return self.keeps or self.blocks or self.delete_reasons
+        return [*self.keeps, *self._about_slimming()] if self.keeps else self.blocks or self.delete_reasons
+
+    def _about_slimming(self) -> Iterator[str]:
+        if self.checkpoint.slimmed:
+            yield f"slimmed by {size_text(self.checkpoint.dropped_bytes)}"
+        if self.drop:
+            yield f"to be slimmed by {size_text(sum(self.drop.values()))}"
+        if self.slim_block:
+            yield f"not slimmed{' further' if self.checkpoint.slimmed else ''}: {self.slim_block}"
 
 
 def decide(
@@ -69,11 +84,11 @@ def decide(
     for name, reason in _keep_reasons(snapshot, catalog, policy, scores):
         keeps[name].append(reason)
     decisions = [Decision(each, keeps[each.name], metric=scores[each.name]) for each in snapshot.checkpoints]
-    unreadable = [f"{each.name} cannot be read, and may link to it" for each in snapshot.checkpoints if each.unreadable]
+    held = blocks_on_all(snapshot, blockers)
     for decision in (each for each in decisions if not each.keeps):
         assert snapshot.layout
         _check_conditions(decision, snapshot.layout, catalog, jobs[decision.checkpoint.name], policy)
-        decision.blocks += [*snapshot.pointer_errors, *unreadable[:1], *blockers, *snapshot.delete_blockers]
+        decision.blocks += held
         _check_copy(decision, policy, unproven)
     _check_last(decisions)
     _keep_what_is_linked(decisions)
@@ -85,6 +100,20 @@ def decide(
             decision.blocks.append("a later run deletes it")
     _keep_what_is_linked(decisions)
     return decisions
+
+
+def blocks_on_all(snapshot: Snapshot, blockers: Sequence[str]) -> list[str]:
+    unreadable = [f"{each.name} cannot be read, and may link to it" for each in snapshot.checkpoints if each.unreadable]
+    return [*snapshot.pointer_errors, *unreadable[:1], *blockers, *snapshot.delete_blockers]
+
+
+def unmet_conditions(
+    checkpoint: Checkpoint, layout: Layout, catalog: Catalog, jobs: Sequence[EvalJob], policy: RetentionPolicy
+) -> list[str]:
+    """The delete conditions, other than a proven copy, that a complete checkpoint does not meet."""
+    decision = Decision(checkpoint)
+    _check_conditions(decision, layout, catalog, jobs, policy)
+    return decision.blocks
 
 
 def _keep_reasons(

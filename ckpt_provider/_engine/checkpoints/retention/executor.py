@@ -1,6 +1,7 @@
 """Carry out one collection: plan and, if asked to delete, take the lease, check again and delete."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, lease, replicas
@@ -8,7 +9,7 @@ from ckpt_provider._engine.checkpoints.archive_root import ArchiveRoot
 from ckpt_provider._engine.checkpoints.job_kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-from ckpt_provider._engine.checkpoints.retention import report, rotation, warnings
+from ckpt_provider._engine.checkpoints.retention import report, rotation, slimming, warnings
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict, decide, deletion_order
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
@@ -43,6 +44,8 @@ class RetentionRun(Operation[Clients, RetentionState]):
         super().__init__(host, memory, log)
         self._verified: dict[str, Verification] = {}
         self._deleted: list[str] = []
+        self._slimmed: dict[str, int] = {}
+        """The bytes that this collection has dropped from each checkpoint."""
         self._errors: list[str] = []
         self._history = ""
         self._archive = ArchiveRoot()
@@ -64,7 +67,11 @@ class RetentionRun(Operation[Clients, RetentionState]):
             await folder.host.call(op(api.reserve_space, state=folder.state, size=0))
             await self._purge()
             decisions = await retry_on_conflict(self._collect)
-        if request.delete and not folder.catalog_lost and (self._deleted or folder.trash or folder.purging):
+        if (
+            request.delete
+            and not folder.catalog_lost
+            and (self._deleted or self._slimmed or folder.trash or folder.purging)
+        ):
             await self._purge()
         if request.delete and folder.snapshot.checkpoints:
             reserve = op(api.reserve_space, state=folder.state, size=_RESERVE_BYTES)
@@ -103,9 +110,12 @@ class RetentionRun(Operation[Clients, RetentionState]):
             found["archive"] = text
         elif self._archive.warning:
             found["device"] = self._archive.warning
+        if text := slimming.warning(folder.root, decisions):
+            found["slim"] = text
         if self._made_room:  # the cause may be a quota, which the disk's figures do not show
             found.setdefault("bytes", f"The disk of {folder.root} has run full, and the reserve was spent to collect")
         to_delete = sum(each.checkpoint.allocated for each in decisions if each.verdict is Verdict.DELETE)
+        to_delete += sum(self._slimmed.values()) + sum(size for each in decisions for size in each.drop.values())
         to_trash = to_delete if request.undo_window else 0
         expired = [item for item in folder.trash if folder.host.now >= item["deleted"] + item["undo_seconds"]]
         to_purge = 0 if self._blockers() else sum(item.get("allocated", item["size"]) for item in expired)
@@ -117,13 +127,14 @@ class RetentionRun(Operation[Clients, RetentionState]):
             "archive_root": self._archive.location or None,
             "checkpoints": report.rows(folder.catalog, decisions, self._unproven(), jobs),
             "deleted": self._deleted,
+            "slimmed": list(self._slimmed),
             "bytes_freed": self.memory.freed,
             "bytes_to_free": to_delete - to_trash + to_purge,
             "bytes_to_trash": to_trash,
             "metric": request.keep_best.model_dump() if request.keep_best else None,
             "best": report.best(snapshot, jobs, request),
             "unrecognised": snapshot.unrecognised,
-            "trash": [{key: item.get(key) for key in ("name", "step", "size", "deleted")} for item in folder.trash],
+            "trash": list(map(report.trash_row, folder.trash)),
             "disk": snapshot.disk,
             "history": report.events(self._history)[-_HISTORY_EVENTS:],
             "notes": warnings.notes(folder),
@@ -145,6 +156,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         snapshot, catalog = self._folder.snapshot, self._folder.catalog
         blockers = self._reasons_to_keep_all()
         plan = decide(snapshot, catalog, self._request, self._unproven(), blockers=blockers, leased=leased)
+        slimming.plan(plan, snapshot, catalog, self._request, self._verified, blockers=blockers, leased=leased)
         for each in plan:
             if (verification := self._verified.get(each.checkpoint.name)) and verification.remark:
                 each.delete_reasons.append(verification.remark)
@@ -161,12 +173,12 @@ class RetentionRun(Operation[Clients, RetentionState]):
             if request.delete:
                 await replicas.note_what_is_gone(folder, self._verified, self._archive.location)
                 await folder.store.commit()
-        names = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE]
+        names = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE or each.drop]
         if not (request.delete and names):
             return decisions
         async with lease.holding(folder, self.memory.caller.name, names, self._errors) as lease_id:
             decisions = await self._check_again(decisions, names)
-            await self._move_to_trash(lease_id, deletion_order(decisions))
+            await self._move_to_trash(lease_id, deletion_order(decisions), [each for each in decisions if each.drop])
         return decisions
 
     async def _observe(self) -> None:
@@ -213,15 +225,15 @@ class RetentionRun(Operation[Clients, RetentionState]):
         await self._verify([e for e in self._decide() if e.needs_proof and e.checkpoint.name in leased], afresh=True)
         return self._decide(leased)
 
-    async def _move_to_trash(self, lease_id: str, to_delete: Sequence[Decision]) -> None:
+    async def _move_to_trash(self, lease_id: str, to_delete: Sequence[Decision], to_slim: Sequence[Decision]) -> None:
         folder = self._folder
-        await retry_on_conflict(lambda: self._record_copies([each.checkpoint for each in to_delete]))
+        await retry_on_conflict(lambda: self._record_copies([*to_delete, *to_slim]))
         outcome = await folder.host.one(
             api.move_to_trash,
             root=folder.root,
             state=folder.state,
             lease_id=lease_id,
-            items=list(map(self._trash_item, to_delete)),
+            items=[*map(self._trash_item, to_delete), *map(self._slim_item, to_slim)],
             pointers=folder.snapshot.pointer_texts,
         )
         try_again = outcome["no_room"] and not self._made_room
@@ -230,6 +242,8 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._deleted += [each.name for each in gone]
         for each in to_delete:
             each.blocks += filter(None, [outcome["spared"].get(each.checkpoint.name)])
+        for each in to_slim:
+            self._note_slimming(each, outcome["spared"].get(each.checkpoint.name, ""))
         self._archived_jobs |= folder.catalog.evals_by_save()
         await retry_on_conflict(lambda: self._archive_jobs(gone))
         if self._archive.location:
@@ -238,19 +252,46 @@ class RetentionRun(Operation[Clients, RetentionState]):
         if try_again:
             raise DiskFullError(outcome["no_room"])
 
-    def _trash_item(self, decision: Decision) -> dict[str, object]:
+    def _note_slimming(self, decision: Decision, why_not: str) -> None:
+        checkpoint, size = decision.checkpoint, sum(decision.drop.values())
+        decision.drop, decision.slim_block = {}, why_not
+        if not why_not:
+            self._slimmed[checkpoint.name] = size
+            checkpoint.size, checkpoint.dropped_bytes = checkpoint.size - size, checkpoint.dropped_bytes + size
+
+    def _slim_item(self, decision: Decision) -> dict[str, Any]:
+        result, layout, slim = (
+            self._verified[decision.checkpoint.name],
+            self._folder.snapshot.layout,
+            self._request.slim,
+        )
+        assert layout
+        assert slim
+        item, size = self._trash_item(decision), sum(decision.drop.values())
+        reasons = [f"dropped {', '.join(slim.drop)}", f"the full save is in {self._archive.location}"]
+        item["entry"] |= {"size": size, "allocated": size, "reasons": reasons}
+        drop: dict[str, dict[str, list[str]]] = {}
+        for name in decision.drop:
+            member, _, inner = name.partition("/")
+            drop.setdefault(member, {})[inner] = [result.etags[name], result.digests.get(name, "")]
+        weights = slimming.weights(decision.checkpoint, result, layout, decision.drop)
+        kept = {member: [name.partition("/")[2] for name in names] for member, names in weights.items()}
+        return item | {"drop": drop, "kept": kept, "globs": slim.drop}
+
+    def _trash_item(self, decision: Decision) -> dict[str, Any]:
         checkpoint = decision.checkpoint
         entry = {key: getattr(checkpoint, key) for key in ("name", "step", "size", "allocated", "saved", "save")}
         entry |= {"reasons": decision.reasons, "by": self.memory.caller.name, "undo_seconds": self._request.undo_window}
         return {"members": checkpoint.members, "link_targets": sorted(checkpoint.link_targets), "entry": entry}
 
-    async def _record_copies(self, to_delete: Sequence[Checkpoint]) -> None:
+    async def _record_copies(self, decisions: Sequence[Decision]) -> None:
         """Store where the copies are, before anything goes."""
-        folder = self._folder
+        folder, going = self._folder, [each.checkpoint for each in decisions]
         await folder.store.refresh()
-        await replicas.load_archived(folder, [(each.name, each.save) for each in to_delete])
+        folder.catalog.has_slimmed |= any(each.drop for each in decisions)
+        await replicas.load_archived(folder, [(each.name, each.save) for each in going])
         if root := self._archive.location:
-            verified = ((each, self._verified.get(each.name)) for each in to_delete if each.complete)
+            verified = ((each, self._verified.get(each.name)) for each in going if each.complete)
             proven = [(each, result) for each, result in verified if result and not result.reason]
             await folder.store.commit(*await replicas.record(folder, proven, root))
 
@@ -268,6 +309,9 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._errors += outcome["errors"][:100]
         trash, self._history = await folder.host.call(op(api.list_trash, state=folder.state), self._read_history())
         folder.trash = trash["items"]
+        if folder.catalog.has_slimmed:
+            in_trash = [member for item in folder.trash for member in item["members"]]
+            await folder.host.one(api.prune_slim_records, root=folder.root, state=folder.state, in_trash=in_trash)
         if trash["purging"] and not (self._errors or folder.paused):
             self.log.warning("Some deleted files are still open or being purged; the next run finishes that")
 

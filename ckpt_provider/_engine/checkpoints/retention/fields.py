@@ -37,12 +37,15 @@ class PolicyFields(Fields):
     """Only the steps that are a multiple of this number get a copy. The others are deleted without one."""
     s3_root: S3Uri | None = None
     """Another name for an ``archive_root`` in S3."""
+    slim: Any = argument(None, metavar="RULE")
+    """Drop files from older kept checkpoints whose copy is proven: ``optimizer*:2`` drops ``optimizer*`` from all but
+    the newest two. In Python and YAML it may also be a mapping of ``drop``, a list of globs, and ``keep_full``."""
     trust_upload_marker: bool = False
     """In the m4 layout, accept the file ``finished-upload-checkpoint`` in place of a proven copy."""
     remove_incomplete_after: LongDuration | None = None
     """Also delete incomplete checkpoints that are this old, if a complete one was saved later."""
     max_deletions: int | None = argument(None, ge=0)
-    """The most checkpoints that one collection deletes."""
+    """The most checkpoints that one collection deletes or slims."""
 
 
 class RetentionFields(PolicyFields, RunFields):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
+from ckpt_provider._engine.agent.replies import TrashEntry
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.metrics import metrics_of
@@ -28,6 +29,8 @@ class Row(TypedDict):
     size: int
     saved: float
     complete: bool
+    slimmed: bool
+    bytes_to_drop: int
     verdict: str
     reasons: list[str]
     pinned: bool
@@ -47,6 +50,7 @@ class Report(TypedDict):
     archive_root: str | None
     checkpoints: list[Row]
     deleted: list[str]
+    slimmed: list[str]
     bytes_freed: int
     bytes_to_free: int
     bytes_to_trash: int
@@ -82,6 +86,8 @@ def _row(catalog: Catalog, decision: Decision, evals: list[EvalJob], unproven: M
         "size": checkpoint.size,
         "saved": checkpoint.saved,
         "complete": checkpoint.complete,
+        "slimmed": checkpoint.slimmed,
+        "bytes_to_drop": sum(decision.drop.values()),
         "verdict": decision.verdict.value,
         "reasons": decision.reasons,
         "pinned": checkpoint.name in catalog.pins,
@@ -99,6 +105,10 @@ def best(
         return None
     checkpoint, value = found
     return {"name": checkpoint.name, "step": checkpoint.step, "path": snapshot.path_of(checkpoint), "value": value}
+
+
+def trash_row(item: TrashEntry) -> dict[str, object]:
+    return {key: item.get(key) for key in ("name", "step", "size", "deleted")} | {"slimmed": "slimmed" in item}
 
 
 def _finite(value: float | None) -> float | None:
@@ -141,7 +151,11 @@ def about_best(report: Report) -> Iterator[str]:
 
 def summary(report: Report) -> str:
     counts = Counter(row["verdict"] for row in report["checkpoints"])
-    rest = f"{counts[Verdict.KEEP]:,} kept, {counts[Verdict.BLOCKED]:,} blocked"
+    slimmed = (
+        len(report["slimmed"]) if report["delete"] else sum(bool(r["bytes_to_drop"]) for r in report["checkpoints"])
+    )
+    of_them = f" ({slimmed:,} {'just' if report['delete'] else 'to be'} slimmed)" if slimmed else ""
+    rest = f"{counts[Verdict.KEEP]:,} kept{of_them}, {counts[Verdict.BLOCKED]:,} blocked"
     trashed = report["bytes_to_trash"]
     later = f" now and {size_text(trashed)} after the undo window" if trashed else ""
     if not report["delete"]:

@@ -44,6 +44,8 @@ def judge(
     if layout.weights_only_by_size:
         _mark_shrunken(checkpoints)
     compare_saves.compare(layout, checkpoints, families)
+    for checkpoint in checkpoints:  # until here, a slimmed one was judged with the files that it once had
+        checkpoint.resumable &= not checkpoint.slimmed
     return checkpoints
 
 
@@ -192,5 +194,6 @@ def _mark_shrunken(checkpoints: Sequence[Checkpoint]) -> None:
     full: dict[str, int] = defaultdict(int)
     for each in checkpoints:
         if not each.unusable_reason:
-            each.resumable = 2 * each.size >= full[each.series]
-            full[each.series] = each.size if each.resumable else full[each.series]
+            size = each.size + each.dropped_bytes
+            each.resumable = 2 * size >= full[each.series]
+            full[each.series] = size if each.resumable else full[each.series]

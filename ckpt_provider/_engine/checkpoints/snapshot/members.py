@@ -89,6 +89,7 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
     found = {glob: when for member in group for glob, when in member.view.get("found", {}).items()}
     changed = max(member.entry.get("changed", 0) for member in group)
     completion_markers = [found[glob] for glob in layout.completion_marker if glob in found]
+    slimmings = [member.entry["slimming"] for member in group if "slimming" in member.entry]
     checkpoint = Checkpoint(
         name=bare.entry["name"] if bare else first.shared,
         step=None if step is None else int(step),
@@ -105,6 +106,8 @@ def assemble(layout: Layout, group: Sequence[Member]) -> Checkpoint:
         changed=changed,
         save=digest(*(member.view.get("save") for member in group)),
         resumable=bool(found.keys() & layout.optimizer_files) or not found.keys() & layout.weight_files,
+        dropped_bytes=sum(each["size"] for each in slimmings),
+        slimmed_by=min((tuple(each["globs"]) for each in slimmings), default=()),
         may_be_latest=first.rule.may_be_latest,
         in_series=not keep,
         unreadable=any("error" in member.entry for member in group),

@@ -50,6 +50,10 @@ class Checkpoint:
     """Something, perhaps not the trainer, has just written to it."""
     resumable: bool = True
     """False if it holds weights alone."""
+    dropped_bytes: int = 0
+    """The size of the files that slimming has dropped from it. ``size`` leaves them out."""
+    slimmed_by: tuple[str, ...] = ()
+    """The globs that it was slimmed by, unless that was cut short."""
     may_be_latest: bool = False
     keep_reasons: list[str] = field(default_factory=list)
     """Why its name or its files require that it stays."""
@@ -66,9 +70,15 @@ class Checkpoint:
         return not self.incomplete_reason
 
     @property
+    def slimmed(self) -> bool:
+        return self.dropped_bytes > 0
+
+    @property
     def unusable_reason(self) -> str:
         """Why training cannot resume from it; empty if it can."""
-        return self.incomplete_reason or ("" if self.resumable else "holds weights alone")
+        return self.incomplete_reason or (
+            "" if self.resumable else "is slimmed" if self.slimmed else "holds weights alone"
+        )
 
     @property
     def by_step(self) -> tuple[int, float, str]:

@@ -70,7 +70,8 @@ class Restore:
             return await self._move_in(decode(_Proven, proven, self._proven_path))
         if (here := folder.snapshot.named(name)) and not interrupted:
             return await self._from_disk(here)
-        trashed = [item for item in folder.trash if item["name"] == name and item["save"].startswith(save)]
+        deleted = (item for item in folder.trash if "slimmed" not in item)
+        trashed = [item for item in deleted if item["name"] == name and item["save"].startswith(save)]
         if item := interrupted or (trashed[-1] if trashed else None):
             await self._pin(item["save"])
             place = item.get("folder", "")
@@ -96,6 +97,9 @@ class Restore:
             raise InputError(
                 f"another save of {self._name} is in {self._folder.root}; move it away to restore this one"
             )
+        if here.slimmed and self._dropped_in_trash(here):
+            await self._pin(here.save)
+            return await self._from_trash(0)
         if not await self._verify_unproven_copy(here):
             return None
         has_ended = here.complete or here.damaged or not here.size or (here.in_doubt and not here.too_recent)
@@ -107,10 +111,18 @@ class Restore:
         await self._pin(here.save)
         return await self._report("the disk", notes)
 
+    def _dropped_in_trash(self, here: Checkpoint) -> list[str]:
+        own = (item for item in self._folder.trash if (item["name"], item["save"]) == (here.name, here.save))
+        return [item["folder"] for item in own if "slimmed" in item]
+
     async def _from_trash(self, size: int) -> RestoreReport | None:
-        """The checkpoint is back from the trash. It may have lost files before it was deleted, or since."""
-        await self._folder.scan()
-        here = self._folder.snapshot.named(self._name)
+        """The checkpoint is here, and pinned. It may have been slimmed, or have lost files here or in the trash."""
+        folder = self._folder
+        await folder.scan()
+        if (here := folder.snapshot.named(self._name)) and here.slimmed and (items := self._dropped_in_trash(here)):
+            await self._host.call(*(op(api.unslim, root=folder.root, state=folder.state, item=e) for e in items))
+            await folder.scan()
+            here = folder.snapshot.named(self._name)
         lost, notes = await self._lost_files(here) if here else (None, [])
         if lost:
             return await self._from_archive(lost)
@@ -122,8 +134,9 @@ class Restore:
 
     async def _verify_unproven_copy(self, here: Checkpoint) -> bool:
         """If a copy that is not on record as proven has more files than the disk, verify it. False means to wait."""
-        folder, copy = self._folder, self._folder.catalog.copy_of(here)
-        s3_root = await self._given_root() or (copy and copy.s3_root)
+        folder, given = self._folder, await self._given_root()
+        copy = folder.catalog.copy_of(here, given if here.slimmed and given else None)  # the archive may have moved
+        s3_root = given or (copy and copy.s3_root)
         if not (s3_root and here.complete) or (copy and copy.proven):
             return True
         verifier = Verifier(self._stage.host, folder.root, folder.state, self._request, self._stage.log)
@@ -140,9 +153,14 @@ class Restore:
         """What the archive can give back to a checkpoint on disk, or a note on why it cannot."""
         try:
             with _archive_errors_as_ours():
-                return await self._sources(here.name).lost_from(here), []
+                source = await self._sources(here.name).lost_from(here)
+            if here.slimmed and not source:
+                raise CopyGoneError(f"no copy that has them is on record; give {argument('archive_root')}")
         except CopyGoneError as error:
+            if here.slimmed:
+                raise InputError(f"{here.name} is slimmed, and its files cannot be brought back: {error}") from None
             return None, [f"{here.name} has lost files, and its copy cannot give them back: {error}"]
+        return source, []
 
     async def _from_archive(self, source: Source) -> RestoreReport | None:
         await self._folder.ensure_catalog()
@@ -220,6 +238,10 @@ class Restore:
         if taken := await self._host.one(move, source=self._files, root=root, members=proven.members):
             raise InputError(f"{root}/{taken} has appeared meanwhile; the restored one waits in {self._files}")
         await self._host.one(api.discard, folder=self._staging)
+        if here and here.slimmed:
+            await self._folder.scan()
+            if (now := self._folder.snapshot.named(self._name)) and now.slimmed:
+                raise InputError(f"{self._name} is still slimmed, since {proven.prefix} lacks some of its files")
         return await self._report(proven.prefix, proven.notes)
 
     def _add_pin(self) -> None:
@@ -237,7 +259,12 @@ class Restore:
         await self._host.call(op(api.make_folder, path=folder.state), *removals)
 
     async def _report(self, source: str, notes: list[str]) -> RestoreReport:
-        await self._host.call(self._folder.audit("restore", self._name, by=self._request.by, source=source))
+        folder, here = self._folder, self._folder.snapshot.named(self._name)
+        members = list(here.members) if here else [self._name]
+        await self._host.call(
+            op(api.forget_slimming, root=folder.root, state=folder.state, members=members),
+            folder.audit("restore", self._name, by=self._request.by, source=source),
+        )
         for note in notes:
             self._stage.log.warning("%s", note)
         self._stage.log.info("%s, from %s, is pinned", self._name, source)

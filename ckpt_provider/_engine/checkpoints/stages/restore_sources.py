@@ -103,7 +103,9 @@ class Sources:
             (copy, manifest)
             for copy, manifest in await self._ranked(own[-1], proven)
             if manifest and manifest.etags.keys() - present.keys()
-            if not present or is_same_save(present, manifest.files, self._folder.snapshot.layout)
+            if not present
+            or (here.slimmed and copy.save == here.save)
+            or is_same_save(present, manifest.files, self._folder.snapshot.layout)
         ]
         if not fuller:
             return None

@@ -49,7 +49,7 @@ export class Collection {
       .sort((one, other) => (other.step ?? -1) - (one.step ?? -1));
     this.byName = new Map(this.rows.map((row) => [row.name, row]));
     this.causes = causesOf(this.rows);
-    this.trashed = new Set(report.trash.map(({ name }) => name));
+    this.trashed = new Set(report.trash.filter(({ slimmed }) => !slimmed).map(({ name }) => name));
     // The audit log is a text file, which anyone may have edited.
     this.events = report.history.filter(
       ({ event, name, at }) => typeof event === "string" && typeof name === "string" && Number.isFinite(at),
@@ -89,6 +89,10 @@ export class Collection {
   isPinned(name) {
     const last = this.#done(name).at(-1);
     return last ? last !== "unpin" : Boolean(this.byName.get(name)?.pinned);
+  }
+
+  isSlimmed(name) {
+    return Boolean(this.byName.get(name)?.slimmed) && !this.#done(name).includes("restore");
   }
 
   isOnDisk(name) {

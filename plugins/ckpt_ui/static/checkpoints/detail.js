@@ -36,6 +36,10 @@ export function detail({ collection, overview, picked: row }) {
         collection.archive.title,
         row.upload ? marked(UPLOADS[row.upload]) : "No proof is on record, and this collection needed none.",
       ],
+      [
+        "Slimmed",
+        collection.isSlimmed(name) && "Training cannot resume from it until checkpoint_admin restores it.",
+      ],
       ["Evals", evals.length > 0 && el("div", { class: "row" }, evals)],
       ["Metrics", metrics.join(" · ")],
     ]),

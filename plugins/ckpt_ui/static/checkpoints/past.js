@@ -7,7 +7,9 @@ import { actionButton } from "./actions.js";
 const TRASH_SHOWN = 200;
 const VERBS = new Map([
   ["delete", "Deleted"],
+  ["slim", "Slimmed"],
   ["purge", "Purged"],
+  ["purge dropped", "Purged the dropped files of"],
   ["pin", "Pinned"],
   ["unpin", "Unpinned"],
   ["restore", "Restored"],
@@ -52,8 +54,9 @@ export function trash(view) {
   const items = report.trash.filter(view.isFound).sort((one, other) => other.deleted - one.deleted);
   const entries = items
     .slice(0, TRASH_SHOWN)
-    .map(({ name, size, deleted }) => {
-      const isLast = deleted === items.find((other) => other.name === name).deleted;
+    .map(({ name, size, deleted, slimmed }) => {
+      if (slimmed) return entry(el("code", {}, name), [`Slimmed ${moment(deleted)}`, bytes(size)], "Dropped files");
+      const isLast = deleted === items.find((other) => other.name === name && !other.slimmed).deleted;
       const action = isLast ? restorer(view, name) || "Restored" : "An earlier save";
       return entry(el("code", {}, name), [`Deleted ${moment(deleted)}`, bytes(size)], action);
     });

@@ -20,7 +20,8 @@ function evalsOf({ evals, worstEval }) {
 }
 
 /** The reasons that the garbage collection gave, after any pin, unpin or restore that has happened since. */
-export function reasonsOf(collection, { name, state, pinned, reasons }) {
+export function reasonsOf(collection, { name, state, pinned, slimmed, reasons }) {
+  if (slimmed && !collection.isSlimmed(name)) return ["restored since this collection", ...reasons];
   if (state === "deleted" && collection.isOnDisk(name)) return ["restored since this collection", ...reasons];
   if (pinned === collection.isPinned(name)) return reasons;
   return [`${pinned ? "unpinned" : "pinned"} since this collection`, ...reasons];
