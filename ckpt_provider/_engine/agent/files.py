@@ -8,13 +8,18 @@ import sys
 import uuid
 from typing import TYPE_CHECKING, Dict, Iterator, List, Optional
 
+from ckpt_provider._engine.agent import nfs
+
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import Location, NewLines
 
 
 def locate(path: str, base: str) -> "Location":
     """Resolve ``~``, links and a path relative to ``base``, and say what is there."""
-    real = os.path.realpath(os.path.join(os.path.expanduser(base), os.path.expanduser(path)))
+    named = os.path.join(os.path.expanduser(base), os.path.expanduser(path))
+    nfs.revalidate(named)
+    real = os.path.realpath(named)
+    nfs.revalidate(real)
     try:
         return {"path": real, "kind": "folder" if stat.S_ISDIR(os.stat(real).st_mode) else "file"}
     except (FileNotFoundError, NotADirectoryError):
@@ -72,6 +77,8 @@ def tail(path: str, limit: int) -> str:
 def read_new_lines(path: str, offset: int, limit: int, final: bool, end: int = sys.maxsize) -> "NewLines":
     """The whole lines of a log from ``offset`` up to ``end``; only the last ``limit`` bytes if there are more."""
     try:
+        if not os.path.isfile(path):  # we may have looked for it before the job made it
+            nfs.revalidate(path)
         if not os.path.isfile(path):  # opening a pipe would hang
             raise FileNotFoundError(path)
         with open(path, "rb") as file:

@@ -10,7 +10,7 @@ import stat
 import string
 from typing import Callable, Dict, Iterable, Iterator, List, Optional, Pattern, Sequence, Set, Tuple, Union
 
-from ckpt_provider._engine.agent import items
+from ckpt_provider._engine.agent import items, nfs
 
 Template = Union[str, Dict[str, str]]
 """A path with ``{tile}`` fields, for ``str.format``. For a sweep, the outputs' ``folder`` and the ``item_list``."""
@@ -46,6 +46,7 @@ def existing_outputs(template: Template, spans: Sequence[Sequence[int]], expecte
     tiles = _tiles(spans)
     if not pattern:
         return as_spans(_one_by_one(path_of, tiles, try_stat))
+    nfs.revalidate(path_of(0))
     if try_stat and all(os.path.lexists(path_of(tile)) for tile in tiles):
         return [list(span) for span in spans]
     return list(_within(spans, _listed(folder.format() or "/", pattern)))
@@ -53,6 +54,11 @@ def existing_outputs(template: Template, spans: Sequence[Sequence[int]], expecte
 
 def _tiles(spans: Sequence[Sequence[int]]) -> Iterator[int]:
     return (tile for low, high in spans for tile in range(low, high + 1))
+
+
+def _revalidated(path_of: Callable[[int], str], tiles: Iterable[int]) -> Iterator[Tuple[int, str]]:
+    numbers, again = itertools.tee(tiles)
+    return zip(numbers, nfs.revalidated(map(path_of, again)))
 
 
 def as_spans(tiles: Iterable[int]) -> List[List[int]]:
@@ -68,8 +74,7 @@ def as_spans(tiles: Iterable[int]) -> List[List[int]]:
 def _one_by_one(path_of: Callable[[int], str], tiles: Iterable[int], try_stat: bool) -> Iterator[int]:
     listed = None
     names: Set[str] = set()
-    for tile in tiles:
-        path = path_of(tile)
+    for tile, path in _revalidated(path_of, tiles):
         folder, _, name = path.rpartition("/")
         if folder != listed:
             if try_stat and os.path.lexists(path):
@@ -118,10 +123,10 @@ def _names(folder: str) -> Iterator[str]:
 
 
 def output_mtimes(template: Template, tiles: List[int]) -> Dict[str, float]:
-    times, path_of = {}, _paths(template)
-    for tile in tiles:
+    times = {}
+    for tile, path in _revalidated(_paths(template), tiles):
         with contextlib.suppress(FileNotFoundError):
-            times[str(tile)] = os.stat(path_of(tile)).st_mtime
+            times[str(tile)] = nfs.stat(path).st_mtime
     return times
 
 
@@ -130,13 +135,14 @@ def check_outputs(
 ) -> Dict[str, List[List[int]]]:
     """The tiles whose output is too small, and those whose present output has no line in the file ``receipts``."""
     passed: Dict[str, str] = {}
+    nfs.revalidate(receipts or "")
     with contextlib.suppress(FileNotFoundError), open(receipts or "", errors="replace") as lines:
         for line in lines:
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 passed.update(json.loads(line)["outputs"])
-    small, unvalidated, path_of = [], [], _paths(template)
-    for tile in _tiles(spans):
-        size, signature = _measure(path_of(tile))
+    small, unvalidated = [], []
+    for tile, path in _revalidated(_paths(template), _tiles(spans)):
+        size, signature = _measure(path)
         if size < min_bytes:
             small.append(tile)
         elif receipts and passed.get(str(tile)) != signature:
@@ -146,11 +152,10 @@ def check_outputs(
 
 def empty_outputs(template: Template, spans: Sequence[Sequence[int]]) -> List[List[int]]:
     """The tiles whose output is a file of no bytes, a folder with nothing in it, or a link to nothing."""
-    found, path_of = [], _paths(template)
-    for tile in _tiles(spans):
-        path = path_of(tile)
+    found = []
+    for tile, path in _revalidated(_paths(template), _tiles(spans)):
         with contextlib.suppress(OSError):
-            if not (any(_names(path)) if os.path.isdir(path) else os.path.exists(path) and os.path.getsize(path)):
+            if not (any(_names(path)) if os.path.isdir(path) else os.path.exists(path) and nfs.stat(path).st_size):
                 found.append(tile)
     return as_spans(found)
 
@@ -159,9 +164,9 @@ def _measure(path: str) -> Tuple[int, str]:
     """The bytes in an output's files, and their signature. validate.sh computes the same on the nodes."""
     found = []
     with contextlib.suppress(FileNotFoundError):
-        found.append(os.stat(path))
+        found.append(nfs.stat(path))
         if stat.S_ISDIR(found[0].st_mode):
-            found += (os.lstat(os.path.join(folder, name)) for folder, _, names in os.walk(path) for name in names)
+            found += (nfs.lstat(os.path.join(folder, name)) for folder, _, names in os.walk(path) for name in names)
     regular = [facts for facts in found if stat.S_ISREG(facts.st_mode)]
     size = sum(facts.st_size for facts in regular)
     return size, "{}:{}:{}".format(len(regular), size, max([0] + [facts.st_mtime_ns for facts in regular]))

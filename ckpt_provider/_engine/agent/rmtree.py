@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, List, Tuple, TypeVar
 
-from ckpt_provider._engine.agent import walk
+from ckpt_provider._engine.agent import nfs, walk
 
 _Job = TypeVar("_Job")
 
@@ -71,7 +71,8 @@ class Removal:
             other.result()
 
     def _note_error(self, path: str, error: OSError) -> None:
-        if error.errno != errno.ENOENT:  # another purge was quicker
+        is_gone = error.errno in (errno.ENOENT, errno.ESTALE)  # another purge was quicker
+        if not (is_gone or nfs.is_held_open(path, error)):
             self.errors.append("cannot purge {}: {}".format(path, error.strerror))
 
     def _list(self, folder: str) -> None:

@@ -18,6 +18,7 @@ from ckpt_provider._engine.agent import (
     files,
     inspection_cache,
     json_files,
+    nfs,
     slim_records,
     walk,
 )
@@ -119,7 +120,7 @@ def _describe(
     path = os.path.join(root, name)
     entry: Entry = {"name": name, "kind": "other"}
     try:
-        top = os.lstat(path)
+        top = nfs.lstat(path)
         entry["ctime"] = top.st_ctime
         kinds = {stat.S_IFDIR: "folder", stat.S_IFREG: "file", stat.S_IFLNK: "link"}
         entry["kind"] = kinds.get(stat.S_IFMT(top.st_mode), "other")

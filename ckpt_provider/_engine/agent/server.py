@@ -7,15 +7,26 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Dict
+from typing import Any, Dict, Iterator, List, Tuple
 
-from ckpt_provider._engine.agent import api, deltas
+from ckpt_provider._engine.agent import api, deltas, nfs
+
+_FOLDER_ARGUMENTS = ("folder", "parent", "root", "source", "state")
+
+
+def _paths(operations: List[Tuple[str, Dict[str, Any]]]) -> Iterator[str]:
+    """The paths that a request names. Those of folders end with a slash."""
+    for _, arguments in operations:
+        for name, value in arguments.items():
+            if (name == "path" or name in _FOLDER_ARGUMENTS) and isinstance(value, str) and value.startswith("/"):
+                yield value if name == "path" else value + "/"
 
 
 def answer(request: Dict[str, Any]) -> Dict[str, Any]:
     """Run a request's operations in order, stopping at the first that fails."""
     reply: Dict[str, Any] = {"id": request["id"]}
     try:
+        nfs.revalidate(*_paths(request["operations"]))
         values = [getattr(api, name)(**arguments) for name, arguments in request["operations"]]
         if request.get("poll"):
             reply["patch"] = deltas.make(values, request["poll"], request["id"], request["base"])

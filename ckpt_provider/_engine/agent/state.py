@@ -13,7 +13,7 @@ import shutil
 import uuid
 from typing import TYPE_CHECKING, Dict, List, Optional, Sequence
 
-from ckpt_provider._engine.agent import files
+from ckpt_provider._engine.agent import files, nfs
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import LoadedLedger
@@ -136,7 +136,7 @@ def heartbeat_ages(folder: str, own: str) -> Dict[str, float]:
     """The seconds since each file was touched. Touching the file ``own`` gives the file system's present time."""
     touch(os.path.join(folder, own))
     try:
-        times = {entry.name: entry.stat().st_mtime for entry in os.scandir(folder)}
+        times = {entry.name: nfs.stat(entry.path).st_mtime for entry in os.scandir(folder)}
     except FileNotFoundError:
         return {}
     now = max(times.values(), default=0.0)

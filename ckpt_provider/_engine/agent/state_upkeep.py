@@ -13,7 +13,7 @@ import os
 import time
 from typing import TYPE_CHECKING, Dict, Iterator, List
 
-from ckpt_provider._engine.agent import files
+from ckpt_provider._engine.agent import files, nfs
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import StateHealth
@@ -35,6 +35,11 @@ def _note(state: str, name: str) -> None:
         files.make_folder(_status(state, name))
 
 
+def _is_noted(state: str, name: str) -> bool:
+    nfs.revalidate(_status(state, name))
+    return os.path.isdir(_status(state, name))
+
+
 def pause_files(state: str) -> List[str]:
     """A file such as ``.ckpt/PAUSE`` or ``.ckpt/pause.txt`` stops all deletion."""
     ours = os.path.dirname(state)
@@ -42,7 +47,7 @@ def pause_files(state: str) -> List[str]:
 
 
 def is_catalog_lost(state: str) -> bool:
-    return os.path.isdir(_status(state, "lost"))
+    return _is_noted(state, "lost")
 
 
 def _shows_a_catalog(state: str, names: List[str]) -> bool:
@@ -56,7 +61,7 @@ def _shows_a_catalog(state: str, names: List[str]) -> bool:
 
 def _find_loss(state: str) -> bool:
     # The order of these three readings keeps a catalog that is being made just now from looking lost.
-    is_expected = os.path.isdir(_status(state, "expected"))
+    is_expected = _is_noted(state, "expected")
     names = files.names_in(state)
     if fnmatch.filter(names, "ledger.*.json"):
         if not is_expected:

@@ -17,7 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Dict, List, Optional, Set, cast
 
-from ckpt_provider._engine.agent import contents, files, restore, rmtree, scan, slim_records, state_upkeep, walk
+from ckpt_provider._engine.agent import contents, files, nfs, restore, rmtree, scan, slim_records, state_upkeep, walk
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import MoveResult, PurgeResult, Trash, TrashEntry
@@ -46,6 +46,7 @@ def _try_audit(state: str, event: Dict[str, Any]) -> List[str]:
 
 def _what_changed(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[str]]) -> Optional[str]:
     """What has changed since the scan, if anything. Also notes in ``item`` whether deleting it frees its full size."""
+    nfs.revalidate(root + "/")
     for name, text in pointers.items():
         if scan.pointer_text(os.path.join(root, name)) != text:
             return name + " changed just now"
@@ -60,6 +61,7 @@ def _what_changed(root: str, item: Dict[str, Any], pointers: Dict[str, Optional[
 
 
 def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
+    nfs.revalidate(folder)  # NFS follows a folder that another node has renamed, for as long as it caches the old name
     os.mkdir(folder)  # never makedirs, which would open a closed lease again
     os.mkdir(os.path.join(folder, "files"))
     entry = dict(
@@ -71,6 +73,7 @@ def _move(root: str, state: str, folder: str, item: Dict[str, Any]) -> None:
         os.rename(draft, os.path.join(folder, "entry.json"))
     audit(state, dict(item["entry"], event="slim" if "drop" in item else "delete"))
     for member in sorted(item.get("drop", item["members"])):
+        nfs.revalidate(folder)
         if "drop" in item:
             _slim(root, state, os.path.join(folder, "files"), member, item)
         else:
@@ -96,6 +99,7 @@ def _slim(root: str, state: str, trashed: str, member: str, item: Dict[str, Any]
     )
     try:
         for name in sorted(dropped):
+            nfs.revalidate(trashed)
             folder = trashed
             for part in (member, *name.split("/")[:-1]):  # never makedirs, which would open a closed lease again
                 folder = os.path.join(folder, part)

@@ -8,6 +8,8 @@ import stat
 import threading
 from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Set, Tuple
 
+from ckpt_provider._engine.agent import nfs
+
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import Inventory
 
@@ -30,7 +32,7 @@ def _entries(folder: str, limit: int, known: int) -> Iterator[Tuple[str, os.stat
             raise OSError(0, "it holds over {:,} files, which is the limit".format(limit))
         for name in names:
             try:
-                yield name, os.lstat(name, dir_fd=descriptor)
+                yield name, nfs.lstat(name, dir_fd=descriptor)
             except FileNotFoundError:
                 continue
             except OSError as error:
@@ -42,7 +44,7 @@ def _entries(folder: str, limit: int, known: int) -> Iterator[Tuple[str, os.stat
 
 def walk(path: str, limit: int = _MOST_FILES) -> Listing:
     """Everything but folders below ``path``, following no link. A single file is listed with an empty name."""
-    top = os.lstat(path)
+    top = nfs.lstat(path)
     if not stat.S_ISDIR(top.st_mode):
         return [("", top)]
     found: Listing = []
@@ -167,7 +169,7 @@ def inventory(root: str, member: str, limit: int) -> "Inventory":
             real = os.path.realpath(os.path.join(root, path))
             if real.startswith(root.rstrip("/") + "/"):
                 with contextlib.suppress(OSError):
-                    usable = os.stat(real)
+                    usable = nfs.stat(real)
         if stat.S_ISREG(usable.st_mode):
             found[path] = [usable.st_size, usable.st_mtime_ns, usable.st_ctime_ns, stat.S_IMODE(usable.st_mode)]
             if usable.st_nlink > 1:

@@ -33,7 +33,7 @@ fi
 
 # Only the job that holds a tile moves its file, so nothing can move a later attempt's good output.
 ckpt_move_aside() {
-    [[ -e $ckpt_output || -L $ckpt_output ]] || return 0
+    ckpt_has_output || [[ -L $ckpt_output ]] || return 0
     local folder=$ckpt_aside/$TILE.$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}.$1
     mkdir -p "$folder" && mv -- "$ckpt_output" "$folder/" || return
     # A log that is the output, or lies in it, has moved with it.
@@ -97,7 +97,7 @@ ckpt_run_tile() {
     [[ $ckpt_signals == *TERM* ]] && ckpt_notice_warning
     [[ $ckpt_text == *scontrol*requeue* || -e $ckpt_folder/$ckpt_task.requeued ]] && ckpt_notice_requeue
     # An output that this node cannot see yet, or that validate could not judge, is left to a later job to validate.
-    if [[ ($ckpt_validate || $ckpt_min_bytes != 0) && -e $ckpt_output && $ckpt_signals != *TERM* ]]; then
+    if [[ ($ckpt_validate || $ckpt_min_bytes != 0) && $ckpt_signals != *TERM* ]] && ckpt_has_output; then
         ckpt_check_output
         [[ $ckpt_is_invalid || $ckpt_signals == *TERM* ]] || ckpt_code=0
     fi

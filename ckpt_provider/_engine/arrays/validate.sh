@@ -1,11 +1,23 @@
 # shellcheck shell=bash disable=SC2154
 # Checks a tile's output, for pack.sh. Set above: ckpt_min_bytes and ckpt_validate.
 
+# Whether the output exists. If another node wrote it, NFS shows it only once the folders on its path have been opened.
+ckpt_has_output() {
+    local folder='' rest=${ckpt_output#/}
+    [[ -e $ckpt_output ]] && return
+    while [[ $rest == */* ]]; do
+        folder+=/${rest%%/*} rest=${rest#*/}
+        true 2>/dev/null <"$folder/"
+    done
+    [[ -e $ckpt_output ]]
+}
+
 # Leaves the size of the output's files in ckpt_bytes, and in ckpt_signature what shows whether they change.
 # agent/outputs.py computes the same on the login node.
 ckpt_measure() {
     local size seconds fraction time files=0 newest=0 TMOUT=0
     ckpt_bytes=0
+    [[ -f $ckpt_output ]] && true 2>/dev/null <"$ckpt_output" # NFS may have cached an earlier size
     while IFS=' .' read -r size seconds fraction; do
         time=$((seconds * 1000000000 + 10#${fraction:0:9}))
         ((files++, ckpt_bytes += size, newest = time > newest ? time : newest))
@@ -24,7 +36,7 @@ ckpt_reject() {
 ckpt_check_output() {
     local said=$ckpt_folder/$ckpt_task.validate mark=ckpt:validating last
     ckpt_code=0
-    [[ -e $ckpt_output ]] || { ckpt_reject "is not there"; return; }
+    ckpt_has_output || { ckpt_reject "is not there"; return; }
     ckpt_measure
     ((ckpt_bytes >= ckpt_min_bytes)) || { ckpt_reject "has $ckpt_bytes bytes, and min_size is $ckpt_min_bytes"; return; }
     [[ $ckpt_validate ]] || return
