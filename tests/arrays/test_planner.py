@@ -287,3 +287,18 @@ def test_a_try_that_carries_on_has_its_own_settings():
 def test_who_in_a_pack_is_to_blame(state, exits, expected):
     record = JobRecord(script_runs={tile: ScriptRun(0, exit_code=code) for tile, code in enumerate(exits)})
     assert " ".join(reconcile.outcomes([0, 1, 2], TaskResult(state, record=record)).values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("state", "exits", "expected"),
+    [
+        (TerminalState.FAILED, [1, 1, 0], "OUT_OF_MEMORY FAILED COMPLETED"),
+        (TerminalState.FAILED, [0, 1, 0], "COMPLETED FAILED COMPLETED"),  # it recovered from a killed step
+        (TerminalState.OUT_OF_MEMORY, [0, 1, 0], "OUT_OF_MEMORY FAILED COMPLETED"),
+        (TerminalState.OUT_OF_MEMORY, [137, 0, None], "OUT_OF_MEMORY COMPLETED OUT_OF_MEMORY"),
+    ],
+)
+def test_a_record_that_names_the_tile_of_a_kill_for_memory_is_believed(state, exits, expected):
+    runs = {tile: ScriptRun(0, exit_code=code, oom_killed=tile == 0) for tile, code in enumerate(exits)}
+    result = TaskResult(state, record=JobRecord(script_runs=runs))
+    assert " ".join(reconcile.outcomes([0, 1, 2], result).values()) == expected

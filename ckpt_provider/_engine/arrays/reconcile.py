@@ -12,6 +12,9 @@ from ckpt_provider._engine.slurm.parse import Row
 from ckpt_provider._engine.slurm.states import NOT_THE_JOBS_FAULT, TerminalState
 from ckpt_provider._engine.slurm.submission import StatusSummary, TaskResult, record_is_late
 
+_BY_ANY_TILE = (TerminalState.FAILED, TerminalState.OUT_OF_MEMORY)
+"""The states that any tile of a pack can give its job."""
+
 
 def outcomes(tiles: Sequence[int], result: TaskResult) -> dict[int, TerminalState]:
     """
@@ -26,6 +29,8 @@ def outcomes(tiles: Sequence[int], result: TaskResult) -> dict[int, TerminalStat
         started = list(tiles)
     elif not started:
         return {tiles[0]: result.state} if result.node else {}
+    if result.state in _BY_ANY_TILE and len(tiles) > 1 and any(each.oom_killed for each in script_runs.values()):
+        return {tile: _outcome_beside_a_kill(script_runs[tile], result.state) for tile in started}
     *earlier, last = started
     failed = [tile for tile in earlier if tile in script_runs and script_runs[tile].exit_code != 0]
     by_tile = dict.fromkeys(earlier, TerminalState.COMPLETED) | dict.fromkeys(failed, TerminalState.FAILED)
@@ -37,6 +42,15 @@ def outcomes(tiles: Sequence[int], result: TaskResult) -> dict[int, TerminalStat
         if is_oom:  # Slurm does not say whose child it killed
             by_tile |= dict.fromkeys(failed or (earlier if last_succeeded else ()), TerminalState.OUT_OF_MEMORY)
     return by_tile
+
+
+def _outcome_beside_a_kill(script_run: ScriptRun, state: TerminalState) -> TerminalState:
+    """How one tile fared, in a pack whose record says which tiles lost a process for lack of memory."""
+    if script_run.exit_code is None:
+        return state
+    if script_run.oom_killed and (script_run.exit_code or state is TerminalState.OUT_OF_MEMORY):
+        return TerminalState.OUT_OF_MEMORY
+    return TerminalState.FAILED if script_run.exit_code else TerminalState.COMPLETED
 
 
 def claimed_successes(arrays: Sequence[ArraySubmission], statuses: Sequence[StatusSummary]) -> Ranges:
@@ -153,7 +167,9 @@ def _failure(
     ledger: Ledger, cause: str, array: ArraySubmission, task: int, tile: int, result: TaskResult, now: float
 ) -> Failure:
     record, script_run, detail = result.record, result.script_runs.get(tile), ""
-    if cause == NO_OUTPUT:
+    if script_run and script_run.oom_killed and cause in (NO_OUTPUT, *_BY_ANY_TILE) and not array.validates_only:
+        cause = TerminalState.OUT_OF_MEMORY.value  # that is why its output is missing or bad
+    elif cause == NO_OUTPUT:
         detail = f"looked for {ledger.output_of(tile)}" + (f" in {ledger.outputs_folder}" if ledger.sweep else "")
     elif script_run and script_run.invalid:
         cause, detail = INVALID, f"{ledger.output_of(tile)} {script_run.invalid}"

@@ -24,6 +24,8 @@ class ScriptRun:
     """The signature of an output that passed ``validate``."""
     invalid: str = ""
     """What is wrong with an output that failed its checks."""
+    oom_killed: bool = False
+    """One of its processes was killed for lack of memory. The script may have gone on."""
 
     @property
     def logs(self) -> list[str]:
@@ -95,6 +97,8 @@ class JobRecord:
             case "exit", [number, code, when], _:
                 script_run = self.script_runs[int(number)]
                 script_run.exit_code, script_run.ended = int(code), int(when)
+            case "oom", [number], _:
+                self.script_runs[int(number)].oom_killed = True
             case "valid", [number, signature], _:
                 self.script_runs[int(number)].valid = signature
             case "invalid", [number, *reason], _:

@@ -186,6 +186,13 @@ class Poll:
             said = result.record and states.end_in_log(f"{slurms}\n{result.log_tail}", result.record.job_id)
             if said and (result.state in _VAGUE or not result.row):
                 result.state = said
+            if (
+                result.state is TerminalState.FAILED
+                and result.last
+                and result.last.oom_killed
+                and result.last.exit_code
+            ):
+                result.state = TerminalState.OUT_OF_MEMORY  # Slurm keeps that state for the step that was killed
 
 
 async def follow_moves(host: Host, submissions: Iterable[Submission], parent: str) -> None:

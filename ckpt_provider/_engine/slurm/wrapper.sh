@@ -68,11 +68,31 @@ for ckpt_signal in HUP INT QUIT ALRM URG USR1 USR2 TERM XCPU; do
     trap "ckpt_forward $ckpt_signal" "$ckpt_signal"
 done
 
+# Slurm says OUT_OF_MEMORY only for a kill in the batch script's own step, and not which tile of a pack it hit. Under
+# cgroup v2, the kernel counts the kills in all of the job's steps on this node.
+ckpt_memory_events='' ckpt_oom_kills=0
+IFS= read -r -d '' ckpt_cgroups 2>/dev/null </proc/self/cgroup
+[[ $ckpt_cgroups =~ ^0::(/.*)/step_batch/ ]] && ckpt_memory_events=/sys/fs/cgroup${BASH_REMATCH[1]}/memory.events
+
+# Whether the script that has just ended lost a process for lack of memory. Of a kill on another node, or under cgroup
+# v1, only its log tells. The other ranks' errors can follow that line for pages.
+ckpt_was_oom_killed() {
+    local name count before=$ckpt_oom_kills
+    if [[ -r $ckpt_memory_events ]]; then
+        while read -r name count; do [[ $name == oom_kill ]] && ckpt_oom_kills=$count; done <"$ckpt_memory_events"
+        ((ckpt_oom_kills > before)) && return
+        ((SLURM_JOB_NUM_NODES > 1)) || return
+    fi
+    ((ckpt_code)) && [[ -f $ckpt_errors && $ckpt_signals != *TERM* ]] &&
+        grep -qE "oom[-_]kill event\S* in (StepId=|step )$SLURM_JOB_ID\." < <(tail -c 16M "$ckpt_errors")
+}
+
 # ckpt_start NUMBER STDOUT STDERR. NUMBER is the tile, or the task of a single job.
 ckpt_start() {
     local now logs="stdout $2"
     printf -v now '%(%s)T' -1
     ckpt_started=$SECONDS
+    ckpt_errors=$3
     [[ $3 == "$2" ]] || logs+=$'\n'"stderr $3"
     ckpt_note "start $1 $now" "$logs" || ckpt_leave "it cannot write $ckpt_record"
 }
@@ -149,9 +169,10 @@ ckpt_notice_preemption() {
 
 # ckpt_exited NUMBER [SECONDS to wait for room on a full disk]
 ckpt_exited() {
-    local now deadline=$((SECONDS + ${2:-0})) torn=()
+    local now deadline=$((SECONDS + ${2:-0})) torn=() oom=()
     printf -v now '%(%s)T' -1
-    until ckpt_note "${torn[@]}" "exit $1 $ckpt_code $now"; do
+    ckpt_was_oom_killed && oom=("oom $1")
+    until ckpt_note "${torn[@]}" "${oom[@]}" "exit $1 $ckpt_code $now"; do
         [[ -z $ckpt_signals ]] && ((SECONDS < deadline)) || return
         torn=(' torn') # spoils and ends whatever part of the line was written
         sleep 1
