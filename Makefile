@@ -3,7 +3,7 @@ WORKERS ?= 6
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: bench demo demo-ui test test-fast test-faults test-install test-slurm-24 test-trainers test-versions lint venv setup tools pins
+.PHONY: bench demo demo-ui test test-fast test-faults test-install test-sites test-slurm-24 test-trainers test-versions lint venv setup tools pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -22,6 +22,12 @@ test-faults: tools
 
 test-install: setup
 	$(BIN)/pytest tests/install/other_ways.py $(PYTEST_ARGS)
+
+test-sites:
+	@sh scripts/setup.sh --sites
+	$(BIN)/python scripts/conda_tools.py apptainer
+	sh scripts/guest_image.sh
+	$(BIN)/pytest tests/sites -o python_files="on_*.py" $(PYTEST_ARGS)
 
 test-slurm-24: tools
 	WORKERS=$(WORKERS) sh scripts/slurm_24.sh $(PYTEST_ARGS)

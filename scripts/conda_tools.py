@@ -1,6 +1,7 @@
 """Install from conda-forge, into .tools, what the tests need and Debian lacks."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ ENVIRONMENTS = {
     "tcsh": ["tcsh"],  # for a profile that starts it
     "deploy": ["postgresql 18.*", "docker-compose", "actionlint"],
 }
-ON_REQUEST = {"redis": ["redis-server"]}  # named on the command line
+ON_REQUEST = {"redis": ["redis-server"], "apptainer": ["apptainer"]}  # named on the command line
 
 
 async def install(prefix: Path, packages: list[str]) -> None:
@@ -29,3 +30,4 @@ if __name__ == "__main__":
             print(f"Installing {', '.join(packages)} from conda-forge into .tools/{name}", flush=True)
             asyncio.run(install(stamp.parent, packages))
             stamp.write_text(str(packages))
+    os._exit(0)  # just after an install, rattler's threads can crash the interpreter as it shuts down

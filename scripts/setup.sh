@@ -1,6 +1,7 @@
 #!/bin/sh
 # Install whatever the demo and the tests lack: system packages, then .venv from pins.txt.
 # With --browser, also Chromium, which only the tests need. With --python-only, nothing that the sandbox needs.
+# With --sites, also what builds and runs the guest of `make test-sites`.
 set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:/sbin
@@ -31,6 +32,11 @@ need ssh openssh-client
 need curl curl
 need jq jq
 [ "${1:-}" != --browser ] || need chromium chromium
+if [ "${1:-}" = --sites ]; then
+    need qemu-system-x86_64 qemu-system-x86
+    need debootstrap debootstrap
+    need mkfs.ext4 e2fsprogs
+fi
 [ -z "$(env LD_PRELOAD=libnss_wrapper.so true 2>&1)" ] || missing="$missing libnss-wrapper"
 [ "${1:-}" != --python-only ] || missing=''
 need git git
