@@ -3,7 +3,7 @@ WORKERS ?= 6
 BIN := .venv/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: bench demo demo-ui test test-fast test-faults test-install test-sites test-slurm-24 test-trainers test-versions lint venv setup tools pins
+.PHONY: bench demo demo-ui test test-fast test-faults test-install test-life test-sites test-slurm-24 test-trainers test-versions lint venv setup tools pins
 
 demo: setup
 	$(BIN)/ckpt demo
@@ -28,6 +28,9 @@ test-sites:
 	$(BIN)/python scripts/conda_tools.py apptainer
 	sh scripts/guest_image.sh
 	$(BIN)/pytest tests/sites -o python_files="on_*.py" $(PYTEST_ARGS)
+
+test-life: tools
+	$(BIN)/pytest tests/e2e/life_without_s3.py $(PYTEST_ARGS)
 
 test-slurm-24: tools
 	WORKERS=$(WORKERS) sh scripts/slurm_24.sh $(PYTEST_ARGS)
