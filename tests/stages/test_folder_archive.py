@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ckpt_provider._cli.main import app
+from ckpt_provider._engine.agent import hasher
 from ckpt_provider._engine.checkpoints import config_file
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
@@ -244,6 +245,14 @@ def test_a_node_without_the_mount_writes_nothing(tmp_path):
         [sys.executable, "-c", program, tmp_path / "order"], capture_output=True, text=True, check=False
     )
     assert (ended.returncode, "is its file system mounted" in ended.stderr, ours.parent.exists()) == (1, True, False)
+
+
+def test_a_node_without_the_mount_fails_to_hash_and_is_not_asked_for_ever(tmp_path, capfd):
+    files = [[str(tmp_path / "archive/a"), [1, 1, 1], ["sha256"]]]
+    order = {"format": 1, "root": str(tmp_path), "receipts": str(tmp_path / "receipts"), "files": files}
+    (tmp_path / "order.json").write_text(json.dumps(order))
+    assert hasher.main(str(tmp_path), 1) == 1
+    assert "is the archive mounted on this node?" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

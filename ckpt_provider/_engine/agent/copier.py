@@ -91,6 +91,8 @@ def copy(order: Dict[str, Any]) -> None:
     names, staged = [_raw(name) for name in order["names"]], os.path.join(staging, b"files")
     if not os.path.isdir(mounted):
         raise OSError(0, "it is missing; is its file system mounted on {}?".format(os.uname()[1]), mounted)
+    if not order["replace"]:  # the login node may not have seen an earlier job's files yet
+        names = [name for name in names if not os.path.lexists(os.path.join(target, name))]
     os.makedirs(staged, exist_ok=True)
     _clear_leftovers(staging, names)
     with ThreadPoolExecutor(_THREADS) as pool:

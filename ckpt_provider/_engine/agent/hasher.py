@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _CHUNK_BYTES = 1 << 18  # what was read is still in the processor's cache when it is hashed
 _CRC_PIECE_BYTES = 1 << 25
+_UNMOUNTED = "it is missing; is the archive mounted on this node?"
 
 
 def hash_support() -> "HashSupport":
@@ -159,7 +160,9 @@ class _Hasher:
                     continue
                 facts = os.stat(path)
             except OSError as error:
-                self._fail(path, signature, error)
+                # A copy in a folder has an absolute name. Asking again is no use if this node lacks the mount.
+                is_unmounted = os.path.isabs(name) and isinstance(error, FileNotFoundError)
+                self._fail(path, signature, OSError(0, _UNMOUNTED) if is_unmounted else error)
                 continue
             _wait_out_the_tick(signature[2])
             recipe = min(recipes, key=lambda each: each.partition(":")[0] not in self._fast)
