@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -9,6 +10,7 @@ from packaging.requirements import Requirement
 
 from tests.install.compose import DOCKERFILE, Stack
 from tests.install.environment import PROJECT, ROOT, Environment
+from tests.versions.test_oldest import check_that_it_loads_on_airflow_2
 
 pytestmark = pytest.mark.timeout(3600)
 
@@ -54,11 +56,24 @@ def floors():
             )
 
 
+def floors_beside_airflow_3_3():
+    """The demo and the tests need it, and it chooses its own common.compat."""
+    return ["apache-airflow==3.3.0", *(each for each in floors() if not each.startswith("apache-airflow"))]
+
+
+def test_the_lowest_declared_versions_load_on_the_lowest_airflow(tmp_path):
+    environment = Environment(tmp_path)
+    environment.install_with_uv(f"{environment.build()}[demo,mcli]", *floors())
+    check_that_it_loads_on_airflow_2(environment.python, {}, tmp_path)
+    refusal = subprocess.run([environment.prefix / "bin/ckpt", "demo"], capture_output=True, text=True, check=False)
+    assert "the demo needs Airflow 3" in refusal.stderr
+
+
 @pytest.fixture(scope="module")
 def lowest(tmp_path_factory):
     """Exactly the floors, so one that cannot be installed beside the others fails."""
     environment = Environment(tmp_path_factory.mktemp("lowest"))
-    environment.install_with_uv(f"{environment.build()}[demo,mcli]", *floors())
+    environment.install_with_uv(f"{environment.build()}[demo,mcli]", *floors_beside_airflow_3_3())
     return environment
 
 
@@ -68,5 +83,5 @@ def test_the_lowest_declared_versions_run_the_demo(lowest):
 
 
 def test_the_lowest_declared_versions_pass_the_tests_that_lean_on_them(lowest):
-    lowest.install_with_uv("awscrt", "hypothesis", "pytest-timeout", "pytest-xdist", "uv", *floors())
+    lowest.install_with_uv("awscrt", "hypothesis", "pytest-timeout", "pytest-xdist", "uv", *floors_beside_airflow_3_3())
     lowest.run("pytest", "--numprocesses=3", *SLICE, cwd=ROOT)

@@ -37,9 +37,14 @@ def settings(**values):
 
 
 @contextlib.contextmanager
-def started(version, folder, env=None, kind=None):
+def started(version, folder, env=None, kind=None, *, tabs=True):
     """That Airflow's services, with the ready DAGs and those of the tests."""
     python, found = install(version, folder)
+    if not tabs:
+        (entry_points,) = folder.glob("package/*.dist-info/entry_points.txt")
+        kept = [line for line in entry_points.read_text().splitlines(keepends=True) if "ckpt_ui" not in line]
+        entry_points.unlink()  # it may be a link into uv's cache
+        entry_points.write_text("".join(kept))
     dags = gather_dags(folder / "dags")
     kind = kind or (Airflow2 if version.startswith("2.") else Airflow3)
     if kind is not Airflow2:

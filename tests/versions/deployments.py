@@ -125,3 +125,15 @@ def test_a_campaign_begun_on_the_oldest_is_finished_on_the_newest(site, tmp_path
         assert scenarios.succeeds(run).xcom("tiles")["complete"]
     assert site.starts() == Counter(range(1, 9))
     assert [call for call in site.calls("sbatch")[submissions:] if "--test-only" not in call] == []
+
+
+@pytest.mark.xdist_group("upgrade")
+def test_cancelling_does_not_need_the_tabs(site, tmp_path):
+    with airflows.started(NEWEST, tmp_path, tabs=False) as airflow:
+        assert "ckpt" not in [plugin["name"] for plugin in airflow.api("GET", "plugins")["plugins"]]
+        conf = {"ssh_conn_id": connect(airflow, site.connection()), "workdir": str(site.work), "deferrable": True}
+        run = started(airflow.trigger("job", conf | {"command": COUNTED}), site, deferrable=True)
+        airflow.daemons["triggerer"].stop()
+        mark(run, "failed")
+        airflow.daemons["triggerer"].start()
+        site.await_empty_queue()

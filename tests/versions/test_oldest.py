@@ -49,7 +49,10 @@ def test_every_requirement_is_met_by_what_that_airflow_pins(version):
 
 @pytest.mark.service
 def test_the_provider_its_plugins_and_its_dags_load_on_the_oldest(tmp_path):
-    python, env = airflows.install(airflows.OLDEST, tmp_path)
+    check_that_it_loads_on_airflow_2(*airflows.install(airflows.OLDEST, tmp_path), tmp_path)
+
+
+def check_that_it_loads_on_airflow_2(python, env, tmp_path):
     folders = [ROOT / "dags", ROOT / "examples"]
     env |= {"AIRFLOW_HOME": str(tmp_path), "HOME": os.environ["HOME"], "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "0"}
     run([python, "-c", _LOAD, tmp_path / "found.json", *folders], env)
