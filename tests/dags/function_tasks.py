@@ -32,3 +32,11 @@ with DAG("failing_function", schedule=None, default_args=SHARED):
         return 1 / by
 
     divide(0)
+
+with DAG("squares", schedule=None, default_args=SHARED):
+
+    @task.slurm(task_id="task")
+    def square(n):
+        return n * n
+
+    square.expand(n=[3, 4])

@@ -7,6 +7,7 @@ import secrets
 import shutil
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 
@@ -120,8 +121,9 @@ class Airflow2(Airflow3):
             arguments["params"] = arguments["params"] | {"stringify": False}
         elif path.endswith("/dagRuns") and method == "POST":
             arguments["json"] = {"conf": arguments["json"]["conf"]}
-        elif path.endswith("/clearTaskInstances"):
-            arguments["json"] = arguments["json"] | {"reset_dag_runs": True}
+        elif path.endswith("/clearTaskInstances"):  # this route leaves a running task as it is, so clear its DAG run
+            run_id = quote(arguments["json"]["dag_run_id"], safe="")
+            path, arguments["json"] = path.replace("clearTaskInstances", f"dagRuns/{run_id}/clear"), {"dry_run": False}
         return super().api(method, path, **arguments)
 
     def trigger(self, dag_id, conf):
@@ -131,8 +133,8 @@ class Airflow2(Airflow3):
         self._use_postgres()  # with SQLite it runs one task at a time
         self.env |= settings(
             CORE__EXECUTOR="LocalExecutor",
+            CORE__DEFAULT_TASK_RETRY_DELAY=1,  # it waits this long to start a running task that was cleared
             SCHEDULER__JOB_HEARTBEAT_SEC=1,
-            SCHEDULER__LOCAL_TASK_JOB_HEARTBEAT_SEC=30,  # it stops a running task that is cleared only after this
             SCHEDULER__MIN_FILE_PROCESS_INTERVAL=3600,
             SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL=1,
             WEBSERVER__WORKER_REFRESH_BATCH_SIZE=0,

@@ -115,10 +115,10 @@ def test_events_are_emitted_once_and_start_a_dag(airflow, site, tmp_path):
 
 def test_functions_and_the_hook_run_jobs(airflow, site):
     airflow.add_connection("cluster", site.connection())
-    runs = [airflow.trigger(dag_id, {"workdir": str(site.work)}) for dag_id in ("functions", "hook_retried")]
+    runs = [airflow.trigger(dag_id, {"workdir": str(site.work)}) for dag_id in ("squares", "hook_retried")]
     for run in runs:
         succeeds(run)
-    assert site.read("seen") == "123 me\n"
+    assert [runs[0].xcom("task", map_index=index) for index in (0, 1)] == [9, 16]
     first, second = map(json.loads, site.read("tries").splitlines())
     assert [name for name in first if first[name] != second[name]] == ["fails"]
 

@@ -68,7 +68,7 @@ def look_at_the_tiles_tab(run):
         visitor = Visitor(browser.new_context(), run.airflow)
         visitor.log_in(then=f"dags/{run.dag_id}/runs/{run.run_id}")
         visitor.page.get_by_role("link", name="Tiles", exact=True).click(timeout=120_000)
-        expect(visitor.tab.locator("#legend")).to_have_text("Done 8")
+        expect(visitor.tab.locator("#legend")).to_have_text("Done 8Retried 1")
         assert visitor.faults == []
 
 
