@@ -123,6 +123,12 @@ def test_functions_and_the_hook_run_jobs(airflow, site):
     assert [name for name in first if first[name] != second[name]] == ["fails"]
 
 
+def test_a_sweep_runs_its_grid(trigger, site):
+    form = {"grid": {"n": [1, 2]}, "item_output": "out/{n}.txt", "command": 'echo "$ITEM_N" > "$ITEM_OUTPUT"'}
+    succeeds(trigger("slurm_sweep", poll_interval=1, **form))
+    assert [site.read(f"out/{n}.txt") for n in (1, 2)] == ["1\n", "2\n"]
+
+
 def test_training_resumes(trigger, run, site):
     save = f"cp -r {site.work}/saves/checkpoint-$((CKPT_STEP + 1)) {run.root}"
     trees.save(site.work / "saves", "hf", 2, 3)
