@@ -9,6 +9,7 @@ import asyncio
 import importlib
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from pkgutil import resolve_name
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -236,12 +237,6 @@ class _VariableStore:
     def set(self, key: str, value: Any) -> None:
         sdk.Variable.set(self._name, self._all() | {key: value}, self._about, serialize_json=True)
 
-    async def aget(self, key: str) -> Any:
-        return await call(self.get, key)
-
-    async def aset(self, key: str, value: Any) -> None:
-        await call(self.set, key, value)
-
     def delete(self, context: Any) -> None:
         if self._all():
             sdk.Variable.delete(self._name)
@@ -265,7 +260,10 @@ def task_store(context: Any) -> Any:
 
 def asset_store(trigger: Any) -> Any:
     """A store with ``aget`` and ``aset`` for an asset's watcher. None if the trigger watches no asset."""
-    return trigger.asset_state_store if _VERSION >= (3, 3) else _VariableStore(*trigger.serialize())
+    store = trigger.asset_state_store if _VERSION >= (3, 3) else _VariableStore(*trigger.serialize())
+    if store is None or hasattr(store, "aget"):  # since 3.3.2
+        return store
+    return SimpleNamespace(aget=partial(call, store.get), aset=partial(call, store.set))
 
 
 # Triggers

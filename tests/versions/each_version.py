@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ckpt_provider._sandbox.airflow import ready_dags
-from ckpt_provider._sandbox.daemons import wait_until
+from ckpt_provider._sandbox.daemons import SandboxError, wait_until
 from tests.e2e.test_scheduler import (  # noqa: F401
     COUNTED,
     both_ways,
@@ -190,11 +190,11 @@ def test_an_assets_watcher_misses_nothing_over_a_restart(airflow, run, site):
     triggerer, dag_file = airflow.daemons["triggerer"], airflow.dags / "watched.py"
 
     def steps():
-        return [
-            event["extra"]["payload"]["step"]
-            for event in airflow.api("GET", "assets/events")["asset_events"]
-            if "payload" in event["extra"]
-        ]
+        try:
+            events = airflow.api("GET", "assets/events")["asset_events"]
+        except SandboxError:  # Airflow 3.2 cannot list an event until the DAG run that it caused has started
+            return []
+        return [event["extra"]["payload"]["step"] for event in events if "payload" in event["extra"]]
 
     run.save("hf", 1)
     watch = {"path": str(run.root), "ssh_conn_id": connect(airflow, site.connection()), "poll_interval": 0.5}
