@@ -15,6 +15,10 @@ def demo(ui: Annotated[bool, typer.Option("--ui", help="Leave Airflow running un
     """Run the ready DAGs on a Slurm and an Airflow of their own."""
     if sys.platform != "linux":
         raise SetupError("the demo starts Slurm, which needs Linux. Use the Compose stack in the repository's docker/")
+    from importlib import metadata
+
+    if not any(metadata.distributions(name="apache-airflow-core")):  # installing the extra would upgrade Airflow 2
+        raise SetupError(f"the demo needs Airflow 3. Install '{_DISTRIBUTION}[demo]' in a new Python environment")
     if missing := _missing_packages():
         raise _lacking(missing)
     try:

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from importlib import metadata
 
 from ckpt_provider._sandbox.daemons import SandboxError, program
 from ckpt_provider.errors import SetupError
@@ -25,8 +24,6 @@ LIBRARIES = {"libnss_wrapper.so": "libnss-wrapper"}
 
 def check() -> None:
     """Name all that is missing at once, before anything starts."""
-    if not any(metadata.distributions(name="apache-airflow-core")):
-        raise SetupError("the demo needs Airflow 3. Install 'airflow-provider-ckpt[demo]' in a new Python environment")
     missing = [package for name, package in PROGRAMS.items() if not _installed(name)]
     missing += [package for name, package in LIBRARIES.items() if not _loads(name)]
     if missing:

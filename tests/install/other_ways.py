@@ -47,9 +47,9 @@ def test_the_packages_of_the_image_are_enough_for_the_stack(tmp_path):
         assert stack.ended("ci_tests")["state"] == "success"
 
 
-def floors():
+def floors(*extras):
     project = PROJECT["project"]
-    for lines in (project["dependencies"], *project["optional-dependencies"].values()):
+    for lines in (project["dependencies"], *(project["optional-dependencies"][name] for name in extras)):
         for requirement in map(Requirement, lines):
             yield from (
                 f"{requirement.name}=={each.version}" for each in requirement.specifier if each.operator == ">="
@@ -58,12 +58,15 @@ def floors():
 
 def floors_beside_airflow_3_3():
     """The demo and the tests need it, and it chooses its own common.compat."""
-    return ["apache-airflow==3.3.0", *(each for each in floors() if not each.startswith("apache-airflow"))]
+    return [
+        "apache-airflow==3.3.0",
+        *(each for each in floors("demo", "mcli") if not each.startswith("apache-airflow")),
+    ]
 
 
 def test_the_lowest_declared_versions_load_on_the_lowest_airflow(tmp_path):
     environment = Environment(tmp_path)
-    environment.install_with_uv(f"{environment.build()}[demo,mcli]", *floors())
+    environment.install_with_uv(environment.build(), *floors())
     check_that_it_loads_on_airflow_2(environment.python, {}, tmp_path)
     refusal = subprocess.run([environment.prefix / "bin/ckpt", "demo"], capture_output=True, text=True, check=False)
     assert "the demo needs Airflow 3" in refusal.stderr
