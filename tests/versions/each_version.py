@@ -107,7 +107,9 @@ def test_events_are_emitted_once_and_start_a_dag(airflow, site, tmp_path):
     wait_until(lambda: airflow.api("GET", "dags/on_best"), "the DAG to load", 300, every=0.5)
     scenarios.run_scheduled(airflow, "checkpoint_lifecycle")
     site.await_empty_queue()
+    airflow.api("PATCH", "dags/checkpoint_lifecycle", json={"is_paused": False})
     runs = [succeeds(airflow.trigger("checkpoint_lifecycle", {})) for _ in range(3)]
+    airflow.api("PATCH", "dags/checkpoint_lifecycle", json={"is_paused": True})
     assert not runs[-1].xcom("announce")
     wait_until((tmp_path / "bests").exists, "the DAG that starts on a new best", 300)
     assert (tmp_path / "bests").read_text() == "3 3.0\n"
