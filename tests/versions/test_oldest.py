@@ -16,8 +16,9 @@ import importlib, json, pathlib, pkgutil, sys
 
 import ckpt_provider
 from ckpt_provider._runtime import compat
-from airflow import plugins_manager
+from airflow import plugins_manager, settings
 from airflow.models.dagbag import DagBag
+from airflow.models.dataset import DatasetAliasModel
 from airflow.providers_manager import ProvidersManager
 from airflow.serialization.serialized_objects import SerializedDAG
 
@@ -27,6 +28,7 @@ for module in pkgutil.walk_packages(ckpt_provider.__path__, "ckpt_provider."):
 assert compat.current_context() is None
 bags = [DagBag(folder, include_examples=False) for folder in sys.argv[2:]]
 dags = [dag for bag in bags for dag in bag.dags.values()]
+DatasetAliasModel.__table__.create(settings.engine)  # serializing looks there
 for dag in dags:
     SerializedDAG.from_json(SerializedDAG.to_json(dag))
 plugins_manager.ensure_plugins_loaded()
