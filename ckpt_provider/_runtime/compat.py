@@ -260,7 +260,7 @@ def task_store(context: Any) -> Any:
 
 def asset_store(trigger: Any) -> Any:
     """A store with ``aget`` and ``aset`` for an asset's watcher. None if the trigger watches no asset."""
-    store = trigger.asset_state_store if _VERSION >= (3, 3) else _VariableStore(*trigger.serialize())
+    store: Any = trigger.asset_state_store if _VERSION >= (3, 3) else _VariableStore(*trigger.serialize())
     if store is None or hasattr(store, "aget"):  # since 3.3.2
         return store
     return SimpleNamespace(aget=partial(call, store.get), aset=partial(call, store.set))

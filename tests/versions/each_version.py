@@ -43,9 +43,10 @@ with DAG("on_best", schedule=[CHECKPOINT_BEST], start_date=datetime(2025, 1, 1))
     @task
     def note():
         context = get_current_context()
-        for events in (context.get("triggering_asset_events") or context["triggering_dataset_events"]).values():
-            with open({file!r}, "a") as file:
-                file.writelines(f"{{e.extra['step']}} {{float(e.extra['metrics']['qa.f1'])}}\\n" for e in events)
+        listed = (context.get("triggering_asset_events") or context["triggering_dataset_events"]).values()
+        extras = {{e.extra["id"]: e.extra for events in listed for e in events}}  # 3.1 lists one under its alias too
+        with open({file!r}, "a") as file:
+            file.writelines(f"{{each['step']}} {{float(each['metrics']['qa.f1'])}}\\n" for each in extras.values())
     note()
 """
 
