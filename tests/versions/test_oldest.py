@@ -62,6 +62,6 @@ def check_that_it_loads_on_airflow_2(python, env, tmp_path):
         "provider": True,
         "plugins": ["ckpt", "ckpt_cancelling"],
         "errors": [],
-        "scheduled": ["checkpoint_gc", "checkpoint_lifecycle"],
+        "scheduled": ["checkpoint_gc", "checkpoint_lifecycle", "example_mlflow"],
         "dags": sorted(path.stem for folder in folders for path in folder.glob("*.py")),
     }
