@@ -122,6 +122,22 @@ def test_a_slimmed_one_is_deleted_only_while_the_full_save_is_in_the_archive(arc
     assert archived.contents() == slimmed
 
 
+def test_archive_every_does_not_lift_that(archived, slimmed):
+    other = archived.archive.with_name("other")
+    trees.flip_a_byte(archived.archive / OPTIMIZER)
+    assert [archived.gc(archive_every=2, archive_root=each)["deleted"] for each in (archived.archive, other)] == [
+        [],
+        [],
+    ]
+
+
+def test_it_is_restored_after_a_touch_against_purges(archived, slimmed):
+    for path in archived.root.glob("checkpoint-1/*"):
+        os.utime(path, (trees.when(1) + 7, trees.when(1) + 7))
+    archived.restore(1)
+    assert archived.contents() == slimmed
+
+
 def test_one_changed_byte_blocks_it(archived):
     archived.save("hf", 1, 2)
     before = copy_all(archived)

@@ -207,6 +207,50 @@ def test_only_some_steps_get_a_copy_and_need_one(archived):
     assert archived.names() == {"checkpoint-3", "checkpoint-5"}
 
 
+def test_a_copy_that_was_asked_for_must_still_be_there(archived):
+    archived.save("hf", 1, 2)
+    archived.upload(archive_every=2, checkpoint=1)
+    (archived.archive / OPTIMIZER).unlink()
+    assert archived.gc(archive_every=2)["deleted"] == []
+    archived.upload(archive_every=2)
+    assert archived.gc(archive_every=2)["deleted"] == ["checkpoint-1"]
+
+
+def test_a_spacing_that_the_saves_miss_is_warned_of(archived):
+    archived.save("hf", 3, 6)
+    assert "archive_every" not in archived.gc(archive_every=10, delete=False)["warnings"]
+    archived.save("hf", 9, 12)
+    assert "has a copy" in archived.gc(archive_every=10, delete=False)["warnings"]["archive_every"]
+    assert "archive_every" not in archived.gc(archive_every=6, delete=False)["warnings"]
+
+
+def test_an_archive_that_is_taken_for_a_training_run_loses_no_last_copy(archived):
+    archived.save("hf", 1, 2)
+    before = archived.contents()
+    archived.upload()
+    archived.gc()
+    plan = archived.plan(path=archived.archive, keep_last=1, delete=True)
+    assert (archived.copies(), "archive of a training run" in plan["warnings"]["idle"]) == (before, True)
+    second = {"path": archived.archive, "archive_root": archived.archive.with_name("second")}
+    assert archived.gc(archive_every=2, **second)["deleted"] == []
+    archived.uploads(run_on="login", **second).finish()
+    assert archived.gc(**second)["deleted"] == ["checkpoint-1"]
+
+
+def test_a_copy_that_a_restore_finds_changed_no_longer_counts_as_proven(archived):
+    def gone():
+        return [json.loads(path.read_text())["record"]["gone"] for path in archived.state.glob("shelf/*")]
+
+    archived.save("hf", 1, 2)
+    archived.upload()
+    archived.gc()
+    archived.gc()
+    trees.flip_a_byte(archived.archive / OPTIMIZER)
+    with pytest.raises(InputError, match="has changed"):
+        archived.restore(1)
+    assert gone() == [f"{OPTIMIZER} has changed since it was proven"]
+
+
 def test_an_earlier_release_refuses_only_a_catalog_with_folder_copies(archived):
     class Earlier(Catalog):
         FORMAT = 2

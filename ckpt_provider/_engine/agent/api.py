@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from .archive_folder import archive_status, join_archive, list_copy
+from .archive_folder import archive_status, archived_runs, join_archive, list_copy
 from .commands import environment, run, user, which
 from .detached import process_status, start_process
 from .eval_files import remove_results

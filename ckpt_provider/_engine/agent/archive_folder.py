@@ -2,7 +2,7 @@
 
 import os
 import stat
-from typing import TYPE_CHECKING, Optional
+from typing import TYPE_CHECKING, List, Optional
 
 from ckpt_provider._engine.agent import files, walk
 
@@ -39,6 +39,11 @@ def _runs(root: str) -> str:
     return os.path.join(root, ".ckpt", "archived-runs")
 
 
+def archived_runs(root: str) -> List[str]:
+    """The ids of the training runs that have copied to this folder."""
+    return files.names_in(_runs(root))
+
+
 def archive_status(root: str, run: str) -> "ArchiveStatus":
     """:param run: The folder whose checkpoints are copied there."""
     try:
@@ -47,7 +52,7 @@ def archive_status(root: str, run: str) -> "ArchiveStatus":
             "is_in_run": _is_within(root, run),
             "is_on_same_device": bool(nearest and own and nearest.st_dev == own.st_dev),
             "is_empty": not files.list_folder(root),
-            "runs": files.names_in(_runs(root)),
+            "runs": archived_runs(root),
             "fault": "" if nearest else "neither it nor {} exists".format(os.path.dirname(root)),
         }
     except OSError as error:

@@ -49,7 +49,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._errors: list[str] = []
         self._history = ""
         self._archive = ArchiveRoot()
-        self._made_room = False
+        self._made_room = self._holds_last_copies = False
         self._archived_jobs: dict[eval_archive.Save, list[EvalJob]] = {}
         """The jobs that this collection has moved out of the catalog. The report still shows them."""
 
@@ -110,6 +110,11 @@ class RetentionRun(Operation[Clients, RetentionState]):
             found["archive"] = text
         elif self._archive.warning:
             found["device"] = self._archive.warning
+        if self._holds_last_copies:
+            found["idle"] = (
+                f"Keeping everything in {folder.root}: it is the archive of a training run, and may hold its last "
+                f"copies. If you mean to delete those, remove the folder {folder.root}/.ckpt/archived-runs"
+            )
         if text := slimming.warning(folder.root, decisions):
             found["slim"] = text
         if self._made_room:  # the cause may be a quota, which the disk's figures do not show
@@ -150,13 +155,18 @@ class RetentionRun(Operation[Clients, RetentionState]):
         return [cause for cause, applies in causes.items() if applies]
 
     def _reasons_to_keep_all(self) -> list[str]:
-        return [*self._blockers(), *(["the archive is missing or cannot be read"] if self._archive.fault else [])]
+        causes = {
+            "the archive is missing or cannot be read": self._archive.fault,
+            "this folder is an archive": self._holds_last_copies,
+        }
+        return [*self._blockers(), *(cause for cause, applies in causes.items() if applies)]
 
     def _decide(self, leased: set[str] | None = None) -> list[Decision]:
         snapshot, catalog = self._folder.snapshot, self._folder.catalog
         blockers = self._reasons_to_keep_all()
-        plan = decide(snapshot, catalog, self._request, self._unproven(), blockers=blockers, leased=leased)
-        slimming.plan(plan, snapshot, catalog, self._request, self._verified, blockers=blockers, leased=leased)
+        policy = self._request.model_copy(update={"archive_root": self._archive.location})  # as the catalog has it
+        plan = decide(snapshot, catalog, policy, self._unproven(), blockers=blockers, leased=leased)
+        slimming.plan(plan, snapshot, catalog, policy, self._verified, blockers=blockers, leased=leased)
         for each in plan:
             if (verification := self._verified.get(each.checkpoint.name)) and verification.remark:
                 each.delete_reasons.append(verification.remark)
@@ -185,7 +195,10 @@ class RetentionRun(Operation[Clients, RetentionState]):
         """Scan the folder, and bring the catalog up to date with it and with the jobs that have ended."""
         folder, request = self._folder, self._request
         keep = [] if self._made_room else [folder.keep_inspections()]  # the room that was made is for the catalog
-        self._history, *_ = await folder.scan(self._read_history(), *keep)
+        archived_here = op(api.archived_runs, root=folder.root)
+        self._history, runs, *_ = await folder.scan(self._read_history(), archived_here, *keep)
+        # A glob in a path may match an archive, whose copies are the last of all that its own run has deleted.
+        self._holds_last_copies = bool(runs) and (not request.archive_root or (request.archive_every or 1) > 1)
         snapshot, layout = folder.snapshot, folder.snapshot.layout
         self._archive = await ArchiveRoot.find(folder.host, request.archive_root, folder.root, folder.catalog)
         if request.trust_upload_marker and layout and not layout.upload_marker:

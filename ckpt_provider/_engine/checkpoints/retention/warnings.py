@@ -12,7 +12,7 @@ from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.checkpoints.snapshot import unknown_names
 from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.config.parsing import duration_text, size_text
-from ckpt_provider._engine.config.spelling import either
+from ckpt_provider._engine.config.spelling import argument, either
 
 
 def by_topic(
@@ -33,6 +33,7 @@ def by_topic(
         "trash": _unreadable_trash(folder.unreadable),
         **about_state(folder),
         "metric": rules.unknown_metric(folder.root, request, metrics, evals) if present else "",
+        "archive_every": _missed_spacing(folder, request.archive_every),
         "metrics_file": unreadable_metrics(evals),
         "rotation": rotation.warning(folder.root, folder.catalog, folder.host.now),
     }
@@ -78,6 +79,17 @@ def _about_blocked(snapshot: Snapshot, decisions: Sequence[Decision], after_seco
             "the checkpoints that stay can be loaded; then remove it yourself, or pin it"
         )
     return found
+
+
+def _missed_spacing(folder: RunFolder, every: int | None) -> str:
+    """A trainer that saves at the end of each epoch may never hit a round step."""
+    steps = [each.step for each in folder.snapshot.checkpoints if each.step]
+    if not every or folder.catalog.s3_roots or max(steps, default=0) < every or any(e % every == 0 for e in steps):
+        return ""
+    return (
+        f"No checkpoint of {folder.root} has a copy, and none is due one, although it has reached step {max(steps)}. "
+        f"Check that it saves at multiples of {argument('archive_every')} ({every}), since others are deleted without"
+    )
 
 
 def _unreadable_trash(items: Sequence[str]) -> str:

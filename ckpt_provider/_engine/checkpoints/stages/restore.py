@@ -137,6 +137,9 @@ class Restore:
         folder, given = self._folder, await self._given_root()
         copy = folder.catalog.copy_of(here, given if here.slimmed and given else None)  # the archive may have moved
         s3_root = given or (copy and copy.s3_root)
+        if not (s3_root or here.resumable):  # once its files are touched, a slimmed one passes for a new save
+            known = (await replicas.on_record(folder, [here.name]))[here.name]
+            s3_root = next((each.s3_root for each in reversed(known) if each.proven), None)
         if not (s3_root and here.complete) or (copy and copy.proven):
             return True
         verifier = Verifier(self._stage.host, folder.root, folder.state, self._request, self._stage.log)
@@ -200,10 +203,12 @@ class Restore:
         if faults - {"unhashed", "unanswered"}:
             raise JobFailedError(f"{source.name} is downloaded to {self._files}, but not proven: {result.reason}")
         if changed := [name for name, now in result.digests.items() if source.digests.get(name, now) != now]:
-            raise InputError(
-                f"{source.prefix}/{changed[0]} has changed since it was proven; "
-                f"set {argument('as_is')} to restore what is there"
-            )
+            fault = f"{changed[0]} has changed since it was proven"
+            for copy in (await replicas.on_record(self._folder, [source.name]))[source.name]:
+                if (copy.save, copy.prefix) == (source.save, source.prefix):
+                    copy.gone = fault
+                    await replicas.store(self._folder, source.name, copy)
+            raise InputError(f"{source.prefix}/{fault}; set {argument('as_is')} to restore what is there")
         stage.log_once("status", result.reason if faults else "")
         stage.memory.verifying = bool(faults)
         return not faults
