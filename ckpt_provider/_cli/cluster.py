@@ -46,7 +46,10 @@ class Cluster:
     def path(self, given: str) -> str:
         """Resolve a path as a shell would: from the current folder, or with ``--ssh`` from the home folder."""
         from ckpt_provider._engine.arrays.scola import path
+        from ckpt_provider._engine.checkpoints.run_location import uri_fault
 
+        if fault := uri_fault(given):
+            raise InputError(fault)
         if given != given.strip():  # requests drop such spaces, and would name another folder
             raise InputError(f"{given!r} begins or ends with a space; remove that, or rename the folder")
         return path(given) if self.ssh else path(str(Path.cwd()), given)

@@ -2,19 +2,28 @@
 
 from typing import Annotated, Any
 
+import typer
+
 from ckpt_provider._cli.aws import Aws
 from ckpt_provider._cli.cluster import Cluster
 from ckpt_provider._cli.exit_codes import Exit
-from ckpt_provider._cli.options import Given, OptionsOf, ProofOptions
+from ckpt_provider._cli.options import Config, Given, OptionsOf, PathOrRun, ProofOptions
 from ckpt_provider._cli.output import Cell, Output, Terse
 from ckpt_provider._engine.checkpoints.retention.fields import RetentionFields
 
 _STYLES = {"keep": "green", "blocked": "yellow", "delete": "red", "deleted": "bold red"}
 
 
+class _GcFields(PathOrRun, RetentionFields):
+    pass
+
+
 async def gc(
-    retention: Annotated[Given, OptionsOf(RetentionFields, without=["warn_every"])],
+    context: typer.Context,
+    retention: Annotated[Given, OptionsOf(_GcFields, without=["warn_every"])],
     proof: ProofOptions,
+    *,
+    config: Config = None,
     aws: Aws,
     cluster: Cluster,
     output: Output,
@@ -22,21 +31,25 @@ async def gc(
     """
     Plan which checkpoints to delete. With --delete, carry out the plan.
 
-    Only these options count: checkpoints.yaml is not read. Whatever they say, a checkpoint is kept if it is pinned,
-    if a job is using it, or if the trainer's pointer file names it.
+    checkpoints.yaml is read only with --config, and a run in it must then have `delete: true` as well. Whatever the
+    rules, a checkpoint is kept if it is pinned, if a job is using it, or if the trainer's pointer file names it.
     """
-    from ckpt_provider._cli import loop, requests
+    import asyncio
+
+    from ckpt_provider._cli import loop
+    from ckpt_provider._cli.each_run import EachRun
     from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
     from ckpt_provider._engine.checkpoints.retention.executor import RetentionRun, RetentionState
 
-    request = requests.read_for_checkpoints(RetentionRequest, cluster, retention | proof)
-    async with aws.clients(cluster) as clients:
-        collection = RetentionRun(clients, RetentionState(caller=loop.caller(), poll_interval=0), Terse())
-        report = await collection.step(request)
-    output.result(dict(report), _show)
-    for error in report["errors"]:
-        output.complain(error)
-    return Exit.FAILED if report["errors"] else Exit.OK
+    one_at_a_time = asyncio.Lock()
+
+    async def collect(clients: Any, request: RetentionRequest, _: Output) -> Any:
+        async with one_at_a_time:
+            state = RetentionState(caller=loop.caller(), poll_interval=0)
+            return await RetentionRun(clients, state, Terse()).step(request)
+
+    each_run = EachRun("retention", RetentionRequest, collect, _show, aws, cluster, output)
+    return await each_run.run(context, config, retention | proof)
 
 
 def _show(output: Output, result: Any) -> None:

@@ -40,6 +40,15 @@ class OptionsOf:
 RunOptions = Annotated[Given, OptionsOf(RunFields)]
 ProofOptions = Annotated[Given, OptionsOf(ProofFields, without=["aws_conn_id"])]
 PollInterval = Annotated[float, typer.Option(metavar="SECONDS", help="The longest pause between polls.")]
+Config = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Work on the runs of this checkpoints.yaml. Options that you give win over it."),
+]
+
+
+class PathOrRun(Fields):
+    path: str | None = None
+    """The folder in which the trainer saves. With --config: a run's name, or nothing for all of its runs."""
 
 
 def _parameter(name: str, argument: Argument) -> Parameter:

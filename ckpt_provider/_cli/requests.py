@@ -1,6 +1,6 @@
 """Turn the values of a command's options into a validated request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, get_origin
 
 from ckpt_provider._cli.cluster import Cluster
@@ -53,21 +53,31 @@ _COMBINERS: dict[str, Callable[[list[str]], object]] = {
 }
 
 
-def read(kind: type[_Request], given: Given) -> _Request:
-    """The values of a repeated option are combined into one. An error names the option, not the argument."""
+def read(kind: type[_Request], given: Given, settings: Given | None = None) -> _Request:
+    """
+    The values of a repeated option are combined into one. An error names the option, not the argument.
+
+    :param settings: Those of a config file. An option wins over one, or is merged with it if both are mappings.
+    """
 
     def combined(name: str, words: list[str]) -> Any:
         if name in _COMBINERS:
             return _COMBINERS[name](words)
         return words if get_origin(kind.model_fields[name].annotation) is list else ",".join(words)
 
+    values = dict(settings or {})
+    for name, written in given.items():
+        value, setting = combined(name, written) if isinstance(written, list) else written, values.get(name)
+        values[name] = {**setting, **value} if isinstance(setting, Mapping) and isinstance(value, Mapping) else value
     try:
-        return kind.read(**{name: combined(name, v) if isinstance(v, list) else v for name, v in given.items()})
+        return kind.read(**values)
     except ArgumentError as error:
         raise InputError(error.describe(lambda keys: " ".join([spelled(keys[0]), *keys[1:]]))) from None
 
 
-def read_for_checkpoints(kind: type[_Request], cluster: Cluster, given: Given) -> _Request:
+def read_for_checkpoints(
+    kind: type[_Request], cluster: Cluster, given: Given, settings: Given | None = None
+) -> _Request:
     """As :func:`read`, but no option may be blank, and relative paths start where the user's shell is."""
     for name in (name for name in given if name != "note"):
         refuse_blanks(name, given[name])
@@ -77,4 +87,4 @@ def read_for_checkpoints(kind: type[_Request], cluster: Cluster, given: Given) -
     values = given | paths
     if "cluster_endpoint_url" in values:  # --endpoint-url is the address as this machine sees it
         values["endpoint_url"] = values.pop("cluster_endpoint_url")
-    return read(kind, values)
+    return read(kind, values, settings)

@@ -7,7 +7,7 @@ from typing import Any
 from airflow.providers.common.compat.sdk import AssetAlias, BaseOperator, Context
 
 from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
-from ckpt_provider._dag_tasks.run_folders import Folder
+from ckpt_provider._engine.checkpoints.configured_folders import Folder
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.outbox import Event, Sender
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest

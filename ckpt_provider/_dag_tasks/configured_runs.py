@@ -16,12 +16,12 @@ from airflow.providers.common.compat.sdk import (
     get_current_context,
 )
 
-from ckpt_provider._dag_tasks import run_folders
-from ckpt_provider._dag_tasks.run_folders import Folder
-from ckpt_provider._engine.checkpoints import config_file
+from ckpt_provider._engine.checkpoints import config_file, configured_folders
 from ckpt_provider._engine.checkpoints.config_file import Config, Role, RunConfig
+from ckpt_provider._engine.checkpoints.configured_folders import Folder
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._runtime import notifiers
+from ckpt_provider._runtime.ssh_connection import shared_hosts
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError
 
@@ -107,12 +107,17 @@ class ConfiguredRuns:
             _log.warning("There is no %s, so there is nothing to do", self._file)
         # The other training runs of these clusters are looked up too, to find overlaps that only links reveal.
         neighbours = [run for run in self._config.runs.values() if run.ssh_conn_id in clusters]
-        folders = [each for each in asyncio.run(run_folders.find(neighbours)) if each.run in names]
+        folders = [each for each in asyncio.run(_find(neighbours)) if each.run in names]
         if match := (match or "").strip().strip("/"):
             known = ", ".join(each.match for each in folders if each.match) or "none"
             if not (folders := [each for each in folders if match in (each.match, each.label) or not each.path]):
                 raise InputError(f"no experiment is called {match!r}; there are {known}")
         return folders
+
+
+async def _find(runs: list[RunConfig]) -> list[Folder]:
+    async with shared_hosts() as host_of:
+        return await configured_folders.find(runs, host_of, _log)
 
 
 def _names_a_checkpoint(context: Context) -> bool:

@@ -173,7 +173,7 @@ def test_every_argument_of_an_engine_is_an_option(command, kind, left_out):
 def test_the_options_have_the_defaults_of_the_engines(command, kind, needed):
     options = [each for each in get_command(app).commands[command].params if not each.required]
     defaults = {each.name: each.default for each in options if each.name in kind.model_fields}
-    assert kind.read(path="/run", **defaults, **needed) == kind.read(path="/run", **needed)
+    assert kind.read(**defaults | {"path": "/run"} | needed) == kind.read(path="/run", **needed)
 
 
 def test_a_pin_holds_until_it_is_lifted_and_the_log_names_the_user(ckpt, root):

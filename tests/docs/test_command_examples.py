@@ -93,7 +93,7 @@ def test_a_checkpoint_is_proven_deleted_and_restored(bash, run, site, my_bucket)
         my_bucket.upload(run.root / name)
     before = run.contents()
     aws = my_bucket.server.credentials() | {"AWS_ENDPOINT_URL": my_bucket.server.url}
-    bash(example("docs/cli.md", "ckpt verify") + example("docs/cli.md", "ckpt gc"), **aws)
+    bash(example("docs/cli.md", "ckpt verify") + example("docs/cli.md", "ckpt gc run"), **aws)
     assert run.names() == {f"checkpoint-{step}" for step in (45, 100, 110)}
     bash(example("docs/cli.md", "ckpt pin").replace("restore run", "restore --poll-interval 0.3 run"), **aws)
     assert run.contents() == before

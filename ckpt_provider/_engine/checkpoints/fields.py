@@ -60,6 +60,39 @@ class TransferFields(Fields):
     """A remote of the cluster's rclone.conf, to use in place of its AWS credentials."""
 
 
+class UploadFields(TransferFields, RunFields):
+    archive_root: Location = ""
+    """A folder on the cluster, or an ``s3://`` URI. A checkpoint goes to ``<root>/<its name>``, or under
+    ``<root>/resaved/`` if that place is taken."""
+    archive_every: int | None = argument(None, ge=1)
+    """Copy only the checkpoints whose step is a multiple of this number, unless ``checkpoint`` names another."""
+    s3_root: S3Uri | None = None
+    """Another name for an ``archive_root`` in S3."""
+    checkpoint: str | None = None
+    """Upload only this checkpoint, given by its name or step."""
+    max_running: int = argument(2, ge=1)
+    """The most uploads of this training run that go on at once."""
+    max_attempts: int = argument(3, ge=1)
+    """How many times a checkpoint's upload may be tried before it is reported as failed."""
+    share_s3_root: bool = False
+    """Upload although another training run has used this archive, as when this one continues it."""
+
+
+class EvalFields(RunFields):
+    every: Any = argument("all", metavar="all|latest|N")
+    """Which checkpoints are evaluated: ``all``, the ``latest``, or those whose step is a multiple of a number."""
+    checkpoint: str | None = None
+    """Evaluate only this checkpoint, given by its name or step, even if its eval has failed before."""
+    results_dir: str | None = argument(None, metavar="DIR")
+    """The folder in which each job gets a folder of its own. By default it is ``.ckpt/evals`` in ``path``."""
+    max_running: int = argument(4, ge=1)
+    """The most eval jobs of this training run that are queued or running at once."""
+    max_attempts: int = argument(3, ge=1)
+    """How many times an eval may be tried. A try that ends in preemption or a node failure does not count."""
+    retry_failed: bool = False
+    """Run again the evals that have failed for good, or whose metrics could not be read."""
+
+
 class RestoreFields(TransferFields, RunFields):
     checkpoint: str
     """The checkpoint's name or step."""

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
+from ckpt_provider._engine.checkpoints.fields import EvalFields
 from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.jobs import eval_needs, eval_results
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env, spec_with
@@ -66,23 +67,12 @@ class Eval(ScriptRequest):
         return None if self.keep_results else [*_ALWAYS_KEPT, *configs]
 
 
-class EvalRequest(RunLocation):
+class EvalRequest(RunLocation, EvalFields):
     evals: dict[str, Eval] = argument(min_length=1)
     """The evals by name. Each has ``script_path``, ``local_script`` or ``command``, and may have ``script_args``,
     ``workdir``, ``options``, ``env``, ``image``, ``container``, ``mounts``, ``configs``, ``every``, ``needs`` and
     ``keep_results``. docs/lifecycle.md lists the variables that its job gets."""
-    every: Every = argument("all")
-    """Which checkpoints are evaluated: ``all``, the ``latest``, or those whose step is a multiple of a number."""
-    checkpoint: str | None = None
-    """Evaluate only this checkpoint, given by its name or step, even if its eval has failed before."""
-    results_dir: str | None = None
-    """The folder in which each job gets a folder of its own. By default it is ``.ckpt/evals`` in ``path``."""
-    max_running: int = argument(4, ge=1)
-    """The most eval jobs of this training run that are queued or running at once."""
-    max_attempts: int = argument(3, ge=1)
-    """How many times an eval may be tried. A try that ends in preemption or a node failure does not count."""
-    retry_failed: bool = False
-    """Run again the evals that have failed for good, or whose metrics could not be read."""
+    every: Every
     forget_other_evals: bool = False
     """Take ``evals`` for all that this training run has, and drop the waiting or failed evals of any other name."""
     wait_for_completion: bool = True

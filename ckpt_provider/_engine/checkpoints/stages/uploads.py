@@ -8,6 +8,7 @@ from pydantic import model_validator
 from ckpt_provider._engine.checkpoints import replicas
 from ckpt_provider._engine.checkpoints.archive_root import ArchiveChoice, ArchiveRoot, needs_copy
 from ckpt_provider._engine.checkpoints.catalog import Replica
+from ckpt_provider._engine.checkpoints.fields import UploadFields
 from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, UploadJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import Script
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -15,10 +16,8 @@ from ckpt_provider._engine.checkpoints.run_location import RunLocation
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest, TransferTool
-from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.storage.archive import ArchiveError, is_s3, place
 from ckpt_provider._engine.storage.archives import Archives
-from ckpt_provider._engine.storage.fields import Location, S3Uri
 from ckpt_provider._engine.storage.verify import Verification, Verifier
 from ckpt_provider.errors import OutageError
 
@@ -27,22 +26,7 @@ _COOLING_OFF_SECONDS = 3600
 _Compared = Sequence[tuple[Checkpoint, Verification]]
 
 
-class UploadRequest(TransferRequest, RunLocation, ArchiveChoice):
-    archive_root: Location = ""
-    """A folder on the cluster, or an ``s3://`` URI. A checkpoint goes to ``<root>/<its name>``, or under
-    ``<root>/resaved/`` if that place is taken."""
-    archive_every: int | None = argument(None, ge=1)
-    """Copy only the checkpoints whose step is a multiple of this number, unless ``checkpoint`` names another."""
-    s3_root: S3Uri | None = None
-    """Another name for an ``archive_root`` in S3."""
-    checkpoint: str | None = None
-    """Upload only this checkpoint, given by its name or step."""
-    max_running: int = argument(2, ge=1)
-    """The most uploads of this training run that go on at once."""
-    max_attempts: int = argument(3, ge=1)
-    """How many times a checkpoint's upload may be tried before it is reported as failed."""
-    share_s3_root: bool = False
-    """Upload although another training run has used this archive, as when this one continues it."""
+class UploadRequest(TransferRequest, RunLocation, ArchiveChoice, UploadFields):
     wait_for_completion: bool = True
     """If false, start the uploads that there is room for, and return. A later task records how they ended."""
 
