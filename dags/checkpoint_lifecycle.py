@@ -3,7 +3,7 @@ Every five minutes, record the uploads and evals that have ended, submit those t
 
 The training runs are those of `checkpoints.yaml`. Nothing is deleted here: that is `checkpoint_gc`'s job. Trigger it
 with a `checkpoint` to evaluate that one by name. `announce` emits an asset event when a checkpoint is proven, evaluated
-or the new best.
+or the new best. A folder in which nothing has changed or fallen due gets no tasks.
 """
 
 from datetime import datetime, timedelta

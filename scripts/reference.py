@@ -22,6 +22,7 @@ _OPTIONS = ("Option", "Default", "Meaning")
 _OWN_KEYS = {
     "path": ("required", "The folder that the trainer saves in, or a glob of such folders."),
     "upload": ("`False`", "Whether to copy to `archive_root`: `true`, or the [keys below](#keys-of-upload)."),
+    "full_look_every": ('`"6h"`', "The longest that an [idle folder](../idle.md) goes without a full look."),
     "evals": ("", "By name, each with the [keys below](#keys-of-an-eval)."),
 }
 

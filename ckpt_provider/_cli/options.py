@@ -47,7 +47,7 @@ Config = Annotated[
 
 
 class PathOrRun(Fields):
-    path: str | None = None
+    path: Any = None
     """The folder in which the trainer saves. With --config: a run's name, or nothing for all of its runs."""
 
 

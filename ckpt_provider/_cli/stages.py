@@ -96,7 +96,7 @@ def _waiting(
 
     interval = loop.interval(seconds)
 
-    async def work(clients: Any, request: Any, log: Output) -> Mapping[str, Any]:
+    async def work(clients: Any, request: Any, log: Output) -> Any:
         if aws.profile and not cluster.ssh:  # the transfer tool reads the same ~/.aws as we do
             request.env = {"AWS_PROFILE": aws.profile} | request.env
         stage = stage_type(clients, StageState(caller=loop.caller(), poll_interval=interval), log)

@@ -7,7 +7,9 @@ from typing import Any
 from airflow.providers.common.compat.sdk import AssetAlias, BaseOperator, Context
 
 from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
+from ckpt_provider._dag_tasks.idle_folders import ReportsLooks
 from ckpt_provider._engine.checkpoints.configured_folders import Folder
+from ckpt_provider._engine.checkpoints.idle import Look
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.outbox import Event, Sender
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
@@ -23,7 +25,7 @@ _MAX_EVENTS = 200  # Airflow stores them all in one request, which has a time li
 _CLOCK_SLACK_SECONDS = 3600
 
 
-class ConfiguredEventsOperator(BaseOperator):
+class ConfiguredEventsOperator(BaseOperator, ReportsLooks):
     """
     Emit an asset event for each checkpoint that has been proven or evaluated, or has become the best.
 
@@ -38,6 +40,7 @@ class ConfiguredEventsOperator(BaseOperator):
     def __init__(self, *, runs: ConfiguredRuns, selected: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.runs, self._selected_by = runs, selected.operator.task_id
+        self._looks: list[Look] = []
         self.set_upstream(selected)
         self.inlets, self.outlets = [*self.inlets, *_ASSETS.values()], [*self.outlets, _OUTLET]
 
@@ -46,6 +49,7 @@ class ConfiguredEventsOperator(BaseOperator):
         for each in emitted:
             self.log.info("%s of %s: %s", each["checkpoint"], each["run"], each["event"])
             compat.add_asset_event(context, _OUTLET, _ASSETS[each["event"]], each)
+        self._report_looks(context, self._looks)
         return emitted
 
     async def _take(self, folders: list[Folder], context: Context) -> list[dict[str, Any]]:
@@ -62,6 +66,8 @@ class ConfiguredEventsOperator(BaseOperator):
                 except CkptError as error:
                     self.log.warning("The events of %s wait for the next DAG run: %s", folder.label, error)
                     continue
+                is_waiting = bool(managed.catalog.outbox and managed.catalog.outbox.waiting)
+                self._looks.append(Look.of(managed, is_busy=is_waiting))
                 source = {"run": folder.label, "ssh_conn_id": run.ssh_conn_id}
                 found += [{"event": each.kind, **source, **announce.describe(each, folder.path)} for each in taken]
         return found

@@ -2,17 +2,22 @@
 
 from typing import Any, ClassVar
 
-from airflow.providers.common.compat.sdk import Context
+from airflow.providers.common.compat.sdk import AirflowSkipException, Context
 
 from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
+from ckpt_provider._dag_tasks.idle_folders import ReportsLooks
 from ckpt_provider._dag_tasks.late_arguments import LateArguments
 from ckpt_provider._engine.checkpoints.config_file import Role
+from ckpt_provider._engine.checkpoints.idle import Look
+from ckpt_provider._runtime.worker import Driver
+from ckpt_provider.operators._base import EngineOperator
 from ckpt_provider.operators.checkpoints import (
     CheckpointAdminOperator,
     CheckpointEvalOperator,
     CheckpointRetentionOperator,
     CheckpointUploadOperator,
 )
+from ckpt_provider.operators.checkpoints._base import Report
 from ckpt_provider.sensors.s3 import S3SyncedSensor
 
 _TEMPLATED = ("training_run", "match", "expected_path")
@@ -48,6 +53,28 @@ class _Configured(LateArguments):
         return self.runs.arguments(self._role, folder, context, written)
 
 
+class _Recurring(_Configured, ReportsLooks, EngineOperator[Report]):
+    """Tells the next DAG run whether its folder can be left out."""
+
+    _look: Look
+
+    def _look_up(self, context: Context, written: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return super()._look_up(context, written)
+        except AirflowSkipException:
+            if self._selected_by:
+                self._report_looks(context, [Look(root=self.runs.selected_folder(self._selected_by, context).path)])
+            raise
+
+    def _hand_over(self, driver: Driver[Any]) -> None:
+        self._look = driver.operation.look()
+
+    def _to_return_value(self, result: Report, context: Context) -> Any:
+        value = super()._to_return_value(result, context)  # raises if the report has errors
+        self._report_looks(context, [self._look])
+        return value
+
+
 class ConfiguredSyncedSensor(_Configured, S3SyncedSensor):
     """Skipped for a training run that has no archive."""
 
@@ -55,7 +82,7 @@ class ConfiguredSyncedSensor(_Configured, S3SyncedSensor):
     template_fields = (*S3SyncedSensor.template_fields, *_TEMPLATED)
 
 
-class ConfiguredRetentionOperator(_Configured, CheckpointRetentionOperator):
+class ConfiguredRetentionOperator(_Recurring, CheckpointRetentionOperator):
     """The form's ``plan_only`` keeps it from deleting, whatever the config and the DAG file say."""
 
     _role = "retention"
@@ -67,14 +94,14 @@ class ConfiguredRetentionOperator(_Configured, CheckpointRetentionOperator):
             self.delete = False
 
 
-class ConfiguredUploadOperator(_Configured, CheckpointUploadOperator):
+class ConfiguredUploadOperator(_Recurring, CheckpointUploadOperator):
     """Skipped for a training run that has no ``upload``, and when the form names one checkpoint to evaluate."""
 
     _role = "upload"
     template_fields = (*CheckpointUploadOperator.template_fields, *_TEMPLATED)
 
 
-class ConfiguredEvalOperator(_Configured, CheckpointEvalOperator):
+class ConfiguredEvalOperator(_Recurring, CheckpointEvalOperator):
     """Skipped for a training run that has no ``evals``."""
 
     _role = "eval"

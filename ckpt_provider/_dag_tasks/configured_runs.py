@@ -16,6 +16,7 @@ from airflow.providers.common.compat.sdk import (
     get_current_context,
 )
 
+from ckpt_provider._dag_tasks.idle_folders import IdleFolders
 from ckpt_provider._engine.checkpoints import config_file, configured_folders
 from ckpt_provider._engine.checkpoints.config_file import Config, Role, RunConfig
 from ckpt_provider._engine.checkpoints.configured_folders import Folder
@@ -25,12 +26,14 @@ from ckpt_provider._runtime.ssh_connection import shared_hosts
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError
 
+_FORM_FIELDS = ("runs", "match", "plan_only", "retry_failed", "full_look")
 _FILE_NAME = "checkpoints.yaml"
 _log = logging.getLogger(__name__)
 
 
 class ConfiguredRuns:
     def __init__(self, dag_file: str) -> None:
+        self._dag_file = Path(dag_file)
         named = conf.get("ckpt", "checkpoints_config", fallback=None)
         self._file = named or str(Path(dag_file).with_name(_FILE_NAME))
         self._config = config_file.load(self._file) if named or Path(self._file).exists() else Config({}, [])
@@ -38,17 +41,27 @@ class ConfiguredRuns:
         self.notifiers = [_notifier(dict(each), self._file) for each in self._config.notifiers]
 
     def select(self) -> list[str]:
-        """A task: find the folders of the training runs that the form chose, and return a label for each."""
+        """
+        A task: find the folders of the training runs that the form chose, and return a label for each.
+
+        If the form is left as it is, the folders in which nothing has changed or fallen due are left out.
+        """
         context = get_current_context()
         params = context["params"]
         with fail_without_retry():
             names = params.get("runs") or list(self._config.runs)
-            folders = self._folders(names, params.get("match"))
+            idle = None
+            if not (_names_a_checkpoint(context) or any(map(params.get, _FORM_FIELDS))):
+                idle = IdleFolders(context, self._config.runs, self._dag_text())
+                idle.load()
+            found, folders = asyncio.run(self._folders(names, params.get("match"), idle))
             labels = [folder.label for folder in folders]
             if "plan_only" in params:  # only checkpoint_gc has this field, and one DAG's warning is enough
-                self._warn_of_empty_globs(set(names) - {folder.run for folder in folders}, context)
+                self._warn_of_empty_globs(set(names) - {folder.run for folder in found}, context)
             if _names_a_checkpoint(context) and len(folders) != 1:
                 raise InputError(f"a checkpoint belongs to one run; choose one of {', '.join(labels)}")
+        if idle:
+            idle.store()
         context["ti"].xcom_push("targets", [folder.model_dump() for folder in folders])
         return labels
 
@@ -61,7 +74,7 @@ class ConfiguredRuns:
 
     @fail_without_retry()
     def named_folder(self, name: str, match: str | None, expected_path: str | None) -> Folder:
-        folders = self._folders([name], match)
+        folders, _ = asyncio.run(self._folders([name], match))
         if len(folders) != 1:
             raise InputError(f"give match, as one of: {', '.join(each.match for each in folders) or 'nothing yet'}")
         (folder,) = folders
@@ -86,6 +99,9 @@ class ConfiguredRuns:
         context["ti"].xcom_push("target", folder.model_dump(include={"run", "match"}))  # for the Checkpoints tab
         return arguments | {"ssh_conn_id": run.ssh_conn_id}
 
+    def _dag_text(self) -> bytes:
+        return self._dag_file.read_bytes() if self._dag_file.is_file() else b""  # it may be in a zip file
+
     def _warn_of_empty_globs(self, names: set[str], context: Context) -> None:
         """A glob that matches no folder gets no task, so nothing else would tell the notifiers."""
         warnings = []
@@ -101,23 +117,24 @@ class ConfiguredRuns:
             raise InputError(f"{self._file} has no run {name!r}; it has {', '.join(self._config.runs) or 'none'}")
         return self._config.runs[name]
 
-    def _folders(self, names: list[str], match: str | None) -> list[Folder]:
+    async def _folders(
+        self, names: list[str], match: str | None, idle: IdleFolders | None = None
+    ) -> tuple[list[Folder], list[Folder]]:
+        """All of these training runs' folders, and those that are not idle."""
         clusters = {self.run(name).ssh_conn_id for name in names}
         if self.is_empty:
             _log.warning("There is no %s, so there is nothing to do", self._file)
         # The other training runs of these clusters are looked up too, to find overlaps that only links reveal.
         neighbours = [run for run in self._config.runs.values() if run.ssh_conn_id in clusters]
-        folders = [each for each in asyncio.run(_find(neighbours)) if each.run in names]
+        async with shared_hosts() as host_of:
+            folders = [each for each in await configured_folders.find(neighbours, host_of, _log) if each.run in names]
+            if idle:
+                return folders, await idle.without_idle(folders, host_of)
         if match := (match or "").strip().strip("/"):
             known = ", ".join(each.match for each in folders if each.match) or "none"
             if not (folders := [each for each in folders if match in (each.match, each.label) or not each.path]):
                 raise InputError(f"no experiment is called {match!r}; there are {known}")
-        return folders
-
-
-async def _find(runs: list[RunConfig]) -> list[Folder]:
-    async with shared_hosts() as host_of:
-        return await configured_folders.find(runs, host_of, _log)
+        return folders, folders
 
 
 def _names_a_checkpoint(context: Context) -> bool:

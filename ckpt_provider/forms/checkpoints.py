@@ -41,6 +41,7 @@ PER_TARGET: dict[str, Any] = {
 }
 """For copies of the first release's DAGs: the arguments of a task that ``Runs.configure`` completes."""
 
+_FULL_LOOK = False, "Also look at the folders in which nothing has changed. Filling in any other field does that too."
 _NAME_OR_STEP = ["null", "string", "integer"]
 
 
@@ -52,7 +53,12 @@ class Runs(ConfiguredRuns):
         return None, f"Which of the runs in `{Path(self._file).name}`. Leave it empty for all.", choices
 
     def gc_form(self) -> dict[str, Param]:
-        return section("Collection", runs=self._runs_field(), plan_only=(False, "Show the plan, and delete nothing."))
+        return section(
+            "Collection",
+            runs=self._runs_field(),
+            plan_only=(False, "Show the plan, and delete nothing."),
+            full_look=_FULL_LOOK,
+        )
 
     def lifecycle_form(self) -> dict[str, Param]:
         return section(
@@ -61,6 +67,7 @@ class Runs(ConfiguredRuns):
             match=(None, "For a run whose path is a glob: only this experiment, as the task's name shows it."),
             checkpoint=field(EvalRequest, "checkpoint", type=_NAME_OR_STEP, note="Choose one run for it."),
             **fields(EvalRequest, "retry_failed"),
+            full_look=_FULL_LOOK,
         )
 
     def admin_form(self) -> dict[str, Param]:

@@ -11,9 +11,12 @@ import pytest
 
 from ckpt_provider._engine.agent import api, outputs, state
 from ckpt_provider._engine.arrays.ledger import Ledger
+from ckpt_provider._engine.checkpoints import idle
+from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.state.store import ConflictError, Store
 from ckpt_provider._engine.transport.bundle import bundle
 from ckpt_provider._engine.transport.host import op
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import CkptError, InputError
 from tests.support import trees
 from tests.support.site import OLD_PYTHON
@@ -97,6 +100,10 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     assert site.run(host.one(api.find_files, root=str(run.root), pattern="safetensors", skip=[]))["found"]
     ((size, _),) = site.run(host.one(api.last_writes, paths=[site.write("é.log", "abc"), "/gone/é", str(run.root)]))
     assert size == 3
+    results = os.path.dirname(site.write("résultats/é.bin", "x"))
+    assert (site.run(host.one(api.remove_results, folder=results, keep_only=[])), os.listdir(results)) == ("", [])
+    stamp = idle.stamp(str(run.root), LayoutChoice(), ())
+    assert wait_until(lambda: site.run(host.call(stamp))[0], "the clock to tick")["digest"]
     assert used == {name for name, value in vars(api).items() if inspect.isfunction(value)}
 
 

@@ -2,6 +2,9 @@
 
 import os
 
+from ckpt_provider.assets import campaign_asset
+from tests.e2e.test_tiled_array import asset_events
+
 
 def test_a_glob_with_awkward_names_gains_a_file_and_runs_only_that(inline, site):
     names = ["a b.fq", "$(touch pwned).fq", "-n.fq", "it's [1]*.fq", "100%j é.x.fq", "{{ 1 }}\n.fq", "\udcff.fq"]
@@ -15,6 +18,9 @@ def test_a_glob_with_awkward_names_gains_a_file_and_runs_only_that(inline, site)
     site.write("raw/ first.fq", b" first.fq".hex())
     report = inline.run("slurm_sweep", **form).xcoms["sweep", "return_value"]
     assert (report["done"], report["skipped"]) == (len(names) + 1, len(names))
+    assert (
+        asset_events(campaign_asset(report["item_output"], "cluster")) == [{"item_output": report["item_output"]}] * 2
+    )
     assert site.read("starts").split()[len(names) :] == [str(len(" first.fq"))]
     for name in (*names, " first.fq"):
         assert site.read(f"out/{name.removesuffix('.fq')}.bam") == os.fsencode(name).hex()

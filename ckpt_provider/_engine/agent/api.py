@@ -32,6 +32,7 @@ from .restore import empty_folders, link_missing_files, restore_metadata
 from .results import all_records, last_results
 from .scan import scan
 from .slim_records import dropped_files, forget_slimming, prune_slim_records
+from .stamps import stamp_run
 from .state import archive, claim, commit, discard, heartbeat_ages, load, outputs_of_ledgers, records, touch
 from .state_upkeep import accept_loss, expect_catalog, maintain_state, prune_ended_arrays, state_index
 from .trash import audit, close_lease, list_trash, move_in, move_to_trash, purge, reserve_space, undelete, unslim

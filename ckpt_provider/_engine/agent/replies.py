@@ -207,3 +207,14 @@ class CopyListing(TypedDict):
     """By the path inside the entry: size, mtime and ctime in nanoseconds."""
     fault: str
     """Why it cannot be read, or is no copy."""
+
+
+class Stamp(TypedDict):
+    """A training run's folder, in brief."""
+
+    digest: str
+    revision: int
+    """That of its catalog."""
+    unfinished: dict[str, str]
+    has_arrived: bool
+    free_percent: float

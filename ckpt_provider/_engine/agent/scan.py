@@ -101,7 +101,7 @@ def _views(
     return views
 
 
-def _holds_any(path: str, is_detect_file: Any) -> bool:
+def holds_any(path: str, is_detect_file: Any) -> bool:
     try:
         return any(map(is_detect_file, os.listdir(path)))
     except OSError:
@@ -133,7 +133,7 @@ def _describe(
             if any(
                 entry["kind"] in kinds
                 and pattern.fullmatch(name)
-                and (not is_detect_file or _holds_any(path, is_detect_file))
+                and (not is_detect_file or holds_any(path, is_detect_file))
                 for pattern, kinds, is_detect_file in search["names"]
             )
         ]

@@ -51,10 +51,14 @@ def _revisions(folder: str) -> List[int]:
     return sorted(int(match.group(1)) for match in matches if match)
 
 
+def newest_revision(folder: str) -> int:
+    return max(_revisions(folder), default=0)
+
+
 def load(folder: str, known: int) -> "LoadedLedger":
     """The ledger's newest revision, 0 if it has none, with its text unless the caller has it."""
     while True:
-        revision = max(_revisions(folder), default=0)
+        revision = newest_revision(folder)
         if revision in (0, known):
             return {"revision": revision, "text": None}
         text = files.read(_ledger(folder, revision))

@@ -15,7 +15,7 @@ from ckpt_provider._engine.checkpoints.stages.evals import Eval, EvalRequest
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
 from ckpt_provider._engine.config.arguments import ArgumentError, Arguments
-from ckpt_provider._engine.config.parsing import is_blank
+from ckpt_provider._engine.config.parsing import LongDuration, is_blank
 from ckpt_provider._engine.config.yaml_files import MAX_CHARACTERS, Keys, check_keys, line_of, nearest, read_mapping
 from ckpt_provider._engine.slurm import local_script, options
 from ckpt_provider._engine.storage.archive import is_s3
@@ -32,7 +32,7 @@ _ROOTS = ("archive_root", "s3_root")
 _EVAL_KEYS = ("evals", "every", "results_dir", "max_running", "max_attempts")
 _TRANSFER_KEYS = tuple(name for name in TransferRequest.model_fields if name not in _SHARED)
 _UPLOAD_KEYS = (*_TRANSFER_KEYS, "max_running", "max_attempts", "share_s3_root")
-_RUN_KEYS = {"ssh_conn_id", "upload", *RetentionRequest.model_fields, *_EVAL_KEYS}
+_RUN_KEYS = {"ssh_conn_id", "upload", "full_look_every", *RetentionRequest.model_fields, *_EVAL_KEYS}
 
 
 class _Switches(Arguments):
@@ -40,6 +40,7 @@ class _Switches(Arguments):
 
     ssh_conn_id: str | None = None
     upload: bool = False
+    full_look_every: LongDuration = 6 * 3600
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ class RunConfig:
     @property
     def ssh_conn_id(self) -> str | None:
         return _Switches.read(ssh_conn_id=self.settings.get("ssh_conn_id")).ssh_conn_id
+
+    @property
+    def full_look_every(self) -> float:
+        return _Switches.read(full_look_every=self.settings.get("full_look_every")).full_look_every
 
     @property
     def path(self) -> str:
@@ -241,7 +246,7 @@ def _checked(run: RunConfig) -> RetentionRequest:
     if not run.settings.get("path"):
         raise InputError("it needs a path")
     RunLocation.read(path=run.settings["path"])
-    _Switches.read(ssh_conn_id=run.settings.get("ssh_conn_id"))
+    _Switches.read(**_picked(run.settings, ("ssh_conn_id", "full_look_every")))
     if "**" in run.path:
         raise ArgumentError(
             (("path",), "** would search the whole file system at every run; write one * for each level")

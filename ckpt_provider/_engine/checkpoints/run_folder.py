@@ -38,6 +38,8 @@ class RunFolder:
         self.paused = self.purging = self.catalog_lost = False
         self.stale: list[str] = []
         """Files of ours that a purge may take, since they cannot be touched."""
+        self._scanned = 0, 0
+        """The catalog's revision and epoch at the last scan."""
 
     @classmethod
     async def open(cls, host: Host, path: str, choice: LayoutChoice, markers: tuple[str, ...] = ()) -> Self:
@@ -46,6 +48,12 @@ class RunFolder:
     @property
     def catalog(self) -> Catalog:
         return self.store.value
+
+    @property
+    def revision_seen(self) -> int:
+        """The catalog's last revision that holds no change which another writer made after the last scan."""
+        revision, epoch = self._scanned
+        return self.store.revision if self.store.epoch == epoch else revision
 
     async def scan(self, *extras: AgentCall[Any], only: str | None = None, afresh: Sequence[str] = ()) -> list[Any]:
         """
@@ -78,6 +86,7 @@ class RunFolder:
         trashed: Trash
         upkeep, loaded, scan, trashed, *results = await self.host.call(*calls, *extras)
         await self.store.accept(loaded)
+        self._scanned = self.store.revision, self.store.epoch
         # Thousands of checkpoints take long enough to stall a triggerer.
         self.snapshot = await asyncio.to_thread(recognise, self.root, scan, candidates, scan["now"], self.choice)
         match_records(self.snapshot, self.catalog)

@@ -6,10 +6,11 @@ from typing import Any
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.checkpoints import eval_archive, lease, replicas
 from ckpt_provider._engine.checkpoints.archive_root import ArchiveRoot
+from ckpt_provider._engine.checkpoints.idle import Look
 from ckpt_provider._engine.checkpoints.job_kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-from ckpt_provider._engine.checkpoints.retention import report, rotation, slimming, warnings
+from ckpt_provider._engine.checkpoints.retention import next_look, report, rotation, slimming, warnings
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict, decide, deletion_order
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
@@ -39,6 +40,8 @@ class RetentionRun(Operation[Clients, RetentionState]):
     state_type = RetentionState
     _folder: ManagedFolder
     _request: RetentionRequest
+    _outcome: tuple[list[Decision], dict[str, str]]
+    """The decisions, and the warnings by topic."""
 
     def __init__(self, host: Clients, memory: RetentionState, log: Log) -> None:
         super().__init__(host, memory, log)
@@ -77,11 +80,18 @@ class RetentionRun(Operation[Clients, RetentionState]):
             reserve = op(api.reserve_space, state=folder.state, size=_RESERVE_BYTES)
             await folder.host.call(reserve, folder.keep_inspections())
         result = self._report(decisions)
+        self._outcome = decisions, result["warnings"]
         for line in report.lines(result):
             self.log.info("%s", line)
         for line in dict.fromkeys((*result["notes"], *result["warnings"].values())):
             self.log.warning("%s", line)
         return result
+
+    def look(self) -> Look:
+        """What the collection learnt of the folder."""
+        decisions, found = self._outcome
+        has_acted = bool(self._deleted or self._slimmed)
+        return next_look.after(self._folder, self._request, decisions, self._unproven(), found, has_acted=has_acted)
 
     async def watch(self) -> bool:
         await self.host.cluster.call()

@@ -6,6 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
+from ckpt_provider._engine.checkpoints.idle import Look
 from ckpt_provider._engine.checkpoints.job_kinds import Pool
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.jobs.slurm_queue import Timers
@@ -68,6 +69,10 @@ class Stage(Operation[Clients, StageState], Generic[_Request, _Report]):
             self.log_once(topic, text, warn=is_warning)
         self.memory.under_way, self.memory.running = True, sorted(self.jobs.running)
         return report
+
+    def look(self) -> Look:
+        """What the last step learnt of the folder."""
+        return Look.of(self.folder, is_busy=bool(self.jobs.due() or self.memory.verifying))
 
     @abstractmethod
     async def _advance(self) -> _Report | None: ...

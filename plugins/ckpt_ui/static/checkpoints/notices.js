@@ -16,7 +16,10 @@ export function whyNoReport({ task, is_paused: isPaused }) {
   }
   const [name, log] = [code(task.label), logLink(task, "Its log")];
   if (task.state === "skipped") {
-    const hint = ["In checkpoint_gc, that means that ", code("checkpoints.yaml"), " is missing or matches no folder."];
+    const hint = [
+      ["In checkpoint_gc, that means that no folder has changed, or that ", code("checkpoints.yaml")],
+      [" is missing or matches no folder. To see them all, trigger the DAG with ", code("full_look"), "."],
+    ].flat();
     return emptyState("Nothing was collected", "The task ", name, " was skipped. ", hint);
   }
   if (task.state === "upstream_failed")
