@@ -128,12 +128,14 @@ def test_training_resumes_after_a_kill_at_each_change_that_a_save_makes(run, tra
     (tmp_path / "before").mkdir()
     train(layout, tmp_path / "before", 6)
     resumed_from = []
-    for changes in itertools.count(1):
+
+    def resumes_after_a_kill(**when):
+        """False if the save ended first."""
         shutil.rmtree(run.root)
         shutil.copytree(tmp_path / "before", run.root)
         with contextlib.suppress(Killed):
-            train(layout, run.root, 8, resume=run.latest()["path"], die={"die_at": 8, "changes": changes})
-            break
+            train(layout, run.root, 8, resume=run.latest()["path"], die={"die_at": 8, **when})
+            return False
         pointer = run.root / "last_checkpoint"
         if pointer.exists() and not pointer.read_text():  # mmengine empties its pointer before it writes it
             assert run.collect(layout="any", keep_last=1)["deleted"] == []
@@ -143,6 +145,13 @@ def test_training_resumes_after_a_kill_at_each_change_that_a_save_makes(run, tra
         assert run.collect(layout="any", keep_last=1).steps("delete")[:2] == [2, 4]
         resumed_from.append(run.latest()["step"])
         assert_resumes(layout, resumed_from[-1])
+        return True
+
+    if layout == "orbax":  # its threads write at once, so counting changes can step over the last one
+        assert resumes_after_a_kill(changes=10_000, appears="8")
+    for changes in itertools.count(1):
+        if not resumes_after_a_kill(changes=changes):
+            break
     print("Resumed from", resumed_from)
     # Lightning's one change is the rename of a whole file.
     assert set(resumed_from) == ({8} if layout == "lightning" else {6, 8})

@@ -27,6 +27,8 @@ class Job:
     """It is killed once a file passes this size."""
     changes: int | None = None
     """Or else, once the save has changed the run's folder this many times."""
+    appears: str | None = None
+    """With ``changes``, sooner if this name appears in the run's folder."""
     options: dict = field(default_factory=dict)
     """For the library's own checkpoint settings."""
 
@@ -34,7 +36,7 @@ class Job:
         """Say what a step has led to. Call it before that step is saved."""
         print("\nstate", step, _digest(weights), _digest(optimizer), flush=True)
         if step == self.die_at and self.changes:
-            _Killer.armed = _Killer(self.root, self.changes)
+            _Killer.armed = _Killer(self.root, self.changes, self.appears)
             sys.setprofile(_on_event)
         elif step == self.die_at:
             _die_in_a_write(self.file_bytes)
@@ -79,8 +81,8 @@ class _Killer:
 
     armed = None
 
-    def __init__(self, root, changes):
-        self.root, self.left, self.lock = root, changes, threading.Lock()
+    def __init__(self, root, changes, appears):
+        self.root, self.left, self.appears, self.lock = root, changes, appears, threading.Lock()
         self.seen = self._listing()
 
     def _listing(self):
@@ -94,7 +96,7 @@ class _Killer:
         with self.lock:
             if (listing := self._listing()) != self.seen:
                 self.seen, self.left = listing, self.left - 1
-            if not self.left:
+            if not self.left or self.appears in os.listdir(self.root):
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
