@@ -54,7 +54,7 @@ def test_accounting_gives_every_stay_of_our_own_tasks(usage):
     assert report.spending_lines(spent) == [
         "Cost: 15.0 core-hours and 3.8 GPU-hours in 3 jobs, "
         "of which failed attempts took 3.0 core-hours and 0.75 GPU-hours in 1 job",
-        "Time of one: 01:00:00 to 02:00:00, median 01:00:00, 95% within 02:00:00; 04:00:00 requested",
+        "Time for each: 01:00:00 to 02:00:00, median 01:00:00, 95% within 02:00:00; 04:00:00 requested",
         "Peak memory: 1.0 GiB to 2.0 GiB, median 1.0 GiB, 95% within 2.0 GiB; 8.0 GiB requested",
         "Suggested: --mem=3G --time=03:00:00",
     ]

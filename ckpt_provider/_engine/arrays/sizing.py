@@ -55,7 +55,7 @@ def sizing(usage: RunUsage, accounts: Accounts) -> Sizing:
 
 def describe(found: Sizing) -> list[str]:
     seconds, memory = found["seconds"], found["peak_memory_bytes"]
-    lines = [_line("Time of one", seconds, units.clock)] if seconds else []
+    lines = [_line("Time for each", seconds, units.clock)] if seconds else []
     lines += [_line("Peak memory", memory, size_text)] if memory else []
     if options := " ".join(f"--{name}={value}" for name, value in found["suggested"].items()):
         is_unsure = memory and seconds and seconds["max"] < _SAMPLE_SECONDS
