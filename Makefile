@@ -47,7 +47,12 @@ test-trainers: setup .tools/trainers/stamp
 	.tools/trainers/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
 
-bench: tools
+.tools/hyperqueue/stamp: | setup
+	$(BIN)/python -m venv .tools/hyperqueue
+	.tools/hyperqueue/bin/pip install --quiet --disable-pip-version-check hyperqueue==0.27.0
+	touch $@
+
+bench: tools .tools/hyperqueue/stamp
 	$(BIN)/pytest -s tests/benchmarks -o python_files="bench_*.py" $(PYTEST_ARGS)
 	CKPT_BENCH=1 $(BIN)/pytest -s tests/ui -k "100000_tiles or 10000_checkpoints"
 

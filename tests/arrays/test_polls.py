@@ -20,7 +20,7 @@ def ended(site):
 
 def test_a_poll_that_sees_successes_failures_and_running_tiles_is_one_round_trip(site):
     site.tile_script('echo "at BOX"; gate go-$(( BOX > 4 )); (( BOX == 4 )) && exit 3')
-    run = site.campaign(tiles="1-6", tiles_per_job=2)
+    run = site.campaign(tiles="1-5", tiles_per_job=2)
     run.step()
     site.await_starts(3)
     assert not run.watch()

@@ -16,6 +16,7 @@ EVENTS = {
     *("drop after sbatch", "drop after commit", "silent sbatch", "silent squeue", "silent sacct", "late sbatch"),
     *("scancel of a task", "scancel of a pending array", "requeue", "submit limit", "no accounting"),
     *("raised throttle", "our scancel", "job that ran nothing", "halted", "slots checked"),
+    *("stolen from RUNNING", "stolen from PENDING", "stolen from an ended task", "requeue at a stolen tile"),
 }
 
 
@@ -23,4 +24,5 @@ def test_no_schedule_breaks_a_promise(tmp_path, monkeypatch):
     if seed := os.environ.get("CKPT_SEED"):
         play_all([int(seed)], tmp_path, monkeypatch)
     else:
-        assert not EVENTS - set(+play_all(range(QUICK), tmp_path, monkeypatch)), "the schedules no longer reach these"
+        unreached = EVENTS - set(+play_all(range(-QUICK // 6, QUICK), tmp_path, monkeypatch))
+        assert not unreached, f"the schedules no longer reach {unreached}"

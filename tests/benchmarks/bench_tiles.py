@@ -1,9 +1,11 @@
 """Campaigns beside the other ways to run the same tiles. Ours is the deferred operator, over SSH, in ``dag.test()``."""
 
 import os
+import random
 import re
 import shutil
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
@@ -19,6 +21,9 @@ from tests.support.site import Site
 
 pytestmark = pytest.mark.timeout(3600)
 POLL = 2
+SCALE = float(os.environ.get("CKPT_BENCH_SCALE", "1"))
+"""Below 1, it shrinks the benchmarks of packs, to check that they work."""
+HYPERQUEUE = Path(__file__).parents[2] / ".tools/hyperqueue/bin/python"
 
 
 @pytest.fixture
@@ -45,8 +50,8 @@ class Race:
             (site.work / folder).mkdir()
         os.sync()
         calls, began = len(site.calls()), time.monotonic()
-        contender(tiles, **how)
-        seconds, self.commands = time.monotonic() - began, len(site.calls()) - calls
+        own_time = contender(tiles, **how)
+        seconds, self.commands = own_time or time.monotonic() - began, len(site.calls()) - calls
         assert {path.name for path in site.work.glob("out/*.h5")} == {f"tile{n}.h5" for n in range(1, tiles + 1)}
         return seconds
 
@@ -77,6 +82,18 @@ class Race:
             for tile in range(1, tiles + 1):
                 executor.submit(run(["env", f"TILE={tile}", "bash", self.script], verbose=False, cwd=self.site.work))
         self._await_the_end()
+
+    def xargs(self, tiles):
+        command = f"seq {tiles} | xargs -P{SLOTS} -I@ env TILE=@ bash {self.script}"
+        subprocess.run(["sh", "-c", command], cwd=self.site.work, check=True)
+
+    def hyperqueue(self, tiles):
+        """With a worker that is already running, and no Slurm. Returns its time without that of starting it."""
+        alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        program = [HYPERQUEUE, Path(__file__).with_name("hyperqueue_tiles.py"), self.script, str(tiles), str(SLOTS)]
+        done = subprocess.run([*alone, *program], cwd=self.site.work, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return float(done.stdout.split()[-1])
 
     def _sbatch(self, *arguments):
         self.site.slurm.run(str(self.site.bin / "sbatch"), f"--chdir={self.site.work}", "-o", "logs/%j", *arguments)
@@ -119,15 +136,40 @@ def test_256_tiles_beside_submitit_and_a_loop(race, report, monkeypatch):
 
 
 def test_100000_packed_tiles(race, report):
-    race = race("")
-    bare = 100_000 / race.time(race.bare, 100_000, pack=500)
-    tenth = race.time(race.ours, 10_000, pack=50)
-    seconds = race.time(race.ours, 100_000, pack=500)
-    ours = 100_000 / seconds
-    assert len(os.listdir(next(race.site.work.glob("out/.ckpt/**/logs")))) == 100_000
-    figure = f"{ours:,.0f} tiles/s, {ours / bare:.2f}x; {seconds / tenth:.1f}x the time of 10,000"
-    met = ours >= min(500, bare / 2)
-    report("100,000 no-op tiles, 500 to a job", figure, "500 tiles/s, or 0.5x", met, f"bare array {bare:,.0f} tiles/s")
+    race, pack = race(""), max(10, round(500 * SCALE))
+    tiles = 200 * pack
+    bare = tiles / race.time(race.bare, tiles, pack=pack)
+    hyperqueue = tiles / race.time(race.hyperqueue, tiles)
+    tenth = race.time(race.ours, 200 * (pack // 10), pack=pack // 10)
+    seconds = race.time(race.ours, tiles, pack=pack)
+    ours = tiles / seconds
+    assert len(os.listdir(next(race.site.work.glob("out/.ckpt/**/logs")))) == tiles
+    figure = f"{ours:,.0f} tiles/s, {ours / bare:.2f}x; {seconds / tenth:.1f}x the time of a tenth"
+    beside = f"bare array {bare:,.0f} tiles/s; HyperQueue {hyperqueue:,.0f} tiles/s"
+    report(f"{tiles:,} no-op tiles, {pack} to a job", figure, "0.7x", ours >= 0.7 * bare, beside)
+
+
+def clustered():
+    """960 tiles of half a second, but for 48 neighbours that take a minute."""
+    return [60 if 400 <= index < 448 else 0.5 for index in range(960)]
+
+
+def heavy_tailed():
+    """1,920 tiles of 1 to 30 seconds, by a Pareto distribution."""
+    rng = random.Random(0)
+    return [min(30, rng.paretovariate(1.5)) for _ in range(1920)]
+
+
+@pytest.mark.parametrize("work", [clustered, heavy_tailed])
+def test_uneven_tiles(race, report, work):
+    seconds = [round(each * SCALE, 3) for each in work()]
+    race, tiles = race(f"seconds=({' '.join(map(str, seconds))}); sleep ${{seconds[TILE - 1]}}"), len(seconds)
+    ideal = max(sum(seconds) / SLOTS, *seconds)
+    others = {"xargs": race.time(race.xargs, tiles), "HyperQueue": race.time(race.hyperqueue, tiles)}
+    ours = race.time(race.ours, tiles, pack=20)
+    beside = "; ".join(f"{name} {each:.0f} s, {each / ideal:.2f}x" for name, each in others.items())
+    name = f"{tiles:,} {work.__name__.replace('_', '-')} tiles, 20 to a job"
+    report(name, f"{ours:.0f} s, {ours / ideal:.2f}x", "1.25x", ours <= 1.25 * ideal, f"ideal {ideal:.0f} s; {beside}")
 
 
 def peak_megabytes(status):

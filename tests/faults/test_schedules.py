@@ -3,7 +3,7 @@
 import pytest
 
 from ckpt_provider._engine.agent import state
-from ckpt_provider._engine.arrays import planner, reconcile, submitter
+from ckpt_provider._engine.arrays import ledger, planner, reconcile, submitter
 from ckpt_provider._engine.slurm import tracker
 from tests.arrays.simulation.stories import play_all
 
@@ -47,11 +47,25 @@ def last_writer_wins(create):
         (state, "_create", last_writer_wins, "twice at once|again after its success|tiles run at once|left behind"),
         (submitter.ArraySubmitter, "_cancel_one", lambda _: nothing, "left behind"),
         (reconcile, "outcomes", lambda _: lambda tiles, ending: dict.fromkeys(tiles, ending.state), "success|too soon"),
+        (
+            ledger.ArraySubmission,
+            "held",
+            lambda _: property(lambda array: array.tiles_of(array.open) - array.settled),
+            "twice at once|again after its success",
+        ),
     ],
-    ids=["over the cap", "idle slots", "lost sbatch", "no compare and swap", "no cancel", "a pack fails as one"],
+    ids=[
+        "over the cap",
+        "idle slots",
+        "lost sbatch",
+        "no compare and swap",
+        "no cancel",
+        "a pack fails as one",
+        "a tile is freed while a thief can take it",
+    ],
 )
 def test_a_flaw_in_the_engine_is_found(tmp_path, monkeypatch, owner, name, spoil, error_text):
     monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
     with pytest.raises(ExceptionGroup) as caught:
-        play_all(range(1000), tmp_path, monkeypatch)
+        play_all(range(-100, 1000), tmp_path, monkeypatch)
     assert caught.group_contains(AssertionError, match=error_text)

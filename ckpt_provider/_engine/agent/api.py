@@ -33,7 +33,7 @@ from .results import all_records, last_results
 from .scan import scan
 from .slim_records import dropped_files, forget_slimming, prune_slim_records
 from .stamps import stamp_run
-from .state import archive, claim, commit, discard, heartbeat_ages, load, outputs_of_ledgers, records, touch
+from .state import archive, claim, claims, commit, discard, heartbeat_ages, load, outputs_of_ledgers, records, touch
 from .state_upkeep import accept_loss, expect_catalog, maintain_state, prune_ended_arrays, state_index
 from .trash import audit, close_lease, list_trash, move_in, move_to_trash, purge, reserve_space, undelete, unslim
 from .walk import inventory

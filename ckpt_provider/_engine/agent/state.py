@@ -109,6 +109,13 @@ def records(folder: str, spans: Sequence[Sequence[int]]) -> Dict[str, str]:
     return {task: files.read(os.path.join(folder, task + ".rec")) or "" for task in wanted if task + ".rec" in names}
 
 
+def claims(folder: str, spans: Sequence[Sequence[int]]) -> Dict[str, str]:
+    """What the claim of each of these tiles says, if it has one. They are opened by name, as a listing may be old."""
+    tiles = (str(tile) for low, high in spans for tile in range(low, high + 1))
+    texts = ((tile, files.read(os.path.join(folder, tile))) for tile in tiles)
+    return {tile: text for tile, text in texts if text is not None}
+
+
 def discard(folder: str) -> None:
     """Remove a folder of ours. It is renamed first, so that nobody sees it half removed."""
     to_delete = "{}.discard-{}".format(folder, uuid.uuid4().hex)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ckpt_provider._engine.agent import api
+from ckpt_provider._engine.arrays import work_stealing
 from ckpt_provider._engine.arrays.ledger import ArraySubmission
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import digest
@@ -88,10 +89,11 @@ class ArrayScript:
 
     def files(self, array: ArraySubmission) -> list[AgentCall[None]]:
         """The calls that write what else the array's jobs read."""
-        if not self.item_list:
-            return []
-        folder = f"{array.folder}/items"
-        return [op(api.write_item_pages, item_list=self.item_list, spans=array.tiles.spans, folder=folder)]
+        calls = work_stealing.start(array)
+        if self.item_list:
+            folder = f"{array.folder}/items"
+            calls.append(op(api.write_item_pages, item_list=self.item_list, spans=array.tiles.spans, folder=folder))
+        return calls
 
     def batch_script(self, array: ArraySubmission, campaign: str) -> str:
         assert array.folder
@@ -119,9 +121,11 @@ class ArrayScript:
             "min_bytes": str(self.min_bytes),
             "validate": shlex.quote(self.validate),
             "validates_only": "yes" if array.validates_only else "",
+            **work_stealing.variables(array),
         }
         shape = array_option.exports(self.whole) if self.whole else ""
         loop = shell_source("arrays/validate.sh") + shell_source("arrays/pack.sh")
+        loop += shell_source("arrays/steal.sh") if array.thieves else ""
         if self.item_list:
             variables["outputs"] = shlex.quote(output.split_folder()[0].rstrip("/"))
             function, loop = f"{function}    ckpt_read_item\n", shell_source("arrays/items.sh") + loop

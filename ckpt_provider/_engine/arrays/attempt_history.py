@@ -23,13 +23,16 @@ class ArrayOutline(StoredPart):
     indexed_by_tile: bool = False
     made: dict[str, Ranges] = {}
     """The tiles that succeeded, by node. The empty name stands for nodes that have been forgotten."""
+    stolen: dict[int, Ranges] = {}
+    """By task, the tiles that it took from other tasks' packs."""
 
     @property
     def spans(self) -> int:
-        return sum(len(each.spans) for each in (self.tiles, *self.made.values()))
+        return sum(len(each.spans) for each in (self.tiles, *self.made.values(), *self.stolen.values()))
 
     def job_of(self, tile: int) -> str:
         task = tile if self.indexed_by_tile else len(self.tiles & Ranges.merged([(0, tile - 1)])) // self.pack
+        task = next((thief for thief, tiles in self.stolen.items() if tile in tiles), task)
         return f"{self.job_id}_{task}" if self.is_array else self.job_id
 
 
@@ -53,7 +56,9 @@ class AttemptHistory(StoredPart):
     def add_successes(self, array: ArrayOutline, by_node: Mapping[str, Ranges]) -> None:
         if not any(by_node.values()):
             return
+        stolen = array.stolen
         array = next((each for each in self.arrays if (each.job_id, each.tiles) == (array.job_id, array.tiles)), array)
+        array.stolen = array.stolen | stolen
         for node, tiles in by_node.items():
             if tiles:
                 array.made[node] = array.made.get(node, Ranges()) | tiles

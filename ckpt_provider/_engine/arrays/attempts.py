@@ -28,7 +28,7 @@ def running(
     }
     for task, tiles in array.tiles_by_task(nodes).items():
         script_runs = records[task].script_runs if task in records else {}
-        tile = next((each for each in reversed(tiles) if each in script_runs), tiles[0])
+        tile = next((each for each in reversed(script_runs) if each in array.tiles), tiles[0])
         script_run = script_runs.get(tile)
         yield _attempt_info(tile, array.label(task), nodes[task], script_run, _tail(script_run, tails), now)
 
@@ -37,7 +37,7 @@ def remember(ledger: Ledger, array: ArraySubmission, closed: Mapping[int, TaskRe
     """Add the tasks that have just been closed to the history of attempts."""
     made: dict[str, list[int]] = defaultdict(list)
     read = []
-    for task, tiles in array.tiles_by_task(closed).items():
+    for task, tiles in array.tiles_of_ended(closed).items():
         result = closed[task]
         for tile in reconcile.outcomes(tiles, result):
             made[result.node].append(tile)

@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 def outcomes(ledger: Ledger, array: ArraySubmission, closed: Mapping[int, TaskResult], now: float) -> Iterator[Outcome]:
     """What the tasks that have just been closed show about their nodes."""
-    for task, tiles in {}.items() if array.adopted or array.validates_only else array.tiles_by_task(closed).items():
+    for task, tiles in {}.items() if array.adopted or array.validates_only else array.tiles_of_ended(closed).items():
         result = closed[task]
         for tile in reconcile.outcomes(tiles, result):
             script_run, past = result.script_runs.get(tile), ledger.failures.get(tile)

@@ -14,6 +14,7 @@ from ckpt_provider._engine.arrays import (
     reconcile,
     report,
     tile_names,
+    work_stealing,
 )
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
@@ -113,7 +114,7 @@ class Campaign(Operation[Host, CampaignState]):
         for user, jobs in self._poller.jobs_of_others().items():
             self.log.warning("Jobs %s go on, since only their user %s can cancel them", jobs, user)
         self._run.finished = True
-        unwanted = [array for array in self._ledger.arrays if (array.tiles_of(array.open) & self._run.tiles) - others]
+        unwanted = [array for array in self._ledger.arrays if (array.held & self._run.tiles) - others]
         await self._submitter.cancel(unwanted, spare=others)
 
     async def leave(self) -> None:
@@ -247,6 +248,7 @@ class Campaign(Operation[Host, CampaignState]):
         array = planned.as_submission(self._key, settings.index_limit)
         if settings.pack_minutes and array.pack > 1 and not array.validates_only:
             array.pack_minutes = math.ceil(settings.pack_minutes * array.pack / settings.pack)
+        work_stealing.enable(array, settings, self._ledger.max_running)
         await self._submitter.choose_nodes(array, script, avoid_suspects=bool(array.tiles & self._ledger.suspect))
         if array.is_probe and array.exclusion.nodes != array.exclusion.wanted:
             self._run.probes = planner.MOST_PROBES  # there is no other node to try

@@ -104,7 +104,7 @@ class CampaignControl:
         await self._submitter.recover_to_cancel(None)
         for run in poller.ledger.runs.values():
             run.finished = True
-        cancelled += (array.tiles_of(array.open) for array in poller.ledger.arrays if not array.adopted)
+        cancelled += (array.held for array in poller.ledger.arrays if not array.adopted)
         await self._submitter.cancel(poller.ledger.arrays)
         await self._submitter.cancel_orphans()
 

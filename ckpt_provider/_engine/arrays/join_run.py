@@ -67,7 +67,7 @@ def join(
         other.abandoned = other_key not in alive
     ledger.runs[key], run.abandoned = run, False
     for array in ledger.arrays:
-        if array.run not in alive and array.tiles_of(array.open) & tiles:
+        if array.run not in alive and array.held & tiles:
             array.run = key
     _take_over_usage(ledger, key, alive, is_retry=bool(earlier and caller.retries(earlier.caller)))
     _forget_old(ledger, {key, *alive})

@@ -1,7 +1,8 @@
 """The models of a campaign's ledger. docs/state.md describes the stored form."""
 
+import math
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, NamedTuple
 
 from pydantic import ConfigDict, Field
@@ -13,7 +14,8 @@ from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.node_health import NodeRecord
-from ckpt_provider._engine.slurm.submission import Submission
+from ckpt_provider._engine.slurm.states import TerminalState
+from ckpt_provider._engine.slurm.submission import Submission, TaskResult
 from ckpt_provider._engine.state.store import Stored
 from ckpt_provider._engine.state.stored_part import StoredPart
 
@@ -100,6 +102,14 @@ class ArraySubmission(Submission):
     escalated: Resources = Field(Resources(), alias="raised")
     pack_minutes: int | None = None
     """The time limit, if we raised it to fit a pack."""
+    thieves: int = 0
+    """How many of its last tasks also run other tasks' tiles. See ``work_stealing.py``."""
+    steal_minutes: int | None = None
+    """The time limit that its thieves keep within."""
+    settled: Ranges = Ranges()
+    """With thieves: the tiles whose outcome is in the ledger."""
+    started: dict[int, Ranges] = Field({}, exclude=True)
+    """With thieves: the tiles that each task had started at the last poll."""
     is_retry: bool = False
     is_probe: bool = False
     """It is one retry, which is to show whether the script works on any node that is no suspect."""
@@ -127,6 +137,16 @@ class ArraySubmission(Submission):
         """The most tiles that it can have running, from now on."""
         return min(self.throttle, self.live)
 
+    @property
+    def tasks(self) -> int:
+        return math.ceil(len(self.tiles) / self.pack)
+
+    @property
+    def held(self) -> Ranges:
+        """The tiles that its open tasks are running, have run, or may yet run. No other job may have them."""
+        has_thief = self.thieves and self.open and self.open.spans[-1][1] >= self.tasks - self.thieves
+        return (self.tiles if has_thief else self.tiles_of(self.open)) - self.settled
+
     def tiles_of(self, tasks: Ranges) -> Ranges:
         if self.indexed_by_tile:
             return tasks
@@ -137,10 +157,22 @@ class ArraySubmission(Submission):
         tiles = list(self.tiles_of(chosen)) if chosen else []  # only the array's last pack can be short
         return {task: tiles[n * self.pack : (n + 1) * self.pack] for n, task in enumerate(chosen)}
 
+    def tiles_of_ended(self, results: Mapping[int, TaskResult]) -> dict[int, list[int]]:
+        """By task: the tiles that it ran, in order; and unless it succeeded, some that it did not get to."""
+        packs = self.tiles_by_task(results)
+        for task, own in packs.items() if self.thieves else ():
+            result = results[task]
+            started = (tile for tile in result.script_runs if tile in self.tiles)
+            # Even a job with one tile of its own is judged as a pack, since it may have failed between tiles.
+            others = (result.claimed or ()) if result.state is TerminalState.COMPLETED else self.tiles.first(2)
+            packs[task] = list(dict.fromkeys([own[0], *started, *others]))
+        return packs
+
     @property
     def outline(self) -> ArrayOutline:
+        stolen = {n: taken for n, tiles in self.started.items() if (taken := tiles - self.tiles_of(Ranges.of([n])))}
         shape = self.model_dump(include={"is_array", "pack", "indexed_by_tile"})
-        return ArrayOutline(job_id=str(self.job_id), tiles=self.tiles, **shape)
+        return ArrayOutline(job_id=str(self.job_id), tiles=self.tiles, stolen=stolen, **shape)
 
 
 class Ceilings(NamedTuple):
@@ -239,8 +271,8 @@ class SweepState(StoredPart):
 
 
 class Ledger(Stored):
-    FORMAT: ClassVar[int] = 2
-    """Format 1 has no ``indexed_by_tile``, so its readers would take a task for the wrong tile."""
+    FORMAT: ClassVar[int] = 3
+    """Format 1 has no ``indexed_by_tile``, and 2 no ``thieves``, so their readers would take a task for other tiles."""
 
     output: str = ""
     full: Ranges = Ranges()
@@ -309,4 +341,4 @@ class Ledger(Stored):
 
     @property
     def in_flight(self) -> Ranges:
-        return Ranges.union(array.tiles_of(array.open) for array in self.arrays)
+        return Ranges.union(array.held for array in self.arrays)

@@ -56,7 +56,7 @@ def enter(ledger: Ledger, found: OutputStatus) -> None:
         for tile, when in found.modified.items()
         if ledger.failures.get(tile) and when > ledger.failures[tile][-1].at + _CLOCK_SKEW_SECONDS
     )
-    being_made = Ranges.union(array.tiles_of(array.open) for array in ledger.arrays if not array.validates_only)
+    being_made = Ranges.union(array.held for array in ledger.arrays if not array.validates_only)
     done = found.present - found.small - ledger.suspect - ledger.redo - being_made
     ledger.generation += len(done - ledger.done)
     ledger.done = done

@@ -2,6 +2,7 @@
 # Follows wrapper.sh and validate.sh, and runs this task's tiles one after another. Set above:
 #   ckpt_spans           low and high of each range of the array's tiles; none if a task's index is its tile
 #   ckpt_pack            how many tiles a task has
+#   ckpt_thieves         not 0 if the array has work stealing, and steal.sh follows
 #   ckpt_validates_only  set if the tiles have outputs, which are only to be validated
 #   ckpt_is_array        set if the script is to see itself as the array task whose index is its tile
 #   ckpt_placeholder     the text that becomes the tile's number, if the script holds it
@@ -10,23 +11,26 @@
 #   ckpt_name            a function that sets ckpt_output, ckpt_stdin, ckpt_stdout, ckpt_stderr, ckpt_chdir and
 #                        ckpt_job_name for $TILE
 
-ckpt_tiles=()
-((${#ckpt_spans[@]})) || ckpt_tiles=("$ckpt_task")
-ckpt_skip=$((ckpt_task * ckpt_pack))
-for ((ckpt_i = 0; ckpt_i < ${#ckpt_spans[@]} && ${#ckpt_tiles[@]} < ckpt_pack; ckpt_i += 2)); do
-    ckpt_tile=$((ckpt_spans[ckpt_i] + ckpt_skip))
-    ckpt_skip=$((ckpt_tile > ckpt_spans[ckpt_i + 1] ? ckpt_tile - ckpt_spans[ckpt_i + 1] - 1 : 0))
-    while ((ckpt_tile <= ckpt_spans[ckpt_i + 1] && ${#ckpt_tiles[@]} < ckpt_pack)); do
-        ckpt_tiles+=("$((ckpt_tile++))")
+# ckpt_list_pack TASK. Leaves its tiles in ckpt_tiles.
+ckpt_list_pack() {
+    local i tile skip=$(($1 * ckpt_pack))
+    ckpt_tiles=()
+    ((${#ckpt_spans[@]})) || ckpt_tiles=("$1")
+    for ((i = 0; i < ${#ckpt_spans[@]} && ${#ckpt_tiles[@]} < ckpt_pack; i += 2)); do
+        tile=$((ckpt_spans[i] + skip))
+        skip=$((tile > ckpt_spans[i + 1] ? tile - ckpt_spans[i + 1] - 1 : 0))
+        while ((tile <= ckpt_spans[i + 1] && ${#ckpt_tiles[@]} < ckpt_pack)); do
+            ckpt_tiles+=("$((tile++))")
+        done
     done
-done
+}
 
 # After a requeue, go on from the tile that was cut short. Requeueing an array also brings back the tasks
 # that had ended well, and those have nothing to do.
-ckpt_resume=0 ckpt_ended=''
+ckpt_resume='' ckpt_ended=''
 if [[ ${SLURM_RESTART_COUNT:-0} != 0 ]]; then
     while read -r ckpt_kind ckpt_rest; do
-        [[ $ckpt_kind == start ]] && ckpt_resume=${ckpt_rest%% *} ckpt_ended=''
+        [[ $ckpt_kind == start && $ckpt_rest =~ ^[0-9]+\ [0-9]+$ ]] && ckpt_resume=${ckpt_rest%% *} ckpt_ended=''
         [[ $ckpt_kind == end ]] && ckpt_ended=$ckpt_rest
     done <"$ckpt_record"
 fi
@@ -103,13 +107,11 @@ ckpt_run_tile() {
     fi
 }
 
-ckpt_status=0 ckpt_used=() ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
-for TILE in "${ckpt_tiles[@]}"; do
-    ((TILE < ckpt_resume)) && continue
-    [[ $ckpt_signals ]] && ckpt_end 1 # the job's end is near: leave the other tiles to another
+# Runs $TILE, and records how it ended.
+ckpt_take_turn() {
     export TILE
     ckpt_name
-    [[ $ckpt_ended == 0 && -e $ckpt_output ]] && continue
+    [[ $ckpt_ended == 0 && -e $ckpt_output ]] && return
     [[ $ckpt_stdout == /* ]] || ckpt_stdout=${ckpt_chdir:-$PWD}/$ckpt_stdout
     [[ $ckpt_stderr == /* ]] || ckpt_stderr=${ckpt_chdir:-$PWD}/$ckpt_stderr
     ckpt_script=$ckpt_folder/script ckpt_is_invalid=''
@@ -121,6 +123,8 @@ for TILE in "${ckpt_tiles[@]}"; do
     fi
     ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
     if [[ $ckpt_validates_only ]]; then ckpt_check_output; else ckpt_run_tile; fi
+    # Slurm may signal the script a moment before this shell, which must not start another tile meanwhile.
+    ((ckpt_code == 143 && ckpt_pack > 1)) && [[ ! $ckpt_signals ]] && sleep 1
     # Slurm's state tells of a success only if the whole pack has succeeded. Short of that, this line is all there is.
     ckpt_exited "$TILE" $((!ckpt_code && (ckpt_status || TILE != ckpt_last) ? 600 : 0))
     # An rm for each would cost a short tile as much as the tile does. What is left goes with the array's folder.
@@ -131,5 +135,17 @@ for TILE in "${ckpt_tiles[@]}"; do
         [[ $ckpt_signals == *TERM* ]] && cat "$ckpt_folder/$ckpt_task.log" >>"$ckpt_stderr"
         [[ $ckpt_validates_only && ! $ckpt_is_invalid ]] || ckpt_move_aside failed
     fi
-done
-ckpt_end "$ckpt_status"
+}
+
+ckpt_finish() { ckpt_end "$ckpt_status"; }
+
+ckpt_list_pack "$ckpt_task"
+ckpt_status=0 ckpt_code=0 ckpt_used=() ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
+if ((!ckpt_thieves)); then
+    for TILE in "${ckpt_tiles[@]}"; do
+        ((TILE < ${ckpt_resume:-0})) && continue
+        [[ $ckpt_signals ]] && ckpt_end 1 # the job's end is near: leave the other tiles to another
+        ckpt_take_turn
+    done
+    ckpt_finish
+fi

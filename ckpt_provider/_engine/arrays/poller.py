@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.arrays import attempts, bad_nodes, campaign_paths, output_checks, reconcile
+from ckpt_provider._engine.arrays import attempts, bad_nodes, campaign_paths, output_checks, reconcile, work_stealing
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.ledger import ArraySubmission, Ledger, RunSettings
 from ckpt_provider._engine.arrays.reconcile import ReconcileContext
@@ -87,6 +87,7 @@ class Poller:
             array.unconfirmed_since |= self.unconfirmed_since.get(array.reference, {})
         grace_seconds = max(output_wait, _LEAST_GRACE_SECONDS)
         statuses = await poll.statuses(arrays, grace_seconds)
+        await work_stealing.read_claims(self.host, arrays, statuses, poll.now, grace_seconds)
         claimed = await run_in_thread(lambda: reconcile.claimed_successes(arrays, statuses))
         present = claimed
         if self.checks_outputs:
@@ -103,6 +104,7 @@ class Poller:
         outcomes: list[bad_nodes.Outcome] = []
         for array, status in zip(arrays, statuses, strict=True):
             queue, records = poll.queues[array.cluster], poll.records(array)
+            work_stealing.note_started(array, records)
             running += attempts.running(array, queue, records, poll.tails, poll.now)
             closed = reconcile.settle(self.ledger, array, status, context)
             results = {task: status.ended[task] for task in closed}

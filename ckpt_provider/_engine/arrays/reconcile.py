@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ckpt_provider._engine.arrays import work_stealing
 from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, ArraySubmission, Failure, Ledger, Resources
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.ranges import Ranges
@@ -58,7 +59,7 @@ def claimed_successes(arrays: Sequence[ArraySubmission], statuses: Sequence[Stat
     return Ranges.of(
         tile
         for array, status in zip(arrays, statuses, strict=True)
-        for task, tiles in array.tiles_by_task(status.ended).items()
+        for task, tiles in array.tiles_of_ended(status.ended).items()
         for tile, state in outcomes(tiles, status.ended[task]).items()
         if state is TerminalState.COMPLETED
     )
@@ -79,7 +80,7 @@ def settle(ledger: Ledger, array: ArraySubmission, status: StatusSummary, contex
     closed, succeeded, waiting = [], [], []
     failures: dict[int, Failure] = {}
     errors: dict[str, str] = {}
-    for task, tiles in array.tiles_by_task(status.ended).items():
+    for task, tiles in array.tiles_of_ended(status.ended).items():
         result = status.ended[task]
         states = outcomes(tiles, result)
         absent = {tile for tile in states if states[tile] is TerminalState.COMPLETED and tile not in context.present}
@@ -103,6 +104,8 @@ def settle(ledger: Ledger, array: ArraySubmission, status: StatusSummary, contex
                 where = f"job {failure.job} failed on {failure.node}"
                 errors["wrapper"] = f"{where} before its script started: {failure.last_line}"
     array.open -= Ranges.of(closed)
+    if array.thieves:
+        array.settled |= Ranges.of([*succeeded, *failures])
     array.note_unconfirmed([*waiting, *status.unknown], context.now)
     array.running, array.pending, array.awaiting_output = status.running, dict(status.pending), len(waiting)
     _enter_tiles(ledger, array, Ranges.of(succeeded), failures, Ranges.of(validated(status, closed)))
@@ -115,7 +118,7 @@ def _must_wait(
     array: ArraySubmission, task: int, result: TaskResult, at: ReconcileContext, *, is_pack: bool, lacks_output: bool
 ) -> bool:
     """Whether NFS may still be hiding an ended task's output, or a record that we need to judge it."""
-    if lacks_output and array.grace_left(task, at.now, at.output_wait):
+    if work_stealing.lacks_record(array, result) or (lacks_output and array.grace_left(task, at.now, at.output_wait)):
         return True
     ended_badly = result.state is TerminalState.FAILED or (is_pack and result.state is not TerminalState.COMPLETED)
     return bool(ended_badly or array.validator) and record_is_late(array, task, result, at.now, at.grace_seconds)
@@ -175,11 +178,12 @@ def _failure(
         cause, detail = INVALID, f"{ledger.output_of(tile)} {script_run.invalid}"
     option, megabytes = record.memory if record and record.memory else (None, None)
     lines = [line for line in result.log_tail.splitlines() if not line.startswith("slurmstepd")]
+    was_hurried = work_stealing.had_too_little_time(array, task, tile, result)
     return Failure(
         serial=0,  # the ledger numbers it
         cause=cause,
         detail=detail,
-        charged=_is_charged(array, cause, tile == next(iter(result.script_runs), tile)),
+        charged=not was_hurried and _is_charged(array, cause, tile == next(iter(result.script_runs), tile)),
         at=now,
         job=array.label(task),
         node=result.node,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ckpt_provider._engine.arrays import work_stealing
 from ckpt_provider._engine.arrays.array_script import ArrayScript, validator_of
 from ckpt_provider._engine.arrays.ledger import ArraySubmission
 from ckpt_provider._engine.arrays.poller import Poller
@@ -72,6 +73,7 @@ class ArraySubmitter:
         if arrays:
             await self._poller.commit()
         for array in arrays:
+            await work_stealing.stop(self._poller.host, array)
             await self.tracker.cancel(array, pending_only=True)
             array.pending = {}
 
@@ -95,8 +97,10 @@ class ArraySubmitter:
     async def _cancel_one(self, array: ArraySubmission, spare: Ranges) -> None:
         target = str(array.job_id)
         if array.tiles & spare:  # the other run submits again those of its tiles that were still pending
+            await work_stealing.stop(self._poller.host, array)
             await self.tracker.cancel(array, pending_only=True)
-            tasks = Ranges.of(n for n, tiles in array.tiles_by_task(array.open).items() if not Ranges.of(tiles) & spare)
+            packs = array.tiles_by_task(array.open).items()
+            tasks = Ranges.of(n for n, own in packs if not (Ranges.of(own) | array.started.get(n, Ranges())) & spare)
             target = f"{target}_[{tasks}]" if tasks else ""
         if target:
             await self.tracker.cancel(array, target)

@@ -196,6 +196,8 @@ def attempts(tile: int, state: State | None, ended: TileHistory, jobs: TileJobs)
 
 def _ended_unconfirmed(array: ArraySubmission, at_tile: Mapping[str, int]) -> Ranges:
     """The tiles of jobs that have left the queue but are not closed, and the earlier tiles of running packs."""
+    if array.thieves:
+        return Ranges.union(array.started.values()) & array.held
     packs = array.tiles_by_task(task for task in array.open if array.label(task) in at_tile) if array.pack > 1 else {}
     passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[array.label(task)])]
     return array.tiles_of(Ranges.of(array.unconfirmed_since)) | (array.tiles & Ranges.merged(passed))

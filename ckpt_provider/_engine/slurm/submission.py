@@ -133,6 +133,8 @@ class TaskResult:
     row: Row | None = None
     record: JobRecord | None = None
     log_tail: str = ""
+    claimed: list[int] | None = None
+    """The tiles that it claimed, if those had to be read in place of its record."""
 
     @property
     def script_runs(self) -> dict[int, ScriptRun]:

@@ -36,6 +36,7 @@ class Task:
     accounted: float = 0
     """When accounting learns of its end."""
     process: asyncio.Task | None = None
+    last_failed: bool = False
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Array:
     folder: Path
     throttle: int
     tasks: list[Task] = field(default_factory=list)
+    thieves: int = 0
 
     def having(self, *states):
         return [task for task in self.tasks if task.state in states]
@@ -58,6 +60,8 @@ class Cluster:
     def __init__(self, rng, quirks, tiles, seen, spawn):
         self.rng, self.quirks, self.tiles, self.seen, self.spawn = rng, quirks, tiles, seen, spawn
         self.arrays, self.on_the_way = {}, 0
+        self.hits_thieves = self.thieves_hit = 0
+        """The chance that a thief is ended or requeued at a stolen tile, and how often that has happened."""
 
     def tasks(self, *states):
         return [(array, task) for array in self.arrays.values() for task in array.having(*states)]
@@ -104,6 +108,7 @@ class Cluster:
         tiles = list(Ranges.merged(zip(ends[::2], ends[1::2], strict=True)))
         pack = int(re.search(r"\nckpt_pack=(\d+)", text)[1])
         array.tasks = [Task(n, tiles[n * pack : (n + 1) * pack] if tiles else [n]) for n in Ranges.parse(indices)]
+        array.thieves = int([*re.findall(r"\nckpt_thieves=(\d+)", text), 0][0])
         assert array.tasks[-1].index < self.quirks.array_size
         return array
 
@@ -228,13 +233,46 @@ class Cluster:
 
     async def _batch_script(self, array, task, earlier):
         """As pack.sh does."""
-        resume, status = int([0, *re.findall(r"\nstart (\d+)", earlier)][-1]), 0
-        for tile in (tile for tile in task.tiles if tile >= resume):
+        resume, status, task.last_failed = int([0, *re.findall(r"\nstart (\d+)", earlier)][-1]), 0, False
+        own = (tile for tile in task.tiles if tile >= resume)
+        for tile in self._with_stealing(array, task, resume) if array.thieves else own:
             self._note(array, task, f"start {tile} {now():.0f}", "stdout /dev/null")
             fate = await self.tiles.run(task, tile)
+            self.tiles.stolen_timeouts[tile] += fate == "TIMEOUT" and tile not in task.tiles
             if fate in ("TIMEOUT", "OUT_OF_MEMORY"):
                 return self.end(array, task, fate)
             self._note(array, task, f"exit {tile} {int(fate == 'FAILED')} {now():.0f}")
-            status |= fate == "FAILED"
+            task.last_failed = fate == "FAILED"
+            status |= task.last_failed
         self._note(array, task, f"end {status}")
         return self._note_end(array, task, "FAILED" if status else "COMPLETED")
+
+    def _with_stealing(self, array, task, resume):
+        """The tiles that steal.sh runs. Now and then a thief finds that it has no time for more."""
+        claims = array.folder / "claims"
+
+        def claim(tile, text):
+            is_free = not (claims / str(tile)).exists()
+            if is_free:
+                (claims / str(tile)).write_text(text)
+            return is_free
+
+        if resume and resume not in task.tiles:
+            self.seen["requeue at a stolen tile"] += 1
+        yield resume or task.tiles[0]
+        yield from (tile for tile in task.tiles[1:] if claim(tile, ""))
+        for victim in array.tasks if task in array.tasks[-array.thieves :] else ():
+            for tile in reversed(victim.tiles[1:]):
+                if task.last_failed or not (claims / "open").exists() or self.rng.random() < 0.03:
+                    return
+                if claim(tile, str(task.index)):
+                    self.seen[f"stolen from {victim.state if victim.state in LIVE else 'an ended task'}"] += 1
+                    if self.hits_thieves and self.rng.random() < self.hits_thieves:
+                        self.spawn(self._hit(array, task))
+                    yield tile
+
+    async def _hit(self, array, task):
+        await asyncio.sleep(0.5)
+        if task.state == "RUNNING":
+            self.thieves_hit += 1
+            self.end(array, task, self.rng.choice(["PENDING", "PENDING", "NODE_FAIL", "PREEMPTED"]))

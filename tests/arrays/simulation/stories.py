@@ -46,6 +46,15 @@ async def crowded(schedule, tiles):
     await see_through(schedule, request, meddling=0, after_step=lambda: check_that_no_slot_idles(schedule))
 
 
+async def packed(schedule, tiles):
+    """Packs that steal from each other while their jobs are killed and requeued. Seeds are below 0."""
+    rng = schedule.rng
+    tiles += range(20, rng.randint(28, 36))
+    how = {"max_running": rng.randint(2, 4), "tiles_per_job": rng.randint(3, 6), "max_resubmits": rng.choice([2, 100])}
+    schedule.cluster.hits_thieves = 0.25
+    await see_through(schedule, schedule.request(tiles, **how), meddling=rng.choice([2, 8]))
+
+
 async def see_through(schedule, request, meddling, **how):
     """One run, so that what it spent and what it reports can be held against the truth exactly."""
     truth, tiles, earlier = schedule.tiles, request.tiles, set(schedule.tiles.made)
@@ -56,10 +65,11 @@ async def see_through(schedule, request, meddling, **how):
     assert done <= truth.made, "a tile was reported done, and is not"
     assert all(truth.starts[tile] for tile in done & set(request.redo)), "a tile was not redone"
     assert truth.made - done <= (earlier & set(request.redo)), "a success was not reported"
-    assert max(truth.own_failures.values(), default=0) <= request.max_attempts * summary["tries"]
+    charged = truth.own_failures - truth.stolen_timeouts
+    assert max(charged.values(), default=0) <= request.max_attempts * summary["tries"]
     if summary["tries"] == 1:
-        retries = sum(count - (tile not in truth.made) for tile, count in truth.own_failures.items() if count)
-        assert retries <= request.max_resubmits + meddling
+        retries = sum(count - (tile not in truth.made) for tile, count in charged.items())
+        assert retries <= request.max_resubmits + meddling + schedule.cluster.thieves_hit
     if summary["halted"]:
         schedule.seen["halted"] += 1
     else:
@@ -107,7 +117,8 @@ async def play(seed, folder, seen, current):
         tiles = rng.sample(range(1, 13), rng.choice([1, 2, 3, 4, 7]))
         for tile in (tile for tile in tiles if rng.random() < 0.15):
             truth.leave_from_earlier(tile)
-        await rng.choice([*[alone] * 4, *[overlapping] * 5, *[marked_failed] * 2, *[crowded] * 2])(schedule, tiles)
+        story = rng.choice([*[alone] * 4, *[overlapping] * 5, *[marked_failed] * 2, *[crowded] * 2])
+        await (packed if seed < 0 else story)(schedule, tiles)
     async with asyncio.TaskGroup() as group:
         # Whatever went before, a run that nothing disturbs completes the campaign.
         schedule.spawn = truth.spawn = schedule.cluster.spawn = group.create_task

@@ -18,6 +18,8 @@ class Tiles:
         self.running, self.made, self.may_redo = {}, set(), set()
         self.ever_made = set()
         self.starts, self.own_failures = Counter(), Counter()
+        self.stolen_timeouts = Counter()
+        """These may be free of charge, since the model's come before a tile has had its time."""
 
     def path(self, tile):
         return self.folder / f"tile{tile}"
