@@ -104,6 +104,10 @@ def test_every_operation_runs_with_accents_in_its_paths(site, bucket, host, monk
     assert (site.run(host.one(api.remove_results, folder=results, keep_only=[])), os.listdir(results)) == ("", [])
     stamp = idle.stamp(str(run.root), LayoutChoice(), ())
     assert wait_until(lambda: site.run(host.call(stamp))[0], "the clock to tick")["digest"]
+    site.write("é/ü/2.in", "7")
+    paths = {"items_glob": "é/*/*.in", "item_output": "é/{path}.out"}
+    (made,) = site.sweep(command='cp "$ITEM_PATH" "$ITEM_OUTPUT"', **paths).finish()["outputs"]
+    assert (made, site.read(made)) == (f"{site.work}/é/é/ü/2.in.out", "7")
     site.write("é/2", "7")
     assert site.run(host.one(api.claims, folder=f"{site.work}/é", spans=[(1, 2)])) == {"2": "7"}
     assert used == {name for name, value in vars(api).items() if inspect.isfunction(value)}
