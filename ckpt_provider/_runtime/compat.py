@@ -123,6 +123,13 @@ def task_states(dag_id: str, run_id: str, task_id: str) -> dict[int, str | None]
     return {-1 if name == task_id else int(name.rpartition("_")[2]): state for name, state in states.items()}
 
 
+def clear_number(context: Any) -> int:
+    """A number that rises when the task is cleared, and stays the same for an automatic retry."""
+    number = int(context["dag_run"].clear_number or 0)
+    # Before 3.2, only a DAG run that has ended counts a clear. But clearing a task that has ended gives it more tries.
+    return number if _VERSION >= (3, 2) else number + int(context["ti"].max_tries)
+
+
 def run_after(dag_run: Any) -> datetime:
     """When a DAG run was due, or was asked for."""
     if _AIRFLOW_2:  # a scheduled run's logical date is the start of its interval

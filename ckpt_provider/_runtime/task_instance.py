@@ -84,7 +84,7 @@ def attempt(context: Context) -> TaskAttempt:
     return TaskAttempt(
         name=f"{ti.dag_id}/{ti.run_id}/{ti.task_id}/{Task.of(ti).map_index}",
         try_number=ti.try_number,
-        clear_number=context["dag_run"].clear_number or 0,
+        clear_number=compat.clear_number(context),
     )
 
 

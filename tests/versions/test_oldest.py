@@ -2,11 +2,13 @@
 
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ckpt_provider._runtime import compat, task_instance
 from ckpt_provider._sandbox.daemons import run
 from tests.install.environment import PROJECT, ROOT
 from tests.versions import airflows
@@ -47,6 +49,20 @@ def test_every_requirement_is_met_by_what_that_airflow_pins(version):
     pinned = dict(line.split("==") for line in (airflows.PINS / f"{version}.txt").read_text().split())
     for requirement in map(Requirement, PROJECT["project"]["dependencies"]):
         assert pinned[canonicalize_name(requirement.name)] in requirement.specifier, requirement
+
+
+@pytest.mark.parametrize("version", [(2, 11), (3, 1)])
+def test_a_task_that_is_cleared_while_its_dag_run_goes_on_is_no_retry(version, monkeypatch):
+    """These versions then leave ``clear_number`` as it is, and set ``max_tries`` to the last try plus ``retries``."""
+
+    def attempt(try_number, max_tries):
+        ids = {"dag_id": "d", "run_id": "r", "task_id": "t", "map_index": -1}
+        ti = SimpleNamespace(try_number=try_number, max_tries=max_tries, **ids)
+        return task_instance.attempt({"ti": ti, "dag_run": SimpleNamespace(clear_number=0)})
+
+    monkeypatch.setattr(compat, "_VERSION", version)
+    assert attempt(2, max_tries=1).retries(attempt(1, max_tries=1))
+    assert not attempt(2, max_tries=2).retries(attempt(1, max_tries=1))
 
 
 @pytest.mark.service
