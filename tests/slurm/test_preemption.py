@@ -67,6 +67,19 @@ def test_a_tile_is_neither_done_nor_charged(site, command, pack):
     assert "tile 2 was preempted" in campaign.log
 
 
+def test_a_packed_tile_that_pyxis_runs_as_a_step_is_not_done(site):
+    """This srun has Pyxis's options, and drops them."""
+    stand_in = "[[ $1 == --help ]] && exec echo --container-image\nwhile [[ $1 == -* ]]; do shift; done"
+    (site.bin / "srun").write_text(f'#!/bin/bash\n{stand_in}\nPATH=${{PATH//"{site.bin}:"}} exec srun "$@"\n')
+    (site.bin / "srun").chmod(0o755)
+    site.tile_script("if (( BOX == 1 )); then echo half > out/tile1.h5; . ./step.sh 0; fi")
+    site.write("step.sh", site.read("step.sh").replace("exit 0;", "return;"))
+    campaign = site.campaign(tiles="1-2", tiles_per_job=2, image="a.sqsh", options=IN_GRACE)
+    preempt(site, campaign)
+    assert campaign.finish()["complete"]
+    assert site.outputs() == {1: "tile 1\n", 2: "tile 2\n"}
+
+
 def test_an_eval_is_neither_done_nor_charged(site, run):
     run.save("hf", 10)
     spec = {"command": "echo >> tries; bash launch.sh 0", "workdir": str(site.work), "options": IN_GRACE}

@@ -160,7 +160,8 @@ ckpt_wait() {
 # spare it, we ask only after a script that names a launcher, and so has called it already, or that ran for a while.
 ckpt_notice_preemption() {
     local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_JOB_ID:+_$ckpt_task}
-    [[ $ckpt_text =~ srun|mpirun|mpiexec ]] || ((SECONDS - ckpt_started >= 600)) || return
+    # An image may be started by srun, which the script then does not name.
+    [[ $ckpt_launcher || $ckpt_text =~ srun|mpirun|mpiexec ]] || ((SECONDS - ckpt_started >= 600)) || return
     job=$(SLURM_TIME_FORMAT=standard timeout 10 scontrol --oneliner show job "$job" 2>/dev/null)
     [[ $job == *' PreemptTime='[0-9]* && $job != *' SuspendTime='[0-9]* ]] || return
     ckpt_preempted=yes
