@@ -129,6 +129,27 @@ def test_a_changed_value_is_pointed_out_and_redo_uses_it_also_after_a_move(site)
     assert site.read("moved/a") == "2\n"
 
 
+def test_a_redo_is_never_met_from_the_earlier_values(site):
+    def sweep(name, a, b, **more):
+        listed = [{"name": "a", "k": a}, {"name": "b", "k": b}]
+        command = f'[ $ITEM_NAME = b ] || {{ {GATE}; }}; echo $ITEM_K > "$ITEM_OUTPUT"'
+        return site.sweep(name, items=listed, item_output="out/{name}", command=command, **more)
+
+    first = sweep("first", "old", "old")
+    first.until(lambda: first.published["progress"]["done"] == 1)
+    with pytest.raises(InputError, match="redo names items b, which an earlier run"):  # it would submit b again
+        sweep("second", "old", "new", redo="b").step()
+    for heartbeat in site.work.glob("out/.ckpt/sweeps/*/alive/*"):
+        heartbeat.unlink()
+    with pytest.raises(InputError, match="redo names items a, which an earlier run"):  # its job is left
+        sweep("third", "new", "new", redo=["a", "b"]).step()
+    fourth = sweep("fourth", "old", "new", redo=["a", "b"])
+    fourth.step()
+    site.open_gate()
+    assert fourth.finish()["complete"]
+    assert (site.read("out/a"), site.read("out/b")) == ("old\n", "new\n")
+
+
 def test_a_sweep_and_tiles_with_one_pattern_leave_each_other_alone(site):
     site.tile_script("gate")
     tiles = site.campaign(tiles="1")

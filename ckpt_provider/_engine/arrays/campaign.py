@@ -246,6 +246,7 @@ class Campaign(Operation[Host, CampaignState]):
     async def _submit(self, planned: planner.PlannedArray, script: ArrayScript) -> bool:
         settings = self._run.settings
         array = planned.as_submission(self._key, settings.index_limit)
+        array.item_list = settings.item_list
         if settings.pack_minutes and array.pack > 1 and not array.validates_only:
             array.pack_minutes = math.ceil(settings.pack_minutes * array.pack / settings.pack)
         work_stealing.enable(array, settings, self._ledger.max_running)

@@ -111,6 +111,8 @@ class ArraySubmission(Submission):
     started: dict[int, Ranges] = Field({}, exclude=True)
     """With thieves: the tiles that each task had started at the last poll."""
     is_retry: bool = False
+    item_list: str = ""
+    """In a sweep, the id of the list whose values its jobs have."""
     is_probe: bool = False
     """It is one retry, which is to show whether the script works on any node that is no suspect."""
     withdrawn: bool = False

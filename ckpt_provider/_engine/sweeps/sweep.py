@@ -3,6 +3,7 @@
 import posixpath
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ckpt_provider._engine.agent import api
@@ -37,7 +38,7 @@ _ANY_TILE = Ranges.of([0])
 
 class Sweep(Campaign):
     _request: SweepRequest
-    _named = Ranges()
+    _named = _redo = Ranges()
     _lists: tuple[ItemList, ItemList]
     """While the run joins: the sweep's latest list, and its own, which was numbered from that."""
 
@@ -74,8 +75,8 @@ class Sweep(Campaign):
         latest = await _latest_list(host, store.value)
         own = await run_in_thread(lambda: latest.followed_by(items, names))
         await sources.refuse_nesting(host, own, latest, outputs)
-        self._lists = latest, own
-        numbered = asked.as_tiles(own.listed, _redo(asked, own, outputs)).completed_by(None)
+        self._lists, self._redo = (latest, own), _redo(asked, own, outputs)
+        numbered = asked.as_tiles(own.listed, self._redo).completed_by(None)
         warning = _unknown_variables(spec, own)
         await self._join_at(replace(spec, request=numbered, placeholder=Placeholder("", warning)), output, folder)
         if stale := own.changed_since(latest) & (self._ledger.done | self._ledger.in_flight):
@@ -92,14 +93,34 @@ class Sweep(Campaign):
         ledger, (latest, own) = self._ledger, self._lists
         if ledger.sweep and (not latest.names or ledger.sweep.item_list != latest.id):
             raise ConflictError(f"another run is adding items to the sweep in {self.memory.folder}")
+        await self._refuse_redo_from_other_values(own)
         sweep = SweepState(folder=self.memory.folder, name_pattern=self._request.pattern.name_pattern, item_list=own.id)
         wanted = {own.id, latest.id, *(run.settings.item_list for run in ledger.runs.values() if not run.finished)}
+        wanted |= {array.item_list for array in ledger.arrays}
         folder = posixpath.dirname(sweep.list_path())
         await self.host.call(
             op(api.write, path=sweep.list_path(), text=own.text),
             op(api.prune_item_lists, folder=folder, wanted=[f"{each}.jsonl" for each in wanted]),
         )
         ledger.sweep, settings.item_list = sweep, own.id
+
+    async def _refuse_redo_from_other_values(self, own: ItemList) -> None:
+        """Any attempt that ends meets a redo, so no job or run that has other values may be able to make one."""
+        ledger = self._ledger
+        if not (self._redo and ledger.sweep):
+            return
+        runs = [ledger.runs[key] for key in await self._poller.alive_runs()]
+        makers = [(array.item_list, array.held) for array in ledger.arrays if not array.validates_only]
+        makers += [(run.settings.item_list, run.tiles) for run in runs]
+        for item_list in {each for each, tiles in makers if tiles & self._redo} - {own.id, ""}:
+            theirs = await _read_list(self.host, ledger.sweep.list_path(item_list))
+            held = Ranges.union(tiles for each, tiles in makers if each == item_list)
+            if clash := await run_in_thread(partial(own.changed_since, theirs)) & held & self._redo:
+                raise InputError(
+                    f"{argument('redo')} names {await tile_names.some(self.host, ledger, clash)}, which an earlier run "
+                    "or its jobs may still make from other values. Let those end, or stop them with "
+                    "`ckpt sweep cancel`, and run again"
+                )
 
     def _array_script(self, spec: CampaignSpec) -> ArrayScript:
         return replace(super()._array_script(spec), whole=Ranges(), item_list=self._own_list)
@@ -157,9 +178,10 @@ async def _locate(host: Host, pattern: ItemPattern, workdir: str) -> tuple[str, 
 
 
 async def _latest_list(host: Host, ledger: Ledger) -> ItemList:
-    if not ledger.sweep:
-        return ItemList()
-    path = ledger.sweep.list_path()
+    return await _read_list(host, ledger.sweep.list_path()) if ledger.sweep else ItemList()
+
+
+async def _read_list(host: Host, path: str) -> ItemList:
     text = await host.one(api.read, path=path)
     return await run_in_thread(lambda: ItemList.parse(text, path))
 
