@@ -92,10 +92,11 @@ def test_a_requeued_thief_goes_on_with_its_stolen_tile_which_nobody_else_takes(s
     site.audit()
 
 
-def test_a_job_steals_nothing_after_a_failure_or_a_warning(site):
+@pytest.mark.parametrize("code", [1, 0], ids=["exit code", "no output"])
+def test_a_job_steals_nothing_after_a_failure_or_a_warning(site, code):
     warn = "trap ': > warned' USR1; kill -USR1 $PPID; gate warned"
-    site.tile_script(f"{NOTE_JOB}; (( BOX == 8 )) && exit 1; (( BOX == 12 )) && {{ {warn}; }}")
-    run = site.campaign(tiles="1-12", tiles_per_job=4, max_attempts=1)
+    site.tile_script(f"{NOTE_JOB}; (( BOX == 8 )) && exit {code}; (( BOX == 12 )) && {{ {warn}; }}")
+    run = site.campaign(tiles="1-12", tiles_per_job=4, max_attempts=1, output_wait=0)
     run.until(lambda: {8, 12} <= set(site.starts()) and has_ended(site, 8) and has_ended(site, 12))
     assert not {2, 3, 4} & set(site.starts())
     site.open_gate()

@@ -29,7 +29,8 @@ ckpt_find_deadline() {
 
 # A job whose last tile failed may be on a bad node, where it would fail everybody's tiles faster than others can work.
 ckpt_may_steal() {
-    [[ ! $ckpt_signals && -e $ckpt_claims/open ]] && ((!ckpt_code && SECONDS <= ${ckpt_deadline:-SECONDS}))
+    [[ ! $ckpt_signals && -e $ckpt_claims/open && (-e $ckpt_output || -L $ckpt_output) ]] &&
+        ((!ckpt_code && SECONDS <= ${ckpt_deadline:-SECONDS}))
 }
 
 # ckpt_steal_from TASK. It works from the end of the pack, where it meets the pack's own task last.
