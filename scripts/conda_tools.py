@@ -9,7 +9,7 @@ import rattler
 
 TOOLS = Path(__file__).absolute().parents[1] / ".tools"
 ENVIRONMENTS = {
-    "python3.6": ["python 3.6.* *_cpython"],  # for the remote helper
+    "python3.6": ["python 3.6.* *_cpython"],  # for the agent
     "s3": ["minio-server", "rclone", "s5cmd", "awscli 2.*"],
     "seaweedfs": ["seaweedfs >=4.18,<5"],  # an S3 server that has only ETags, and ignores PartNumber
     "tcsh": ["tcsh"],  # for a profile that starts it

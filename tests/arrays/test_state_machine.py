@@ -1,5 +1,5 @@
 """
-The campaign engine and the helper, whole, under seeded random schedules.
+The campaign engine and the agent, whole, under seeded random schedules.
 
 Only Slurm, the batch script and the clock are models; test_campaign.py has the real ones. To replay one schedule with
 its log, name its seed: ``CKPT_SEED=17 pytest tests/arrays/test_state_machine.py -k promise``.

@@ -101,12 +101,12 @@ def test_proving_2_gib(run, site, bucket, tmp_path, report):
     ours("CRC32", False)
     worker = tracemalloc.get_traced_memory()[1] / 1e6
     tracemalloc.stop()
-    helper, hasher = (max(map(int, (tmp_path / f"peaks{how}").read_text().split())) * 1024e-6 for how in ("-c", "-"))
+    agent, hasher = (max(map(int, (tmp_path / f"peaks{how}").read_text().split())) * 1024e-6 for how in ("-c", "-"))
     report(
         "Proving 2 GiB, peak memory",
-        f"{hasher + helper + worker:.0f} MB: hasher {hasher:.0f}, helper {helper:.0f}, added to the task {worker:.0f}",
+        f"{hasher + agent + worker:.0f} MB: hasher {hasher:.0f}, agent {agent:.0f}, added to the task {worker:.0f}",
         "under 100 MB",
-        hasher + helper + worker < 100,
+        hasher + agent + worker < 100,
     )
     shutil.rmtree(data)
 

@@ -19,7 +19,7 @@ def audit(run):
 
 @pytest.fixture
 def before(run, monkeypatch):
-    """Do something just before the helper is asked for an operation."""
+    """Do something just before the agent is asked for an operation."""
     host = run.reach.cluster
     call = host.call
 

@@ -24,7 +24,7 @@ from ckpt_provider._engine.transport.local import ProcessChannel
 from ckpt_provider.errors import CkptError, InputError
 from tests.support import trees
 
-# The helper dies before its n-th change to the disk, and stays dead, so the collector can tidy nothing up.
+# The agent dies before its n-th change to the disk, and stays dead, so the collector can tidy nothing up.
 SABOTAGE = """
 import itertools, os, signal, sys
 if os.path.exists(os.environ["DEAD"]):

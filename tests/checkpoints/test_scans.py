@@ -27,7 +27,7 @@ CLOCK_AHEAD = "import time; now = time.time; time.time = lambda: now() + 120"
 
 
 def log_in_again(run, startup=""):
-    """A new helper, as each task and each command starts, which first runs this code."""
+    """A new agent, as each task and each command starts, which first runs this code."""
     folder = run.site.work / "startup"
     trees.write(folder, {"sitecustomize.py": startup}, when(0))
     run.site.connect(setup=f"{run.site.setup} PYTHONPATH={folder} PYTHONDONTWRITEBYTECODE=1")
@@ -41,7 +41,7 @@ def let_the_clock_tick():
 
 @pytest.fixture
 def opened(site, run):
-    """Gives the files of checkpoints that were opened since it was last called, and starts a new helper."""
+    """Gives the files of checkpoints that were opened since it was last called, and starts a new agent."""
     log = run.site.work / "opened"
 
     def since(*, restart=True):

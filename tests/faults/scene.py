@@ -96,7 +96,7 @@ class Scene(ABC):
         self.await_(lambda: self.jobs().keys() >= {JOB, 3, 4, 5}, "the jobs to start")
 
     def await_held(self, times=1):
-        """Returns the helper that holds the deletion."""
+        """Returns the agent that holds the deletion."""
         return self.await_noted("held", times)
 
     def await_noted(self, name, times=1):

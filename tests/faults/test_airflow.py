@@ -33,7 +33,7 @@ def test_kill_9_of_workers_between_sbatch_and_recording_its_id(scenes):
         assert not any("Submitted" in scene.log(task) for task in TASKS)
     scenes.await_log("Found job", "tiles", "job")
     scenes.resume("accepted")
-    scenes.await_held(times=2)  # so the dead worker's helper wakes after another has taken over
+    scenes.await_held(times=2)  # so the dead worker's agent wakes after another has taken over
     scenes.finish(tries=SECOND_TRY)
     scenes.check_undisturbed()
 

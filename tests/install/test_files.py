@@ -77,7 +77,7 @@ def imported_by(file):
 def test_every_import_is_declared():
     project, providers = PROJECT["project"], metadata.packages_distributions()
     extras = {"_sandbox": "demo", "mcli": "mcli"}
-    # Half of pydantic; what only Airflow 3 brings and needs; and what the helper uses if the cluster has it.
+    # Half of pydantic; what only Airflow 3 brings and needs; and what the agent uses if the cluster has it.
     exempt = {"pydantic_core", "fastapi", "starlette", "awscrt", "ckpt_provider", "ckpt_ui", *sys.stdlib_module_names}
     undeclared = set()
     for file in (file for folder in ("ckpt_provider", "dags", "plugins") for file in (ROOT / folder).rglob("*.py")):

@@ -1,4 +1,4 @@
-"""A login node whose helper is the real one. Others act between its operations, and any of them may be its last."""
+"""A login node whose agent is the real one. Others act between its operations, and any of them may be its last."""
 
 import asyncio
 import functools

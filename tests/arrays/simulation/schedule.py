@@ -20,7 +20,7 @@ _FOR_EVER = 500
 
 @dataclass
 class Risks:
-    """The chances, at each operation of the helper, that the caller dies, loses its connection, or is held up."""
+    """The chances, at each operation of the agent, that the caller dies, loses its connection, or is held up."""
 
     kill: float = 0
     drop: float = 0

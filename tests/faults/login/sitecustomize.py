@@ -1,5 +1,5 @@
 """
-Python imports this into the helper on the login node, where it gives a test two levers.
+Python imports this into the agent on the login node, where it gives a test two levers.
 
 It holds a deletion before the file ``$FAULT_HOLD`` moves, for as long as ``hold`` exists. And once ``cut.<pid>``
 exists, it passes on half of the next reply and kills the sshd that carries it.
@@ -12,7 +12,7 @@ import threading
 import time
 
 LEVERS = os.environ["FAULT_LEVERS"]
-del os.environ["PYTHONPATH"]  # the helper's own children are left alone
+del os.environ["PYTHONPATH"]  # the agent's own children are left alone
 
 
 def note(name):
@@ -35,7 +35,7 @@ def own_sshd():
         if name.startswith("sshd"):
             return pid
         pid = int(rest.split()[1])
-    raise LookupError("this helper was not started by sshd")
+    raise LookupError("this agent was not started by sshd")
 
 
 def relay(source, sink):
