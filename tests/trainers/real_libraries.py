@@ -123,6 +123,7 @@ def test_a_save_that_is_killed_within_a_file_does_not_count(run, train, assert_r
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.timeout(1800)  # Orbax is killed some forty times
 def test_training_resumes_after_a_kill_at_each_change_that_a_save_makes(run, train, assert_resumes, layout, tmp_path):
     """Whether the save counts by then depends on the moment. If it does, it is all that is left, so it must load."""
     (tmp_path / "before").mkdir()
