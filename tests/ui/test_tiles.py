@@ -167,7 +167,7 @@ def test_100000_tiles(visitor, airflow):
 
     entries = f"{run.path}/taskInstances/tiles/xcomEntries"
     airflow.api("POST", entries, json={"key": "tile_map", "value": "s3://bucket/elsewhere"})
-    expect(page.locator("#trouble")).to_contain_text("custom XCom backend")
+    expect(page.locator("#trouble")).to_contain_text("cannot reach the XCom backend")
     values = large.published(large.ledger_of(100_000, Ranges.parse("1-100000:2"), Ranges.of([500, 77_777])))
     for key in ("tile_history", "tile_jobs"):
         airflow.api("POST", entries, json={"key": key, "value": values[key]})
