@@ -19,7 +19,7 @@ jobs:
     container:
       image: python:3.11-bookworm
       options: --init --shm-size=1g
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:
@@ -32,7 +32,7 @@ jobs:
     container:
       image: python:3.11-bookworm
       options: --init --shm-size=1g
-    timeout-minutes: 45
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
