@@ -38,7 +38,7 @@ def test_tiles_are_backfilled_in_part(run_dag, site):
     site.write("run/tile.sh", example("docs/tiles.md", "./simulate"))
     Path(site.write("run/simulate", '#!/bin/sh\necho "$2 $SLURM_MEM_PER_NODE" > "$4"\n')).chmod(0o755)
     (site.work / "run/out").mkdir()
-    assert run_dag(example("docs/ui.md", "my_backfill"), tiles="3,5", memory="100M") == {"success"}
+    assert run_dag(example("docs/tiles-tab.md", "my_backfill"), tiles="3,5", memory="100M") == {"success"}
     assert sorted(path.read_text() for path in site.work.glob("run/out/*.h5")) == ["3 100\n", "5 100\n"]
 
 

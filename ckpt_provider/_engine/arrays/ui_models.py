@@ -1,4 +1,4 @@
-"""What a run publishes for the Tiles tab. Each value has a bounded size; docs/ui.md gives the bounds."""
+"""What a run publishes for the Tiles tab. Each value has a bounded size; see docs/tiles-tab.md."""
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
