@@ -57,7 +57,7 @@ ckpt_log_after_move() {
 ckpt_open_log() {
     [[ -d ${1%/*}/ ]] || mkdir -p "${1%/*}"
     [[ $2 == [tT]* ]] && : >"$1"
-    [[ -s $1 && -z $2 ]] && echo "--- ${ckpt_label:-tile $TILE}, job $SLURM_JOB_ID ---" >>"$1"
+    [[ -s $1 && -z $2 ]] && echo "--- ${ckpt_label:-tile $TILE}, job ${SLURM_ARRAY_JOB_ID}_$ckpt_task ---" >>"$1"
     : >>"$1"
 }
 
