@@ -18,6 +18,16 @@ const outer = window.frameElement ? parent : window;
 /** The DAG run that the tab shows. */
 export const here = { dagId: own.get("dag_id") ?? "", runId: own.get("run_id") ?? "" };
 
+// To show another run, Airflow changes the `src` of our frame. That would add a step to the browser's history which
+// moves the frame alone, so that Back would show one run under the header of another. We replace the page instead.
+if (window.frameElement && here.runId) {
+  const follow = () => frameElement.src !== location.href && location.replace(frameElement.src);
+  const observer = new MutationObserver(() => location.replace(frameElement.src));
+  observer.observe(frameElement, { attributeFilter: ["src"] });
+  addEventListener("pagehide", () => observer.disconnect());
+  addEventListener("pageshow", follow);
+}
+
 const asked = new URLSearchParams(outer.location.search);
 
 export const idsOf = ({ task_id, map_index }) => ({ task_id, map_index });
