@@ -14,7 +14,7 @@ from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
 from ckpt_provider._engine.checkpoints.outbox import Event, Sender
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.stages import announce
-from ckpt_provider._runtime import compat
+from ckpt_provider._runtime import compat, failures
 from ckpt_provider._runtime.ssh_connection import shared_hosts
 from ckpt_provider.assets import CHECKPOINT_BEST, CHECKPOINT_EVALUATED, CHECKPOINT_PROVEN
 from ckpt_provider.errors import CkptError
@@ -44,6 +44,7 @@ class ConfiguredEventsOperator(BaseOperator, ReportsLooks):
         self.set_upstream(selected)
         self.inlets, self.outlets = [*self.inlets, *_ASSETS.values()], [*self.outlets, _OUTLET]
 
+    @failures.reported()
     def execute(self, context: Context) -> list[dict[str, Any]]:
         emitted = asyncio.run(self._take(self.runs.selected_folders(self._selected_by, context), context))
         for each in emitted:

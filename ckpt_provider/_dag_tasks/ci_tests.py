@@ -9,7 +9,7 @@ from ckpt_provider._dag_tasks.late_arguments import LateArguments
 from ckpt_provider._engine.ci import backends
 from ckpt_provider._engine.ci import verdict as verdicts
 from ckpt_provider._engine.ci.description import CiRun
-from ckpt_provider._runtime import compat
+from ckpt_provider._runtime import compat, failures
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.operators.mcli import McliRunOperator
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
@@ -38,6 +38,7 @@ class SlurmTestsOperator(_TestsOperator, SlurmSubmitOperator):
     """Run the tests that the form describes as a Slurm job."""
 
 
+@failures.reported()
 def verdict() -> None:
     """A task: sum up the test runs in the XCom ``verdict``, and fail if one did. Their task id is the back end."""
     context = get_current_context()

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 from airflow.providers.common.compat.sdk import BaseOperator, Context
 
+from ckpt_provider._runtime import failures
+
 
 class LateArguments(BaseOperator):
     """
@@ -28,7 +30,9 @@ class LateArguments(BaseOperator):
     def pre_execute(self, context: Context) -> None:
         super().pre_execute(context)
         written = {name: getattr(self, name) for name in self._written}
-        for name, value in self._look_up(context, written).items():
+        with failures.reported_in_pre_execute(context):
+            found = self._look_up(context, written)
+        for name, value in found.items():
             if name not in written:
                 setattr(self, name, value)
             elif isinstance(value, Mapping) and isinstance(written[name], Mapping):

@@ -7,6 +7,8 @@ loads this module, so it imports the database's models and the API server only w
 
 import asyncio
 import importlib
+import logging
+import sys
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -148,6 +150,37 @@ def timed_out_while_deferred() -> Any:
     ti = context["ti"]
     limit = ti.task.execution_timeout
     return ti if ti.next_method and limit and datetime.now(UTC) >= ti.start_date + limit else None
+
+
+# Logs
+
+_LOG_LINE = "_ckpt_log_line"
+
+
+def log_without_traceback(error: BaseException, line: str) -> None:
+    """When Airflow logs this error as it fails the task, have it write the line in place of the traceback."""
+    vars(error)[_LOG_LINE] = line
+    if _AIRFLOW_2:
+        for handler in (*logging.getLogger().handlers, *logging.getLogger("airflow.task").handlers):
+            handler.addFilter(_shorten_record)
+    # Loggers that exist already share this list, so it is changed in place.
+    elif _shorten_event not in (processors := resolve_name("structlog:get_config")()["processors"]):
+        processors.insert(0, _shorten_event)
+
+
+def _shorten_event(logger: Any, method: str, event: dict[str, Any]) -> dict[str, Any]:
+    if event.get("exc_info") is True and (line := getattr(sys.exception(), _LOG_LINE, None)):
+        del event["exc_info"]
+        event["event"] = line
+    return event
+
+
+def _shorten_record(record: logging.LogRecord) -> bool:
+    if record.exc_info and (line := getattr(record.exc_info[1], _LOG_LINE, None)):
+        record.exc_info = record.exc_text = None
+        if record.msg == "Task failed with exception":  # the runner logs the error again, and quotes it itself
+            record.msg, record.args = sdk.redact(line), ()
+    return True
 
 
 # XComs. ``ids`` are a task instance's dag_id, run_id, task_id and map_index.

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.operation import Operation
+from ckpt_provider._runtime import failures
 from ckpt_provider._runtime.task_instance import Task
 from ckpt_provider.errors import GaveUpError, InputError
 
@@ -29,10 +30,12 @@ def interval(value: float | str | timedelta) -> float:
 
 @contextlib.contextmanager
 def fail_without_retry() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, GaveUpError) as error:
-        raise AirflowFailException(str(error)) from None
+    """Report any of our errors, and keep Airflow from retrying those that a retry cannot help."""
+    with failures.reported():
+        try:
+            yield
+        except (InputError, GaveUpError) as error:
+            raise AirflowFailException(str(error)) from None
 
 
 class Driver(Generic[_O]):

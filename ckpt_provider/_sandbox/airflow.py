@@ -175,8 +175,10 @@ class DagRun:
         lines = []
         for task in self.airflow.api("GET", f"{self.path}/taskInstances")["task_instances"]:
             if task["state"] == "failed":
-                details = [each for record in self.log(task["task_id"]) for each in record.get("error_detail", [])]
-                lines += [f"task {task['task_id']} failed", *(f"  {d['exc_type']}: {d['exc_value']}" for d in details)]
+                lines.append(f"task {task['task_id']} failed")
+                for record in (each for each in self.log(task["task_id"]) if each["level"] == "error"):
+                    details = [f"  {each['exc_type']}: {each['exc_value']}" for each in record.get("error_detail", [])]
+                    lines += details or [f"  {record['event']}"]
         for name, daemon in self.airflow.daemons.items():
             errors = [line for line in daemon.log.read_text(errors="replace").splitlines() if "[error" in line]
             lines += [f"{name}: {line[:600]}" for line in errors[-3:]]

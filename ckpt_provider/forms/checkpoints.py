@@ -20,6 +20,7 @@ from ckpt_provider._engine.checkpoints.config_file import Role
 from ckpt_provider._engine.checkpoints.stages.admin import AdminRequest
 from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest
 from ckpt_provider._engine.config.task_fields import TaskFields
+from ckpt_provider._runtime import failures
 from ckpt_provider.forms._fields import FormField, field, fields, section
 
 __all__ = [
@@ -71,10 +72,11 @@ class Runs(ConfiguredRuns):
         )
 
     def admin_form(self) -> dict[str, Param]:
+        # Only the task can check the name: the config may have gained a run since Airflow parsed the DAG.
         names = list(self._config.runs)
         return section(
             "Checkpoint",
-            run=(next(iter(names), None), f"A run in `{Path(self._file).name}`.", {"enum": names} if names else {}),
+            run=(next(iter(names), None), f"A run in `{Path(self._file).name}`.", {"examples": names}),
             match=(None, "For a run whose path is a glob: what its wildcards stand for, such as `exp7`."),
             action=field(AdminRequest, "action", default="pin"),
             checkpoint=field(AdminRequest, "checkpoint", type=_NAME_OR_STEP),
@@ -112,4 +114,8 @@ class Runs(ConfiguredRuns):
             for name, value in (self.arguments(role, folder, context, {}) | from_form).items():
                 setattr(context["task"], name, value)
 
-        return apply
+        def hook(context: Context) -> None:
+            with failures.reported_in_pre_execute(context):
+                apply(context)
+
+        return hook

@@ -8,6 +8,7 @@ from ckpt_provider._dag_tasks.ci_tests import McliTestsOperator, SlurmTestsOpera
 from ckpt_provider._engine.ci import site_defaults
 from ckpt_provider._engine.ci.description import CiRun
 from ckpt_provider._engine.config.task_fields import TaskFields
+from ckpt_provider._runtime import failures
 from ckpt_provider.forms._fields import field, fields, section
 
 __all__ = ["McliTestsOperator", "SlurmTestsOperator", "configure", "form", "plan", "verdict"]
@@ -55,5 +56,7 @@ def form(defaults_file: str | None = None) -> dict[str, Param]:
 
 def configure(context: Context) -> None:
     """For copies of the first release's DAG: a ``pre_execute`` hook that sets a plain operator's arguments."""
-    for name, value in arguments(context).items():
+    with failures.reported_in_pre_execute(context):
+        found = arguments(context)
+    for name, value in found.items():
         setattr(context["task"], name, value)

@@ -16,7 +16,7 @@ from airflow.providers.common.compat.sdk import (
     conf,
 )
 
-from ckpt_provider._runtime import compat, worker
+from ckpt_provider._runtime import compat, failures, worker
 from ckpt_provider.errors import JobFailedError
 from ckpt_provider.triggers._base import EngineTrigger
 
@@ -51,6 +51,7 @@ class EngineSensor(BaseSensorOperator):
     def _initial_state(self) -> dict[str, Any]:
         """Check the arguments, and return the fields of the operation's first state."""
 
+    @failures.reported()
     def execute(self, context: Context) -> Any:
         if self.deferrable:
             return self.execute_complete(context, {"memory": None, "deadline": time.time() + self.timeout})
@@ -65,6 +66,7 @@ class EngineSensor(BaseSensorOperator):
                 compat.task_store(context).set(_STATE_KEY, {"try": context["ti"].try_number, "memory": memory})
             return PokeReturnValue(True, found) if isinstance(found, dict) else bool(found)
 
+    @failures.reported()
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         try:
             with self._connected(context, event["memory"]) as driver:

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Depends, HTTPException
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import Select, select
+from sqlalchemy import ColumnElement, Select, and_, select
+from sqlalchemy.orm import Session
 
 from ckpt_provider._runtime.compat import (
     DagBagDep,
@@ -22,6 +23,7 @@ from ckpt_provider._runtime.compat import (
     get_dag_for_run_or_latest_version,
     get_latest_version_of_dag,
 )
+from ckpt_provider._runtime.xcom_keys import FAILURE
 from ckpt_provider._tabs import TabLink
 from ckpt_provider.errors import InputError
 
@@ -37,6 +39,12 @@ class Task(BaseModel):
     started: datetime | None
     state: str | None
     finished: bool
+    failure: str | None = None
+    """Why it failed, or awaits a retry. None after a bug or a killed worker, and for tasks of the first release."""
+
+
+class _Failure(BaseModel):
+    message: str
 
 
 @dataclass(frozen=True)
@@ -74,25 +82,10 @@ class DagRunReader:
         """The tasks that have the link, whatever their operator's class is called."""
         dag = get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session)
         ids = [task.task_id for task in dag.tasks if link.name in task.extra_links]
-        rows = self._session.execute(
-            select(TaskInstance.task_id, TaskInstance.map_index, TaskInstance.state)
-            .add_columns(TaskInstance.__table__.c.rendered_map_index, TaskInstance.start_date)
-            .where(TaskInstance.dag_id == self.dag_id, TaskInstance.run_id == self.run_id)
-            .where(TaskInstance.task_id.in_(ids))
-            .order_by(TaskInstance.task_id, TaskInstance.map_index)
-        )
-        return [
-            Task(
-                task_id=task_id,
-                map_index=index,
-                label=task_id if index < 0 else f"{task_id} [{index}]",
-                map_label=rendered or None,
-                started=started,
-                state=state,
-                finished=state in State.finished,
-            )
-            for task_id, index, state, rendered, started in rows
-        ]
+        return _tasks(self._session, self.dag_id, self.run_id, TaskInstance.task_id.in_(ids))
+
+    def failed_tasks(self) -> list[Task]:
+        return failed_tasks(self._session, self.dag_id, self.run_id)
 
     def published_at(self, task_id: str, map_index: int, key: str) -> datetime | None:
         """When an XCom was last written. It shows whether a large value has changed, without reading it."""
@@ -117,6 +110,47 @@ class DagRunReader:
         return XComModel.get_many(
             run_id=self.run_id, dag_ids=self.dag_id, task_ids=task_id, map_indexes=map_index, key=key, limit=1
         )
+
+
+def failed_tasks(session: Session, dag_id: str, run_id: str) -> list[Task]:
+    """The tasks of any DAG run that have failed themselves. The caller checks that the user may read its XComs."""
+    return _tasks(session, dag_id, run_id, TaskInstance.state == "failed")
+
+
+def _tasks(session: Session, dag_id: str, run_id: str, which: ColumnElement[bool]) -> list[Task]:
+    # An earlier try's XCom stays until the next try starts, so the state decides whether it counts.
+    is_its_failure = and_(
+        TaskInstance.state.in_(["failed", "up_for_retry"]),
+        XComModel.key == FAILURE,
+        *(getattr(XComModel, n) == getattr(TaskInstance, n) for n in ("dag_id", "run_id", "task_id", "map_index")),
+    )
+    rows = session.execute(
+        select(TaskInstance.task_id, TaskInstance.map_index, TaskInstance.state)
+        .add_columns(TaskInstance.__table__.c.rendered_map_index, TaskInstance.start_date, XComModel.value)
+        .outerjoin(XComModel, is_its_failure)
+        .where(TaskInstance.dag_id == dag_id, TaskInstance.run_id == run_id, which)
+        .order_by(TaskInstance.task_id, TaskInstance.map_index)
+    )
+    return [
+        Task(
+            task_id=task_id,
+            map_index=index,
+            label=task_id if index < 0 else f"{task_id} [{index}]",
+            map_label=rendered or None,
+            started=started,
+            state=state,
+            finished=state in State.finished,
+            failure=None if failure is None else _message(failure),
+        )
+        for task_id, index, state, rendered, started, failure in rows
+    ]
+
+
+def _message(column: Any) -> str | None:
+    """None for a value that cannot be read, such as that of a user's own XCom with the same key."""
+    with contextlib.suppress(ValidationError, FileNotFoundError):
+        return _Failure.model_validate(_stored_value(column)).message
+    return None
 
 
 def _stored_value(column: Any) -> Any:

@@ -104,7 +104,7 @@ def test_the_configs_load(tmp_path, monkeypatch):
     monkeypatch.setenv("AIRFLOW__CKPT__CHECKPOINTS_CONFIG", str(tmp_path / "c.yaml"))
     for text, runs in configs.items():
         (tmp_path / "c.yaml").write_text(text)
-        assert dag_of(ROOT / "dags/checkpoint_admin.py").params.get_param("run").schema["enum"] == runs
+        assert dag_of(ROOT / "dags/checkpoint_admin.py").params.get_param("run").schema["examples"] == runs
 
 
 def test_a_nightly_ci_run(monkeypatch):

@@ -32,7 +32,7 @@ def test_the_tutorial(tutorial):
 
     def runs_in_the_admin_form():
         details = tutorial.airflow.api("GET", "dags/checkpoint_admin/details")
-        return details and details["params"]["run"]["schema"]["enum"]
+        return details and details["params"]["run"]["schema"]["examples"]
 
     for dag_id in ("checkpoint_admin", "checkpoint_gc", "checkpoint_lifecycle", "train_resume"):
         tutorial.await_dag(dag_id)

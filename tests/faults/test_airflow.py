@@ -103,7 +103,7 @@ def test_execution_timeout(scenes):
         for arguments in scene.arguments.values():
             arguments["first_timeout"] = 30
     scenes.go_live()
-    scenes.await_log("AirflowTaskTimeout", *TASKS)
+    scenes.await_log("The task failed: execution_timeout", *TASKS)
     for scene in scenes:
         scene.await_(lambda scene=scene: scene.site.starts().total() >= 2 + 2 * len(RUNNING), "the retries")
     scenes.finish(restarted=RUNNING, tries=SECOND_TRY)
