@@ -43,12 +43,13 @@ async def ls(run: RunOptions, cluster: Cluster, output: Output) -> None:
 
 
 def _present(folder: "RunFolder") -> list[dict[str, Any]]:
-    from ckpt_provider._engine.checkpoints.retention import report
+    from ckpt_provider._engine.checkpoints.retention import copy_states, report
     from ckpt_provider._engine.checkpoints.retention.decisions import Decision
 
     snapshot, pins = folder.snapshot, folder.catalog.pins
+    copies = {each.name: copy_states.on_record(folder.catalog, each) for each in snapshot.checkpoints}
     rows = report.rows(
-        folder.catalog, [Decision(each) for each in snapshot.checkpoints], {}, folder.catalog.evals_by_save()
+        folder.catalog, list(map(Decision, snapshot.checkpoints)), copies, folder.catalog.evals_by_save()
     )
     return [
         {key: value for key, value in row.items() if key not in _ONLY_FOR_GC}
@@ -93,7 +94,8 @@ def _state(row: dict[str, Any]) -> list[Cell]:
     if pin := row["pin"]:
         notes.append(": ".join(filter(None, (f"pinned by {pin['by']}" if pin["by"] else "pinned", pin["note"]))))
     notes += [f"{source} points to it" for source in row["pointers"]]
-    notes += [f"upload {row['upload']}"] if row["upload"] else []
+    why = f": {row['copy_detail']}" if row["upload"] == "unproven" else ""
+    notes += [f"upload {row['upload']}{why}"] if row["upload"] else []
     notes += [f"eval {name} {state}" for name, state in row["evals"].items()]
     notes += [f"{name} {value:g}" for name, value in row["metrics"].items() if value is not None]
     return [("complete", "green") if row["complete"] else ("incomplete", "yellow"), "; ".join(notes)]

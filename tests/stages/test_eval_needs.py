@@ -46,11 +46,15 @@ def test_a_dependant_reads_the_results_which_then_go_and_are_made_again_for_a_ne
 
 def test_a_failure_holds_its_dependants_and_the_results_wait_for_a_failed_dependant(run, site, evaluate):
     run.save("hf", 10, 11)
-    result = evaluate('touch "$CKPT_RESULTS/half"; exit 3', every=10).finish()
+    result = evaluate('touch "$CKPT_RESULTS/half"; seq 1000; exit 3', every=10).finish()
     (error,) = result["errors"]
     assert error.startswith("the eval to-hf of checkpoint-10, which holds qa, exited with code 3")
     assert {each["name"]: each["state"] for each in result["evals"]} == {"to-hf": "failed", "qa": "held"}
-    assert run.collect(keep_last=1).why(10) == "eval qa is held by eval to-hf; eval to-hf failed"
+    plan = run.collect(keep_last=1)
+    assert plan.why(10) == "eval qa is held by eval to-hf; eval to-hf failed"
+    held, failed = (plan.row(10)["eval_details"][name] for name in ("qa", "to-hf"))
+    assert (held, failed["cause"][:18], failed["log"][-9:]) == ({"held_by": "to-hf"}, "exited with code 3", "/eval.log")
+    assert failed["log_tail"].split() == [str(number) for number in range(981, 1001)]
     assert "eval qa of" in evaluate(qa="exit 1", every=10, retry_failed=True).finish()["errors"][0]
     assert ("hf" in converted(run), "half" in converted(run)) == (True, False)
     assert evaluate(every=10, retry_failed=True).finish()["errors"] == []

@@ -19,6 +19,7 @@ def note(snapshot: Snapshot, catalog: Catalog) -> None:
     """Add each proof and eval that has had no event. A catalog has no outbox until a task has asked for events."""
     if not (outbox := catalog.outbox):
         return
+    _withdraw_lost_copies(catalog)
     news: list[tuple[str, Replica | EvalJob]] = [
         *((name, copy) for name, known in catalog.copies.items() for copy in known if copy.proven and not copy.gone),
         *((job.checkpoint, job) for job in catalog.jobs_of(EvalJob).values() if job.state == "done"),
@@ -34,6 +35,18 @@ def note(snapshot: Snapshot, catalog: Catalog) -> None:
             event.prefix = record.prefix
         outbox.waiting.append(event)
         record.announced = True
+
+
+def _withdraw_lost_copies(catalog: Catalog) -> None:
+    """An event that has not been sent must not name a copy that has gone since. A new proof gets a new event."""
+    assert catalog.outbox
+    lost = {(name, c.save, c.prefix): c for name, known in catalog.copies.items() for c in known if c.gone}
+    for event in [each for each in catalog.outbox.waiting if not each.sender]:
+        if copy := lost.get((event.checkpoint, event.save, event.prefix or "")):
+            event.prefix = None
+            if event.kind == "proven":
+                catalog.outbox.waiting.remove(event)
+                copy.announced = False
 
 
 def note_best(catalog: Catalog, best: Checkpoint, metric: str, mode: str, value: float) -> None:

@@ -79,6 +79,8 @@ class EvalJob(CheckpointJob):
     results_removed: bool = False
     announced: bool = False
     """Its success has been put in the outbox."""
+    log_tail: str = ""
+    """The end of its last attempt's log, if it is among the last few that have failed."""
 
     @property
     def label(self) -> str:

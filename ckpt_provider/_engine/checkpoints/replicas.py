@@ -23,13 +23,15 @@ class _Archived(Stored):
     record: Replica
 
 
-def item_to_verify(folder: RunFolder, checkpoint: Checkpoint, s3_root: str) -> Item:
+def item_to_verify(folder: RunFolder, checkpoint: Checkpoint, s3_root: str, *, for_display: bool = False) -> Item:
     assert folder.snapshot.layout
     prefix = folder.catalog.prefix_of(checkpoint, s3_root)
     uris = {member: f"{prefix}/{member}" for member in checkpoint.members}
     markers = (*folder.snapshot.layout.sidecar_markers, *map(literal, folder.markers))
     slim_state = folder.state if checkpoint.slimmed else ""
-    return Item(checkpoint.name, uris, markers, run_id=folder.catalog.id, slim_state=slim_state)
+    return Item(
+        checkpoint.name, uris, markers, run_id=folder.catalog.id, slim_state=slim_state, for_display=for_display
+    )
 
 
 def _manifest_path(folder: RunFolder, name: str, copy: Replica) -> str:
@@ -198,8 +200,8 @@ def _updated(old: Manifest, checkpoint: Checkpoint, result: Verification, folder
     return old.model_copy(update={"files": files, "etags": etags, "digests": digests, "folders": folders})
 
 
-async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verification], s3_root: str) -> None:
-    """Mark, in memory, the proven copies that these verifications have found changed or incomplete."""
+async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verification], s3_root: str) -> bool:
+    """Mark, in memory, the proven copies that these verifications found changed or incomplete. Says if any is news."""
     doubted = [
         (each, copy)
         for each in folder.snapshot.checkpoints
@@ -207,7 +209,23 @@ async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verificatio
         if result.having("missing", "differs", "lost") and not result.having("unanswered", "refused")
     ]
     listed = await manifests(folder, [(each.name, copy) for each, copy in doubted])
+    before = [copy.gone for _, copy in doubted]
     for (checkpoint, copy), manifest in zip(doubted, listed, strict=True):
+        result = results[checkpoint.name]
         if manifest:
-            result = results[checkpoint.name]
             copy.gone = manifest.fault(result.objects, checkpoint.members, result.digests)
+        elif not result.objects:
+            copy.gone = f"{checkpoint.name} has vanished since it was proven"
+    return before != [copy.gone for _, copy in doubted]
+
+
+async def store_changes(folder: RunFolder, results: Mapping[str, Verification], s3_root: str) -> None:
+    """Store which of the copies on record these verifications have found gone, and which are whole again."""
+    back = [
+        (each, result)
+        for each in folder.snapshot.checkpoints
+        if (result := results.get(each.name)) and not result.reason
+        if (copy := folder.catalog.copy_of(each, s3_root)) and copy.gone
+    ]
+    if await note_what_is_gone(folder, results, s3_root) or back:
+        await folder.store.commit(*await record(folder, back, s3_root))

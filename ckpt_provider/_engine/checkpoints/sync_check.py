@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Self, TypedDict
@@ -23,8 +23,8 @@ from ckpt_provider._engine.operation import Operation, ResumeState, digest
 from ckpt_provider._engine.storage.archive import is_s3, place
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.storage.s3_client import Clients
-from ckpt_provider._engine.storage.verify import Item, Verifier
-from ckpt_provider.errors import InputError
+from ckpt_provider._engine.storage.verify import Item, Verification, Verifier
+from ckpt_provider.errors import CkptError, InputError
 
 _HASHER_CHECK_SECONDS = 600
 _KNOWN_MARKERS = tuple(glob for layout in LAYOUTS.values() for glob in layout.sidecar_markers)
@@ -59,6 +59,8 @@ class SyncCheck(Operation[Clients, SyncState]):
     state_type = SyncState
     _needs_a_worker = False
     _bytes_hashed = 0
+    _archive = ""
+    """The root of the training run's archive, if each of its checkpoints is verified."""
 
     async def step(self) -> bool:
         # Files may come while others are being hashed.
@@ -93,6 +95,7 @@ class SyncCheck(Operation[Clients, SyncState]):
         results = await verifier.verify(items, act=act)
         if act:
             self.memory.acted, self._bytes_hashed = host.now, verifier.bytes_requested
+            await self._store_losses(folder, results)
         hashing = [name for name, result in results.items() if result.is_hashing]
         # A job may have run out of time, or lost its node.
         is_overdue = bool(hashing) and host.now - self.memory.acted > _HASHER_CHECK_SECONDS
@@ -100,6 +103,14 @@ class SyncCheck(Operation[Clients, SyncState]):
         remarks = [f"{name}: {result.remark}" for name, result in results.items() if result.remark]
         self.log_once("remarks", "\n".join(remarks[-20:]), warn=True)
         return self._publish({name: result.reason for name, result in results.items()}, hashing)
+
+    async def _store_losses(self, folder: RunFolder, results: Mapping[str, Verification]) -> None:
+        """The catalog must not go on calling a copy proven once anyone has seen that it is gone."""
+        try:
+            if self._archive and await replicas.note_what_is_gone(folder, results, self._archive):
+                await folder.store.commit()
+        except CkptError as error:  # the answer does not depend on it, and the next check tries again
+            self.log.warning("Could not store that a copy is gone: %s", error)
 
     async def _checkpoints(self, path: str, act: bool) -> tuple[RunFolder, list[Item]]:
         folder = ManagedFolder(self.host.cluster, path, self.memory.request.layout)
@@ -116,6 +127,7 @@ class SyncCheck(Operation[Clients, SyncState]):
         if archive.fault:
             raise _NotYetError(archive.fault)
         self.log_once("device", archive.warning, warn=True)
+        self._archive = archive.location
         return folder, [replicas.item_to_verify(folder, each, archive.location) for each in due]
 
     async def _one_entry(self, path: str) -> tuple[RunFolder, list[Item]]:

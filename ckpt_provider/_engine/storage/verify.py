@@ -29,6 +29,7 @@ _ROUNDS = 3 + checksums.MAX_GUESSES
 
 Kind = Literal["missing", "differs", "lost", "expires", "unprovable", "refused", "unanswered", "unhashed", "unhashable"]
 
+_UNHASHED: tuple[Kind, str] = ("unhashed", "it has not been hashed yet")
 _CHANGED_SINCE_SLIMMING: tuple[Kind, str] = ("lost", "was dropped by slimming, and its copy has changed since")
 
 
@@ -46,6 +47,8 @@ class Item:
     """The id of its training run's catalog, if it is a checkpoint."""
     slim_state: str = ""
     """If it is slimmed, the state folder that says which files were dropped. Their copies are verified too."""
+    for_display: bool = False
+    """Nothing rests on the result, so no file is hashed for it, and lifecycle rules are not asked about."""
 
     def is_marker(self, inner: str, size: int) -> bool:
         globs = (glob for glob in self.markers if glob.count("/") == inner.count("/"))
@@ -183,7 +186,7 @@ class Verifier:
         deadline = time.monotonic() + self._request.hash_wait
         await self._compare(members)
         for _ in range(_ROUNDS if act else 0):  # a wrong guess at an object's parts calls for another round
-            waiting = [member for member in members if member.unhashed()]
+            waiting = [member for member in members if member.unhashed() and not member.item.for_display]
             if not (waiting and await self._hash(waiting, deadline - time.monotonic())):
                 break
             await self._compare(members)
@@ -241,13 +244,21 @@ class Verifier:
                 result.extra_objects.append(name)
         self._compare_sizes(member, listing)
         self._find_dropped(member)
+        if member.item.for_display and self._request.proof == "content" and not member.cache.digests:
+            # There is nothing to compare S3's checksums with, so it is not asked for them.
+            names = (*(name for name in member.undecided if result.files[name][0]), *member.only_copied)
+            result.faults |= dict.fromkeys(names, _UNHASHED)
+            member.undecided, member.only_copied = {}, {}
         objects = {uri: result.objects[name] for name, uri in (member.undecided | member.only_copied).items()}
         member.metadata = member.archive.checksums(member.cache, objects)
-        await member.metadata.learn(self._hashing.fast_algorithms, afresh=afresh, expiry=self._must_last)
+        await member.metadata.learn(self._hashing.fast_algorithms, afresh=afresh, expiry=self._minds_expiry(member))
         # Two training runs of one model have files of the same names and sizes, so sizes cannot tell them apart.
         mtimes = {uri: result.files[name][1] for name, uri in member.undecided.items()}
         is_foreign = member.item.run_id is not None and member.metadata.may_be_foreign(member.item.run_id, mtimes)
         member.by_size = self._request.proof == "size" and not is_foreign
+
+    def _minds_expiry(self, member: _Member) -> bool:
+        return self._must_last and not member.item.for_display
 
     def _compare_sizes(self, member: _Member, listing: Mapping[str, Listed]) -> None:
         result, uploaded = member.result, max((each.modified for each in listing.values()), default=float("inf"))
@@ -312,7 +323,7 @@ class Verifier:
         return doubtful
 
     def _fault(self, member: _Member, name: str, facts: ObjectFacts) -> tuple[Kind, str] | None:
-        if facts.expires and self._must_last:
+        if facts.expires and self._minds_expiry(member):
             return "expires", f"will be removed from S3 by a lifecycle rule ({facts.expires})"
         if member.by_size or not member.result.files[name][0]:
             return None
@@ -326,7 +337,7 @@ class Verifier:
             return None
         if not member.specs_to_hash(name):
             return "unprovable", f"cannot be compared: {facts.fault}"
-        return "unhashed", "it has not been hashed yet"
+        return _UNHASHED
 
     async def _hash(self, members: Sequence[_Member], seconds: float) -> bool:
         """Have the unhashed files hashed, and say whether the hasher on the login node is through with its share."""

@@ -27,10 +27,11 @@ class CheckpointRetentionOperator(ProofArguments, RunOperator[Report]):
         template, ``{{ ckpt_warning }}`` is the warning's text.
     :return: The run's ``path`` and ``layout``, the time ``at``, whether it was to ``delete``, and the ``metric`` that
         ranks; the ``best`` checkpoint by it, with its name, step, path and value;
-        the plan as ``checkpoints``, each with its name, step, size, verdict and reasons; the ``deleted`` names,
+        the plan as ``checkpoints``, each with its name, step, size, verdict and reasons, what was seen of its copy
+        (``copy_state`` and ``copy_detail``), and why an eval has no result (``eval_details``); the ``deleted`` names,
         ``bytes_freed``, ``bytes_to_free`` at once and ``bytes_to_trash`` for the undo window; the ``unrecognised``
         names; ``trash``, ``disk`` and ``history``; the ``slimmed`` names;
-        ``archive_root``, ``notes``, ``warnings`` and ``errors``.
+        ``archive_root``, ``archive_every``, ``notes``, ``warnings`` and ``errors``.
     :xcom report: The same, if the task fails.
     """
 

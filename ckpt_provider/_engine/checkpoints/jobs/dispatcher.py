@@ -19,6 +19,8 @@ from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError, JobFailedError
 
 _STARTING_SECONDS = 180
+_TAILS_KEPT = 20
+"""The catalog is rewritten whole at each change, so it must stay small if every eval fails."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,10 @@ class JobDispatcher:
                 jobs[number].state, jobs[number].detail = "failed", failure
             if isinstance(job := jobs[number], EvalJob) and job.state != "due":
                 job.tallies = queue.tallies(number)
+                job.log_tail = queue.log_tail(number) if job.state == "failed" else ""
+        with_tails = [job for job in self._folder.catalog.jobs_of(EvalJob).values() if job.log_tail]
+        for job in sorted(with_tails, key=lambda each: each.started)[:-_TAILS_KEPT]:
+            job.log_tail = ""
 
     def _drop_jobs_without_checkpoint(self) -> None:
         catalog, snapshot, saves = self._folder.catalog, self._folder.snapshot, self._folder.saves()

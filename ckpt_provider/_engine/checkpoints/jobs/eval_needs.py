@@ -46,11 +46,15 @@ def is_ready(job: EvalJob, of_save: Sequence[EvalJob]) -> bool:
     return set(job.needs) <= {each.name for each in of_save if each.state == "done" and not each.results_removed}
 
 
+def failed_need(job: EvalJob, of_save: Sequence[EvalJob]) -> str:
+    """The name of an eval that the job needs, and that has itself failed; empty if there is none."""
+    return next((each.name for each in needed(job, of_save) if each.state == "failed" and not each.held_by), "")
+
+
 def hold_or_free(job: EvalJob, of_save: Sequence[EvalJob]) -> None:
     """A job whose need has failed is stored as failed too, so that it is retried or released together with it."""
     if job.held_by or job.state == "due":
-        failed = (each.name for each in needed(job, of_save) if each.state == "failed" and not each.held_by)
-        job.held_by = next(failed, "")
+        job.held_by = failed_need(job, of_save)
         job.state = "failed" if job.held_by else "due"
         job.detail = job.held_by and f"is held, since it needs eval {job.held_by}, which failed"
 

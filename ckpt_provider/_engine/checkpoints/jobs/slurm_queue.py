@@ -72,6 +72,11 @@ class SlurmQueue:
         failures = self._ledger.failures.get(number, [])
         return "" if number in self.in_flight or len(charged(failures)) < attempts else report.describe(failures)
 
+    def log_tail(self, number: int) -> str:
+        """The end of the log of the job's last attempt, if a poll has read it."""
+        last = self._ledger.failures[number][-1].job
+        return next((e.tail or "" for e in reversed(self._ledger.trace.ended) if (e.tile, e.job) == (number, last)), "")
+
     async def reconcile(self, due: Ranges) -> None:
         """Store what has ended, recover unanswered submissions, and correct what we have asked for queued jobs."""
         await self._arrays.recover(self._key)

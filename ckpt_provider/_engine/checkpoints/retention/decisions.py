@@ -158,7 +158,7 @@ def _check_conditions(
         else:
             advice = f"give {argument('s3_root')}, or set {argument('trust_upload_marker')}"
             decision.blocks.append(f"{layout.upload_marker} proves no upload; {advice}")
-    is_verified = policy.archive_root and _needs_proven_copy(checkpoint, catalog, policy)
+    is_verified = policy.archive_root and needs_proven_copy(checkpoint, catalog, policy)
     if not is_verified and (copy := catalog.copy_of(checkpoint)) and not copy.proven:
         decision.blocks.append(f"its upload to {copy.prefix} is not proven")
     # An eval of ours stands in for the marker that has its name.
@@ -174,7 +174,7 @@ def _unmet(checkpoint: Checkpoint, markers: Sequence[str]) -> Iterator[str]:
         yield f"lacks {', '.join(missing)}"
 
 
-def _needs_proven_copy(checkpoint: Checkpoint, catalog: Catalog, policy: RetentionPolicy) -> bool:
+def needs_proven_copy(checkpoint: Checkpoint, catalog: Catalog, policy: RetentionPolicy) -> bool:
     """Whatever ``archive_every`` says now, a person counts on a copy that was made, and so does a slimming."""
     is_copied = checkpoint.slimmed or catalog.copy_of(checkpoint, policy.archive_root)
     return bool(is_copied) or needs_copy(checkpoint.step, policy.archive_every)
@@ -183,7 +183,7 @@ def _needs_proven_copy(checkpoint: Checkpoint, catalog: Catalog, policy: Retenti
 def _check_copy(decision: Decision, catalog: Catalog, policy: RetentionPolicy, unproven: Mapping[str, str]) -> None:
     if not (policy.archive_root and decision.checkpoint.complete):
         return
-    if not _needs_proven_copy(decision.checkpoint, catalog, policy):
+    if not needs_proven_copy(decision.checkpoint, catalog, policy):
         decision.delete_reasons.append(f"it needs no copy, by {argument('archive_every')} ({policy.archive_every})")
         return
     where = place(policy.archive_root)

@@ -10,13 +10,14 @@ from ckpt_provider._engine.checkpoints.idle import Look
 from ckpt_provider._engine.checkpoints.job_kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-from ckpt_provider._engine.checkpoints.retention import next_look, report, rotation, slimming, warnings
+from ckpt_provider._engine.checkpoints.retention import next_look, report, rotation, rules, slimming, warnings
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
+from ckpt_provider._engine.checkpoints.retention.copy_states import CopyStates
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict, decide, deletion_order
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
-from ckpt_provider._engine.state.store import retry_on_conflict
+from ckpt_provider._engine.state.store import ConflictError, retry_on_conflict
 from ckpt_provider._engine.storage.checksum_cache import ChecksumCache
 from ckpt_provider._engine.storage.s3_client import Clients
 from ckpt_provider._engine.storage.verify import Verification, Verifier
@@ -42,10 +43,13 @@ class RetentionRun(Operation[Clients, RetentionState]):
     _request: RetentionRequest
     _outcome: tuple[list[Decision], dict[str, str]]
     """The decisions, and the warnings by topic."""
+    _copies: CopyStates
 
     def __init__(self, host: Clients, memory: RetentionState, log: Log) -> None:
         super().__init__(host, memory, log)
         self._verified: dict[str, Verification] = {}
+        self._seen: dict[str, Verification] = {}
+        """Also of the copies that were looked at only for the report. No decision may rest on these."""
         self._deleted: list[str] = []
         self._slimmed: dict[str, int] = {}
         """The bytes that this collection has dropped from each checkpoint."""
@@ -91,7 +95,10 @@ class RetentionRun(Operation[Clients, RetentionState]):
         """What the collection learnt of the folder."""
         decisions, found = self._outcome
         has_acted = bool(self._deleted or self._slimmed)
-        return next_look.after(self._folder, self._request, decisions, self._unproven(), found, has_acted=has_acted)
+        folder, waits = self._folder, self._copies.waits(self._folder.snapshot.now)
+        return next_look.after(
+            folder, self._request, decisions, self._unproven(), found, has_acted=has_acted, waits_for_copies=waits
+        )
 
     async def watch(self) -> bool:
         await self.host.cluster.call()
@@ -104,6 +111,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         """The warnings that have not been sent in the last ``every`` seconds. They count as sent from now on."""
         folder, now = self._folder, self._folder.host.now
         topics = [topic for topic in by_topic if now - folder.catalog.warned.get(topic, 0) >= every]
+        topics = [topic for topic in topics if topic != "copies" or self._copies.is_overdue(folder.snapshot.now)]
         try:  # even with no topic, since this is where a mere plan stores which checkpoints the rules want
             await folder.store.refresh()
             await folder.ensure_catalog()
@@ -125,6 +133,9 @@ class RetentionRun(Operation[Clients, RetentionState]):
                 f"Keeping everything in {folder.root}: it is the archive of a training run, and may hold its last "
                 f"copies. If you mean to delete those, remove the folder {folder.root}/.ckpt/archived-runs"
             )
+        self._copies = self._copy_states(decisions, self._seen)
+        if text := self._copies.warning(folder.root):
+            found["copies"] = text
         if text := slimming.warning(folder.root, decisions):
             found["slim"] = text
         if self._made_room:  # the cause may be a quota, which the disk's figures do not show
@@ -140,7 +151,8 @@ class RetentionRun(Operation[Clients, RetentionState]):
             "at": snapshot.now,
             "delete": request.delete,
             "archive_root": self._archive.location or None,
-            "checkpoints": report.rows(folder.catalog, decisions, self._unproven(), jobs),
+            "archive_every": request.archive_every,
+            "checkpoints": report.rows(folder.catalog, decisions, self._copies.states, jobs),
             "deleted": self._deleted,
             "slimmed": list(self._slimmed),
             "bytes_freed": self.memory.freed,
@@ -156,6 +168,14 @@ class RetentionRun(Operation[Clients, RetentionState]):
             "warnings": found,
             "errors": self._errors,
         }
+
+    def _policy(self) -> RetentionRequest:
+        return self._request.model_copy(update={"archive_root": self._archive.location})  # as the catalog has it
+
+    def _copy_states(self, decisions: Sequence[Decision], results: dict[str, Verification]) -> CopyStates:
+        catalog, policy = self._folder.catalog, self._policy()
+        best = policy.keep_best and rules.best(self._folder.snapshot, catalog.evals_by_save(), policy)
+        return CopyStates(decisions, catalog, policy, best[0].name if best else None, results, self._archive.fault)
 
     def _unproven(self) -> dict[str, str]:
         return {name: verification.reason for name, verification in self._verified.items()}
@@ -173,8 +193,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
 
     def _decide(self, leased: set[str] | None = None) -> list[Decision]:
         snapshot, catalog = self._folder.snapshot, self._folder.catalog
-        blockers = self._reasons_to_keep_all()
-        policy = self._request.model_copy(update={"archive_root": self._archive.location})  # as the catalog has it
+        blockers, policy = self._reasons_to_keep_all(), self._policy()
         plan = decide(snapshot, catalog, policy, self._unproven(), blockers=blockers, leased=leased)
         slimming.plan(plan, snapshot, catalog, policy, self._verified, blockers=blockers, leased=leased)
         for each in plan:
@@ -185,14 +204,13 @@ class RetentionRun(Operation[Clients, RetentionState]):
     async def _collect(self) -> list[Decision]:
         folder, request = self._folder, self._request
         await self._observe()
-        self._verified = {}
+        self._verified, self._seen = {}, {}
         decisions = self._decide()
-        if unverified := [each for each in decisions if each.needs_proof]:
-            await self._verify(unverified, afresh=False)
-            decisions = self._decide()
-            if request.delete:
-                await replicas.note_what_is_gone(folder, self._verified, self._archive.location)
-                await folder.store.commit()
+        if self._archive.location and not self._archive.fault:
+            unverified = [each for each in decisions if each.needs_proof]
+            await self._verify(unverified, self._copy_states(decisions, {}).to_look_at(), afresh=False)
+            decisions = self._decide() if unverified else decisions
+            await self._store_what_was_seen()
         names = [each.checkpoint.name for each in decisions if each.verdict is Verdict.DELETE or each.drop]
         if not (request.delete and names):
             return decisions
@@ -233,12 +251,22 @@ class RetentionRun(Operation[Clients, RetentionState]):
             except (OutageError, SetupError) as error:
                 self.log.warning("The leases of %s stand, since their jobs cannot be asked about: %s", line, error)
 
-    async def _verify(self, decisions: Sequence[Decision], *, afresh: bool) -> None:
-        folder, request = self._folder, self._request
-        if decisions:
-            items = [replicas.item_to_verify(folder, each.checkpoint, self._archive.location) for each in decisions]
-            verifier = Verifier(self.host, folder.root, folder.state, request, self.log, must_last=True)
-            self._verified |= await verifier.verify(items, afresh=afresh, act=not afresh)
+    async def _verify(self, decisions: Sequence[Decision], shown: Sequence[Checkpoint] = (), *, afresh: bool) -> None:
+        folder, root = self._folder, self._archive.location
+        items = [replicas.item_to_verify(folder, each.checkpoint, root) for each in decisions]
+        items += [replicas.item_to_verify(folder, each, root, for_display=True) for each in shown]
+        verifier = Verifier(self.host, folder.root, folder.state, self._request, self.log, must_last=True)
+        self._seen |= await verifier.verify(items, afresh=afresh, act=not afresh)
+        self._verified |= {each.checkpoint.name: self._seen[each.checkpoint.name] for each in decisions}
+
+    async def _store_what_was_seen(self) -> None:
+        """Even a plan stores that a copy is gone, or the catalog would go on calling it proven."""
+        try:
+            await replicas.store_changes(self._folder, self._seen, self._archive.location)
+        except CkptError as error:
+            if self._request.delete or isinstance(error, ConflictError):
+                raise
+            self.log.warning("Could not store what was seen of the copies: %s", error)
 
     async def _check_again(self, plan: Sequence[Decision], names: list[str]) -> list[Decision]:
         """Under the lease, read the checkpoints that the plan relies on and verify the copies once more."""

@@ -1,6 +1,6 @@
 """When a collection has something to do in a folder that does not change. No I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ckpt_provider._engine.checkpoints.idle import Look
 from ckpt_provider._engine.checkpoints.layouts.model import literal
@@ -17,6 +17,7 @@ def after(
     warnings: Mapping[str, str],
     *,
     has_acted: bool,
+    waits_for_copies: Iterable[float],
 ) -> Look:
     """:param unproven: For each copy that a deletion or a slimming called for, what is wrong with it, if anything."""
     # An archive can change with no trace in the folder, so whatever waits for one is asked about in every cycle.
@@ -25,7 +26,7 @@ def after(
     if request.delete and not (folder.paused or folder.catalog_lost):
         is_busy |= folder.purging or has_acted or any(each.verdict is Verdict.DELETE for each in decisions)
         is_busy |= any(item["deleted"] + item["undo_seconds"] <= folder.host.now for item in folder.trash)
-    look = Look.of(folder, is_busy=is_busy, waits=_waits(folder, request, decisions, warnings))
+    look = Look.of(folder, is_busy=is_busy, waits=[*_waits(folder, request, decisions, warnings), *waits_for_copies])
     blocked = [each.checkpoint for each in decisions if each.verdict is Verdict.BLOCKED]
     look.has_warnings, look.awaited = (
         bool(warnings),

@@ -3,22 +3,38 @@
 import contextlib
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from ckpt_provider._engine.agent.replies import TrashEntry
+from ckpt_provider._engine.checkpoints import metrics
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
-from ckpt_provider._engine.checkpoints.metrics import metrics_of
+from ckpt_provider._engine.checkpoints.jobs import eval_needs
 from ckpt_provider._engine.checkpoints.retention import rules
 from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
+from ckpt_provider._engine.checkpoints.retention.copy_states import CopyState
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict
 from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
 from ckpt_provider._engine.config.parsing import duration_text, size_text
 
 _ROWS_LOGGED = 1000
 _NAMES_SHOWN = 20
+_FAILURE = re.compile(r"(?P<cause>.*?)(?:; log: (?P<log>.*?))?(?:; it ends: (?P<log_tail>.*))?", re.DOTALL)
+
+
+class EvalDetail(TypedDict, total=False):
+    """Why an eval has given no result."""
+
+    cause: str
+    log: str
+    log_tail: str
+    held_by: str
+    """An eval that it needs, and that has failed."""
+    waits_for: list[str]
+    """The evals that it needs, and that have yet to end."""
 
 
 class Row(TypedDict):
@@ -30,12 +46,16 @@ class Row(TypedDict):
     saved: float
     complete: bool
     slimmed: bool
+    bytes_dropped: int
     bytes_to_drop: int
     verdict: str
     reasons: list[str]
     pinned: bool
     upload: str | None
+    copy_state: str | None
+    copy_detail: str
     evals: dict[str, str]
+    eval_details: dict[str, EvalDetail]
     metric: float | None
     metrics: dict[str, float | None]
 
@@ -48,6 +68,7 @@ class Report(TypedDict):
     at: float
     delete: bool
     archive_root: str | None
+    archive_every: int | None
     checkpoints: list[Row]
     deleted: list[str]
     slimmed: list[str]
@@ -68,18 +89,14 @@ class Report(TypedDict):
 def rows(
     catalog: Catalog,
     decisions: Sequence[Decision],
-    unproven: Mapping[str, str],
+    copies: Mapping[str, CopyState],
     jobs: Mapping[tuple[str, str], list[EvalJob]],
 ) -> list[Row]:
-    return [_row(catalog, e, jobs.get((e.checkpoint.name, e.checkpoint.save), []), unproven) for e in decisions]
+    return [_row(catalog, e, jobs.get((e.checkpoint.name, e.checkpoint.save), []), copies) for e in decisions]
 
 
-def _row(catalog: Catalog, decision: Decision, evals: list[EvalJob], unproven: Mapping[str, str]) -> Row:
-    checkpoint = decision.checkpoint
-    copy = catalog.copy_of(checkpoint)
-    fault = unproven.get(checkpoint.name, (copy and copy.gone) or None)
-    is_proven = fault == "" or (copy and copy.proven)
-    shown = {key: value for key, value in metrics_of(checkpoint, evals).items() if "." in key or "loss" in key}
+def _row(catalog: Catalog, decision: Decision, evals: list[EvalJob], copies: Mapping[str, CopyState]) -> Row:
+    checkpoint, copy = decision.checkpoint, copies[decision.checkpoint.name]
     return {
         "name": checkpoint.name,
         "step": checkpoint.step,
@@ -87,15 +104,31 @@ def _row(catalog: Catalog, decision: Decision, evals: list[EvalJob], unproven: M
         "saved": checkpoint.saved,
         "complete": checkpoint.complete,
         "slimmed": checkpoint.slimmed,
+        "bytes_dropped": checkpoint.dropped_bytes,
         "bytes_to_drop": sum(decision.drop.values()),
         "verdict": decision.verdict.value,
         "reasons": decision.reasons,
         "pinned": checkpoint.name in catalog.pins,
-        "upload": "unproven" if fault else "proven" if is_proven else "under way" if copy else None,
+        "upload": copy.upload,
+        "copy_state": copy.state,
+        "copy_detail": copy.detail,
         "evals": {job.name: job.state for job in evals},
+        "eval_details": {job.name: detail for job in evals if (detail := _eval_detail(job, evals))},
         "metric": _finite(decision.metric),
-        "metrics": {key: _finite(shown[key]) for key in sorted(shown)[:_NAMES_SHOWN]},
+        "metrics": {key: _finite(value) for key, value in metrics.to_show(checkpoint, evals).items()},
     }
+
+
+def _eval_detail(job: EvalJob, of_save: Sequence[EvalJob]) -> EvalDetail:
+    """A collection may be the first to see an eval fail, and its dependants are then not stored as held yet."""
+    if job.state == "due" or job.held_by:
+        if held_by := job.held_by or eval_needs.failed_need(job, of_save):
+            return {"held_by": held_by}
+        awaited = [each.name for each in eval_needs.needed(job, of_save) if each.state != "done"]
+        return {"waits_for": awaited} if awaited else {}
+    if not (job.detail and (parts := _FAILURE.fullmatch(job.detail))):
+        return {}
+    return {"cause": parts["cause"], "log": parts["log"] or "", "log_tail": job.log_tail or parts["log_tail"] or ""}
 
 
 def best(

@@ -268,7 +268,7 @@ class Restore:
         members = list(here.members) if here else [self._name]
         await self._host.call(
             op(api.forget_slimming, root=folder.root, state=folder.state, members=members),
-            folder.audit("restore", self._name, by=self._request.by, source=source),
+            folder.audit("restore", self._name, by=self._request.by, note=self._request.note, source=source),
         )
         for note in notes:
             self._stage.log.warning("%s", note)
