@@ -45,7 +45,7 @@ def get_provider_info() -> dict[str, Any]:
         "extra-links": ["ckpt_provider.links.TilesLink", "ckpt_provider.links.CheckpointsLink"],
         "config": {
             "ckpt": {
-                "description": "What the ready DAGs read.",
+                "description": "What the ready-made DAGs read.",
                 "options": {
                     name: {
                         "description": text,

@@ -12,7 +12,7 @@ _DISTRIBUTION = "airflow-provider-ckpt"
 
 
 def demo(ui: Annotated[bool, typer.Option("--ui", help="Leave Airflow running until Ctrl-C.")] = False) -> None:
-    """Run the ready DAGs on a Slurm and an Airflow of their own."""
+    """Run the ready-made DAGs on a Slurm and an Airflow of their own."""
     if sys.platform != "linux":
         raise SetupError("the demo starts Slurm, which needs Linux. Use the Compose stack in the repository's docker/")
     from importlib import metadata

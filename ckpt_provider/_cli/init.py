@@ -20,7 +20,7 @@ def init(
     *,
     output: Output,
 ) -> Exit:
-    """Copy the ready DAGs and example configs to a DAGs folder."""
+    """Copy the ready-made DAGs and example configs to a DAGs folder."""
     folder = folder.absolute()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; name Airflow's DAGs folder")

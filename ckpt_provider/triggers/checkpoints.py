@@ -75,7 +75,7 @@ class ArrivalTrigger(EngineTrigger):
 
 class NewCheckpointTrigger(BaseEventTrigger):
     """
-    For an ``AssetWatcher``: one event for each new complete checkpoint, with its ``step``, ``path`` and ``name``.
+    For an ``AssetWatcher``: one event for each new complete checkpoint, with what ``NewCheckpointSensor`` returns.
 
     Those that are there when the asset is first watched raise none. How far it has come is kept in the asset's
     state, so what is saved while no triggerer runs is not missed.

@@ -99,7 +99,7 @@ def test_the_configs_load(tmp_path, monkeypatch):
         example("README.md", "runs:"): ["big"],
         example("docs/checkpoints.md", "runs:"): ["big", "sweep"],
         example("docs/lifecycle.md", "run_on: login"): ["big"],
-        example("docs/lifecycle.md", "needs:"): ["big"],
+        example("docs/evals.md", "needs:"): ["big"],
     }
     monkeypatch.setenv("AIRFLOW__CKPT__CHECKPOINTS_CONFIG", str(tmp_path / "c.yaml"))
     for text, runs in configs.items():
@@ -148,7 +148,7 @@ def test_an_asset_that_watches_for_saves(run, site):
     site.connect(setup=f"{site.setup} HOME={site.work}")
     run.save("hf", 1)
     names = {}
-    exec(example("docs/resume.md", "AssetWatcher"), names)
+    exec(example("docs/events.md", "AssetWatcher"), names)
     trigger = names["saves"].watchers[0].trigger
     trigger.poll_interval = 0.1
 

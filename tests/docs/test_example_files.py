@@ -117,5 +117,5 @@ def test_the_lightning_config_collects_what_it_has_uploaded(inline, use_config, 
 
 
 def test_the_manuals_example_of_the_hook(run_dag, home, site):
-    run_dag("my_hook", example("docs/jobs.md", "my_hook"))
+    run_dag("my_hook", example("docs/hook.md", "my_hook"))
     assert [site.read(f"seed-{seed}.txt") for seed in (1, 2, 3)] == ["1\n", "2\n", "3\n"]

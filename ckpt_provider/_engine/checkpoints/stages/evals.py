@@ -71,7 +71,7 @@ class EvalRequest(RunLocation, EvalFields):
     evals: dict[str, Eval] = argument(min_length=1)
     """The evals by name. Each has ``script_path``, ``local_script`` or ``command``, and may have ``script_args``,
     ``workdir``, ``options``, ``env``, ``image``, ``container``, ``mounts``, ``configs``, ``every``, ``needs`` and
-    ``keep_results``. docs/lifecycle.md lists the variables that its job gets."""
+    ``keep_results``. docs/evals.md lists the variables that its job gets."""
     every: Every
     forget_other_evals: bool = False
     """Take ``evals`` for all that this training run has, and drop the waiting or failed evals of any other name."""
