@@ -41,6 +41,8 @@ class Task(BaseModel):
     finished: bool
     failure: str | None = None
     """Why it failed, or awaits a retry. None after a bug or a killed worker, and for tasks of the first release."""
+    failed_upstream: list["Task"] = []
+    """The tasks whose failure kept it from running."""
 
 
 class _Failure(BaseModel):
@@ -82,7 +84,13 @@ class DagRunReader:
         """The tasks that have the link, whatever their operator's class is called."""
         dag = get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session)
         ids = [task.task_id for task in dag.tasks if link.name in task.extra_links]
-        return _tasks(self._session, self.dag_id, self.run_id, TaskInstance.task_id.in_(ids))
+        tasks = _tasks(self._session, self.dag_id, self.run_id, TaskInstance.task_id.in_(ids))
+        blocked = [task for task in tasks if task.state == "upstream_failed"]
+        failed = self.failed_tasks() if blocked else []
+        for task in blocked:
+            before = dag.get_task(task.task_id).get_flat_relative_ids(upstream=True)
+            task.failed_upstream = [each for each in failed if each.task_id in before]
+        return tasks
 
     def failed_tasks(self) -> list[Task]:
         return failed_tasks(self._session, self.dag_id, self.run_id)

@@ -2,6 +2,7 @@
 
 import { logLink } from "../shell/airflow.js";
 import { el, emptyState, notice } from "../shell/dom.js";
+import { failureNotices } from "../shell/failure.js";
 import { count, duration, plural } from "../shell/format.js";
 
 const MISSED_POLLS = 3;
@@ -20,8 +21,10 @@ export function whyNoMap({ task, is_paused: isPaused }) {
   const [name, log] = [el("code", {}, task.label), logLink(task, "Its log")];
   if (task.state === "upstream_failed" || task.state === "skipped") {
     const why = task.state === "skipped" ? " was skipped." : " did not run, because a task before it failed.";
-    return emptyState("No tiles were run", "The task ", name, why);
+    return [emptyState("Nothing was run", "The task ", name, why), failureNotices(task)];
   }
+  if (task.state === "failed" || task.state === "up_for_retry")
+    return [emptyState("There is nothing to show", "The task ended before it had seen a tile."), failureNotices(task)];
   if (task.finished)
     return emptyState("No map was published", "The task ", name, " ended without one. ", log, " says why.");
   if (task.state === "running" || task.state === "deferred") {
