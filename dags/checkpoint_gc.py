@@ -1,9 +1,9 @@
 """
 Every five minutes, delete the checkpoints that the training runs in `checkpoints.yaml` no longer need.
 
-`synced` hashes new checkpoints and compares them with S3, so that they are already verified when they fall due. It is
-skipped while any is unproven, which holds up nothing: `collect` deletes what is proven, and logs each verdict. A folder
-in which nothing has changed or fallen due gets no tasks.
+`synced` hashes new checkpoints and compares them with their copies, so that they are already verified when they fall
+due. It is skipped while any is unproven, which holds up nothing: `collect` deletes what is proven, and logs each
+verdict. A folder in which nothing has changed or fallen due gets no tasks.
 """
 
 from datetime import datetime, timedelta
