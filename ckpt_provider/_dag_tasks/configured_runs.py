@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import pkgutil
+import time
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,14 @@ from airflow.providers.common.compat.sdk import (
     get_current_context,
 )
 
+from ckpt_provider._dag_tasks import selection_summary
 from ckpt_provider._dag_tasks.idle_folders import IdleFolders
 from ckpt_provider._engine.checkpoints import config_file, configured_folders
 from ckpt_provider._engine.checkpoints.config_file import Config, Role, RunConfig
 from ckpt_provider._engine.checkpoints.configured_folders import Folder
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
-from ckpt_provider._runtime import notifiers
+from ckpt_provider._engine.summaries import Origin
+from ckpt_provider._runtime import notifiers, summary_xcoms
 from ckpt_provider._runtime.ssh_connection import shared_hosts
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError
@@ -63,6 +66,9 @@ class ConfiguredRuns:
         if idle:
             idle.store()
         context["ti"].xcom_push("targets", [folder.model_dump() for folder in folders])
+        if not params.get("match"):  # which would leave folders out of the list
+            summary = selection_summary.summarize(self._config.runs, names, found, folders)
+            summary_xcoms.publish("folder", Origin(began=time.time()), summary, context["ti"])
         return labels
 
     def selected_folder(self, select_task_id: str, context: Context) -> Folder:
@@ -97,6 +103,7 @@ class ConfiguredRuns:
         if folder.error:
             raise (AirflowSkipException if role == "sensor" else AirflowFailException)(folder.error)
         context["ti"].xcom_push("target", folder.model_dump(include={"run", "match"}))  # for the Checkpoints tab
+        summary_xcoms.name_folder(context, folder.run, folder.match)
         return arguments | {"ssh_conn_id": run.ssh_conn_id}
 
     def _dag_text(self) -> bytes:

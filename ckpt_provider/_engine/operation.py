@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from ckpt_provider._engine.state.stored_part import StoredPart
+from ckpt_provider._engine.summaries import Origin, Subject, Summary
 from ckpt_provider.errors import OutageError, SetupError
 
 TAIL_LINES = 20
@@ -88,6 +89,8 @@ class ResumeState(BaseModel):
     log_is_temporary: bool = Field(False, exclude=True)
     """This process's log is overwritten if the task is deferred again. It is not passed on."""
     rank: SupersedeOrder | None = None
+    origin: Origin | None = None
+    """Only in a task that publishes a summary."""
 
     @property
     def shareable_age(self) -> float:
@@ -104,11 +107,15 @@ class Operation(ABC, Generic[_H, _M]):
 
     state_type: ClassVar[type[ResumeState]]
     relays_output: ClassVar[bool] = False
+    subject: ClassVar[Subject | None] = None
+    """What its ``summary`` is of, if it has one."""
 
     def __init__(self, host: _H, memory: _M, log: Log) -> None:
         self.host, self.memory, self.log = host, memory, log
         self.published: dict[str, Any] = {}
         """Values to show to the user, by name. In Airflow they become XComs."""
+        self.summary: Summary | None = None
+        """For the overview page. It is set only when the host has answered, so it ages in an outage."""
 
     @abstractmethod
     async def step(self, *request: Any, **more: Any) -> Any:

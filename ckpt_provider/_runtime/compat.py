@@ -372,6 +372,12 @@ HAS_TABS = not _AIRFLOW_2
 
 
 def save_link(link: Any, url: str, **ids: Any) -> None:
-    """Store a link's URL where Airflow 3 looks for it, which is never in a custom XCom backend."""
+    """Store a link's URL where Airflow 3 looks for it."""
     if HAS_TABS:
-        sdk.XCom._set_xcom_in_db(link.xcom_key, url, **ids)
+        set_xcom_for_pages(link.xcom_key, url, **ids)
+
+
+def set_xcom_for_pages(key: str, value: Any, **ids: Any) -> None:
+    """Store a small JSON value in the database itself, and never in a custom XCom backend. Airflow 2 has no pages."""
+    if HAS_TABS:
+        sdk.XCom._set_xcom_in_db(key, value, **ids)

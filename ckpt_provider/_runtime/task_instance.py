@@ -9,7 +9,8 @@ from typing import Any, Self
 from airflow.providers.common.compat.sdk import Context, Variable
 
 from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, TaskAttempt, digest
-from ckpt_provider._runtime import compat
+from ckpt_provider._engine.summaries import Summary
+from ckpt_provider._runtime import compat, summary_xcoms
 from ckpt_provider.errors import CkptError
 
 _LOG_POSITION = "log_position"
@@ -25,6 +26,7 @@ class Task:
     task_id: str
     map_index: int
     _published: dict[str, Any] = field(default_factory=dict, compare=False)
+    _summary: Summary | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, ti: Any) -> Self:
@@ -41,6 +43,10 @@ class Task:
             {_LOG_POSITION: reading.model_dump(mode="json")} if operation.relays_output else {}
         )
         await self.put(operation, values | ({} if reading.result is None else {"result": reading.result}))
+        summary, origin = operation.summary, operation.memory.origin
+        if operation.subject and origin and summary and summary_xcoms.is_news(summary, self._summary):
+            self._summary = summary
+            await compat.call(summary_xcoms.publish, operation.subject, origin, summary, self)
 
     async def put(self, operation: Operation[Any, Any], values: dict[str, Any]) -> None:
         for key, value in values.items():

@@ -11,9 +11,9 @@ from airflow.providers.common.compat.sdk import AirflowTaskTimeout, BaseOperator
 
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import is_blank
-from ckpt_provider._engine.operation import SupersedeOrder
+from ckpt_provider._engine.operation import ResumeState, SupersedeOrder
 from ckpt_provider._engine.slurm import local_script
-from ckpt_provider._runtime import compat, task_instance, worker
+from ckpt_provider._runtime import compat, summary_xcoms, task_instance, worker
 from ckpt_provider._runtime.xcom_keys import LIVE_WORK
 from ckpt_provider.errors import CkptError, GaveUpError, JobFailedError
 from ckpt_provider.triggers._base import EngineTrigger
@@ -34,6 +34,8 @@ class EngineOperator(BaseOperator, Generic[_Result]):
 
     _trigger_type: ClassVar[type[EngineTrigger]]
     _request_type: ClassVar[type[Arguments]]
+    _path_argument: ClassVar[str] = "path"
+    """The argument that names what the operation's summary is of, if it has one."""
 
     def __init__(
         self,
@@ -79,6 +81,16 @@ class EngineOperator(BaseOperator, Generic[_Result]):
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         operation_type = self._trigger_type._operation_type
         memory = operation_type.state_type.model_validate(event["memory"])
+        if not operation_type.subject:
+            return self._go_on(context, memory, event["deadline"])
+        memory.origin = memory.origin or summary_xcoms.origin(
+            context, self._conn_id, getattr(self, self._path_argument)
+        )
+        with summary_xcoms.publishing_failure(operation_type.subject, memory.origin, context):
+            return self._go_on(context, memory, event["deadline"])
+
+    def _go_on(self, context: Context, memory: ResumeState, deadline: float | None) -> Any:
+        operation_type = self._trigger_type._operation_type
         with worker.fail_without_retry():
             with local_script.beside(self.dag.fileloc):
                 make_step = self._make_step(context)
@@ -87,9 +99,9 @@ class EngineOperator(BaseOperator, Generic[_Result]):
                 lambda host: operation_type(host, memory, self.log),
                 context["ti"],
             ) as driver:
-                result = self._drive_or_cancel(driver, make_step, event["deadline"])
+                result = self._drive_or_cancel(driver, make_step, deadline)
             if result is None:
-                trigger = self._trigger_type(self._conn_id, memory.model_dump(mode="json"), event["deadline"])
+                trigger = self._trigger_type(self._conn_id, memory.model_dump(mode="json"), deadline)
                 self.defer(trigger=trigger, method_name="execute_complete")
             return self._to_return_value(result, context)
 

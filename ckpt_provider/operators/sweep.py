@@ -33,6 +33,7 @@ class SlurmSweepOperator(CampaignArguments, ClusterOperator[report.Report]):
     """
 
     _trigger_type = SlurmSweepTrigger
+    _path_argument = "item_output"
     template_fields_renderers = CampaignArguments.template_fields_renderers | {"items": "json", "grid": "json"}
     operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"

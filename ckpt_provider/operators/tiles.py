@@ -33,6 +33,7 @@ class SlurmTileOperator(CampaignArguments, ClusterOperator[report.Summary]):
     """
 
     _trigger_type = SlurmTileTrigger
+    _path_argument = "tile_output"
     operator_extra_links = (TilesLink(),)
     ui_color = "#d6ecfa"
 

@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
 from ckpt_provider._engine.operation import Operation
+from ckpt_provider._engine.summaries import Origin
 from ckpt_provider._runtime import compat, task_instance
 from ckpt_provider._runtime.compat import BaseTrigger, TriggerEvent
 from ckpt_provider._runtime.ssh_connection import ClusterHook
@@ -86,7 +87,10 @@ class EngineTrigger(BaseTrigger):
         await asyncio.shield(cancellation)
 
     def _operation(self, host: Any) -> Operation[Any, Any]:
-        return self._operation_type(host, self._operation_type.state_type.model_validate(self.memory), self.log)
+        memory = self._operation_type.state_type.model_validate(self.memory)
+        if self._operation_type.subject and not memory.origin:  # an earlier release deferred the task
+            memory.origin = Origin(conn_id=self.conn_id or "")
+        return self._operation_type(host, memory, self.log)
 
     async def _pause_then_poll(self, operation: Operation[Any, Any]) -> bool:
         try:

@@ -1,5 +1,6 @@
 """Who may do what. Airflow leaves a plugin's routes open to all, so every data route is put behind ``MAY_READ``."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from fastapi import Depends
@@ -29,8 +30,19 @@ def may_see_runs(user: BaseUser, dag_id: str) -> bool:
     return _may(user, "GET", dag_id)
 
 
-def _may(user: BaseUser, method: Literal["GET", "POST"], dag_id: str) -> bool:
+def may_read(user: BaseUser, dag_id: str) -> bool:
+    """What ``MAY_READ`` asks, for a route that shows several DAGs."""
+    return _may(user, "GET", dag_id, _SHOWN)
+
+
+def _may(
+    user: BaseUser,
+    method: Literal["GET", "POST"],
+    dag_id: str,
+    entities: Sequence[DagAccessEntity] = (DagAccessEntity.RUN,),
+) -> bool:
     details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
-    return get_auth_manager().is_authorized_dag(
-        method=method, access_entity=DagAccessEntity.RUN, details=details, user=user
+    return all(
+        get_auth_manager().is_authorized_dag(method=method, access_entity=entity, details=details, user=user)
+        for entity in entities
     )

@@ -27,6 +27,7 @@ from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.arrays.sizing import sizing
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
+from ckpt_provider._engine.arrays.summary import summarize
 from ckpt_provider._engine.config.spelling import argument, either
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
@@ -54,6 +55,7 @@ class CampaignState(ResumeState):
 
 class Campaign(Operation[Host, CampaignState]):
     state_type = CampaignState
+    subject = "campaign"
 
     def __init__(self, host: Host, memory: CampaignState, log: Log) -> None:
         super().__init__(host, memory, log)
@@ -291,6 +293,7 @@ class Campaign(Operation[Host, CampaignState]):
             self.log_once("cost", either(line, ""))  # the command prints it with its result
         summary = report.summary(self._ledger, self._run, status, self.host.now, empty, spent)
         self.published["report"] = summary
+        self.summary = summarize(self._ledger, self._run, self.host.now, spent["cost"])
         return summary
 
     async def _spending(self) -> report.Spending:
@@ -301,3 +304,4 @@ class Campaign(Operation[Host, CampaignState]):
     def _report(self, *, final: bool = False) -> None:
         running = self._poller.running
         self.memory.reporter.progress(self, self._ledger, self._run, self.host.now, final=final, running=running)
+        self.summary = summarize(self._ledger, self._run, self.host.now)

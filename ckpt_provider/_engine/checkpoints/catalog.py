@@ -63,9 +63,22 @@ class Replica(StoredPart):
     """Its proof has been put in the outbox."""
 
     @property
+    def is_safe(self) -> bool:
+        """It was proven to hold the whole save, and nothing since has shown otherwise."""
+        return bool(self.proven) and not (self.gone or self.partial)
+
+    @property
     def label(self) -> str:
         """What a user gives as ``save`` to choose this copy, since one save can have several."""
         return self.save if self.prefix == self.s3_root else self.prefix.rpartition("/")[2]
+
+
+class Departed(StoredPart):
+    """A checkpoint that had a proven copy when it left the folder."""
+
+    name: str
+    step: int | None
+    saved: float
 
 
 class Wanted(StoredPart):
@@ -107,6 +120,8 @@ class Catalog(Stored):
     """By the checkpoint's name, oldest first. Those of saves that have left the folder are archived in ``shelf/``."""
     has_archive: bool = Field(False, alias="shelved")
     """Some copies are archived."""
+    newest_departed: Departed | None = None
+    """Of those, so that the newest copy is known without reading them all."""
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
     resumed_from: dict[str, float] = {}
@@ -134,6 +149,13 @@ class Catalog(Stored):
 
     def note_resume(self, name: str, now: float) -> None:
         self.resumed, self.resumed_from = True, {name: now}
+
+    def note_departure(self, name: str, copy: Replica) -> None:
+        last = self.newest_departed
+        if copy.is_safe and (not last or (copy.step or 0, copy.saved or 0) >= (last.step or 0, last.saved)):
+            self.newest_departed = Departed(name=name, step=copy.step, saved=copy.saved or 0)
+        elif last and (last.name, last.saved) == (name, copy.saved or 0):  # it came back, and its copy was found lost
+            self.newest_departed = None
 
     def note_missed(self, name: str, why: str, now: float) -> None:
         self.missed.setdefault(name, Missed(why=why, at=int(now))).at = int(now)

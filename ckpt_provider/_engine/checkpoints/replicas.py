@@ -92,6 +92,7 @@ def archive(folder: RunFolder) -> list[AgentCall[Any]]:
                 kept.setdefault(name, []).append(copy)
             else:
                 writes.append(_to_archive(folder, name, copy))
+                catalog.note_departure(name, copy)
     catalog.copies, catalog.has_archive = kept, catalog.has_archive or bool(writes)
     return writes
 

@@ -66,7 +66,7 @@ class Job(Operation[Host, JobState]):
         self._tracker = Tracker(host, log, self._remove, self.store.commit)
         self.replaced: JobSubmission | None = None
         """The ended job of an earlier try or run, if this one has taken its place."""
-        self._pending: list[str] = []
+        self.pending: list[str] = []
         """The reasons for which the job's tasks waited at the last poll."""
         self.last_poll: Poll | None = None
 
@@ -104,7 +104,7 @@ class Job(Operation[Host, JobState]):
         if not job.exclusion.nodes or job.is_anothers(poll.user):
             return None
         records = {name: each for name, each in self.store.value.nodes.records.items() if name in job.exclusion.nodes}
-        return node_health.revised(job, self._pending, records, poll.now)
+        return node_health.revised(job, self.pending, records, poll.now)
 
     async def outcome(self, request: JobRequest) -> JobSubmission | None:
         """Store the ledger. Once this try's job has ended, or is queued and not waited for, publish and return it."""
@@ -192,7 +192,7 @@ class Job(Operation[Host, JobState]):
         self.last_poll = poll
         if self.memory.attached and not self.store.revision:
             await self.store.report_loss()
-        self._pending = []
+        self.pending = []
         if not (job and job.job_id and job.open):
             return poll, False
         if job.is_anothers(poll.user):
@@ -201,7 +201,7 @@ class Job(Operation[Host, JobState]):
         job.unconfirmed_since |= self.memory.unconfirmed_since
         (status,) = await poll.statuses([job], JobSubmission.GRACE_SECONDS)
         await logs.stream(self, job, poll.records(job), status)
-        failures, self._pending = job.close_ended(status, poll.now), list(status.pending)
+        failures, self.pending = job.close_ended(status, poll.now), list(status.pending)
         self.memory.unconfirmed_since = job.timers(self.memory.unconfirmed_since)
         self.log_once("status", job.status(status), warn=any(map(states.needs_a_person, status.pending)))
         return poll, failures

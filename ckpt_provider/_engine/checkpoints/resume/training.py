@@ -10,6 +10,7 @@ from ckpt_provider._engine.checkpoints.resume.latest import LatestRequest, Start
 from ckpt_provider._engine.checkpoints.resume.progress import Progress
 from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
 from ckpt_provider._engine.checkpoints.resume.stalls import StallRequest, StallState, StallWatcher
+from ckpt_provider._engine.checkpoints.resume.summary import summarize
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList
@@ -21,7 +22,7 @@ from ckpt_provider._engine.slurm import cost, units
 from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.states import TerminalState
-from ckpt_provider._engine.state.store import Store
+from ckpt_provider._engine.state.store import STATE_FOLDER, Store
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import CkptError, GaveUpError, InputError, JobFailedError
 
@@ -69,6 +70,8 @@ class TrainingState(StallState):
     """How many this try has submitted."""
     joined: bool = False
     """This task is recorded in the stored ``Progress``."""
+    resumed_from: int | None = None
+    """The step that the last job of this try was given."""
     # Only a try that was deferred before progress was stored on the cluster has these.
     began_from: str | None = None
     furthest: int = 0
@@ -78,6 +81,7 @@ class TrainingState(StallState):
 class Training(Operation[Host, TrainingState]):
     state_type = TrainingState
     relays_output = True
+    subject = "folder"
 
     def __init__(self, host: Host, memory: TrainingState, log: Log) -> None:
         super().__init__(host, memory, log)
@@ -94,7 +98,13 @@ class Training(Operation[Host, TrainingState]):
             with contextlib.suppress(CkptError):
                 await self._report_cost()
             raise
+        self._summarize(is_complete=bool(summary))
         return summary
+
+    def _summarize(self, *, is_complete: bool = False) -> None:
+        if root := self.memory.folder.rpartition(f"/{STATE_FOLDER}/")[0]:
+            found = summarize(root, self._job, self.memory.watched, self.memory.resumed_from)
+            self.summary = found.model_copy(update={"state": "complete"}) if is_complete else found
 
     async def _report_cost(self) -> cost.Cost:
         stored, tallies = await self._progress(), []
@@ -134,7 +144,9 @@ class Training(Operation[Host, TrainingState]):
             await self._make_way_for_the_next(job, request)
 
     async def watch(self) -> bool:
-        return await self._job.watch() or await self.stall_watcher.check()
+        needs_worker = await self._job.watch() or await self.stall_watcher.check()
+        self._summarize()
+        return needs_worker
 
     async def cancel(self) -> None:
         """Only the task that submitted the job cancels it, so stopping a duplicate DAG run does not stop training."""
@@ -220,6 +232,7 @@ class Training(Operation[Host, TrainingState]):
         return start
 
     async def _submit(self, request: TrainingRequest, start: Start, poll: Poll) -> None:
+        self.memory.resumed_from = start.step if start.save else None
         if start.save:
             folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
             await folder.change(lambda catalog: catalog.note_resume(start.env["CKPT_NAME"], self.host.now))

@@ -10,7 +10,7 @@ from ckpt_provider._engine.checkpoints.idle import Look
 from ckpt_provider._engine.checkpoints.job_kinds import POOLS, EvalJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import JobDispatcher
 from ckpt_provider._engine.checkpoints.managed_folder import ManagedFolder
-from ckpt_provider._engine.checkpoints.retention import next_look, report, rotation, rules, slimming, warnings
+from ckpt_provider._engine.checkpoints.retention import next_look, report, rotation, rules, slimming, summary, warnings
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.checkpoints.retention.copy_states import CopyStates
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, Verdict, decide, deletion_order
@@ -39,6 +39,7 @@ class RetentionState(ResumeState):
 
 class RetentionRun(Operation[Clients, RetentionState]):
     state_type = RetentionState
+    subject = "folder"
     _folder: ManagedFolder
     _request: RetentionRequest
     _outcome: tuple[list[Decision], dict[str, str]]
@@ -85,6 +86,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
             await folder.host.call(reserve, folder.keep_inspections())
         result = self._report(decisions)
         self._outcome = decisions, result["warnings"]
+        self.summary = summary.of_report(result, folder.snapshot, folder.catalog)
         for line in report.lines(result):
             self.log.info("%s", line)
         for line in dict.fromkeys((*result["notes"], *result["warnings"].values())):

@@ -19,6 +19,7 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.operation import Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.state.store import retry_on_conflict
 from ckpt_provider._engine.storage.s3_client import Clients
+from ckpt_provider._engine.summaries import FolderSummary
 
 _Request = TypeVar("_Request", bound=RunLocation)
 _Report = TypeVar("_Report")
@@ -68,7 +69,11 @@ class Stage(Operation[Clients, StageState], Generic[_Request, _Report]):
         for topic, (text, is_warning) in self.jobs.notices().items():
             self.log_once(topic, text, warn=is_warning)
         self.memory.under_way, self.memory.running = True, sorted(self.jobs.running)
+        self.summary = self._summarize()
         return report
+
+    def _summarize(self) -> FolderSummary | None:
+        return None
 
     def look(self) -> Look:
         """What the last step learnt of the folder."""

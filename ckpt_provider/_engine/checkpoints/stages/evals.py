@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, field_validator, model_validator
 from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.checkpoints.fields import EvalFields
+from ckpt_provider._engine.checkpoints.folder_summary import summarize
 from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, EvalJob
 from ckpt_provider._engine.checkpoints.jobs import eval_needs, eval_results
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env, spec_with
@@ -23,6 +24,7 @@ from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList, whole_number
 from ckpt_provider._engine.slurm import cost
 from ckpt_provider._engine.slurm.job_spec import JobSpec, ScriptRequest
+from ckpt_provider._engine.summaries import FolderSummary
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError
 
@@ -112,6 +114,10 @@ def _state(job: EvalJob) -> str:
 
 class Evals(Stage[EvalRequest, EvalReport]):
     pool = "evals"
+    subject = "folder"
+
+    def _summarize(self) -> FolderSummary:
+        return summarize("evals", self.folder.snapshot, self.folder.catalog)
 
     async def _advance(self) -> EvalReport | None:
         request, is_first = self.request, self.memory.wanted is None

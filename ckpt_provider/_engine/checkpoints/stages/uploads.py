@@ -9,6 +9,7 @@ from ckpt_provider._engine.checkpoints import replicas
 from ckpt_provider._engine.checkpoints.archive_root import ArchiveChoice, ArchiveRoot, needs_copy
 from ckpt_provider._engine.checkpoints.catalog import Replica
 from ckpt_provider._engine.checkpoints.fields import UploadFields
+from ckpt_provider._engine.checkpoints.folder_summary import summarize
 from ckpt_provider._engine.checkpoints.job_kinds import CheckpointJob, UploadJob
 from ckpt_provider._engine.checkpoints.jobs.dispatcher import Script
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -19,6 +20,7 @@ from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequ
 from ckpt_provider._engine.storage.archive import ArchiveError, is_s3, place
 from ckpt_provider._engine.storage.archives import Archives
 from ckpt_provider._engine.storage.verify import Verification, Verifier
+from ckpt_provider._engine.summaries import FolderSummary
 from ckpt_provider.errors import OutageError
 
 _COOLING_OFF_SECONDS = 3600
@@ -67,7 +69,11 @@ def destination(
 
 
 class Uploads(Stage[UploadRequest, UploadReport]):
+    subject = "folder"
     _root: str
+
+    def _summarize(self) -> FolderSummary:
+        return summarize("uploads", self.folder.snapshot, self.folder.catalog)
 
     async def _advance(self) -> UploadReport | None:
         request, folder = self.request, self.folder

@@ -1,0 +1,166 @@
+"""Read the summaries that tasks have published, from the DAGs that the user may read. See ``summary_keys``."""
+
+import contextlib
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Depends
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, FromClause, Select, and_, func, select
+
+from ckpt_provider._engine.summaries import Origin, Published, Subject
+from ckpt_provider._runtime import summary_keys
+from ckpt_provider._runtime.compat import DagModel, GetUserDep, SessionDep, State, TaskInstance, XComModel
+from ckpt_ui import _access
+
+_XCOM, _TASK, _DAG = XComModel.__table__, TaskInstance.__table__, DagModel.__table__
+_IDS = ("dag_id", "run_id", "task_id", "map_index")
+_LIVE = [state.value for state in State.unfinished if state]
+
+_S_co = TypeVar("_S_co", covariant=True)
+
+
+class TaskIds(BaseModel, frozen=True):
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+
+
+class NewestReport(TaskIds, frozen=True):
+    time: datetime
+
+
+@dataclass(frozen=True)
+class Found(Generic[_S_co]):
+    """A summary, and the task that published it."""
+
+    summary: _S_co
+    origin: Origin
+    task: TaskIds
+    time: datetime
+    """When it was written, by Airflow's clock."""
+    state: str | None = "success"
+    """The task's, now."""
+    is_paused: bool = False
+
+    @property
+    def seen(self) -> float:
+        return self.time.timestamp()
+
+    @property
+    def is_live(self) -> bool:
+        return self.state not in State.finished
+
+
+class Summaries:
+    def __init__(self, user: GetUserDep, session: SessionDep) -> None:
+        self._session = session
+        self._may_read = functools.cache(functools.partial(_access.may_read, user))
+
+    def current(self, subject: Subject, since: datetime | None = None) -> list[Found[Any]]:
+        """The newest of each task about each path, unless older than ``since``, and those of all unfinished tasks."""
+        prefix = summary_keys.prefix(subject)
+        newest = self._newest(subject, prefix)
+        newest = newest.where(_XCOM.c.timestamp >= since) if since else newest
+        live = _rows().where(_TASK.c.state.in_(_LIVE), _XCOM.c.key.startswith(prefix, autoescape=True))
+        found = (*self._read(newest), *self._read(live))
+        return list({(each.task, each.summary.kind): each for each in found}.values())
+
+    def newest_report(self, task: TaskIds, path: str | None = None) -> NewestReport | None:
+        """
+        The newest collection of the folder that this task has collected. It may be the task itself.
+
+        :param path: The folder, for a task of a release that published no summary. Only its own DAG is searched then.
+        """
+        own = _rows().where(*(_XCOM.c[name] == value for name, value in task))
+        own = own.where(_XCOM.c.key.startswith(summary_keys.prefix("folder"), autoescape=True))
+        mine = next((each for each in self._read(own) if each.summary.kind == "collection"), None)
+        if not (path := mine.summary.path if mine else path):
+            return None
+        found = [
+            each
+            for each in self._read(self._newest("folder", summary_keys.prefix("folder", path)))
+            if each.summary.kind == "collection"
+            if (each.origin.conn_id == mine.origin.conn_id if mine else each.task.dag_id == task.dag_id)
+        ]
+        newest = max(found, key=lambda each: each.time, default=None)
+        return NewestReport(**dict(newest.task), time=newest.time) if newest else None
+
+    def free_bytes(self, since: float) -> dict[str, list[tuple[float, int]]]:
+        """By ``disk_suffix``, the time and the free bytes of the last look in each hour."""
+        start, key = summary_keys.disk_prefix(since), _XCOM.c.key
+        last = (
+            select(key, _XCOM.c.dag_id, func.max(_XCOM.c.timestamp).label("timestamp"))
+            .where(key > start, key < start.rstrip("0123456789") + "9")
+            .group_by(key, _XCOM.c.dag_id)
+            .subquery()
+        )
+        query = select(key, _XCOM.c.dag_id, _XCOM.c.timestamp, _XCOM.c.value)
+        query = query.join(last, and_(key == last.c.key, _XCOM.c.timestamp == last.c.timestamp))
+        samples = defaultdict(list)
+        for name, dag_id, time, value in self._session.execute(query):
+            if self._may_read(dag_id):
+                with contextlib.suppress(TypeError, ValueError):
+                    samples[name[len(start) :]].append((time.timestamp(), int(value)))
+        return samples
+
+    def _newest(self, subject: Subject, prefix: str) -> Select[Any]:
+        is_mysql = self._session.get_bind().dialect.name == "mysql"
+        keys = (_last_keys_by_grouping if is_mysql else _last_keys)(prefix, summary_keys.source_length(subject))
+        return _rows().where(_XCOM.c.key.in_(select(keys.c.key)))
+
+    def _read(self, query: Select[Any]) -> Iterator[Found[Any]]:
+        for row in self._session.execute(query).all():
+            if not self._may_read(row.dag_id):
+                continue
+            try:
+                value = Published.model_validate(json.loads(row.value) if isinstance(row.value, str) else row.value)
+            except ValueError:  # a person has edited it, or a newer release wrote it
+                continue
+            task = TaskIds(**{name: getattr(row, name) for name in _IDS})
+            yield Found(value.summary, value.origin, task, row.timestamp, row.state, bool(row.is_paused))
+
+
+def _rows() -> Select[Any]:
+    tables = _XCOM.join(_TASK, and_(*(_XCOM.c[name] == _TASK.c[name] for name in _IDS)))
+    return (
+        select(*(_XCOM.c[name] for name in (*_IDS, "value", "timestamp")), _TASK.c.state)
+        .add_columns(select(_DAG.c.is_paused).where(_DAG.c.dag_id == _XCOM.c.dag_id).label("is_paused"))
+        .select_from(tables)
+    )
+
+
+def _last_keys(prefix: str, length: int) -> FromClause:
+    """
+    Of the keys with this prefix, the last of those that agree in their first ``length`` characters.
+
+    This is a loose index scan: one step for each result, however many older keys lie between them.
+    """
+
+    def last_before(bound: ColumnElement[str] | str) -> ColumnElement[str]:
+        key = _XCOM.alias().c.key
+        return select(func.max(key)).where(key > prefix, key < bound).correlate_except(key.table).label("key")
+
+    steps = select(last_before(_after(prefix))).cte("steps", recursive=True)
+    return steps.union_all(select(last_before(func.substr(steps.c.key, 1, length))).where(steps.c.key.is_not(None)))
+
+
+def _last_keys_by_grouping(prefix: str, length: int) -> FromClause:
+    """The same in one pass over the index. MySQL would make such a pass for each step of the other."""
+    key = _XCOM.alias().c.key
+    query = select(func.max(key).label("key")).where(key > prefix, key < _after(prefix))
+    return query.group_by(func.substr(key, 1, length)).subquery()
+
+
+def _after(prefix: str) -> str:
+    """No part of a key begins with a 9."""
+    return f"{prefix}9"
+
+
+SummariesDep = Annotated[Summaries, Depends()]
