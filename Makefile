@@ -54,7 +54,7 @@ test-trainers: setup .tools/trainers/stamp
 
 bench: tools .tools/hyperqueue/stamp
 	$(BIN)/pytest -s tests/benchmarks -o python_files="bench_*.py" $(PYTEST_ARGS)
-	CKPT_BENCH=1 $(BIN)/pytest -s tests/ui -k "100000_tiles or 10000_checkpoints"
+	CKPT_BENCH=1 $(BIN)/pytest -s tests/ui -k "100000_tiles or 10000_checkpoints or 500_folders"
 
 lint: venv
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ _LISTED = 5
 Text = Annotated[str, AfterValidator(lambda text: text if len(text) <= _TEXT_LENGTH else f"{text[:_TEXT_LENGTH]}…")]
 Texts = Annotated[list[Text], AfterValidator(lambda texts: texts[:_LISTED])]
 Subject = Literal["folder", "campaign"]
+JobState = Literal["submitting", "queued", "running", "stalled", "ended", "complete"]
 
 
 class Origin(BaseModel):
@@ -22,6 +23,7 @@ class Origin(BaseModel):
     """The training run's name in ``checkpoints.yaml``, if it has one there."""
     match: str = ""
     began: float = 0
+    poll_interval: float = 60
 
 
 class _Summary(BaseModel):
@@ -80,7 +82,7 @@ class FolderSummary(_Summary):
 
 class TrainingSummary(_Summary):
     kind: Literal["training"] = "training"
-    state: Literal["submitting", "queued", "running", "stalled", "ended", "complete"]
+    state: JobState
     job_id: str | None = None
     detail: Text = ""
     """Why the job waits, or for how long it has been silent."""

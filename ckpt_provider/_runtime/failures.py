@@ -55,6 +55,11 @@ def reported_in_pre_execute(context: Context) -> Iterator[None]:
         raise
 
 
+def message_of(error: BaseException, context: Context) -> str:
+    """The text that may be stored for this error."""
+    return _storable(_message(error, context))
+
+
 def _message(error: BaseException, context: Any) -> str:
     if isinstance(error, AirflowTaskTimeout) and context and (limit := context["task"].execution_timeout):
         return f"execution_timeout ({limit}) has passed"  # Airflow's own words are "Timeout, PID: 4711"

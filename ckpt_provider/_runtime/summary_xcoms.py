@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTaskTimeout, Context, redact
+from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTaskTimeout, Context
 
 from ckpt_provider._engine.summaries import FailureSummary, FolderSummary, Origin, Published, Subject, Summary
-from ckpt_provider._runtime import compat, summary_keys
+from ckpt_provider._runtime import compat, failures, summary_keys
 
 _REFRESH_SECONDS = 60
 _CONFIGURED_AS = "ckpt_configured_as"
@@ -21,8 +21,9 @@ def name_folder(context: Any, run: str, match: str) -> None:
     context[_CONFIGURED_AS] = {"run": run, "match": match}
 
 
-def origin(context: Any, conn_id: str | None, asked: object) -> Origin:
-    return Origin(conn_id=conn_id or "", asked=str(asked), began=time.time(), **context.get(_CONFIGURED_AS, {}))
+def origin(context: Any, conn_id: str | None, asked: str, poll_interval: float) -> Origin:
+    names = context.get(_CONFIGURED_AS, {})
+    return Origin(conn_id=conn_id or "", asked=asked, began=time.time(), poll_interval=poll_interval, **names)
 
 
 def is_news(summary: Summary, last: Summary | None) -> bool:
@@ -34,12 +35,12 @@ def is_news(summary: Summary, last: Summary | None) -> bool:
 
 def xcoms(subject: Subject, whose: Origin, summary: Summary, dag_id: str, task_id: str) -> dict[str, Any]:
     """The values by their keys."""
-    source = dag_id, task_id, whose.conn_id, summary.kind
+    path, source = _storable(summary.path), (dag_id, task_id, whose.conn_id, summary.kind)
     value = Published(origin=whose, summary=summary).model_dump(exclude_defaults=True)
     value["summary"]["kind"] = summary.kind
-    found = {summary_keys.key(subject, summary.path, source, whose.began): _storable(value)}
+    found = {summary_keys.key(subject, path, source, whose.began): _storable(value)}
     if isinstance(summary, FolderSummary) and summary.total_bytes:
-        key = summary_keys.disk_prefix(whose.began) + summary_keys.disk_suffix(whose.conn_id, summary.path)
+        key = summary_keys.disk_prefix(whose.began) + summary_keys.disk_suffix(whose.conn_id, path)
         found[key] = summary.free_bytes
     return found
 
@@ -75,6 +76,6 @@ def publishing_failure(subject: Subject, whose: Origin, context: Context) -> Ite
     except AirflowSkipException:
         raise
     except (Exception, AirflowTaskTimeout) as error:
-        message = str(redact(str(error) or type(error).__name__)).partition("\n")[0]
+        message = failures.message_of(error, context).partition("\n")[0] or type(error).__name__
         publish(subject, whose, FailureSummary(path=whose.asked, at=time.time(), message=message), context["ti"])
         raise

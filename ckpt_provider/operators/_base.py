@@ -83,9 +83,8 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         memory = operation_type.state_type.model_validate(event["memory"])
         if not operation_type.subject:
             return self._go_on(context, memory, event["deadline"])
-        memory.origin = memory.origin or summary_xcoms.origin(
-            context, self._conn_id, getattr(self, self._path_argument)
-        )
+        asked = str(getattr(self, self._path_argument))
+        memory.origin = memory.origin or summary_xcoms.origin(context, self._conn_id, asked, memory.poll_interval)
         with summary_xcoms.publishing_failure(operation_type.subject, memory.origin, context):
             return self._go_on(context, memory, event["deadline"])
 

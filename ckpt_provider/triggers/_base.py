@@ -89,7 +89,7 @@ class EngineTrigger(BaseTrigger):
     def _operation(self, host: Any) -> Operation[Any, Any]:
         memory = self._operation_type.state_type.model_validate(self.memory)
         if self._operation_type.subject and not memory.origin:  # an earlier release deferred the task
-            memory.origin = Origin(conn_id=self.conn_id or "")
+            memory.origin = Origin(conn_id=self.conn_id or "", poll_interval=memory.poll_interval)
         return self._operation_type(host, memory, self.log)
 
     async def _pause_then_poll(self, operation: Operation[Any, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Who may do what. Airflow leaves a plugin's routes open to all, so every data route is put behind ``MAY_READ``."""
+"""Who may do what. Airflow leaves a plugin's routes open to all, so every data route checks the DAGs that it shows."""
 
 from collections.abc import Sequence
 from typing import Literal

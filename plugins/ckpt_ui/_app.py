@@ -1,4 +1,4 @@
-"""The web app behind the tabs: static pages that hold no data, and data routes that only read."""
+"""The web app behind the overview and the tabs: static pages that hold no data, and data routes that only read."""
 
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from fastapi.staticfiles import StaticFiles
 from ckpt_provider.errors import InputError
 from ckpt_ui import _checkpoints, _tiles
 from ckpt_ui._access import MAY_READ
+from ckpt_ui._overview.route import router as overview_router
 
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'",
@@ -32,6 +33,7 @@ def create_app(airflow: FastAPI) -> FastAPI:
     data.include_router(_tiles.router)
     data.include_router(_checkpoints.router)
     app.include_router(data)
+    app.include_router(overview_router)  # it shows many DAGs, and checks each
     app.mount("/static", _Pages(directory=Path(__file__).with_name("static")))
     return app
 

@@ -1,4 +1,4 @@
-"""The Airflow plugin that adds the tabs. Every Airflow process loads it, so it imports little."""
+"""The Airflow plugin that adds the overview and the tabs. Every Airflow process loads it, so it imports little."""
 
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -28,9 +28,23 @@ class _LazyApp:
         await self._app(scope, receive, send)
 
 
-def _tab(link: type[TabLink]) -> dict[str, str]:
-    base = urlsplit(base_url()).path.rstrip("/")
-    folder = f"{base}{_PREFIX}/static/{page(link)}"
+def _folder(name: str) -> str:
+    return f"{urlsplit(base_url()).path.rstrip('/')}{_PREFIX}/static/{name}"
+
+
+def _overview() -> dict[str, object]:
+    return {
+        "name": "Overview",
+        "destination": "nav",
+        "nav_top_level": True,  # where Airflow knows this key, other plugins do not push it into a submenu
+        "url_route": "ckpt-overview",
+        "href": f"{_folder('overview')}/index.html",
+        "icon": f"{_folder('overview')}/icon.svg",
+    }
+
+
+def _tab(link: type[TabLink]) -> dict[str, object]:
+    folder = _folder(page(link))
     return {
         "name": link.name,
         "destination": "dag_run",
@@ -43,4 +57,4 @@ def _tab(link: type[TabLink]) -> dict[str, str]:
 class CkptPlugin(AirflowPlugin):
     name = "ckpt"
     fastapi_apps = [{"name": "ckpt", "app": _LazyApp(), "url_prefix": _PREFIX}]
-    external_views = [_tab(TilesLink), _tab(CheckpointsLink)]
+    external_views = [_tab(TilesLink), _tab(CheckpointsLink), _overview()]

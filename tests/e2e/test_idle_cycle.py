@@ -4,7 +4,7 @@ import shutil
 
 import yaml
 
-from tests.support import idle_cycle, trees
+from tests.support import idle_cycle, overview, trees
 from tests.support.idle_cycle import DAGS, selected
 
 
@@ -27,11 +27,19 @@ def test_an_idle_cycle_is_one_login_and_a_new_checkpoint_is_picked_up_in_the_nex
     for dag_id in DAGS:
         quiet = {"logins": 1, "mapped tasks": 0, "S3 requests": 0, "Slurm commands": 0}
         assert idle_cycle.cost(inline, site, dag_id) == quiet
+    idle = overview.folders_under(site.work)
+    assert {name: row.archived.step for name, row in idle.items()} == {"sweep/a": 1, "sweep/b": 1}
+    assert all(row.unchanged > row.seen and not row.problems for row in idle.values())
     trees.save(busy, "hf", 2)
     assert [selected(inline, dag_id) for dag_id in DAGS] == [["sweep/a"]] * 2
     assert len(site.calls("sbatch")) == 1
     assert [path.name for path in busy.glob("checkpoint-*")] == ["checkpoint-2"]
     shutil.rmtree(busy)
     assert selected(inline, "checkpoint_gc", full_look=True) == ["sweep/b"]
+    shown = overview.folders_under(site.work)
+    assert {name: (row.latest.step, row.is_gone) for name, row in shown.items()} == {
+        "sweep/a": (2, True),
+        "sweep/b": (1, False),
+    }
     configure(full_look_every=0)
     assert [selected(inline, "checkpoint_gc") for _ in range(2)] == [["sweep/b"]] * 2

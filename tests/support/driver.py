@@ -19,6 +19,7 @@ class Run:
         self.portal, self.host, self.work_type, self.arguments = portal, host, work_type, arguments
         self.memory = work_type.state_type(poll_interval=POLL, **memory)
         self.lines, self.published = [], {}
+        self.summary = None
         self.looks = 0
         self._trigger = None
 
@@ -43,6 +44,7 @@ class Run:
             return None
         finally:
             self.published |= work.published
+            self.summary = work.summary or self.summary
 
     def step(self):
         work, self._trigger = self._anew(), None

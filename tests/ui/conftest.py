@@ -21,6 +21,10 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 CALM = {"AIRFLOW__API__AUTO_REFRESH_INTERVAL": "600"}
 # With a config, the checkpoint DAGs would also run every five minutes.
 UNSCHEDULED = {"AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "False"}
+PER_DAG = {
+    "AIRFLOW__CORE__AUTH_MANAGER": "tests.ui.auth_manager.PerDagAuthManager",
+    "PYTHONPATH": str(Path(__file__).parents[2]),
+}
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -97,7 +101,7 @@ def checkpoints_config(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def airflow(tmp_path_factory, checkpoints_config):
-    env = CALM | UNSCHEDULED | {"AIRFLOW__CKPT__CHECKPOINTS_CONFIG": str(checkpoints_config)}
+    env = CALM | UNSCHEDULED | PER_DAG | {"AIRFLOW__CKPT__CHECKPOINTS_CONFIG": str(checkpoints_config)}
     dags = gather_dags(tmp_path_factory.mktemp("dags"))
     shutil.copytree(Path(__file__).with_name("dags"), dags, dirs_exist_ok=True)
     with AirflowSandbox(tmp_path_factory.mktemp("airflow"), dags, {}, env, prefix="/team/airflow") as sandbox:

@@ -17,6 +17,7 @@ ROUTES = [
     (method.upper(), "/ckpt" + re.sub(r"\{\w+\}", "1", path.replace("{dag_id}", "no_tiles")))
     for path, methods in create_app(FastAPI()).openapi()["paths"].items()
     for method in methods
+    if path != "/api/overview"  # it is of no one DAG, so test_overview.py checks who gets what
 ]
 
 

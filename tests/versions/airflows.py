@@ -78,6 +78,9 @@ class Airflow3(AirflowSandbox):
             f"/ckpt/api/dags/{run.dag_id}/{route}", params={"run_id": run.run_id, **query}
         )
 
+    def overview(self, client=None):
+        return (client or self._http).get("/ckpt/api/overview").raise_for_status().json()
+
     @contextlib.contextmanager
     def client(self, user):
         with httpx.Client(base_url=self.url, timeout=60, trust_env=False) as client:

@@ -89,6 +89,10 @@ def test_a_campaign_and_a_collection_on_celery_and_who_may_see_them(celery, site
         assert celery.tab(campaign, "checkpoints", guest).json()["admin"] == "forbidden"
         for route in ("checkpoints", "checkpoints/report", "tiles"):
             assert celery.tab(collection, route, guest, task_id="run.collect", map_index=0).status_code == 403
+        everything, own = celery.overview(), celery.overview(guest)
+    assert [row["link"]["run_id"] for row in everything["folders"]] == [collection.run_id]
+    assert (own["folders"], [row["progress"]["done"] for row in own["campaigns"]]) == ([], [8])
+    assert not [path for path in celery.xcoms.rglob("*") if path.is_file() and '"origin"' in path.read_text()]
 
 
 @on_celery

@@ -11,7 +11,7 @@ from ckpt_provider._engine.summaries import CampaignSummary
 
 
 def summarize(ledger: Ledger, run: CampaignRun, now: float, spent: Cost | None = None) -> CampaignSummary:
-    """:param spent: Once the run has ended. Until then the jobs' own records give the cost, which asks Slurm nothing."""
+    """:param spent: Once the run has ended. Until then the jobs' records give the cost, with no call to Slurm."""
     status, usage = status_of(ledger, run), ledger.usage.get(run.caller.key)
     counts = report.progress(ledger, run, status, now)
     cost = spent or Accounts({}).cost(usage.tallies if usage else [])

@@ -95,10 +95,18 @@ function link(url, text) {
 }
 
 /** A link to the log of a task of this DAG run. */
-export function logLink(task, text) {
+export const logLink = (task, text) => taskLink({ ...idsOf(task), dag_id: here.dagId, run_id: here.runId }, text);
+
+/** A link to a task of any DAG run: to its `tab`, such as "tiles", if it names one, and otherwise to its log. */
+export function taskLink(task, text) {
+  const run = { dagId: task.dag_id, runId: task.run_id };
   const mapped = task.map_index < 0 ? "" : `/mapped/${task.map_index}`;
-  return link(runPage(here, `tasks/${encodeURIComponent(task.task_id)}${mapped}`), text);
+  const query = new URLSearchParams({ ...idsOf(task), ...(task.checkpoint && { checkpoint: task.checkpoint }) });
+  const tab = task.tab && `plugin/ckpt-${task.tab}?${query}`;
+  return link(runPage(run, tab ?? `tasks/${encodeURIComponent(task.task_id)}${mapped}`), text);
 }
+
+export const overviewData = () => request(new URL("api/overview", PLUGIN));
 
 export const runLink = (run, text) => link(runPage(run, ""), text);
 

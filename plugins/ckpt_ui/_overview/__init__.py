@@ -1,0 +1,1 @@
+"""The overview page: its data route, and how summaries become rows."""

@@ -1,0 +1,88 @@
+"""Turn the summaries of campaigns and sweeps into rows. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ckpt_provider._engine.summaries import CampaignSummary, FailureSummary
+from ckpt_ui._overview.rows import (
+    Link,
+    Problem,
+    Row,
+    failure_problem,
+    in_order,
+    is_polling,
+    silence,
+    stop_problem,
+    work,
+)
+from ckpt_ui._summaries import Found
+
+
+class CampaignRow(Row):
+    state: Literal["running", "queued", "waiting", "done", "failed", "stopped"]
+    """It is ``waiting`` for its task to start again, and ``stopped`` if that has ended before the campaign."""
+    progress: CampaignSummary | None = None
+    """None if the task failed before it got that far."""
+
+
+def rows(found: Sequence[Found[Any]], now: float) -> list[CampaignRow]:
+    """One for each unfinished task. A campaign's last task that has ended has one too, unless a later one is live."""
+    failures = {each.task: each for each in found if isinstance(each.summary, FailureSummary)}
+    by_campaign: dict[tuple[str, str], list[Found[CampaignSummary]]] = defaultdict(list)
+    began: dict[tuple[str, ...], float] = defaultdict(float)
+    for each in (each for each in found if isinstance(each.summary, CampaignSummary)):
+        by_campaign[each.origin.conn_id, each.summary.path].append(each)
+        began[work(each)] = max(began[work(each)], each.origin.began)
+    made = []
+    for tasks in by_campaign.values():
+        last = max(tasks, key=lambda each: each.origin.began)
+        made += [_row(each, failures.get(each.task), now) for each in tasks if each.is_live or each is last]
+    early = (each for each in failures.values() if each.origin.began > began[work(each)] and each.state != "success")
+    return in_order([*made, *map(_failed_row, early)])
+
+
+def _failed_row(failure: Found[FailureSummary]) -> CampaignRow:
+    return CampaignRow(
+        **_place(failure),
+        state="waiting" if failure.is_live else "failed",
+        problems=[failure_problem(failure)],
+        needs_person=True,
+    )
+
+
+def _place(found: Found[Any]) -> dict[str, Any]:
+    place = {"conn_id": found.origin.conn_id, "path": found.summary.path, "link": Link.to(found, "tiles")}
+    return place | {"seen": found.seen, "is_paused": found.is_paused and found.is_live}
+
+
+def _row(found: Found[CampaignSummary], failure: Found[FailureSummary] | None, now: float) -> CampaignRow:
+    progress = found.summary
+    if not is_polling(found):  # whatever its last poll saw, nobody can say that these jobs still run
+        progress = progress.model_copy(update={"running": 0, "queued": 0, "eta_seconds": None, "stuck": ""})
+    row = CampaignRow(**_place(found), state="stopped", progress=progress, is_active=found.is_live)
+    if progress.final and not found.is_live:
+        row.state = "done" if progress.done == progress.total else "failed"
+    elif found.is_live:
+        row.state = "waiting" if not is_polling(found) else "running" if progress.running else "queued"
+    if found.state != "success":  # a person who marks it so has seen to it
+        row.problems = _problems(progress, row.link) + silence(found, now, Link.to(found))
+        if failure and not (progress.final and row.problems):
+            row.problems.insert(0, failure_problem(failure))
+        elif row.state == "stopped":
+            row.problems.insert(0, stop_problem(found))
+    row.needs_person = bool(row.problems)
+    return row
+
+
+def _problems(progress: CampaignSummary, link: Link) -> list[Problem]:
+    found = []
+    if progress.halted:
+        found.append(Problem(level="error", text=f"Stopped submitting: {progress.halted}", link=link))
+    if failed := progress.failed:
+        cause = progress.cause and f"{': ' if failed == 1 else '. The most common cause: '}{progress.cause}"
+        text = f"{failed:,} {progress.noun}{'s' * (failed > 1)} failed{cause}"
+        found.append(Problem(level="error", text=text, link=link))
+    if progress.stuck:
+        found.append(Problem(level="warning", text=f"Jobs cannot start: {progress.stuck}", link=link))
+    return found

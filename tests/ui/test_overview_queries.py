@@ -1,0 +1,132 @@
+"""Reading summaries from Airflow's tables. With ``CKPT_TEST_DATABASE``, an empty database's URL, it is not SQLite."""
+
+import os
+import time
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+from airflow.models.dag import DagModel
+from airflow.models.taskinstance import TaskInstance
+from airflow.models.xcom import XComModel
+from ckpt_ui._overview import route
+from ckpt_ui._summaries import TaskIds
+from sqlalchemy import create_engine, event, insert
+from sqlalchemy.orm import Session
+from sqlalchemy.schema import CreateIndex, CreateTable, DropTable
+
+from ckpt_provider._engine.summaries import CampaignSummary, FolderSummary, Origin, Save
+from ckpt_provider._runtime import summary_xcoms
+from tests.support.overview import reader
+
+TABLES = XCOMS, TASKS, _ = [each.__table__ for each in (XComModel, TaskInstance, DagModel)]
+HOUR, DAY = 3600, 86400
+
+
+@pytest.fixture
+def session():
+    engine = create_engine(os.environ.get("CKPT_TEST_DATABASE", "sqlite://"))
+    with Session(engine, info={"now": int(time.time())}) as made:
+        for table in TABLES:
+            made.execute(DropTable(table, if_exists=True))
+            made.execute(CreateTable(table, include_foreign_key_constraints=[]))
+            for index in table.indexes:
+                made.execute(CreateIndex(index))
+        yield made
+    engine.dispose()
+
+
+def dag_run(session, age, summaries, dag_id="gc", conn_id="hpc", state="success"):
+    """Store what a DAG run of ``age`` seconds ago published, with one mapped task for each summary."""
+    at, xcoms, tasks = session.info["now"] - age, [], []
+    for index, summary in enumerate(summaries):
+        ids = {"dag_id": dag_id, "run_id": f"{age} s ago", "task_id": summary.kind, "map_index": index}
+        subject = "campaign" if summary.kind == "campaign" else "folder"
+        values = summary_xcoms.xcoms(subject, Origin(conn_id=conn_id, began=at), summary, dag_id, summary.kind)
+        row = ids | {"dag_run_id": 2**30 - age, "timestamp": datetime.fromtimestamp(at, UTC)}
+        xcoms += [row | {"key": key, "value": value} for key, value in values.items()]
+        tasks.append(ids | {"id": uuid.uuid4(), "state": state, "pool": "default_pool"})
+    session.execute(insert(TASKS), tasks)
+    session.execute(insert(XCOMS), xcoms)
+    return TaskIds(**ids)
+
+
+def collection(path, step=1, free=0, kind="collection"):
+    latest = Save(name=f"checkpoint-{step}", step=step, saved=0)
+    return FolderSummary(kind=kind, path=path, at=0, latest=latest, free_bytes=free, total_bytes=10**12)
+
+
+def test_500_folders_take_five_queries_and_old_dag_runs_add_no_work(session):
+    def cycle(age, kinds=("collection",)):
+        for kind in kinds:
+            dag_run(session, age, [collection(f"/{n}", 10**7 - age, 10**9 + age, kind) for n in range(500)])
+
+    def read():
+        """The rows, the queries, and the hundreds of steps that SQLite took."""
+        queries, steps, connection = [], [], session.connection()
+        event.listen(connection, "before_cursor_execute", lambda *arguments: queries.append(arguments[2]))
+        if connection.dialect.name == "sqlite":
+            connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 100)
+        return route.overview(reader(session)).folders, len(queries), len(steps)
+
+    for hours in (0, 5, 10):
+        cycle(hours * HOUR)
+    cycle(2 * DAY)
+    rows, queries, steps = read()
+    assert (len(rows), queries) == (500, 5)
+    assert {(row.latest.step, row.disk.trend.bytes_per_day) for row in rows} == {(10**7, DAY)}
+    for days in range(3, 13):
+        cycle(days * DAY)
+    rows, queries, later_steps = read()
+    assert ({row.latest.step for row in rows}, queries) == ({10**7}, 5)
+    assert later_steps <= steps * 1.05
+    if os.environ.get("CKPT_BENCH"):
+        for quarter in range(120):
+            cycle(quarter * 6 * HOUR + 1, ("collection", "uploads", "evals"))
+        session.commit()
+        session.close()
+        if session.connection().dialect.name == "sqlite":
+            session.connection().connection.driver_connection.set_progress_handler(None, 0)
+        began, cpu = time.perf_counter(), time.process_time()
+        route.overview(reader(session)).model_dump_json()
+        seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+        print(f"\nThe overview of 500 folders after 30 days: {seconds * 1000:.0f} ms, {cpu * 1000:.0f} ms of our CPU")
+
+
+def test_nothing_of_a_dag_that_the_user_may_not_read_is_merged(session):
+    dag_run(session, 6 * HOUR, [collection("/shared", step=1)])
+    for hours in (0, 2, 4):
+        dag_run(session, hours * HOUR, [collection("/shared", step=9), collection("/secret")], "private")
+    dag_run(session, 1, [CampaignSummary(path="/out", at=0, total=1, done=0)], "private", state="deferred")
+    shown = route.overview(reader(session, lambda dag_id: dag_id != "private"))
+    assert [(row.path, row.latest.step, row.disk.trend) for row in shown.folders] == [("/shared", 1, None)]
+    assert (shown.campaigns, len(route.overview(reader(session)).campaigns)) == ([], 1)
+
+
+def test_a_campaign_shows_while_it_is_live_and_for_a_week_after(session):
+    for path, age, state in (("/a", 9 * DAY, "deferred"), ("/a", DAY, "success"), ("/b", 8 * DAY, "failed")):
+        dag_run(session, age, [CampaignSummary(path=path, at=0, total=1, done=0)], state=state)
+    shown = route.overview(reader(session)).campaigns
+    assert [(row.path, row.is_active) for row in shown] == [("/a", True), ("/a", False)]
+
+
+def test_the_newest_report_is_of_the_same_folder_and_in_a_dag_that_the_user_may_read(session):
+    old, newer = dag_run(session, 900, [collection("/a")]), dag_run(session, 600, [collection("/b"), collection("/a")])
+    private = dag_run(session, 300, [collection("/a")], "private")
+    dag_run(session, 20, [collection("/a")], conn_id="another", dag_id="elsewhere")
+    dag_run(session, 10, [collection("/a", kind="evals")])
+
+    def newest(task, may_read=lambda dag_id: True, path=None):
+        found = reader(session, may_read).newest_report(task, path)
+        return found and TaskIds(**found.model_dump())
+
+    assert (newest(old), newest(old, lambda dag_id: dag_id == "gc"), newest(private)) == (private, newer, private)
+    released = TaskIds(dag_id="gc", run_id="with no summary", task_id="collection", map_index=0)
+    assert (newest(released), newest(released, path="/a")) == (None, newer)
+
+
+def test_odd_names_are_stored_and_an_edited_summary_is_left_out(session):
+    task = dag_run(session, 10, [collection("/caf\udce9\0")])
+    (key, _) = summary_xcoms.xcoms("folder", Origin(), collection("/edited"), "gc", "collection")
+    session.execute(insert(XCOMS), dict(task) | {"dag_run_id": 1, "key": key, "value": {"summary": 1}})
+    assert [row.path for row in route.overview(reader(session)).folders] == ["/caf?"]
