@@ -2,6 +2,7 @@
 
 import pytest
 
+from ckpt_provider._engine.checkpoints.retention import copy_states
 from tests.faults.gateway import Gateway, cut_short, error, hang_up, obey_and_fail, page
 from tests.support import trees
 
@@ -49,7 +50,8 @@ def test_a_collection_keeps_what_it_cannot_ask_about_and_says_why(run, gateway, 
     assert collect()["deleted"] == ["checkpoint-1"]
 
 
-def test_whichever_request_is_throttled_nothing_is_deleted_without_its_answer(run, gateway, collect):
+def test_whichever_request_is_throttled_nothing_is_deleted_without_its_answer(run, gateway, collect, monkeypatch):
+    monkeypatch.setattr(copy_states, "MOST_LOOKED_AT", 0)  # so that every request is one that the deletion rests on
     collect(delete=False)
     for after in range(100):
         gateway.fail(SLOW_DOWN, after=after, times=1)
