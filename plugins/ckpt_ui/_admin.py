@@ -1,4 +1,4 @@
-"""Read the DAG runs of ``checkpoint_admin``, through which the Checkpoints tab pins and restores."""
+"""Read the DAG runs through which the Checkpoints tab acts: it pins and restores, and it retries evals."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -9,44 +9,55 @@ from sqlalchemy import or_, select
 
 from ckpt_provider._runtime.compat import DagBagDep, DagModel, DagRun, GetUserDep, SessionDep
 from ckpt_ui import _access
+from ckpt_ui._runs import failed_tasks
 
 DAG_ID = "checkpoint_admin"
+LIFECYCLE_DAG_ID = "checkpoint_lifecycle"
 _RUNS_READ = 500
+_FAILURES_READ = 20
 _FINAL_STATES: dict[str, Literal["done", "failed"]] = {"success": "done", "failed": "failed"}
 
 Availability = Literal["ready", "paused", "missing", "forbidden"]
 
 
 class Target(BaseModel):
-    """One folder, as the params of ``checkpoint_admin`` name it."""
+    """One folder, as the params of the two DAGs name it."""
 
     run: str
     match: str = ""
 
+    @property
+    def label(self) -> str:
+        return f"{self.run}/{self.match}".rstrip("/")
+
     def is_meant_by(self, params: dict[str, Any]) -> bool:
         match = str(params.get("match") or "").strip().strip("/")
-        return params.get("run") == self.run and match in (self.match, f"{self.run}/{self.match}".rstrip("/"))
+        return (params.get("run") == self.run or params.get("runs") == [self.run]) and match in (self.match, self.label)
 
 
 class Request(BaseModel):
-    """One DAG run of ``checkpoint_admin``."""
+    """One DAG run that names a checkpoint."""
 
+    dag_id: str
     run_id: str
     action: str
+    """That of ``checkpoint_admin``, or ``retry``."""
     checkpoint: str
     """A name, or a step."""
     note: str
     by: str | None
     state: Literal["pending", "done", "failed"]
+    ended: datetime | None
+    failure: str | None = None
 
 
 class Admin:
     def __init__(self, user: GetUserDep, session: SessionDep, dag_bag: DagBagDep) -> None:
         self._user, self._session, self._dag_bag = user, session, dag_bag
 
-    def availability(self) -> Availability:
-        model = self._session.get(DagModel, DAG_ID)
-        if not (_access.may_start(self._user, DAG_ID) and _access.may_see_runs(self._user, DAG_ID)):
+    def availability(self, dag_id: str) -> Availability:
+        model = self._session.get(DagModel, dag_id)
+        if not (_access.may_start(self._user, dag_id) and _access.may_see_runs(self._user, dag_id)):
             return "forbidden"
         if model is None or model.is_stale:
             return "missing"
@@ -54,28 +65,40 @@ class Admin:
 
     def requests(self, target: Target, since: datetime) -> list[Request]:
         """The requests that had not ended at ``since``, when a garbage collection began. The oldest comes first."""
-        if not _access.may_see_runs(self._user, DAG_ID):
-            return []
-        dag = self._dag_bag.get_latest_version_of_dag(DAG_ID, session=self._session)
+        by_id = self._requests(DAG_ID, target, since) | self._requests(LIFECYCLE_DAG_ID, target, since)
+        found = [by_id[number] for number in sorted(by_id)]
+        for each in [each for each in found if each.state == "failed"][-_FAILURES_READ:]:
+            if _access.may_read(self._user, each.dag_id):
+                messages = (task.failure for task in failed_tasks(self._session, each.dag_id, each.run_id))
+                each.failure = next(filter(None, messages), None)
+        return found
+
+    def _requests(self, dag_id: str, target: Target, since: datetime) -> dict[int, Request]:
+        if not _access.may_see_runs(self._user, dag_id):
+            return {}
+        dag = self._dag_bag.get_latest_version_of_dag(dag_id, session=self._session)
         defaults = dict(dag.params) if dag else {}
         rows = self._session.execute(
-            select(DagRun.run_id, DagRun.state, DagRun.conf, DagRun.triggering_user_name)
-            .where(DagRun.dag_id == DAG_ID, or_(DagRun.state.not_in(list(_FINAL_STATES)), DagRun.end_date >= since))
+            select(DagRun.id, DagRun.run_id, DagRun.state, DagRun.conf, DagRun.triggering_user_name, DagRun.end_date)
+            .where(DagRun.dag_id == dag_id, DagRun.run_type != "scheduled")
+            .where(or_(DagRun.state.not_in(list(_FINAL_STATES)), DagRun.end_date >= since))
             .order_by(DagRun.id.desc())
             .limit(_RUNS_READ)
         ).all()
-        return [
-            Request(
+        return {
+            number: Request(
+                dag_id=dag_id,
                 run_id=run_id,
-                action=str(params.get("action")),
+                action=str(params.get("action")) if dag_id == DAG_ID else "retry",
                 checkpoint=str(params["checkpoint"]),
                 note=str(params.get("note") or ""),
                 by=by,
                 state=_FINAL_STATES.get(state, "pending"),
+                ended=ended,
             )
-            for run_id, state, conf, by in reversed(rows)
-            if target.is_meant_by(params := defaults | (conf or {})) and params.get("checkpoint") is not None
-        ]
+            for number, run_id, state, conf, by, ended in rows
+            if target.is_meant_by(params := defaults | (conf or {})) and params.get("checkpoint") not in (None, "")
+        }
 
 
 AdminDep = Annotated[Admin, Depends()]

@@ -10,12 +10,7 @@ from ckpt_provider._engine.checkpoints.catalog import Catalog, Replica
 from ckpt_provider._engine.checkpoints.outbox import Outbox
 from ckpt_provider._engine.checkpoints.retention import copy_states
 from ckpt_provider._engine.checkpoints.snapshot.model import Snapshot
-from tests.support import folder_archive, trees
-
-
-@pytest.fixture
-def archived(tmp_path):
-    yield from folder_archive.archived_run(tmp_path)
+from tests.support import trees
 
 
 def states(plan):

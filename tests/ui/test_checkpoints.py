@@ -13,24 +13,10 @@ from ckpt_provider._sandbox.airflow import USER, VIEWER
 from ckpt_provider._sandbox.daemons import wait_until
 from tests.support import trees
 from tests.ui import reports
+from tests.ui.checkpoints_tab import confirm, finished, row
 
 NOTE = "<script>parent.hacked = 1</script> for the paper"
 ODD_NAME = "<script>parent.hacked = 1<img src=x onerror='parent.hacked = 1'>-1.pt"
-
-
-def finished(run):
-    wait_until(lambda: run.outcome, "the run to end", seconds=300, every=0.5)
-    return run
-
-
-def row(tab, name):
-    return tab.locator("#rows").get_by_role("row").filter(has_text=name)
-
-
-def confirm(tab, action, note=""):
-    tab.get_by_label("Note").fill(note)
-    tab.locator("dialog").get_by_role("button", name=action, exact=True).click()
-    expect(tab.locator("dialog")).to_be_hidden()
 
 
 def assert_all_is_text(page):
@@ -72,13 +58,13 @@ def test_see_a_collection_pin_restore_and_see_the_next_keep_them(visitor, airflo
     visitor.become(USER)
     pause_admin(True)
     visitor.open(first.dag_id, first.run_id, "checkpoints")
-    expect(page.locator("#tasks option")).to_have_text(["odd", "sweep/lr3"])
+    expect(page.locator("#tasks > option")).to_have_text(["odd", "sweep/lr3"])
     row(page, ODD_NAME).click()
     expect(page.locator("#detail h2")).to_have_text(ODD_NAME)
     assert_all_is_text(page)
 
     page.locator("#tasks").select_option("sweep/lr3")
-    expect(page.locator("#legend")).to_have_text("Kept 2Blocked 2Deleted 1In S3 1Not proven 2")
+    expect(page.locator("#legend")).to_have_text("Kept 2Blocked 2Deleted 1In S3 1No copy 4")
     expect(page.locator("#blocks .cause")).to_have_text(["Not proven in S3 2"])
     expect(page.locator("#notices")).to_contain_text("are blocked for too long")
     expect(page.locator("#notices")).to_contain_text("checkpoint_admin is paused")
@@ -102,6 +88,7 @@ def test_see_a_collection_pin_restore_and_see_the_next_keep_them(visitor, airflo
     expect(requests).to_contain_text([f"3 is done. By {USER}: {NOTE}", "checkpoint-1 is done", "checkpoint-4 failed"])
     expect(row(page, "checkpoint-3")).to_contain_text("pinned since this collection")
     expect(row(page, "checkpoint-4")).to_contain_text("pin failed")
+    expect(requests.last).to_contain_text("failed: 'checkpoint-4' does not name one checkpoint")
     expect(page.locator("#trash li")).to_contain_text("Restored")
     failed = requests.last.get_by_role("link").get_attribute("href").removeprefix(f"{airflow.url}/")
     assert airflow.api("GET", failed.replace("/runs/", "/dagRuns/").rstrip("/"))["state"] == "failed"
@@ -180,7 +167,7 @@ def test_empty_pages_and_10000_checkpoints(visitor, airflow):
     expect(page.locator("#notices")).to_contain_text("Nothing to do")
     expect(page.locator("#table")).to_be_hidden()
     airflow.api("POST", entries, json={"key": "return_value", "value": reports.large(10_000)})
-    expect(page.get_by_role("heading", level=1)).to_contain_text("10,000 checkpoints")
+    expect(page.locator("#headline")).to_contain_text("10,000 checkpoints")
     expect(page.locator("#blocks .cause")).to_have_text(["Eval qa failed 1,000", "Not proven in S3 1,000"])
     table = page.locator("#table")
     table.press("End")
@@ -199,7 +186,7 @@ def test_empty_pages_and_10000_checkpoints(visitor, airflow):
     expect(page.locator("#detail h2")).to_have_text("checkpoint-7773")
 
 
-def test_a_folder_archive_and_a_slimmed_checkpoint(visitor, airflow):
+def test_an_earlier_releases_report_with_a_folder_archive_and_a_slimmed_checkpoint(visitor, airflow):
     page = visitor.page
     visitor.become(USER)
     run = airflow.trigger("never_collected", {})
@@ -215,10 +202,10 @@ def test_a_folder_archive_and_a_slimmed_checkpoint(visitor, airflow):
     report = reports.report(rows, archive_root="/project/big", **past)
     airflow.api("POST", f"{run.path}/taskInstances/collect/xcomEntries", json={"key": "report", "value": report})
     visitor.open(run.dag_id, run.run_id, "checkpoints")
-    expect(page.locator("#legend")).to_contain_text("In the archive 1")
+    expect(row(page, "checkpoint-1")).to_contain_text("Not checked")  # that release went by its records alone
     expect(page.locator("#blocks .cause")).to_have_text(["Not proven in the archive 1"])
     expect(page.locator("#history li")).to_have_text([re.compile("Slimmed checkpoint-1")])
-    expect(page.locator("#trash li")).to_have_text([re.compile("checkpoint-1Slimmed .*Dropped files")])
+    expect(page.locator("#trash li")).to_have_text([re.compile("checkpoint-1Slimmed .*of dropped filesRestore")])
     page.locator("#table").press("End")
     expect(page.locator("#detail")).to_contain_text("Training cannot resume from it")
     expect(page.locator("body")).not_to_contain_text("S3")
@@ -231,6 +218,8 @@ def test_a_folder_archive_and_a_slimmed_checkpoint(visitor, airflow):
         ({"run": "sweep", "match": " sweep/lr3/"}, True),
         ({"run": "sweep", "match": "lr4"}, False),
         ({"run": "big", "match": "lr3"}, False),
+        ({"runs": ["sweep"], "match": "lr3"}, True),
+        ({"runs": ["big"], "match": "lr3"}, False),
     ],
 )
 def test_a_request_is_shown_only_with_its_own_folder(params, is_meant):

@@ -119,7 +119,7 @@ class CopyStates:
             return CopyState("unchecked", result.reason, "unproven")
         failure = f"; its last upload {upload.detail}" if upload and upload.detail else ""
         if copy and copy.gone:
-            return CopyState("unproven", f"in {prefix}, {copy.gone}{failure}", "unproven")
+            return CopyState("unproven", copy.gone + failure, "unproven")
         if result.having("missing") and not result.objects:
             return CopyState("missing", f"nothing of it is in {prefix}{failure}", "unproven")
         return CopyState("unproven", result.reason + failure, "unproven")

@@ -5,7 +5,7 @@ import { bytes, count } from "../shell/format.js";
 import { square } from "../shell/marks.js";
 import { colour } from "../shell/theme.js";
 import { figure } from "./collection.js";
-import { EVALS, PIN, STATES, UPLOADS } from "./states.js";
+import { COPIES, EVALS, PIN, STATES } from "./states.js";
 
 const [LEFT, RIGHT, INSET] = [72, 8, 12];
 const [METRIC, SIZE, LANE, AXIS] = [84, 38, 18, 22];
@@ -109,8 +109,8 @@ export class Chart {
     const { low, high, xOf } = this.#place();
     const lanes = [
       ["Verdict", STATES, (row) => row.state],
-      ["Pinned", { true: PIN }, (row) => collection.isPinned(row.name)],
-      [collection.archive.title, UPLOADS, (row) => row.upload],
+      ["Pinned", { true: PIN }, (row) => row.isPinned],
+      [collection.archive.title, COPIES, (row) => row.copy],
       ["Evals", EVALS, (row) => row.worstEval],
     ].filter(([, , stateOf]) => collection.rows.some(stateOf));
     const [gridTop, sizesTop] = metric ? [14, METRIC] : [0, 0];

@@ -1,16 +1,16 @@
 // The Checkpoints tab's main module: it loads the data, and keeps track of the user's selection.
 
-import { data, idsOf, linkedTask, rememberTask } from "../shell/airflow.js";
+import { data, here, idsOf, linkedTask, openTab, rememberTask } from "../shell/airflow.js";
 import { byId, el, fill } from "../shell/dom.js";
 import { count } from "../shell/format.js";
 import { poll } from "../shell/poll.js";
-import { ask, requestNotices } from "./actions.js";
+import { actionFor, ask, requestNotices } from "./actions.js";
 import { Chart } from "./chart.js";
 import { Collection } from "./collection.js";
 import { detail } from "./detail.js";
-import { notices, others, whyNoReport } from "./notices.js";
+import { lastReports, notices, others, whyNoReport } from "./notices.js";
 import { history, trash } from "./past.js";
-import { bar, blocks, filtersOf, legend, summary } from "./summary.js";
+import { bar, blocks, filtersOf, legend, places, summary } from "./summary.js";
 import { Table } from "./table.js";
 
 const LIVE_SECONDS = 2;
@@ -21,6 +21,9 @@ let wanted = linkedTask;
 let overview;
 let view;
 let collection = null;
+let newer = null;
+let elsewhere = [];
+let isFirstReport = true;
 let filter = null;
 let picked = null;
 let metric = null;
@@ -31,38 +34,69 @@ const refresh = poll(load, show, byId("trouble"));
 
 const reportOf = ({ task, reported }) => reported && `${task.label} ${reported}`;
 
-async function load() {
-  const answer = await data("checkpoints", wanted);
-  if (!answer.reported) return [answer, null];
-  if (collection && reportOf(answer) === reportOf(overview)) return [answer, collection];
-  return [answer, new Collection(await data("checkpoints/report", idsOf(answer.task)))];
+async function loadLastReports() {
+  return (await data("checkpoints/last-reports")).filter(({ run_id: runId }) => runId !== here.runId);
 }
 
-function show([answer, found]) {
-  const isNews = JSON.stringify(answer) !== JSON.stringify(overview);
-  [overview, collection] = [answer, found];
+async function load() {
+  const answer = await data("checkpoints", wanted);
+  const isSame = (key) => overview && key(answer) === key(overview);
+  const lasts = isSame(({ task }) => task?.state) ? elsewhere : await loadLastReports();
+  if (!answer.reported) return [answer, null, null, lasts];
+  const ids = idsOf(answer.task);
+  const found = collection && isSame(reportOf) ? collection : new Collection(await data("checkpoints/report", ids));
+  const known = found === collection && newer;
+  const query = { ...ids, path: found.report.path, ...(known && { known: known.task.time }) };
+  const [later = null] = await data("checkpoints/newer", query);
+  return [answer, found, later && !later.report ? known : later, lasts];
+}
+
+function show([answer, found, later, lasts]) {
+  const isNews = JSON.stringify(answer) !== JSON.stringify(overview) || later !== newer;
+  if (found?.report.path !== collection?.report.path) metric = null;
+  [overview, collection, newer, elsewhere] = [answer, found, later, lasts];
   if (isNews) draw();
+  if (collection && isFirstReport) {
+    isFirstReport = false;
+    const asked = new URLSearchParams((frameElement ? parent : window).location.search).get("checkpoint");
+    if (asked) pick(asked);
+  }
   const isLive = overview.task?.finished === false || overview.requests.some(({ state }) => state === "pending");
   return isLive ? LIVE_SECONDS : ENDED_SECONDS;
 }
 
-function draw() {
-  if (!overview) return;
+const labelOf = (task) => task.map_label ?? task.label;
+
+/** The folders that this DAG run has no task for, such as the idle ones. */
+function leftOut() {
+  const labels = new Set(overview.tasks.map(labelOf));
+  return elsewhere.filter((each) => !labels.has(each.label) && each.map_index >= 0);
+}
+
+function drawChoice() {
   const { tasks, task } = overview;
-  const labelOf = (each) => (each.map_label ?? each.label) + (each.state === "failed" ? " (failed)" : "");
-  document.querySelector("header").hidden = tasks.length < 2 && !collection;
-  byId("task-choice").hidden = tasks.length < 2;
-  byId("collection").hidden = !collection;
+  const rest = (collection || tasks.length > 1 ? leftOut() : []).map(({ label }) => el("option", {}, label));
+  byId("task-choice").hidden = tasks.length + rest.length < 2;
+  document.querySelector("header").hidden = byId("task-choice").hidden && !collection;
   fill(
     byId("tasks"),
-    tasks.map((each) => el("option", {}, labelOf(each))),
+    tasks.map((each) => el("option", {}, labelOf(each), each.state === "failed" && " (failed)")),
+    rest.length > 0 && el("optgroup", { label: "In other DAG runs" }, rest),
   );
   byId("tasks").selectedIndex = tasks.findIndex(({ label }) => label === task.label);
-  fill(byId("summary"), collection && summary(collection));
-  fill(byId("notices"), collection ? notices(collection.report, overview) : whyNoReport(overview));
+}
+
+function draw() {
+  if (!overview) return;
+  collection?.follow(overview.requests, newer);
+  drawChoice();
+  byId("collection").hidden = !collection;
+  fill(byId("summary"), collection && summary(collection, overview));
+  fill(byId("places"), collection && places(collection.report));
+  fill(byId("notices"), collection ? notices(collection, overview) : whyNoReport(overview));
+  fill(byId("last-reports"), !collection && overview.task?.finished && lastReports(elsewhere, overview.task));
   fill(byId("requests"), requestNotices(overview));
   if (!collection) return;
-  collection.follow(overview.requests);
   if (!collection.metrics.includes(metric)) metric = collection.metrics[0] ?? null;
   fill(
     byId("metrics"),
@@ -123,17 +157,19 @@ function pick(name) {
   table.uncover(byId("detail"));
 }
 
-function act(name) {
-  ask(collection, overview, name, refresh);
+function act(name, action = actionFor(collection, name)) {
+  ask(view, name, action, refresh);
 }
 
 // Rows are created and removed as the table changes, so one listener here handles all their clicks.
-byId("collection").addEventListener("click", ({ target }) => {
-  const { act: acted, pick: name } = target.closest("[data-act], [data-pick]")?.dataset ?? {};
-  if (acted) act(acted);
+document.body.addEventListener("click", ({ target }) => {
+  const { act: acted, action, pick: name } = target.closest("[data-act], [data-pick]")?.dataset ?? {};
+  if (acted) act(acted, action);
   else if (name !== undefined) pick(name);
 });
 byId("tasks").addEventListener("change", ({ target }) => {
+  const other = leftOut()[target.selectedIndex - overview.tasks.length];
+  if (other) return openTab({ dagId: other.dag_id, runId: other.run_id }, "checkpoints", idsOf(other));
   wanted = idsOf(overview.tasks[target.selectedIndex]);
   [picked, filter, byId("find").value] = [null, null, ""];
   byId("table").scrollTop = 0;

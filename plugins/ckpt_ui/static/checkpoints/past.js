@@ -17,8 +17,8 @@ const VERBS = new Map([
   ["accept loss", "Accepted the loss of"],
 ]);
 
-function restorer({ collection, overview }, name) {
-  return !collection.isOnDisk(name) && actionButton(collection, overview, name);
+function restorer(view, name) {
+  return !view.collection.isOnDisk(name) && actionButton(view, name);
 }
 
 function entry(title, about, button) {
@@ -41,7 +41,7 @@ export function history(view) {
     const why = Array.isArray(reasons) && reasons.join("; ");
     return entry(
       [el("b", {}, VERBS.get(event) ?? sentence(event)), " ", el("code", {}, name)],
-      [moment(at), Number.isFinite(size) && bytes(size), why, source && `from ${source}`, by && `by ${by}`, note],
+      [moment(at), note, Number.isFinite(size) && bytes(size), why, by && `by ${by}`, source && `from ${source}`],
       isLast && restorer(view, name),
     );
   });
@@ -55,7 +55,10 @@ export function trash(view) {
   const entries = items
     .slice(0, TRASH_SHOWN)
     .map(({ name, size, deleted, slimmed }) => {
-      if (slimmed) return entry(el("code", {}, name), [`Slimmed ${moment(deleted)}`, bytes(size)], "Dropped files");
+      if (slimmed) {
+        const action = view.collection.isSlimmed(name) && actionButton(view, name);
+        return entry(el("code", {}, name), [`Slimmed ${moment(deleted)}`, `${bytes(size)} of dropped files`], action);
+      }
       const isLast = deleted === items.find((other) => other.name === name && !other.slimmed).deleted;
       const action = isLast ? restorer(view, name) || "Restored" : "An earlier save";
       return entry(el("code", {}, name), [`Deleted ${moment(deleted)}`, bytes(size)], action);

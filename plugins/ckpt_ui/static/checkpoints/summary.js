@@ -4,34 +4,53 @@ import { el, facts } from "../shell/dom.js";
 import { bytes, count, moment, plural, sentence } from "../shell/format.js";
 import { inline } from "../shell/marks.js";
 import { sizeOf } from "./collection.js";
-import { EVALS, PIN, STATES, UPLOADS } from "./states.js";
+import { COPIES, EVALS, PIN, STATES } from "./states.js";
 
-const VERDICTS = ["kept", "blocked", "doomed", "deleted"];
+const VERDICTS = ["kept", "slimmed", "restored", "blocked", "doomed", "deleted", "gone"];
 const CHIPS = 5;
 const CAUSES_SHOWN = 50;
 
-export function summary({ report, rows }) {
-  const present = rows.filter(({ state }) => state !== "deleted");
+/** The training run's name in checkpoints.yaml, or else that of its folder. */
+function nameOf({ path }, { target }) {
+  return target ? [target.run, target.match].filter(Boolean).join("/") : path.split("/").findLast(Boolean);
+}
+
+export function summary({ report }, overview) {
+  const deleted = new Set(report.deleted);
+  const present = report.checkpoints.filter(({ name }) => !deleted.has(name));
   const { free_bytes: free, total_bytes: total } = report.disk;
-  const title = plural(present.length, "checkpoint");
-  const about = [report.layout, !report.delete && "a plan only", moment(report.at)].filter(Boolean).join(" · ");
+  const about = [plural(present.length, "checkpoint"), !report.delete && "a plan only", moment(report.at)];
+  const name = nameOf(report, overview);
   return [
     el(
       "div",
       { id: "headline" },
-      el("h1", { class: "one-line" }, title, " ", el("small", { class: "muted" }, about)),
-      el("code", { class: "muted one-line", title: report.path }, report.path),
+      el("h1", { class: "one-line", title: name }, name),
+      el("p", { class: "muted one-line" }, about.filter(Boolean).join(" · ")),
     ),
     facts(
       [
         ["Used", bytes(sizeOf(present))],
         ["In the trash", report.trash.length > 0 && bytes(sizeOf(report.trash))],
         report.delete ? ["Freed", bytes(report.bytes_freed)] : ["Would free", bytes(report.bytes_to_free)],
-        ["After the undo window", report.bytes_to_trash > 0 && bytes(report.bytes_to_trash)],
+        ["After undo window", report.bytes_to_trash > 0 && bytes(report.bytes_to_trash)],
         ["Left on the disk", total > 0 && `${bytes(free)} (${Math.floor((100 * free) / total)}%)`],
       ],
       "figures",
     ),
+  ];
+}
+
+/** The folder with its layout, and the archive with the steps that it is for. */
+export function places({ path, layout, archive_root: root, archive_every: every }) {
+  const place = (title, where, more) => [
+    el("span", {}, title),
+    el("code", { class: "one-line", title: where }, where),
+    el("span", {}, more),
+  ];
+  return [
+    place("Folder", path, layout && `(${layout} layout)`),
+    root && place("Archive", root, every > 1 && `(every ${count(every)} steps)`),
   ];
 }
 
@@ -43,19 +62,26 @@ export function bar(collection) {
   return el("div", { role: "img", "aria-label": parts.map(text).join(", ") }, parts.map(piece));
 }
 
+/** The causes that block a deletion now, and then the failed evals of the checkpoints that a rule still keeps. */
+function groupsOf(collection) {
+  const failed = collection.having("failed", "worstEval");
+  const rows = new Set(failed.filter(({ name, state }) => state !== "blocked" && collection.isOnDisk(name)));
+  const hint = "A rule keeps these for now. After that, they stay until you retry the eval or release them.";
+  return [...collection.causes, ...(rows.size ? [{ cause: "later, a failed eval", hint, rows }] : [])];
+}
+
 /** The filters that the legend and the causes offer for the table, by key. */
 export function filtersOf(collection) {
   const entry = (look, label, test) => [label, { look, test }];
+  const names = { proven: `In ${collection.archive.place}`, "not needed": "Needs no copy" };
   return new Map([
     ...VERDICTS.map((state) => entry(STATES[state], STATES[state].label, (row) => row.state === state)),
-    entry(PIN, PIN.label, (row) => collection.isPinned(row.name)),
-    entry(UPLOADS.proven, `In ${collection.archive.place}`, (row) => row.upload === "proven"),
-    entry(UPLOADS["under way"], "Uploading", (row) => row.upload === "under way"),
-    entry(UPLOADS.unproven, "Not proven", (row) => row.upload === "unproven"),
+    entry(PIN, PIN.label, (row) => row.isPinned),
+    ...Object.entries(COPIES).map(([key, look]) => entry(look, names[key] ?? look.label, (row) => row.copy === key)),
     entry(EVALS.done, "Evals done", (row) => row.worstEval === "done"),
     entry(EVALS.due, "Eval due", (row) => row.worstEval === "due"),
     entry(EVALS.failed, "Eval failed", (row) => row.worstEval === "failed"),
-    ...collection.causes.map(({ cause, rows }) => entry(null, cause, (row) => rows.has(row))),
+    ...groupsOf(collection).map(({ cause, rows }) => entry(null, cause, (row) => rows.has(row))),
   ]);
 }
 
@@ -68,9 +94,10 @@ export function legend({ rows }, filters, toggle) {
   });
 }
 
-export function blocks({ causes }, toggle) {
+export function blocks(collection, toggle) {
+  const causes = groupsOf(collection);
   const chip = ({ name, step }) => el("button", { "data-pick": name, "data-key": name, title: name }, step ?? name);
-  const group = ({ cause, example, rows }) =>
+  const group = ({ cause, example, hint, rows }) =>
     el(
       "div",
       { class: "entry" },
@@ -81,6 +108,7 @@ export function blocks({ causes }, toggle) {
         ` ${count(rows.size)}`,
       ),
       example && el("code", {}, example),
+      hint && el("p", { class: "muted" }, hint),
       el(
         "div",
         { class: "row chips" },

@@ -1,41 +1,22 @@
 // The table of checkpoints. Only the rows that are in view have elements.
 
 import { byId, el, fill } from "../shell/dom.js";
-import { bytes, count } from "../shell/format.js";
-import { inline } from "../shell/marks.js";
-import { actionButton } from "./actions.js";
-import { figure } from "./collection.js";
-import { EVALS, PIN, STATES, UPLOADS, marked } from "./states.js";
+import { columnsFor, leastWidth } from "./columns.js";
 
 const ROW_PIXELS = 28;
 const SPARE_ROWS = 4;
-const EVALS_NAMED = 2;
-
-const none = () => el("span", { class: "muted" }, "–");
-
-function evalsOf({ evals, worstEval }) {
-  const all = Object.entries(evals);
-  if (all.length <= EVALS_NAMED) return all.length ? all.map(([name, state]) => marked(EVALS[state], name)) : none();
-  return marked(EVALS[worstEval], `${all.filter(([, state]) => state === "done").length} of ${all.length} done`);
-}
-
-/** The reasons that the garbage collection gave, after any pin, unpin or restore that has happened since. */
-export function reasonsOf(collection, { name, state, pinned, slimmed, reasons }) {
-  if (slimmed && !collection.isSlimmed(name)) return ["restored since this collection", ...reasons];
-  if (state === "deleted" && collection.isOnDisk(name)) return ["restored since this collection", ...reasons];
-  if (pinned === collection.isPinned(name)) return reasons;
-  return [`${pinned ? "unpinned" : "pinned"} since this collection`, ...reasons];
-}
 
 export class Table {
   #grid = byId("table");
   #made = new Map();
   #view;
+  #columns;
+  #room;
 
   /** The callbacks `pick` and `act` are given a checkpoint's name. */
   constructor(pick, act) {
     this.#grid.addEventListener("scroll", () => this.#render());
-    new ResizeObserver(() => this.#render()).observe(this.#grid);
+    new ResizeObserver(() => this.#resize()).observe(this.#grid);
     this.#grid.addEventListener("keydown", (event) => {
       if (event.ctrlKey || event.metaKey || event.altKey) return;
       const { listed, picked } = this.#view;
@@ -63,16 +44,21 @@ export class Table {
   show(view) {
     this.#view = view;
     this.#made.clear();
-    const archive = view.collection.archive.title;
-    const titles = ["Step", "Name", "Size", archive, "Evals", view.metric ?? "Metric", "Verdict", "Reason"];
-    const cells = [...titles, el("span", { class: "spoken" }, "Action")];
-    fill(
-      byId("head"),
-      cells.map((title) => el("div", { role: "columnheader" }, title)),
-    );
+    this.#room = this.#grid.offsetWidth;
+    this.#columns = columnsFor(view, this.#room);
+    this.#grid.style.setProperty("--tracks", this.#columns.map(({ track }) => track).join(" "));
+    this.#grid.style.setProperty("--least", `${leastWidth(this.#columns)}px`);
+    const heading = ({ title, isNumber, isSpoken }) =>
+      el("div", { role: "columnheader", class: isSpoken ? "spoken" : isNumber && "number", title }, title);
+    fill(byId("head"), this.#columns.map(heading));
     this.#grid.ariaRowCount = view.listed.length + 1;
     byId("rows").style.height = `${view.listed.length * ROW_PIXELS}px`;
     this.#render();
+  }
+
+  #resize() {
+    if (this.#view && this.#room !== this.#grid.offsetWidth) this.show(this.#view);
+    else this.#render();
   }
 
   pick(picked) {
@@ -109,25 +95,12 @@ export class Table {
   }
 
   #row(row, index) {
-    const { collection, overview, metric } = this.#view;
-    const reasons = reasonsOf(collection, row).join("; ");
-    const last = collection.requestsFor(row.name).at(-1);
-    const cells = [
-      row.step === null ? none() : count(row.step),
-      el("code", { title: row.name }, row.name),
-      bytes(row.size),
-      row.upload ? marked(UPLOADS[row.upload]) : none(),
-      evalsOf(row),
-      figure(collection.valueOf(row, metric)) || none(),
-      [marked(STATES[row.state]), collection.isPinned(row.name) && el("span", { class: "marked" }, inline(PIN))],
-      el("span", { title: reasons }, last?.state === "failed" && el("b", {}, `${last.action} failed; `), reasons),
-      actionButton(collection, overview, row.name, { tabindex: -1 }),
-    ];
+    const gridCell = ({ cell, isNumber }) => el("div", { role: "gridcell", class: isNumber && "number" }, cell(row));
     const place = { id: `row-${index}`, "aria-rowindex": index + 2, style: { top: `${index * ROW_PIXELS}px` } };
     return el(
       "div",
       { role: "row", "data-pick": row.name, ...place },
-      cells.map((cell) => el("div", { role: "gridcell" }, cell)),
+      this.#columns.map(gridCell),
     );
   }
 }
