@@ -65,7 +65,7 @@ ckpt_open_log() {
 ckpt_notice_requeue() {
     local job deadline=$((SECONDS + 30))
     until [[ $ckpt_signals == *TERM* ]] || ((SECONDS >= deadline)); do
-        if job=$(scontrol --oneliner show job "${SLURM_ARRAY_JOB_ID}_$ckpt_task" 2>/dev/null); then
+        if job=$(ckpt_show_job); then
             [[ $job =~ \ JobState=(COMPLETING|PENDING|REQUEUE) ]] && ckpt_signals+=' TERM'
             return
         fi
@@ -77,8 +77,7 @@ ckpt_notice_requeue() {
 # a warning like any other signal, and the script's exit code stands. In lower case, it says nothing of the job's end.
 ckpt_notice_warning() {
     kill -0 "$ckpt_canary" 2>/dev/null || return
-    [[ $(scontrol --oneliner show job "${SLURM_ARRAY_JOB_ID}_$ckpt_task" 2>/dev/null) == *' JobState=RUNNING '* ]] &&
-        ckpt_signals=${ckpt_signals//TERM/term}
+    [[ $(ckpt_show_job) == *' JobState=RUNNING '* ]] && ckpt_signals=${ckpt_signals//TERM/term}
 }
 
 # In a subshell.
@@ -91,7 +90,12 @@ ckpt_enter_tile() {
 # Leaves the script's exit code in ckpt_code, or 1 if its output fails the checks.
 ckpt_run_tile() {
     ckpt_code=1
-    ckpt_move_aside replaced && ckpt_open_log "$ckpt_stdout" "$ckpt_open_mode" || return
+    # An earlier output is older than this job, so NFS shows it if the job has opened its folder once.
+    if [[ ${ckpt_output%/*} != "$ckpt_opened" || -e $ckpt_output || -L $ckpt_output ]]; then
+        ckpt_move_aside replaced || return
+        ckpt_opened=${ckpt_output%/*}
+    fi
+    ckpt_open_log "$ckpt_stdout" "$ckpt_open_mode" || return
     [[ $ckpt_stderr == "$ckpt_stdout" ]] || ckpt_open_log "$ckpt_stderr" "$ckpt_open_mode" || return
     (ckpt_enter_tile && ckpt_become "$ckpt_script" <"$ckpt_stdin") >>"$ckpt_stdout" 2>>"$ckpt_stderr" &
     ckpt_wait
@@ -99,7 +103,7 @@ ckpt_run_tile() {
     ckpt_notice_preemption && ckpt_signals+=' TERM' && return
     ((ckpt_code)) && return
     [[ $ckpt_signals == *TERM* ]] && ckpt_notice_warning
-    [[ $ckpt_text == *scontrol*requeue* || -e $ckpt_folder/$ckpt_task.requeued ]] && ckpt_notice_requeue
+    [[ $ckpt_may_requeue || -e $ckpt_folder/$ckpt_task.requeued ]] && ckpt_notice_requeue
     # An output that this node cannot see yet, or that validate could not judge, is left to a later job to validate.
     if [[ ($ckpt_validate || $ckpt_min_bytes != 0) && $ckpt_signals != *TERM* ]] && ckpt_has_output; then
         ckpt_check_output
@@ -118,7 +122,7 @@ ckpt_take_turn() {
     if [[ $ckpt_placeholder && ! $ckpt_validates_only ]]; then
         ckpt_script=$ckpt_folder/tile$TILE.script
         printf '%s' "${ckpt_text//"$ckpt_placeholder"/$TILE}" >"$ckpt_script" || ckpt_end 75 # no fault of the tile's
-        [[ $ckpt_text =~ \$\{?(0|BASH_SOURCE) ]] && chmod u+x "$ckpt_script" # it may run itself
+        [[ $ckpt_may_run_itself ]] && chmod u+x "$ckpt_script"
         ckpt_used+=("$ckpt_script")
     fi
     ckpt_start "$TILE" "$ckpt_stdout" "$ckpt_stderr"
@@ -139,8 +143,10 @@ ckpt_take_turn() {
 
 ckpt_finish() { ckpt_end "$ckpt_status"; }
 
+[[ $ckpt_text == *scontrol*requeue* ]] && ckpt_may_requeue=yes || ckpt_may_requeue=''
+[[ $ckpt_text =~ \$\{?(0|BASH_SOURCE) ]] && ckpt_may_run_itself=yes || ckpt_may_run_itself=''
 ckpt_list_pack "$ckpt_task"
-ckpt_status=0 ckpt_code=0 ckpt_used=() ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
+ckpt_status=0 ckpt_code=0 ckpt_used=() ckpt_opened='' ckpt_last=${ckpt_tiles[${#ckpt_tiles[@]} - 1]}
 if ((!ckpt_thieves)); then
     for TILE in "${ckpt_tiles[@]}"; do
         ((TILE < ${ckpt_resume:-0})) && continue

@@ -155,14 +155,19 @@ ckpt_wait() {
     ckpt_child=''
 }
 
+# Prints what the controller says of this job, on one line.
+ckpt_show_job() {
+    local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_JOB_ID:+_$ckpt_task}
+    SLURM_TIME_FORMAT=standard timeout 10 scontrol --oneliner show job "$job" 2>/dev/null
+}
+
 # Succeeds if the script that has just ended was preempted. With a GraceTime, Slurm signals the job's steps and not
 # this shell, and a step may then exit 0 with its work half done. Only the controller knows, and not for long. To
 # spare it, we ask only after a script that names a launcher, and so has called it already, or that ran for a while.
 ckpt_notice_preemption() {
-    local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_JOB_ID:+_$ckpt_task}
-    # An image may be started by srun, which the script then does not name.
-    [[ $ckpt_launcher || $ckpt_text =~ srun|mpirun|mpiexec ]] || ((SECONDS - ckpt_started >= 600)) || return
-    job=$(SLURM_TIME_FORMAT=standard timeout 10 scontrol --oneliner show job "$job" 2>/dev/null)
+    ((ckpt_has_steps || SECONDS - ckpt_started >= 600)) || return
+    local job
+    job=$(ckpt_show_job)
     [[ $job == *' PreemptTime='[0-9]* && $job != *' SuspendTime='[0-9]* ]] || return
     ckpt_preempted=yes
     ckpt_note preempted
@@ -190,3 +195,5 @@ ckpt_end() {
 ckpt_claim
 ckpt_read_script
 ckpt_define_commands
+# An image may be started by srun, which the script then does not name.
+[[ $ckpt_launcher || $ckpt_text =~ srun|mpirun|mpiexec ]] && ckpt_has_steps=1 || ckpt_has_steps=0
