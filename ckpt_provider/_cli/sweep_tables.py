@@ -3,7 +3,7 @@
 from ckpt_provider._cli import tile_tables
 from ckpt_provider._cli.output import Output
 from ckpt_provider._engine.arrays.report import spending_lines
-from ckpt_provider._engine.arrays.tile_names import brief
+from ckpt_provider._engine.arrays.tile_names import brief, named
 from ckpt_provider._engine.sweeps.report import Report, failure_text
 
 
@@ -26,7 +26,7 @@ def status(output: Output, state: Report) -> None:
 
 
 def cancellation(output: Output, result: Report) -> None:
-    names = brief(result["cancelled_items"], result["cancelled_count"])
-    output.line(f"Cancelled items {names}." if names else "No job of this sweep was in the queue.")
+    names, count = result["cancelled_items"], result["cancelled_count"]
+    output.line(f"Cancelled {named(names, count)}." if count else "No job of this sweep was in the queue.")
     for name in result["stopped_runs"]:
         output.line(f"The run {name} ends at its next poll.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ckpt_provider._cli.output import Output
-from ckpt_provider._engine.arrays import report, scola
+from ckpt_provider._engine.arrays import report, scola, tile_names
 from ckpt_provider._engine.arrays.control import CampaignStatus, Cancellation
 from ckpt_provider._engine.ranges import Ranges
 
@@ -44,20 +44,20 @@ def activity(output: Output, state: Mapping[str, Any], noun: str, command: str) 
     for label, values in (
         ("Jobs", state["jobs"]),
         ("Pending", state["pending_reasons"]),
-        ("Followed by", state["runs"]),
+        ("Run by", state["runs"]),
     ):
         if values:
             output.line(f"{label}: {', '.join(values)}")
     if state["complete"]:
         output.line(f"Every {noun} is done.", "green")
     elif not state["runs"]:
-        advice = f"`ckpt {command} run` or the DAG carries on."
-        output.line(f"No run is following it, so nothing more is submitted. {advice}")
+        advice = f"To go on, use `ckpt {command} run` or trigger the DAG."
+        output.line(f"No command or DAG run is active, so no more {noun}s will be submitted. {advice}")
 
 
 def cancellation(output: Output, result: Cancellation) -> None:
-    tiles = result["cancelled_tiles"]
-    output.line(f"Cancelled tiles {_brief(tiles)}." if tiles else "No job of this campaign was in the queue.")
+    tiles = Ranges.parse(result["cancelled_tiles"])
+    output.line(f"Cancelled {tile_names.numbered(tiles)}." if tiles else "No job of this campaign was in the queue.")
     for name in result["stopped_runs"]:
         output.line(f"The run {name} ends at its next poll.")
     if result["adopted_jobs"]:

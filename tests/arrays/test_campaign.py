@@ -78,7 +78,7 @@ class TestTheScript:
             ("", {"tiles": "1-x"}, "tiles: cannot read '1-x'"),
             ("", {"tiles": "1-99999999999"}, "more than 10,000,000"),
             ("", {"redo": "9"}, "redo names 9"),
-            ("", {"all_tiles": "1-3"}, "tiles 4 are not in the campaign"),
+            ("", {"all_tiles": "1-3"}, "tile 4 is not in the campaign"),
             ("", {"max_running": "0"}, "max_running: Input should be greater than or equal to 1"),
             ("", {"max_memory": "lots"}, "cannot read the size 'lots'"),
         ],

@@ -36,7 +36,7 @@ def check(site):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ({"tiles": "7-9"}, "tiles 9 are not in the campaign, which is 1-8. If they belong to it, give the whole"),
+        ({"tiles": "7-9"}, "tile 9 is not in the campaign, which is 1-8. If they belong to it, give the whole"),
         ({"all_tiles": None}, "say which tiles there are"),
         ({"redo": "9"}, "redo names 9"),
         ({"tile_output": "nowhere/{tile}"}, "the output folder .*nowhere does not exist"),
@@ -55,7 +55,7 @@ def check(site):
         ({"merge": "#SBATCH --partition=nope"}, "would refuse .*merge.sh"),
         ({"script_path": "made.sh", "prepare": "touch remade.sh made.sh.bak"}, "made.sh does not exist.*name it in"),
         ({"merge_script": "made.sh"}, "made.sh does not exist"),
-        ({"script_path": "made.sh", "prepare": "touch made.sh", "tiles": "9"}, "tiles 9 are not in the campaign"),
+        ({"script_path": "made.sh", "prepare": "touch made.sh", "tiles": "9"}, "tile 9 is not in the campaign"),
     ],
 )
 def test_a_mistake_is_found(check, mistake, message):

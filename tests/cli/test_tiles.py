@@ -76,7 +76,7 @@ def test_status_follows_a_run_and_cancel_ends_it_and_a_later_run_finishes(here, 
     here.await_starts(4)
     counts = {"total": 6, "done": 1, "running": 2, "queued": 2, "waiting": 0, "failed": 1, "failed_tiles": "2"}
     wait_until(lambda: ckpt(*STATUS, "--json").json.items() >= counts.items(), "the status to settle")
-    assert re.search(r"exited with code 7: 2\n +tile 2 .*Jobs: \d+.*Followed by: ckpt/", ckpt(*STATUS).out, re.S)
+    assert re.search(r"exited with code 7: 2\n +tile 2 .*Jobs: \d+.*Run by: ckpt/", ckpt(*STATUS).out, re.S)
 
     bystander = here.sbatch("sleep 600")
     cancelled = ckpt("tiles", "cancel", *PLACE, "--json").json
@@ -84,7 +84,7 @@ def test_status_follows_a_run_and_cancel_ends_it_and_a_later_run_finishes(here, 
     assert process.wait().code == Exit.FAILED
     wait_until(lambda: here.queue() == [bystander], "the jobs to end")
     assert len(here.calls("sbatch")) == 1
-    assert "No run is following it" in ckpt(*STATUS).out
+    assert "No command or DAG run is active, so no more tiles" in ckpt(*STATUS).out
 
     here.open_gate()
     assert ckpt(*RUN, "--tiles", "1-6").code == 0

@@ -6,7 +6,7 @@ import pytest
 
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.checkpoints.catalog import Catalog
-from ckpt_provider._engine.checkpoints.eval_archive import _Records
+from ckpt_provider._engine.checkpoints.eval_records import _Records
 from ckpt_provider._engine.checkpoints.manifests import Manifest
 from ckpt_provider._engine.checkpoints.replicas import _Archived
 from ckpt_provider._engine.jobs.job import JobLedger
@@ -100,5 +100,5 @@ def test_a_catalog():
     ]
     copies = sorted((copy.step, copy.prefix, bool(copy.proven)) for (copy,) in catalog.copies.values())
     assert copies == [(step, "s3://ckpt-released/run", True) for step in (20, 40, 50, 60)]
-    assert (catalog.has_archive, catalog.resumed) == (True, False)
+    assert (catalog.has_moved_out, catalog.resumed) == (True, False)
     assert newest(Catalog, "training/.ckpt/checkpoints").resumed

@@ -33,7 +33,7 @@ def test_a_new_run_takes_the_live_array_over_and_runs_only_what_is_left(released
     report = later.finish()
     assert (report["complete"], report["done"]) == (True, len(tiles))
     assert [site.read(f"{name}/tile{tile}.txt") for tile in tiles] == [f"tile {tile}\n" for tile in tiles]
-    submitted = [line.split()[2] for line in later.lines if line.startswith("Submitted tiles")]
+    submitted = [line.split()[2] for line in later.lines if line.startswith("Submitted tile")]
     assert sorted(Ranges.parse(",".join(submitted))) == sorted(Ranges.parse(again))
     assert len(list(site.work.glob(f"{name}/.ckpt/tiles/*/ledger.*.json"))) == 4, "it is the same campaign"
 

@@ -124,7 +124,7 @@ def test_a_changed_value_is_pointed_out_and_redo_uses_it_also_after_a_move(site)
     (site.work / "out").rename(site.work / "moved")
     second = sweep("second", "2", item_output="moved/{Name}")
     assert second.finish()["skipped"] == 2
-    assert "The values of items a have changed" in second.log
+    assert "The values of item a have changed" in second.log
     assert sweep("third", "2", item_output="moved/{name}", redo="moved/a").finish()["skipped"] == 1
     assert site.read("moved/a") == "2\n"
 
@@ -137,11 +137,11 @@ def test_a_redo_is_never_met_from_the_earlier_values(site):
 
     first = sweep("first", "old", "old")
     first.until(lambda: first.published["progress"]["done"] == 1)
-    with pytest.raises(InputError, match="redo names items b, which an earlier run"):  # it would submit b again
+    with pytest.raises(InputError, match="redo names item b, which an earlier run"):  # it would submit b again
         sweep("second", "old", "new", redo="b").step()
     for heartbeat in site.work.glob("out/.ckpt/sweeps/*/alive/*"):
         heartbeat.unlink()
-    with pytest.raises(InputError, match="redo names items a, which an earlier run"):  # its job is left
+    with pytest.raises(InputError, match="redo names item a, which an earlier run"):  # its job is left
         sweep("third", "new", "new", redo=["a", "b"]).step()
     fourth = sweep("fourth", "old", "new", redo=["a", "b"])
     fourth.step()

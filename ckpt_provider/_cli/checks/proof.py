@@ -51,8 +51,8 @@ def _notes(how: str, uri: str, listed: Listed, facts: ObjectFacts) -> list[tuple
     if facts.expires:
         fix = "Lift the lifecycle rule for this prefix; a copy that expires lets no checkpoint be deleted."
         notes.append((f"a lifecycle rule will remove it ({facts.expires})", fix))
-    if listed.archive:
+    if listed.cold_class:
         notes.append(
-            (f"it is in {listed.archive}", "Before a restore, have S3 retrieve the objects; that takes hours.")
+            (f"it is in {listed.cold_class}", "Before a restore, have S3 retrieve the objects; that takes hours.")
         )
     return notes

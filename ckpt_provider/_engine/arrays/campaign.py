@@ -197,7 +197,7 @@ class Campaign(Operation[Host, CampaignState]):
         run.removed_from_full |= before - ledger.full
         if adopted := self._adopt(ledger.full):
             run.done_at_start = min(run.done_at_start, len(ledger.done & run.tiles))
-            self.log.info("Adopted the jobs of tiles %s", Ranges.union(array.tiles for array in adopted).brief())
+            self.log.info("Adopted the jobs of %s", tile_names.numbered(Ranges.union(each.tiles for each in adopted)))
         await poller.commit()
         self.memory.settings, self.memory.under_way = settings, True
         self.memory.reporter = ProgressReporter(report_every=request.report_every, logged_serial=ledger.serial)

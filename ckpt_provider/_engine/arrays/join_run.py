@@ -5,6 +5,7 @@ from collections.abc import Collection
 from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger, RunSettings
 from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.arrays.run_usage import RunUsage
+from ckpt_provider._engine.arrays.tile_names import numbered
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider.errors import InputError
@@ -21,7 +22,8 @@ def full_set(ledger: Ledger, tiles: Ranges, all_tiles: Ranges | None, *, reset: 
     """
     known = Ranges() if reset else ledger.full
     if all_tiles and (outside := tiles - all_tiles - known):
-        raise InputError(f"tiles {outside.brief()} are not in the campaign, which is {(known or all_tiles).brief()}")
+        which = f"{numbered(outside)} {'is' if len(outside) == 1 else 'are'}"
+        raise InputError(f"{which} not in the campaign, which is {(known or all_tiles).brief()}")
     return known | tiles | (all_tiles or Ranges()) if tiles - known else known
 
 

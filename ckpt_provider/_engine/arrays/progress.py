@@ -30,7 +30,7 @@ async def log_start(
     log.info("%s: %s, of which %d are done and %d already queued", ledger.shown_output, total, done, queued)
     if small := (found.small & run.tiles) - ledger.in_flight:
         which = await tile_names.some(operation.host, ledger, small)
-        log.warning("The outputs of %s are below min_size, so those %ss run again", which, ledger.noun)
+        log.warning("Running %s again, for an output that is below min_size", which)
     if (asked := spec.request.all_tiles or spec.declared) and asked != ledger.full:
         log.warning(
             "The campaign's full set is %s, by its earlier runs. To make it %s, run once with %s",

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ckpt_provider._engine.arrays.fields import TILES_PER_DIM
 from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.arrays.tile_names import numbered
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm import array_option
@@ -36,7 +37,7 @@ def missing_text(summary: Mapping[str, Any]) -> str:
     """The advice for a run that has finished its own tiles, while others of the campaign are still missing."""
     missing = Ranges.parse(summary["missing_tiles"])
     return (
-        f"The campaign still lacks tiles {missing.brief()} ({len(missing):,} in all). To make them, run it again "
+        f"The campaign still lacks {numbered(missing)} ({len(missing):,} in all). To make them, run it again "
         f"with those in {argument('tiles')}. If they are not part of it, run it with the right "
         f"{argument('all_tiles')} and with {argument('reset_all_tiles')}."
     )

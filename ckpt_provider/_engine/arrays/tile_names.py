@@ -21,8 +21,18 @@ class TileNames:
 
     def some(self, tiles: Ranges) -> str:
         if self.items is None:
-            return f"tiles {tiles.brief()}"
-        return f"items {brief([self.items[tile] for tile in tiles.first(_MOST_NAMED)], len(tiles))}"
+            return numbered(tiles)
+        return named([self.items[tile] for tile in tiles.first(_MOST_NAMED)], len(tiles))
+
+
+def numbered(tiles: Ranges) -> str:
+    """Such as ``tile 5``, or ``tiles 3,17-20``."""
+    return f"{'tile' if len(tiles) == 1 else 'tiles'} {tiles.brief()}"
+
+
+def named(names: list[str], count: int) -> str:
+    """Such as ``item a.txt``, or ``items a.txt, b.txt``."""
+    return f"{'item' if count == 1 else 'items'} {brief(names, count)}"
 
 
 def shown(name: str) -> str:

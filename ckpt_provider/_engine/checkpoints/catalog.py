@@ -117,9 +117,9 @@ class Catalog(Stored):
     serial: int = 0
     jobs: dict[int, AnyJob] = Field({}, alias="errands")
     copies: dict[str, list[Replica]] = {}
-    """By the checkpoint's name, oldest first. Those of saves that have left the folder are archived in ``shelf/``."""
-    has_archive: bool = Field(False, alias="shelved")
-    """Some copies are archived."""
+    """By the checkpoint's name, oldest first. Those of saves that have left the folder are moved to ``shelf/``."""
+    has_moved_out: bool = Field(False, alias="shelved")
+    """The records of some copies are in ``shelf/``."""
     newest_departed: Departed | None = None
     """Of those, so that the newest copy is known without reading them all."""
     resumed: bool = False

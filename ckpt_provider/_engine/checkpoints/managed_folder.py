@@ -1,4 +1,4 @@
-"""A training run's folder with our state: a save's records are archived when it leaves, and loaded if it returns."""
+"""A training run's folder with our state: a save's records leave the catalog with it, and return if it does."""
 
 import re
 import secrets
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints import eval_archive, events, lease, replicas
+from ckpt_provider._engine.checkpoints import eval_records, events, lease, replicas
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.layouts.spec import LayoutChoice
 from ckpt_provider._engine.checkpoints.run_folder import RunFolder
@@ -39,13 +39,13 @@ class ManagedFolder(RunFolder):
         """Also brings the records of saves that have come back into the catalog, in memory."""
         self._index, *results = await super().scan(op(api.state_index, state=self.state), *extras, **how)
         catalog, with_copies, with_evals = self.catalog, set(self._index["shelf"]), set(self._index["records"])
-        catalog.has_archive |= bool(with_copies)  # the archive may have outlasted a catalog
+        catalog.has_moved_out |= bool(with_copies)  # those records may have outlasted a catalog
         unmatched = [each for each in self.snapshot.checkpoints if not catalog.copy_of(each)]
         await replicas.match(self, [e for e in unmatched if e.name in catalog.copies or digest(e.name) in with_copies])
-        await eval_archive.load(self, [save for save in self.saves() if digest(*save) in with_evals])
+        await eval_records.load(self, [save for save in self.saves() if digest(*save) in with_evals])
         return results
 
-    def saves(self) -> set[eval_archive.Save]:
+    def saves(self) -> set[eval_records.Save]:
         return {(each.name, each.save) for each in self.snapshot.checkpoints}
 
     async def wait_for_deletion(self, name: str) -> None:
@@ -74,9 +74,9 @@ class ManagedFolder(RunFolder):
             if any(copy.tries and not copy.proven for copy in catalog.copies[name][-1:]):
                 catalog.note_missed(name, "its upload was not proven yet", self.host.now)
         events.note(self.snapshot, catalog)
-        await self.store.commit(*eval_archive.archive(self, gone), *replicas.archive(self))
-        archived = set(self._index["records"])
-        loaded = [op(api.remove, path=eval_archive.path(self, save)) for save in here if digest(*save) in archived]
+        await self.store.commit(*eval_records.move_out(self, gone), *replicas.move_out(self))
+        moved_out = set(self._index["records"])
+        loaded = [op(api.remove, path=eval_records.path(self, save)) for save in here if digest(*save) in moved_out]
         if removals := [*loaded, *self.remove_stale_checksums(), *self._remove_ended_transfers()]:
             await self.host.call(*removals)
         self._index = {name: [] for name in self._index}

@@ -18,7 +18,7 @@ from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 
 
-class _Archived(Stored):
+class _MovedOut(Stored):
     name: str
     record: Replica
 
@@ -62,24 +62,24 @@ def write_manifest(folder: RunFolder, name: str, copy: Replica, manifest: Manife
     return op(api.write, path=_manifest_path(folder, name, copy), text=encode(manifest))
 
 
-def _to_archive(folder: RunFolder, name: str, copy: Replica) -> AgentCall[Any]:
+def _write_moved_out(folder: RunFolder, name: str, copy: Replica) -> AgentCall[Any]:
     path = f"{folder.state}/shelf/{digest(name)}.{digest(copy.save, copy.prefix)}.json"
-    return op(api.write, path=path, text=encode(_Archived(name=name, record=copy)))
+    return op(api.write, path=path, text=encode(_MovedOut(name=name, record=copy)))
 
 
 async def store(folder: RunFolder, name: str, copy: Replica, *first: AgentCall[Any]) -> None:
-    """Store a change to a copy that :func:`on_record` gave, in the catalog or in the archive."""
-    await folder.store.commit(*first, *_write_if_archived(folder, name, copy))
+    """Store a change to a copy that :func:`on_record` gave, in the catalog or in ``shelf/``."""
+    await folder.store.commit(*first, *_write_if_moved_out(folder, name, copy))
 
 
-def _write_if_archived(folder: RunFolder, name: str, copy: Replica) -> list[AgentCall[Any]]:
+def _write_if_moved_out(folder: RunFolder, name: str, copy: Replica) -> list[AgentCall[Any]]:
     is_in_catalog = any(each is copy for each in folder.catalog.copies.get(name, []))
-    return [] if is_in_catalog else [_to_archive(folder, name, copy)]
+    return [] if is_in_catalog else [_write_moved_out(folder, name, copy)]
 
 
-def archive(folder: RunFolder) -> list[AgentCall[Any]]:
+def move_out(folder: RunFolder) -> list[AgentCall[Any]]:
     """
-    Take the copies of saves that are gone out of the catalog, and return the calls that archive them.
+    Take the copies of saves that are gone out of the catalog, and return the calls that put them in ``shelf/``.
 
     Commit them with the catalog of the last scan, so that no copy of a newer save is among them.
     """
@@ -91,26 +91,26 @@ def archive(folder: RunFolder) -> list[AgentCall[Any]]:
             if (name, copy.save) in here or name in catalog.pins:  # a restore pins before the files come
                 kept.setdefault(name, []).append(copy)
             else:
-                writes.append(_to_archive(folder, name, copy))
+                writes.append(_write_moved_out(folder, name, copy))
                 catalog.note_departure(name, copy)
-    catalog.copies, catalog.has_archive = kept, catalog.has_archive or bool(writes)
+    catalog.copies, catalog.has_moved_out = kept, catalog.has_moved_out or bool(writes)
     return writes
 
 
 async def on_record(folder: RunFolder, names: Collection[str] | None = None) -> dict[str, list[Replica]]:
-    """The copies of these checkpoints, or of all, from the catalog and the archive, in the order they were proven."""
+    """The copies of these checkpoints, or of all, from the catalog and ``shelf/``, in the order they were proven."""
     found: dict[str, dict[tuple[str, str], Replica]] = {}
-    if folder.catalog.has_archive and (names is None or names):
+    if folder.catalog.has_moved_out and (names is None or names):
         stems = None if names is None else [digest(name) for name in names]
         for path, text in (await folder.host.one(api.read_all, folder=f"{folder.state}/shelf", stems=stems)).items():
-            each = decode(_Archived, text, path)
+            each = decode(_MovedOut, text, path)
             found.setdefault(each.name, {})[each.record.save, each.record.prefix] = each.record
     for name in folder.catalog.copies if names is None else names:
         found.setdefault(name, {}).update({(c.save, c.prefix): c for c in folder.catalog.copies.get(name, [])})
     return {name: sorted(known.values(), key=lambda copy: copy.proven or 0) for name, known in found.items()}
 
 
-async def load_archived(folder: RunFolder, saves: Collection[tuple[str, str]]) -> None:
+async def load_moved_out(folder: RunFolder, saves: Collection[tuple[str, str]]) -> None:
     """Put the proven copies of saves that have come back in the catalog again, in memory."""
     catalog = folder.catalog
     unknown = {name: save for name, save in saves if all(c.save != save for c in catalog.copies.get(name, []))}
@@ -134,7 +134,7 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
     A save's id changes when it loses files. If what is left matches a manifest, it gets the id of that copy back.
     """
     catalog = folder.catalog
-    await load_archived(folder, [(each.name, each.save) for each in checkpoints])
+    await load_moved_out(folder, [(each.name, each.save) for each in checkpoints])
     unmatched = [each for each in checkpoints if not catalog.copy_of(each)]
     known = await on_record(folder, [each.name for each in unmatched])
     pairs = [(each, copy) for each in unmatched for copy in reversed(known[each.name]) if copy.proven]
@@ -145,7 +145,7 @@ async def match(folder: RunFolder, checkpoints: Sequence[Checkpoint]) -> None:
             for job in catalog.jobs_of(CheckpointJob, checkpoint.name).values():
                 job.save = copy.save if job.save == checkpoint.save else job.save
             checkpoint.save = copy.save
-            await load_archived(folder, [(checkpoint.name, copy.save)])
+            await load_moved_out(folder, [(checkpoint.name, copy.save)])
             for each in catalog.copies[checkpoint.name]:
                 each.signature = each.signature or (checkpoint.signature if each.save == copy.save else "")
 
@@ -170,7 +170,7 @@ async def record(
         for other, manifest in at_same_place[name]:
             if other is not copy:  # another uploader may have written this save over it
                 other.gone = manifest.fault(result.objects, checkpoint.members, result.digests)
-                writes += _write_if_archived(folder, name, other)
+                writes += _write_if_moved_out(folder, name, other)
             # If only the files' times have changed, the earlier manifest still lists what the disk has lost.
             if other is copy or (not other.gone and result.etags.keys() <= manifest.etags.keys()):
                 base = manifest

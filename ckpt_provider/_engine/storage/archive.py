@@ -42,7 +42,7 @@ class Listed:
     """Changes when the object is written again. For a file, it is made of the size and the mtime."""
     modified: float
     """When it was put in the archive."""
-    archive: str = ""
+    cold_class: str = ""
     """Its storage class, if that is one from which S3 must retrieve it before it can be read."""
     stat: tuple[int, ...] = ()
     """If it is a file: its size, mtime and ctime."""

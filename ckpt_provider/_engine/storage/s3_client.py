@@ -14,7 +14,7 @@ _REQUESTS_AT_ONCE = 8  # boto3 keeps ten connections
 _BUSY_STATUSES = (408, 429)
 _BUSY_CODES = ("RequestTimeout", "RequestLimitExceeded", "SlowDown", "Throttling", "ThrottlingException")
 _UNSUPPORTED_STATUSES = (400, 405, 416, 501)
-_ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
+_COLD_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 
 
 class S3Error(ArchiveError):
@@ -176,8 +176,8 @@ class S3Client:
 
 
 def _listed(item: dict[str, Any]) -> Listed:
-    archive = item["StorageClass"] if item.get("StorageClass") in _ARCHIVE_CLASSES else ""
-    return Listed(item["Size"], item.get("ETag", "").strip('"'), item["LastModified"].timestamp(), archive)
+    cold_class = item["StorageClass"] if item.get("StorageClass") in _COLD_CLASSES else ""
+    return Listed(item["Size"], item.get("ETag", "").strip('"'), item["LastModified"].timestamp(), cold_class)
 
 
 def _one_object(s3: Any, bucket: str, key: str) -> dict[str, Listed]:

@@ -83,7 +83,7 @@ class Verification:
     @property
     def remark(self) -> str:
         """What a person should know of the copy, even if it is proven."""
-        classes = " and ".join(sorted({self.objects[name].archive for name in self.etags} - {""}))
+        classes = " and ".join(sorted({self.objects[name].cold_class for name in self.etags} - {""}))
         return classes and f"the copy is in {classes}, so S3 takes hours to retrieve it for a restore"
 
     @property

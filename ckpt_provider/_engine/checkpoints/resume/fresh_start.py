@@ -51,7 +51,7 @@ async def require_allowed(folder: RunFolder, start_fresh: bool, fallback_path: s
     if not (start_fresh or fallback_path):
         none = f"{folder.root} holds no checkpoint; set {argument('start_fresh')} if training may begin from nothing"
         raise InputError(". ".join([none, *offered]))
-    if folder.trash or catalog.resumed or catalog.copies or catalog.has_archive or catalog.pointed or catalog.jobs:
+    if folder.trash or catalog.resumed or catalog.copies or catalog.has_moved_out or catalog.pointed or catalog.jobs:
         raise InputError(f"{folder.root} has had checkpoints and holds none; restore one, or move its .ckpt away")
     log.warning("%s", ". ".join([f"{folder.root} holds no checkpoint, so training starts afresh", *offered]))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints import eval_archive, lease, replicas
+from ckpt_provider._engine.checkpoints import eval_records, lease, replicas
 from ckpt_provider._engine.checkpoints.archive_root import ArchiveRoot
 from ckpt_provider._engine.checkpoints.idle import Look
 from ckpt_provider._engine.checkpoints.job_kinds import POOLS, EvalJob
@@ -58,7 +58,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         self._history = ""
         self._archive = ArchiveRoot()
         self._made_room = self._holds_last_copies = False
-        self._archived_jobs: dict[eval_archive.Save, list[EvalJob]] = {}
+        self._archived_jobs: dict[eval_records.Save, list[EvalJob]] = {}
         """The jobs that this collection has moved out of the catalog. The report still shows them."""
 
     async def step(self, request: RetentionRequest) -> report.Report:
@@ -342,7 +342,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
         folder, going = self._folder, [each.checkpoint for each in decisions]
         await folder.store.refresh()
         folder.catalog.has_slimmed |= any(each.drop for each in decisions)
-        await replicas.load_archived(folder, [(each.name, each.save) for each in going])
+        await replicas.load_moved_out(folder, [(each.name, each.save) for each in going])
         if root := self._archive.location:
             verified = ((each, self._verified.get(each.name)) for each in going if each.complete)
             proven = [(each, result) for each, result in verified if result and not result.reason]
@@ -350,7 +350,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
 
     async def _archive_jobs(self, deleted: Sequence[Checkpoint]) -> None:
         await self._folder.store.refresh()
-        await self._folder.store.commit(*eval_archive.archive(self._folder, {(e.name, e.save) for e in deleted}))
+        await self._folder.store.commit(*eval_records.move_out(self._folder, {(e.name, e.save) for e in deleted}))
 
     async def _purge(self) -> None:
         folder = self._folder

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ckpt_provider._engine.checkpoints.eval_archive import Save
+from ckpt_provider._engine.checkpoints.eval_records import Save
 from ckpt_provider._engine.checkpoints.job_kinds import EvalJob
 from ckpt_provider._engine.checkpoints.metrics import metrics_of
 from ckpt_provider._engine.checkpoints.retention import rotation, rules

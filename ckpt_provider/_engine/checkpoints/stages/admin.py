@@ -87,7 +87,7 @@ class Admin(Stage[AdminRequest, AdminReport]):
 
     async def _release(self, name: str) -> None:
         """Forget the checkpoint's failed and waiting jobs, unproven copies and vanished pointers. Running jobs stay."""
-        await self.jobs.tidy()  # or the next scan would load the forgotten evals from the archive again
+        await self.jobs.tidy()  # or the next scan would load the forgotten evals from records/ again
         catalog = self.folder.catalog
         for pool in POOLS:
             jobs = JobDispatcher(self.folder, pool, self.memory.caller, self.log)

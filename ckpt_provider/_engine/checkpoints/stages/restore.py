@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypedDict
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.checkpoints import eval_archive, replicas
+from ckpt_provider._engine.checkpoints import eval_records, replicas
 from ckpt_provider._engine.checkpoints.archive_root import ArchiveRoot
 from ckpt_provider._engine.checkpoints.catalog import Pin
 from ckpt_provider._engine.checkpoints.job_kinds import RestoreJob
@@ -254,12 +254,12 @@ class Restore:
         self._folder.catalog.pins.setdefault(self._name, pin)
 
     async def _pin(self, save: str) -> None:
-        """Store the pin, with the archived records of the save and without the jobs that downloaded it."""
+        """Store the pin, with the earlier records of the save and without the jobs that downloaded it."""
         folder = self._folder
         self._add_pin()
         removals = folder.forget_transfers(self._downloads())
-        await eval_archive.load(folder, [(self._name, save)])
-        await replicas.load_archived(folder, [(self._name, save)])
+        await eval_records.load(folder, [(self._name, save)])
+        await replicas.load_moved_out(folder, [(self._name, save)])
         await folder.store.commit()
         await self._host.call(op(api.make_folder, path=folder.state), *removals)
 

@@ -47,7 +47,7 @@ class Source:
     """What the person should know of the choice."""
     onto: str = ""
     """The save on disk that has lost these files, if they are not a whole checkpoint."""
-    archived: dict[str, str] = field(default_factory=dict)
+    cold: dict[str, str] = field(default_factory=dict)
     """The files that S3 must retrieve before they can be read, each with its storage class."""
     digests: dict[str, str] = field(default_factory=dict)
     """What the files of a copy in a folder must hash to."""
@@ -164,7 +164,7 @@ class Sources:
                 continue
             if manifest and not self._request.as_is:
                 source = Source(self._name, copy.prefix, manifest.files, list(manifest.etags), copy.save)
-                source.archived, source.digests = _archived(objects), manifest.digests
+                source.cold, source.digests = _cold(objects), manifest.digests
                 _require_file_names(copy.prefix, source.copied)
             else:
                 source = self._as_found(copy.prefix, objects)
@@ -192,13 +192,13 @@ class Sources:
         )
         when = round(min(ceiling, *(each.modified for each in objects.values())) * 1e9)
         files = {key: [each.size, when, 0, 0] for key, each in objects.items()}
-        return Source(self._name, prefix, files, list(objects), archived=_archived(objects))
+        return Source(self._name, prefix, files, list(objects), cold=_cold(objects))
 
     async def require_readable(self, source: Source, names: Sequence[str]) -> None:
         """Raise if some of these files cannot be downloaded now, as when S3 has yet to retrieve them."""
-        for name in dict.fromkeys([names[0], *filter(source.archived.__contains__, names)]):
+        for name in dict.fromkeys([names[0], *filter(source.cold.__contains__, names)]):
             location = f"{source.prefix}/{name}"
-            await self._archives.at(location).require_readable(location, source.archived.get(name, ""))
+            await self._archives.at(location).require_readable(location, source.cold.get(name, ""))
 
     async def _members_in(self, prefix: str) -> list[str]:
         """The name itself, and the copied files that belong to it if the checkpoint is a group of files."""
@@ -210,8 +210,8 @@ class Sources:
         return sorted(found)
 
 
-def _archived(objects: dict[str, Listed]) -> dict[str, str]:
-    return {name: listed.archive for name, listed in objects.items() if listed.archive}
+def _cold(objects: dict[str, Listed]) -> dict[str, str]:
+    return {name: listed.cold_class for name, listed in objects.items() if listed.cold_class}
 
 
 def _comparison(source: Source, family: list[_Candidate]) -> list[str]:

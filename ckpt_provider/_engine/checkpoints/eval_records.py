@@ -1,4 +1,4 @@
-"""Archive the evals of saves that have left the folder in ``records/``, so that the catalog stays small."""
+"""Move the evals of saves that have left the folder to ``records/``, so that the catalog stays small."""
 
 from collections.abc import Collection
 from typing import Any
@@ -25,8 +25,8 @@ def path(folder: RunFolder, save: Save) -> str:
     return f"{folder.state}/records/{digest(*save)}.json"
 
 
-def archive(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall[Any]]:
-    """Take these saves' jobs out of the catalog. Commit it with the returned calls, which archive their evals."""
+def move_out(folder: RunFolder, saves: Collection[Save]) -> list[AgentCall[Any]]:
+    """Take these saves' jobs out of the catalog. Commit it with the returned calls, which store their evals."""
     catalog = folder.catalog
     writes = [
         op(api.write, path=path(folder, save), text=encode(_Records(jobs=evals)))
