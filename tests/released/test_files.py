@@ -8,7 +8,7 @@ from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.eval_records import _Records
 from ckpt_provider._engine.checkpoints.manifests import Manifest
-from ckpt_provider._engine.checkpoints.replicas import _Archived
+from ckpt_provider._engine.checkpoints.replicas import _MovedOut
 from ckpt_provider._engine.jobs.job import JobLedger
 from ckpt_provider._engine.jobs.ledger import JobIndexEntry
 from ckpt_provider._engine.operation import TaskAttempt
@@ -23,7 +23,7 @@ KINDS = {
     "**/jobs/by-*/*.json": JobIndexEntry,
     "**/checkpoints/ledger.*.json": Catalog,
     "**/copies/*.json": Manifest,
-    "**/shelf/*.json": _Archived,
+    "**/shelf/*.json": _MovedOut,
     "**/records/*.json": _Records,
     "**/receipts/*.objects.json": _Objects,
 }

@@ -37,6 +37,8 @@ class StageState(ResumeState):
     owned: list[int] = []
     """Jobs to cancel that name no owner in the catalog. Only a trigger that the first release stored has any."""
     downloads: int = Field(0, alias="tries")
+    damaged_copies: dict[str, str] = {}
+    """By prefix, what was wrong with the copies that this restore has downloaded. No listing shows that."""
     timers: Timers = {}
     """A trigger writes nothing to the cluster, so it keeps these here. Otherwise each poll would start them again."""
     unproven: list[str] = []

@@ -85,7 +85,8 @@ class Restore:
         return await self._from_archive(source)
 
     def _sources(self, name: str) -> Sources:
-        return Sources(self._folder, Archives(self._stage.host, self._request.aws_conn_id), self._request, name)
+        archives = Archives(self._stage.host, self._request.aws_conn_id)
+        return Sources(self._folder, archives, self._request, name, self._stage.memory.damaged_copies)
 
     async def _given_root(self) -> str:
         folder = self._folder
@@ -137,7 +138,7 @@ class Restore:
         folder, given = self._folder, await self._given_root()
         copy = folder.catalog.copy_of(here, given if here.slimmed and given else None)  # the archive may have moved
         s3_root = given or (copy and copy.s3_root)
-        if not (s3_root or here.resumable):  # once its files are touched, a slimmed one passes for a new save
+        if not (s3_root or here.resumable):  # it may be a slimmed one whose id a touch has changed
             known = (await replicas.on_record(folder, [here.name]))[here.name]
             s3_root = next((each.s3_root for each in reversed(known) if each.proven), None)
         if not (s3_root and here.complete) or (copy and copy.proven):
@@ -208,7 +209,8 @@ class Restore:
                 if (copy.save, copy.prefix) == (source.save, source.prefix):
                     copy.gone = fault
                     await replicas.store(self._folder, source.name, copy)
-            raise InputError(f"{source.prefix}/{fault}; set {argument('as_is')} to restore what is there")
+            stage.memory.damaged_copies[source.prefix], stage.memory.downloads = fault, 0
+            return False  # the next step takes another copy, or fails
         stage.log_once("status", result.reason if faults else "")
         stage.memory.verifying = bool(faults)
         return not faults

@@ -1,6 +1,6 @@
 """Choose which copy a restore brings back, and list its files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -65,18 +65,24 @@ class Source:
 
 
 class Sources:
-    def __init__(self, folder: RunFolder, archives: Archives, request: RestoreRequest, name: str) -> None:
+    """:param damaged: By prefix, the faults that downloads have shown. Those copies are passed over."""
+
+    def __init__(
+        self, folder: RunFolder, archives: Archives, request: RestoreRequest, name: str, damaged: Mapping[str, str]
+    ) -> None:
         self._folder, self._archives, self._request, self._name = folder, archives, request, name
+        self._damaged = damaged
 
     async def whole(self, root: str) -> Source:
         """The fullest copy of the last save, unless the request names another. Copies under ``root`` go first."""
         request, name = self._request, self._name
         known = (await replicas.on_record(self._folder, [name]))[name]
-        proven = [each for each in known if each.proven and root in ("", each.s3_root)]
-        proven = proven or [each for each in known if each.proven and not request.as_is]  # from an earlier archive
+        proven = [each for each in known if each.proven and (root in ("", each.s3_root) or not request.as_is)]
         if meant := [each for each in proven if _is_meant(each, request.save)]:
-            ranked = await self._ranked(meant[-1], proven)
-            source = await self._first_intact([each for each in ranked if not request.save or each[0] is meant[-1]])
+            last = max(reversed(meant), key=lambda each: each.s3_root == root)
+            ranked = await self._ranked(last, proven)
+            tried = [(c, m) for c, m in ranked if not request.save or (c.save, c.label) == (last.save, last.label)]
+            source = await self._first_intact(sorted(tried, key=lambda each: each[0].s3_root != root))
             source.notes += _comparison(source, ranked)
             return source
         if request.save or not root:
@@ -141,14 +147,24 @@ class Sources:
         return self._folder.snapshot.layout or max(fitting, key=lambda each: len(payload(files, each)), default=None)
 
     async def _first_intact(self, candidates: Sequence[_Candidate]) -> Source:
-        faults = []
+        faults: list[str] = []
+        is_refused = False
         for copy, manifest in candidates:
+            if copy.prefix in self._damaged:
+                faults.append(f"{copy.prefix}/{self._damaged[copy.prefix]}; {_as_is()}")
+                continue
             try:
                 await self._archives.at(copy.s3_root).require_mounted(copy.s3_root)
             except ArchiveError as error:  # that says nothing of the copy, so it is not marked as gone
                 faults.append(str(error))
                 continue
-            objects = await self._objects(copy.prefix, copy.members)
+            try:
+                objects = await self._objects(copy.prefix, copy.members)
+            except ArchiveError as error:
+                if error.is_transient:  # the next copy may hold less, so wait for this one
+                    raise
+                faults, is_refused = [*faults, str(error)], True
+                continue
             if manifest:  # a file that was only touched passes, since its digest is checked after the download
                 copy.gone = manifest.fault(objects, copy.members, manifest.digests)
             else:
@@ -172,7 +188,7 @@ class Sources:
             source.notes = [f"A copy was passed over: {fault}" for fault in faults]
             source.notes += [f"{self._name} had lost files before it was copied"] if copy.partial else []
             return source
-        raise CopyGoneError(faults[0])
+        raise (InputError if is_refused else CopyGoneError)(". ".join(dict.fromkeys(faults)))
 
     async def _objects(self, prefix: str, members: list[str]) -> dict[str, Listed]:
         archive, run = self._archives.at(prefix), self._folder.root
