@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ckpt_provider._cli.main import app
-from ckpt_provider._engine.agent import hasher
+from ckpt_provider._engine.agent import hasher, mounts
 from ckpt_provider._engine.checkpoints import config_file
 from ckpt_provider._engine.checkpoints.catalog import Catalog
 from ckpt_provider._engine.checkpoints.stages.uploads import UploadRequest
@@ -99,6 +99,74 @@ def test_a_restore_goes_by_the_digests_that_were_proven(archived):
     os.utime(archived.archive / OPTIMIZER)
     archived.restore(1)
     assert archived.contents() == before
+
+
+@pytest.mark.parametrize("names_it", [False, True])
+@pytest.mark.parametrize("harm", ["decay", "purge", "link", "unmount"])
+def test_a_restore_takes_another_copy_if_the_first_is_of_no_use(archived, harm, names_it):
+    archived.save("hf", 1, 2)
+    before, first = archived.contents(), archived.archive
+    archived.upload()
+    archived.archive = first.with_name("second")
+    archived.upload()
+    archived.gc()
+    if harm == "decay":
+        trees.flip_a_byte(archived.archive / OPTIMIZER)
+    elif harm == "unmount":
+        shutil.rmtree(archived.archive)
+    else:
+        (archived.archive / OPTIMIZER).unlink()
+    if harm == "link":
+        (archived.archive / OPTIMIZER).symlink_to(first / OPTIMIZER)
+    result = archived.restore(1, archive_root=archived.archive if names_it else None)
+    assert (result["source"], archived.contents()) == (str(first), before)
+    assert "A copy was passed over" in result["notes"][0]
+
+
+@pytest.fixture
+def mount_tables(tmp_path, monkeypatch):
+    """Sets the mount points that the login node is meant to have, and those that it has."""
+
+    def escaped(point):
+        return str(point).replace(" ", r"\040")
+
+    def write(declared, mounted):
+        for name, points in (("FSTAB", declared), ("MOUNTED", mounted)):
+            lines = (f"server:/a {escaped(point)} nfs defaults 0 0\n" for point in ("/", *points))
+            (tmp_path / name).write_text(f"# server:/old {tmp_path} nfs\n\n" + "".join(lines))
+            monkeypatch.setattr(mounts, name, str(tmp_path / name))
+
+    return write
+
+
+@pytest.mark.parametrize("is_in_fstab", [True, False])
+def test_the_first_upload_does_not_fill_a_bare_mount_point(archived, mount_tables, is_in_fstab):
+    """Without an entry in fstab, it shows in that the archive would be on the system's disk, and the run is not."""
+    archived.save("hf", 1, 2)
+    (project := archived.site.work / "the project").mkdir()
+    archived.archive = project / "big"
+    declared, mounted = ([project], [archived.site.work]) if is_in_fstab else ([], [archived.root])
+    mount_tables(declared, mounted)
+    assert "mounted" in archived.upload()["errors"][0]
+    plan = archived.gc()
+    assert (plan["deleted"], "mounted" in plan["warnings"]["archive"], list(project.iterdir())) == ([], True, [])
+    mount_tables(declared, [*mounted, project])
+    assert (archived.upload()["errors"], archived.gc()["deleted"]) == ([], ["checkpoint-1"])
+
+
+def test_copies_on_a_bare_mount_point_prove_nothing(archived, mount_tables):
+    archived.save("hf", 1, 2)
+    shutil.copytree(archived.root, archived.archive)
+    mount_tables([archived.archive], [])
+    assert archived.gc()["deleted"] == []
+
+
+def test_an_archive_on_the_systems_disk_can_be_asked_for(archived, mount_tables):
+    archived.save("hf", 1)
+    mount_tables([], [archived.root])
+    assert f"make the folder {archived.archive}/.ckpt" in archived.upload()["errors"][0]
+    (archived.archive / ".ckpt").mkdir(parents=True)
+    assert archived.upload()["errors"] == []
 
 
 @pytest.mark.parametrize("leaves_a_mount_point", [True, False])

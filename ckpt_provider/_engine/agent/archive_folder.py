@@ -4,7 +4,7 @@ import os
 import stat
 from typing import TYPE_CHECKING, List, Optional
 
-from ckpt_provider._engine.agent import files, walk
+from ckpt_provider._engine.agent import files, mounts, walk
 
 if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import ArchiveStatus, CopyListing
@@ -45,19 +45,30 @@ def archived_runs(root: str) -> List[str]:
 
 
 def archive_status(root: str, run: str) -> "ArchiveStatus":
-    """:param run: The folder whose checkpoints are copied there."""
+    """:param run: The folder whose checkpoints are copied there, if that is known."""
     try:
         nearest, own = _stat(root) or _stat(os.path.dirname(root)), _stat(run)
+        fault = "" if nearest else "neither it nor {} exists".format(os.path.dirname(root))
+        point = mounts.missing_mount(root)
         return {
             "is_in_run": _is_within(root, run),
             "is_on_same_device": bool(nearest and own and nearest.st_dev == own.st_dev),
+            "is_alone_on_system_disk": bool(own)
+            and mounts.is_on_system_disk(root)
+            and not mounts.is_on_system_disk(run),
             "is_empty": not files.list_folder(root),
             "runs": archived_runs(root),
-            "fault": "" if nearest else "neither it nor {} exists".format(os.path.dirname(root)),
+            "fault": "/etc/fstab lists {}, but nothing is mounted there".format(point) if point else fault,
         }
     except OSError as error:
-        fault = "{}: {}".format(error.strerror, error.filename)
-        return {"is_in_run": False, "is_on_same_device": False, "is_empty": False, "runs": [], "fault": fault}
+        return {
+            "is_in_run": False,
+            "is_on_same_device": False,
+            "is_alone_on_system_disk": False,
+            "is_empty": False,
+            "runs": [],
+            "fault": "{}: {}".format(error.strerror, error.filename),
+        }
 
 
 def join_archive(root: str, run_id: str) -> None:

@@ -194,6 +194,8 @@ class FoundFiles(TypedDict):
 class ArchiveStatus(TypedDict):
     is_in_run: bool
     is_on_same_device: bool
+    is_alone_on_system_disk: bool
+    """It is on the file system of ``/``, and the training run is not."""
     is_empty: bool
     """It holds nothing at all, or does not exist."""
     runs: list[str]

@@ -46,7 +46,7 @@ class ArchiveRoot:
 
     @classmethod
     async def find(cls, host: Host, given: str, run: str, catalog: Catalog) -> Self:
-        """:param run: The training run's folder. An archive in there is refused."""
+        """:param run: The training run's folder, or empty if that is not known. An archive in there is refused."""
         if not given or is_s3(given):
             return cls(given)
         real = await host.resolve("the archive", given, None)
@@ -56,5 +56,11 @@ class ArchiveRoot:
             raise InputError(f"the archive {root} is inside {run}, and would be lost with it; choose another folder")
         if (status["fault"] or catalog.has_copied_to(root)) and (fault := why_unmounted(root, status)):
             return cls(root, fault)
+        if status["is_empty"] and status["is_alone_on_system_disk"]:
+            return cls(
+                root,
+                f"the archive {root} would be on the login node's own system disk. Is its file system mounted? "
+                f"If you mean that disk, make the folder {root}/.ckpt",
+            )
         warning = f"The archive {root} is on the same file system as {run}, so one failure or purge may take both"
         return cls(root, warning=warning if status["is_on_same_device"] else "")
