@@ -131,11 +131,45 @@ def test_archive_every_does_not_lift_that(archived, slimmed):
     ]
 
 
+def touch(folder, at):
+    for path in folder.rglob("*"):
+        os.utime(path, (at, at))
+
+
 def test_it_is_restored_after_a_touch_against_purges(archived, slimmed):
-    for path in archived.root.glob("checkpoint-1/*"):
-        os.utime(path, (trees.when(1) + 7, trees.when(1) + 7))
-    archived.restore(1)
+    touch(archived.root / "checkpoint-1", trees.when(1) + 7)
+    assert not [note for note in archived.restore(1)["notes"] if "before it was copied" in note]
     assert archived.contents() == slimmed
+
+
+@pytest.mark.parametrize(("layout", "drop"), [("hf", "optimizer*"), ("deepspeed", "*optim_states.pt")])
+def test_a_touched_one_is_never_taken_for_whole(archived, layout, drop):
+    archived.save(layout, 1, 2)
+    before = copy_all(archived)
+    (name,) = archived.gc(**SLIM | {"slim": f"{drop}:1"})["slimmed"]
+    touch(archived.root / name, trees.when(1) + 7)
+    assert archived.gc(delete=False).row(1)["slimmed"]
+    with pytest.raises(InputError, match="is slimmed; restore it"):
+        archived.latest(path=archived.root / name)
+    other = archived.archive.with_name("other")
+    assert "was dropped by slimming" in archived.uploads(archive_root=other, run_on="login").finish()["failed"][name]
+    assert (
+        archived.gc(archive_root=other)["deleted"] == archived.gc(archive_root=other, archive_every=2)["deleted"] == []
+    )
+    assert archived.gc()["deleted"] == [name]
+    archived.restore(1)
+    assert archived.contents() == before
+
+
+def test_a_touched_one_finds_its_copy_under_resaved(archived):
+    archived.save("hf", 1, 2)
+    before = copy_all(archived)
+    trees.flip_a_byte(archived.archive / "checkpoint-1/model.safetensors")
+    prefix = archived.upload()["proven"]["checkpoint-1"]
+    assert archived.gc(**SLIM)["slimmed"] == ["checkpoint-1"]
+    touch(archived.root / "checkpoint-1", trees.when(1) + 7)
+    archived.gc(**SLIM)
+    assert (archived.restore(1)["source"], archived.contents()) == (prefix, before)
 
 
 def test_one_changed_byte_blocks_it(archived):
@@ -155,6 +189,7 @@ def test_training_never_resumes_from_it(archived, slimmed):
 
 def test_a_new_save_of_the_step_is_not_taken_for_slimmed(archived, slimmed):
     archived.save("hf", 1, at=trees.when(5))
+    trees.flip_a_byte(archived.root / "checkpoint-1/model.safetensors")  # or it would only have been touched
     (archived.root / OPTIMIZER).unlink()
     assert not archived.gc(delete=False).row(1)["slimmed"]
 

@@ -141,7 +141,7 @@ def _describe(
             return entry
         entry["views"] = {layout: {} for layout in matching}
         listing = walk.walk(path)
-        slimming, as_saved = slim_records.read(state, name, listing), listing
+        slimming, as_saved = slim_records.read(state, path, listing), listing
         if slimming:
             entry["slimming"], as_saved = slimming.summary(), sorted(listing + slimming.listing(), key=lambda e: e[0])
         held = contents.Contents(path, listing, reader, slimming)

@@ -3,6 +3,9 @@ Remember which files were dropped from a slimmed checkpoint.
 
 A scan counts those files as if they were still there. So the checkpoint stays the same save, is judged as before,
 and still shows any later damage. A record holds only while the weights beside it are the ones that were slimmed.
+
+People touch files against scratch purges, so weights with a new mtime are told from a new save by a sample of their
+bytes. That proves nothing, so it gets a new id like any touched checkpoint, and is compared with its copy again.
 """
 
 import contextlib
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from ckpt_provider._engine.agent.replies import Slimming
 
 _SECOND = 10**9
+_SAMPLES, _SAMPLE_BYTES = 32, 4096
 
 Dropped = NamedTuple(
     "Dropped", [("size", int), ("mtime_ns", int), ("mtime", float), ("state", str), ("etag", str), ("digest", str)]
@@ -35,15 +39,38 @@ def _is_unchanged(facts: os.stat_result, size: int, mtime: int) -> bool:
     return facts.st_size == size and facts.st_mtime_ns in (mtime, mtime - mtime % _SECOND)
 
 
+def _sample(path: str) -> str:
+    """A hash of blocks from all over a file; empty if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            blocks = [os.pread(file.fileno(), _SAMPLE_BYTES, size * n // _SAMPLES) for n in range(_SAMPLES)]
+    except OSError:
+        return ""
+    return hashlib.sha256(b"".join(blocks)).hexdigest()[:16]
+
+
+def _is_new_save(top: str, samples: Dict[str, str]) -> bool:
+    """With no evidence it is not, since a slimmed checkpoint must never pass for a whole one."""
+    return any(then and _sample(os.path.join(top, name)) not in (then, "") for name, then in samples.items())
+
+
 class Record:
-    def __init__(self, fields: Dict[str, Any], listing: walk.Listing) -> None:
+    def __init__(self, fields: Dict[str, Any], top: str, listing: walk.Listing) -> None:
         present = dict(listing)
         dropped = {name: Dropped(*row) for name, row in fields["dropped"].items()}
         known = {name: row[:2] for rows in (fields["kept"], dropped) for name, row in rows.items() if name in present}
-        self.applies = not present.keys().isdisjoint(fields["kept"]) and all(
-            _is_unchanged(present[name], *row) for name, row in known.items()
-        )
         self.missing = {name: each for name, each in dropped.items() if name not in present}
+        self.applies = bool(self.missing) and not present.keys().isdisjoint(fields["kept"])
+        self.applies &= all(present[name].st_size == size for name, (size, _) in known.items())
+        touched = [present[name] for name, row in sorted(known.items()) if not _is_unchanged(present[name], *row)]
+        if self.applies and touched:
+            self.applies = not _is_new_save(top, fields.get("samples", {}))
+            when = touched[0]  # the dropped files count as touched too, or the save might keep its id
+            self.missing = {
+                name: each._replace(mtime_ns=when.st_mtime_ns, mtime=when.st_mtime)
+                for name, each in self.missing.items()
+            }
         self.is_finished = len(self.missing) == len(dropped)
         self.globs: List[str] = fields["globs"]
         self.folder_mtime: int = fields["folder_mtime"]
@@ -62,13 +89,13 @@ class Record:
         return {"size": size, "globs": self.globs if self.is_finished else []}
 
 
-def read(state: Optional[str], member: str, listing: walk.Listing) -> Optional[Record]:
+def read(state: Optional[str], top: str, listing: walk.Listing) -> Optional[Record]:
     """The record of an entry that lacks dropped files. Without a readable one, it only seems to have lost them."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        fields = json.loads(files.read(_path(state, member)) or "") if state else {}
+        fields = json.loads(files.read(_path(state, os.path.basename(top))) or "") if state else {}
         if fields["format"] == 1:
-            record = Record(fields, listing)
-            return record if record.applies and record.missing else None
+            record = Record(fields, top, listing)
+            return record if record.applies else None
     return None
 
 
@@ -78,7 +105,7 @@ def has_any(state: Optional[str]) -> bool:
 
 def write(
     state: str,
-    member: str,
+    top: str,
     listing: walk.Listing,
     dropped: Dict[str, Dropped],
     *,
@@ -87,7 +114,8 @@ def write(
     folder_mtime: int,
 ) -> int:
     """Add to an entry's record, before any file goes. Returns the mtime that its folder had before the first did."""
-    earlier, present = read(state, member, listing), dict(listing)
+    earlier, present, member = read(state, top, listing), dict(listing), os.path.basename(top)
+    largest = max(kept, key=lambda name: present[name].st_size)
     if earlier and not earlier.is_finished:
         folder_mtime = earlier.folder_mtime
     fields = {
@@ -96,6 +124,7 @@ def write(
         "globs": globs,
         "folder_mtime": folder_mtime,
         "kept": {name: [present[name].st_size, present[name].st_mtime_ns] for name in kept},
+        "samples": {largest: _sample(os.path.join(top, largest))},
         "dropped": {**(earlier.missing if earlier else {}), **dropped},
     }
     files.write(_path(state, member), json.dumps(fields, ensure_ascii=False))
@@ -103,8 +132,9 @@ def write(
 
 
 def _read_now(root: str, state: str, member: str) -> Optional[Record]:
+    top = os.path.join(root, member)
     try:
-        return read(state, member, walk.walk(os.path.join(root, member)))
+        return read(state, top, walk.walk(top))
     except FileNotFoundError:
         return None
 

@@ -95,7 +95,7 @@ def _slim(root: str, state: str, trashed: str, member: str, item: Dict[str, Any]
         if name in proofs
     }
     mtime = slim_records.write(
-        state, member, listing, dropped, kept=item["kept"][member], globs=item["globs"], folder_mtime=before.st_mtime_ns
+        state, top, listing, dropped, kept=item["kept"][member], globs=item["globs"], folder_mtime=before.st_mtime_ns
     )
     try:
         for name in sorted(dropped):

@@ -125,7 +125,7 @@ class Catalog(Stored):
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
     resumed_from: dict[str, float] = {}
-    """The checkpoint that the last training job was given, and when. It is not slimmed until there is a later save."""
+    """The checkpoint that the last training job was given, and when. It stays whole until there is a later save."""
     has_slimmed: bool = False
     warned: dict[str, float] = {}
     """When the notifiers last heard of each topic."""
@@ -190,6 +190,9 @@ class Catalog(Stored):
 
     def prefix_of(self, checkpoint: Checkpoint, s3_root: str) -> str:
         copy = self.copy_of(checkpoint, s3_root)
+        if checkpoint.slimmed and not copy:  # a touch has changed its id, and only its earlier copy is whole
+            copies = reversed(self.copies.get(checkpoint.name, []))
+            copy = next((each for each in copies if each.proven and each.s3_root == s3_root), None)
         return copy.prefix if copy else s3_root
 
     def note_copy(self, checkpoint: Checkpoint, s3_root: str, prefix: str) -> Replica:

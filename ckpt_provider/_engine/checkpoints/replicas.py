@@ -84,11 +84,12 @@ def move_out(folder: RunFolder) -> list[AgentCall[Any]]:
     Commit them with the catalog of the last scan, so that no copy of a newer save is among them.
     """
     catalog, here = folder.catalog, {(each.name, each.save) for each in folder.snapshot.checkpoints}
+    touched = {each.name for each in folder.snapshot.checkpoints if each.slimmed and not catalog.copy_of(each)}
     kept: dict[str, list[Replica]] = {}
     writes = []
     for name, known in catalog.copies.items():
         for copy in known:
-            if (name, copy.save) in here or name in catalog.pins:  # a restore pins before the files come
+            if (name, copy.save) in here or name in touched or name in catalog.pins:  # a restore pins first
                 kept.setdefault(name, []).append(copy)
             else:
                 writes.append(_write_moved_out(folder, name, copy))
@@ -174,7 +175,8 @@ async def record(
             # If only the files' times have changed, the earlier manifest still lists what the disk has lost.
             if other is copy or (not other.gone and result.etags.keys() <= manifest.etags.keys()):
                 base = manifest
-        copy.partial = (checkpoint.has_lost_files or checkpoint.slimmed) and (copy.partial or not copy.proven)
+        lacks_dropped = sum(facts[0] for facts in result.dropped.values()) < checkpoint.dropped_bytes
+        copy.partial = (checkpoint.has_lost_files or lacks_dropped) and (copy.partial or not copy.proven)
         copy.proven, copy.tries, copy.failed, copy.gone = copy.proven or folder.host.now, 0, None, ""
         manifest = _updated(base, checkpoint, result, empty_folders)
         manifest.adopt({path: result.objects[path] for path in result.extra_objects}, copy.proven)
