@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from ckpt_provider._engine.checkpoints.resume import latest
 from ckpt_provider._engine.checkpoints.resume.latest import Latest, LatestRequest
 from ckpt_provider._engine.checkpoints.watcher import CheckpointWatcher, WatcherRequest
 from ckpt_provider.errors import InputError, SetupError
@@ -126,6 +127,21 @@ def test_an_empty_pointer_is_looked_at_again_and_then_is_an_error(run):
     assert _look(run, start_fresh=True) is None
     with pytest.raises(InputError, match="is empty"):
         _look(run, start_fresh=True, waited=True)
+
+
+def test_a_pointer_that_stays_empty_is_passed_over_if_nothing_depends_on_it(run, monkeypatch):
+    run.save("mmengine", 10, 20)
+    run.crash("mmengine", 30)
+    run.write({"last_checkpoint": ""})
+    assert _look(run) is None
+    monkeypatch.setattr(latest, "_POINTER_WAIT_SECONDS", 0)
+    assert run.latest()["path"] == f"{run.root}/iter_20.pth"
+    assert "last_checkpoint is empty" in str(warnings(run))
+    assert run.collect(layout="mmengine", keep_last=1)["deleted"] == []
+    for path in run.root.glob("*.pth"):
+        path.unlink()
+    with pytest.raises(InputError, match="last_checkpoint"):
+        run.latest(layout="mmengine", start_fresh=True)
 
 
 def test_a_save_that_may_be_under_way_is_waited_for(run):

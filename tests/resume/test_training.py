@@ -1,14 +1,18 @@
 """Training that the cluster interrupts."""
 
 import re
+import shutil
+import time
 
 import pytest
 
+from ckpt_provider._engine.checkpoints.resume import latest
 from ckpt_provider._engine.checkpoints.resume.training import Training, TrainingRequest
 from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 from tests.support.driver import Run
+from tests.support.folder_archive import archived_run
 
 TRAINER = """
 echo "from $CKPT_STEP ${CKPT_LOAD##*/} $CKPT_RESUME" >> events
@@ -68,6 +72,45 @@ def test_checkpoints_that_vanish_mean_no_fresh_start(site, train):
         with pytest.raises(InputError, match="has had checkpoints"):
             train("(( CKPT_STEP )) && rm -r run/step-1 || save 1; exit 1", name, resume_on=["FAILED"]).finish()
     assert len(events(site)) == 2
+
+
+@pytest.fixture
+def rolled_back(tmp_path_factory):
+    """A training run of three steps with copies, and a collection that would slim or delete the first."""
+    for archived in archived_run(tmp_path_factory.mktemp("rolled back")):
+        archived.save("hf", 1, 2, 3)
+        shutil.copytree(archived.root, archived.archive)
+        yield archived
+
+
+SLIM_OR_DELETE = [{"keep_last": 9, "slim": "optimizer*:2"}, {"keep_last": 2}]
+
+
+@pytest.mark.parametrize("policy", SLIM_OR_DELETE)
+def test_no_job_is_given_a_checkpoint_that_was_collected_as_it_was_chosen(
+    site, train, rolled_back, policy, monkeypatch
+):
+    def choose_then_collect(*arguments):
+        chosen = choose(*arguments)
+        rolled_back.gc(proof="size", **policy)
+        return chosen
+
+    choose = latest._named
+    monkeypatch.setattr(latest, "_named", choose_then_collect)
+    with pytest.raises(InputError, match=r"is slimmed|does not name one checkpoint"):
+        train("true", path=rolled_back.root / "checkpoint-1").step()
+    assert not site.calls("sbatch")
+
+
+def test_what_a_queued_job_was_given_stays_whole_until_there_is_a_later_save(train, rolled_back):
+    before = rolled_back.contents()
+    train("true", path=rolled_back.root / "checkpoint-1", options={"hold": True}).step()
+    for policy in SLIM_OR_DELETE:
+        plan = rolled_back.gc(proof="size", **policy)
+        assert rolled_back.contents() == before
+    assert plan.why(1) == "a training job was given it, and has not saved since"
+    rolled_back.save("hf", 4, at=time.time() + 1)
+    assert "checkpoint-1" in rolled_back.gc(proof="size")["deleted"]
 
 
 def test_a_job_that_stops_at_its_warning_is_resumed_although_it_exits_0(site, train):

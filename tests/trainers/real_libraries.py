@@ -16,8 +16,6 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider.errors import InputError
-
 PYTHON = Path(__file__).parents[2] / ".tools/trainers/bin/python"
 PROGRAMS = Path(__file__).with_name("programs")
 STEPS = 10
@@ -140,8 +138,7 @@ def test_training_resumes_after_a_kill_at_each_change_that_a_save_makes(run, tra
         pointer = run.root / "last_checkpoint"
         if pointer.exists() and not pointer.read_text():  # mmengine empties its pointer before it writes it
             assert run.collect(layout="any", keep_last=1)["deleted"] == []
-            with pytest.raises(InputError, match="last_checkpoint is empty"):
-                run.latest()
+            assert run.latest()["step"] == 8
             pointer.unlink()
         assert run.collect(layout="any", keep_last=1).steps("delete")[:2] == [2, 4]
         resumed_from.append(run.latest()["step"])

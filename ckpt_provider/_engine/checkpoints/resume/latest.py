@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from ckpt_provider._engine.checkpoints import lease
 from ckpt_provider._engine.checkpoints.fields import LatestFields
 from ckpt_provider._engine.checkpoints.jobs.env import checkpoint_env
 from ckpt_provider._engine.checkpoints.resume import fresh_start
@@ -64,9 +65,17 @@ def _is_numbered(checkpoint: Checkpoint) -> bool:
     return checkpoint.step is not None and checkpoint.unit != "save"
 
 
+def _can_do_without_pointers(snapshot: Snapshot) -> bool:
+    """A trainer that is killed as it rewrites its pointer leaves that empty for good."""
+    layout = snapshot.layout
+    if not (layout and snapshot.empty_pointers and _usable(snapshot)):
+        return False
+    return layout.loader_takes == "checkpoint" and not any(name.waits_for_pointer for name in layout.names)
+
+
 def choose(snapshot: Snapshot, order: str | None) -> Checkpoint | None:
     """The checkpoint to resume from, if any can be."""
-    if snapshot.pointer_errors:
+    if snapshot.pointer_errors and not _can_do_without_pointers(snapshot):
         raise InputError(f"cannot tell where to resume from in {snapshot.root}: {'; '.join(snapshot.pointer_errors)}")
     usable = _usable(snapshot)
     numbered = list(filter(_is_numbered, usable))
@@ -128,11 +137,17 @@ class LatestState(ResumeState):
 
 
 async def find_start(
-    operation: Operation[Host, Any], request: LatestRequest, *, has_trained: bool = False, named: Named | None = None
+    operation: Operation[Host, Any],
+    request: LatestRequest,
+    *,
+    for_a_job: bool = False,
+    has_trained: bool = False,
+    named: Named | None = None,
 ) -> Start | None:
     """
     Where training starts, or None while a save may be under way whose end would change the answer.
 
+    :param for_a_job: Keep the checkpoint from garbage collection. If that came first, this raises a conflict.
     :param has_trained: Training has run since ``path`` was given, so a step that it names may be out of date.
     :param named: What that training was started from. It stays the start until a later save can be resumed from.
     """
@@ -149,6 +164,10 @@ async def find_start(
         await fresh_start.require_allowed(folder, request.start_fresh, request.fallback_path, log)
         env = {"CKPT_ROOT": folder.root, "CKPT_NAME": "", "CKPT_PATH": "", "CKPT_STEP": "0"}
         return Start(0, request.fallback_path or "", env)
+    if for_a_job:  # the catalog is that of the scan, so no lease can come between the choice and this note
+        await lease.wait_out(folder, [chosen.name])
+        folder.catalog.note_resume(chosen.name, snapshot.now)
+        await folder.store.commit()
     for warning in _warnings(snapshot, chosen, exact, named):
         log.warning("%s", warning)
     path, env = _load_path(snapshot, chosen, log), checkpoint_env(snapshot, chosen)
@@ -173,6 +192,8 @@ def _must_wait(operation: Operation[Host, Any], snapshot: Snapshot, exact: str |
 
 
 def _warnings(snapshot: Snapshot, chosen: Checkpoint, exact: str | None, named: Named | None) -> Iterator[str]:
+    for name in snapshot.empty_pointers:
+        yield f"{name} is empty, so the trainer cannot find {chosen.name} by it. Give its loader the path"
     for name, why in _passed_over(snapshot, chosen):
         # Whoever names a checkpoint means to pass over the others, except those that training has saved since.
         if not exact or (named and (other := snapshot.named(name)) and other.saved > named.since):

@@ -11,7 +11,6 @@ from ckpt_provider._engine.checkpoints.resume.progress import Progress
 from ckpt_provider._engine.checkpoints.resume.resume_path import open_run
 from ckpt_provider._engine.checkpoints.resume.stalls import StallRequest, StallState, StallWatcher
 from ckpt_provider._engine.checkpoints.resume.summary import summarize
-from ckpt_provider._engine.checkpoints.run_folder import RunFolder
 from ckpt_provider._engine.config.fields import argument
 from ckpt_provider._engine.config.parsing import StringList
 from ckpt_provider._engine.jobs.job import Job
@@ -22,7 +21,7 @@ from ckpt_provider._engine.slurm import cost, units
 from ckpt_provider._engine.slurm.job_spec import JobSpec
 from ckpt_provider._engine.slurm.poll import Poll
 from ckpt_provider._engine.slurm.states import TerminalState
-from ckpt_provider._engine.state.store import STATE_FOLDER, Store
+from ckpt_provider._engine.state.store import STATE_FOLDER, Store, retry_on_conflict
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import CkptError, GaveUpError, InputError, JobFailedError
 
@@ -220,7 +219,9 @@ class Training(Operation[Host, TrainingState]):
         if not (has_trained := memory.caller.key in progress.tasks):
             progress.begin_anew()
         progress.join(memory.caller)
-        start = await find_start(self, request, has_trained=has_trained, named=progress.named)
+        start = await retry_on_conflict(
+            lambda: find_start(self, request, for_a_job=True, has_trained=has_trained, named=progress.named)
+        )
         if not start or _is_final(start, request):
             return start
         progress.note(start)
@@ -233,9 +234,6 @@ class Training(Operation[Host, TrainingState]):
 
     async def _submit(self, request: TrainingRequest, start: Start, poll: Poll) -> None:
         self.memory.resumed_from = start.step if start.save else None
-        if start.save:
-            folder = RunFolder(self.host, start.env["CKPT_ROOT"], request.layout)
-            await folder.change(lambda catalog: catalog.note_resume(start.env["CKPT_NAME"], self.host.now))
         env = start.env | {"CKPT_LOAD": start.path, "CKPT_RESUME": "1" if start.save else ""}
         # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
         options = {"no-requeue": True, "signal": request.warning_signal} | request.options

@@ -13,6 +13,7 @@ from ckpt_provider._engine.checkpoints.retention.decisions import (
     Decision,
     Verdict,
     blocks_on_all,
+    resuming,
     unmet_conditions,
 )
 from ckpt_provider._engine.checkpoints.snapshot.file_families import Role, role
@@ -79,11 +80,9 @@ def _to_stay_full(decisions: Sequence[Decision], count: int) -> list[Decision]:
 
 def _in_use(snapshot: Snapshot, catalog: Catalog) -> Iterator[str]:
     """The names of the checkpoints that something may want to load whole."""
-    yield from (*catalog.pins, *snapshot.resume_targets)
+    yield from (*catalog.pins, *snapshot.resume_targets, *resuming(snapshot, catalog))
     yield from (job.checkpoint for job in catalog.jobs.values() if job.state == "due")
     yield from (name for names in (catalog.pointed | snapshot.pointer_targets).values() for name in names)
-    last_saved = max((each.saved for each in snapshot.checkpoints if not each.unusable_reason), default=0)
-    yield from (name for name, when in catalog.resumed_from.items() if last_saved <= when)
     linked = {target for each in snapshot.checkpoints for target in each.link_targets}
     yield from (e.name for e in snapshot.checkpoints if e.keep_reasons or e.link_targets or linked & e.members.keys())
 

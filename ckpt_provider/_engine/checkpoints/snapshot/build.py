@@ -92,6 +92,8 @@ def _follow_pointers(snapshot: Snapshot, scan: Scan, pointer_values: Sequence[Po
     # Beside a pointer that works, one that leads nowhere is only a leftover of an older version of the trainer.
     errors = [each.fault for each in pointer_values if each.fault] + ([] if snapshot.resume_targets else dangling)
     snapshot.pointer_errors = list(dict.fromkeys(errors))
+    empty = [each.source for each in pointer_values if each.is_empty]
+    snapshot.empty_pointers = empty if len(empty) == len(errors) else []
 
 
 def _follow_marked_names(layout: Layout, snapshot: Snapshot) -> None:

@@ -109,6 +109,8 @@ class Snapshot:
     """When the pointer to ``resume_targets`` was written."""
     pointer_errors: list[str] = field(default_factory=list)
     """Pointers that cannot be read or lead nowhere. While there are any, nothing is deleted."""
+    empty_pointers: list[str] = field(default_factory=list)
+    """The pointer files that are empty, if those are all of the ``pointer_errors``."""
     disk: dict[str, int] = field(default_factory=dict)
 
     def warnings(self) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from ckpt_provider._engine.agent.replies import PointerFile
@@ -18,6 +18,7 @@ class PointerValue:
     name: str | None = None
     fault: str = ""
     """Why it cannot be read. It then has neither a step nor a name."""
+    is_empty: bool = False
 
 
 def base_name(path: str) -> str:
@@ -51,7 +52,7 @@ def _read_one(pointer: Pointer, source: str, found: PointerFile) -> PointerValue
             return faulty("does not hold one line of text")
     text = str(value).strip().strip("\"'").strip()
     if not text:
-        return faulty("is empty; the trainer may be rewriting it")
+        return replace(faulty("is empty; the trainer may be rewriting it"), is_empty=True)
     if pointer.holds_step and re.fullmatch(r"[0-9]{1,18}(\.0)?", text):
         return PointerValue(source, pointer.is_resume_pointer, step=int(text.removesuffix(".0")))
     if not text.isprintable():
