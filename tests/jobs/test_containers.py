@@ -117,6 +117,15 @@ def test_a_sweeps_item_brings_its_values_and_its_folder_and_is_billed(site, tmp_
     assert f"--bind {tmp_path}/raw:{tmp_path}/raw " in calls()[0]
 
 
+def test_a_sweep_sees_the_outputs_of_the_one_before(site, tmp_path):
+    calls = containers.install(site, "apptainer")
+    site.write(tmp_path / "models/a.pt", "model")
+    listed = [{"name": "a", "previous_output": f"{tmp_path}/models/a.pt"}]
+    command = 'cp "$ITEM_PREVIOUS_OUTPUT" "$ITEM_OUTPUT"'
+    assert site.sweep(items=listed, item_output="out/{name}", command=command, image="a.sif").finish()["complete"]
+    assert f"--bind {tmp_path}/models:{tmp_path}/models " in calls()[0]
+
+
 def test_an_image_that_cannot_start_condemns_no_output(site):
     containers.install(site, "apptainer")
     site.tile_script()

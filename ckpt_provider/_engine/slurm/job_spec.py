@@ -21,7 +21,9 @@ from ckpt_provider._engine.slurm.script import MAX_BYTES, Script
 from ckpt_provider._engine.transport.host import Host, op
 
 _SHIMMED = ("sacct", "sbatch", "scancel", "scontrol", "squeue")
-_SEEN_IN_A_CONTAINER = 'SLURM_SUBMIT_DIR PWD CKPT_SHIMS CKPT_ROOT CKPT_LOAD "${!CKPT_RESULTS@}" ITEM_PATH'
+_SEEN_IN_A_CONTAINER = (
+    'SLURM_SUBMIT_DIR PWD CKPT_SHIMS CKPT_ROOT CKPT_LOAD "${!CKPT_RESULTS@}" ITEM_PATH ITEM_PREVIOUS_OUTPUT'
+)
 
 
 class ScriptRequest(ScriptFields, Arguments):
