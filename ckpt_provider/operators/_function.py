@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from airflow.providers.common.compat.sdk import Context, DecoratedOperator, task_decorator_factory
@@ -15,11 +14,6 @@ from ckpt_provider.errors import InputError
 from ckpt_provider.operators.slurm import SlurmSubmitOperator
 
 _NOT_TAKEN = ("script_path", "local_script", "command", "script_args", "array", "wait_for_completion", "cancel_with")
-
-
-@dataclass(frozen=True)
-class _Returned(JobResult):
-    value: Any = None
 
 
 class SlurmFunctionOperator(DecoratedOperator, SlurmSubmitOperator):
@@ -50,15 +44,7 @@ class SlurmFunctionOperator(DecoratedOperator, SlurmSubmitOperator):
         request = JobRequest.read_from(self, default_name=self.task_id, **dict.fromkeys(_NOT_TAKEN) | script)
         if "array" in options.from_mapping(request.options):
             raise InputError("a function runs as one job; use .expand() in place of the option array")
-
-        async def step(job: Job) -> JobResult | None:
-            result = await job.step(request)
-            if not result or result.done_before:
-                return result
-            assert job.store.value.job
-            return _Returned(result.reference, value=await function.returned(job.host, job.store.value.job))
-
-        return step
+        return lambda job: function.step(job, request)
 
     def _from_context(self, context: Context) -> dict[str, Any]:
         """As for ``@task``, a parameter with a name such as ``ds`` or ``params`` is filled in by Airflow."""
@@ -73,7 +59,7 @@ class SlurmFunctionOperator(DecoratedOperator, SlurmSubmitOperator):
         return {name: known[name] for name in by_name if name in known and name not in given}
 
     def _to_return_value(self, result: JobResult, context: Context) -> Any:
-        return result.value if isinstance(result, _Returned) else super()._to_return_value(result, context)
+        return result.value if isinstance(result, function.Returned) else super()._to_return_value(result, context)
 
 
 def slurm_task(

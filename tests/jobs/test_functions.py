@@ -13,9 +13,13 @@ import pytest
 from airflow.providers.common.compat.sdk import task
 
 from ckpt_provider._engine.jobs import function
+from ckpt_provider._engine.jobs.job import Job
 from ckpt_provider._engine.jobs.ledger import JobSubmission
+from ckpt_provider._engine.jobs.request import JobRequest
+from ckpt_provider._engine.operation import TaskAttempt
 from ckpt_provider._engine.slurm.script import Script
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
+from tests.support.driver import Run
 from tests.support.local_site import InProcessHost
 from tests.support.site import OLD_PYTHON
 
@@ -36,6 +40,29 @@ def test_an_exception_fails_the_task_with_its_traceback_and_a_retry_runs_it_agai
     outcome = inline.run("failing_function", workdir=str(site.work))
     assert (outcome.state, site.read("runs")) == ("failed", "ran\nran\n")
     assert "ZeroDivisionError: division by zero" in capfd.readouterr().out
+
+
+def test_a_retry_runs_again_a_job_that_exited_0_with_no_value(site, monkeypatch):
+    def leave_once():
+        import os
+
+        if not os.path.exists("left"):
+            os.mkdir("left")
+            os._exit(0)
+        return 7
+
+    class Call(Job):
+        async def step(self, request):
+            return await function.step(Job(self.host, self.memory, self.log), request)
+
+    def attempt(number):
+        request = JobRequest.read(workdir=site.work, **function.script_arguments(leave_once, (), {}, sys.executable))
+        return Run(site.portal, site.host(), Call, request, caller=TaskAttempt(name="call", try_number=number)).finish()
+
+    monkeypatch.setattr(function, "_NFS_PAUSES", (0,))
+    with pytest.raises(JobFailedError, match="its function did not return"):
+        attempt(1)
+    assert attempt(2).value == 7
 
 
 @pytest.fixture

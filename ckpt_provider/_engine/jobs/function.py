@@ -9,6 +9,7 @@ import dis
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from types import CodeType
 from typing import Any
@@ -17,7 +18,9 @@ from ckpt_provider._engine.agent import api
 from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.config.parsing import structure
 from ckpt_provider._engine.jobs import function_runner, results
+from ckpt_provider._engine.jobs.job import Job, JobResult
 from ckpt_provider._engine.jobs.ledger import JobSubmission
+from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._engine.transport.host import Host
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 
@@ -44,6 +47,24 @@ def script_arguments(
     # sh runs the second line, and Python takes it for a string.
     start = f'#!/bin/sh\n"exec" "env" "PYTHONUNBUFFERED=1" "{"$HOME/" * program.startswith("~/")}$@" "$0"\n'
     return {"command": f'{start}{runner}\nmain("{encoded}")\n', "script_args": [program.removeprefix("~/"), *rest]}
+
+
+@dataclass(frozen=True)
+class Returned(JobResult):
+    value: Any = None
+
+
+async def step(job: Job, request: JobRequest) -> JobResult | None:
+    """Take the next step of the job that makes a call. Its result has the value, unless the call was skipped."""
+    result = await job.step(request)
+    if not result or result.done_before:
+        return result
+    assert job.store.value.job
+    try:
+        return Returned(result.reference, value=await returned(job.host, job.store.value.job))
+    except JobFailedError as error:
+        await job.fail(str(error))
+        raise
 
 
 async def returned(host: Host, job: JobSubmission) -> Any:

@@ -120,6 +120,12 @@ class Job(Operation[Host, JobState]):
         self.published["job"] = await usage.describe(self.host, job, self.log)
         return job
 
+    async def fail(self, reason: str) -> None:
+        """Record that the job has not done its work although it exited 0, so that the next try submits another."""
+        if job := self.store.value.job:
+            job.failed, job.first_failure = {TerminalState.FAILED: WHOLE_JOB}, reason
+            await self.store.commit()
+
     def forget(self) -> None:
         """Drop the ledger's job, which has ended, to make way for another."""
         self.store.value = JobLedger(nodes=self.store.value.nodes)
