@@ -150,6 +150,28 @@ def test_a_redo_is_never_met_from_the_earlier_values(site):
     assert (site.read("out/a"), site.read("out/b")) == ("old\n", "new\n")
 
 
+def test_no_two_live_runs_may_make_an_item_from_different_values(site):
+    def sweep(name, **changed):
+        values = {"quick": "old", "broken": "bad", "slow": "old"} | changed
+        command = f'[ $ITEM_K = bad ] && exit 1; [ $ITEM_NAME != slow ] || {{ {GATE}; }}; echo $ITEM_K > "$ITEM_OUTPUT"'
+        listed = [{"name": name, "k": value} for name, value in values.items()]
+        return site.sweep(name, items=listed, item_output="out/{name}", command=command, max_attempts=1)
+
+    first = sweep("first")
+    first.until(lambda: first.published["progress"]["done"] == first.published["progress"]["failed"] == 1)
+    with pytest.raises(InputError, match="may still make item slow from other values"):
+        sweep("second", slow="new").step()
+    (site.work / "out/quick").rename(site.work / "quick")
+    with pytest.raises(InputError, match="may still make item quick from other values"):
+        sweep("second", quick="new").step()
+    (site.work / "quick").rename(site.work / "out/quick")
+    third = sweep("third", quick="new", broken="mended")  # the first has made the one, and given up on the other
+    third.step()
+    site.open_gate()
+    assert third.finish()["complete"]
+    assert [site.read(f"out/{name}") for name in ("quick", "broken", "slow")] == ["old\n", "mended\n", "old\n"]
+
+
 def test_a_sweep_and_tiles_with_one_pattern_leave_each_other_alone(site):
     site.tile_script("gate")
     tiles = site.campaign(tiles="1")

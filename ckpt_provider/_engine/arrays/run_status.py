@@ -45,6 +45,12 @@ def charged(failures: Sequence[Failure]) -> list[Failure]:
     return [failure for failure in failures if failure.serial not in free]
 
 
+def out_of_attempts(ledger: Ledger, run: CampaignRun) -> Ranges:
+    """The tiles that this run will not submit again, though another may."""
+    limit = run.settings.max_attempts
+    return Ranges.of(tile for tile in ledger.failures if len(charged(history(ledger, run, tile))) >= limit)
+
+
 def status_of(ledger: Ledger, run: CampaignRun) -> RunStatus:
     settings = run.settings
     in_flight = ledger.in_flight & run.tiles

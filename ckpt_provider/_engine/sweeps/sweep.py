@@ -2,12 +2,13 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ckpt_provider._engine.agent import api
-from ckpt_provider._engine.arrays import campaign_paths, tile_names
+from ckpt_provider._engine.arrays import campaign_paths, output_checks, run_status, tile_names
 from ckpt_provider._engine.arrays.array_script import ArrayScript
 from ckpt_provider._engine.arrays.campaign import Campaign
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
@@ -93,7 +94,7 @@ class Sweep(Campaign):
         ledger, (latest, own) = self._ledger, self._lists
         if ledger.sweep and (not latest.names or ledger.sweep.item_list != latest.id):
             raise ConflictError(f"another run is adding items to the sweep in {self.memory.folder}")
-        await self._refuse_redo_from_other_values(own)
+        await self._refuse_other_values(own)
         sweep = SweepState(folder=self.memory.folder, name_pattern=self._request.pattern.name_pattern, item_list=own.id)
         wanted = {own.id, latest.id, *(run.settings.item_list for run in ledger.runs.values() if not run.finished)}
         wanted |= {array.item_list for array in ledger.arrays}
@@ -104,23 +105,35 @@ class Sweep(Campaign):
         )
         ledger.sweep, settings.item_list = sweep, own.id
 
-    async def _refuse_redo_from_other_values(self, own: ItemList) -> None:
-        """Any attempt that ends meets a redo, so no job or run that has other values may be able to make one."""
+    async def _refuse_other_values(self, own: ItemList) -> None:
+        """Whichever run comes first submits an item, and any attempt that ends meets a redo."""
         ledger = self._ledger
-        if not (self._redo and ledger.sweep):
-            return
-        runs = [ledger.runs[key] for key in await self._poller.alive_runs()]
-        makers = [(array.item_list, array.held) for array in ledger.arrays if not array.validates_only]
-        makers += [(run.settings.item_list, run.tiles) for run in runs]
-        for item_list in {each for each, tiles in makers if tiles & self._redo} - {own.id, ""}:
-            theirs = await _read_list(self.host, ledger.sweep.list_path(item_list))
+        runs = [ledger.runs[key] for key in await self._poller.alive_runs()] if ledger.sweep else []
+        makers = [(array.item_list, array.held & self._redo) for array in ledger.arrays if not array.validates_only]
+        makers += [(run.settings.item_list, run.tiles & self._redo) for run in runs]
+        if clash := await self._with_other_values(own, makers):
+            raise InputError(
+                f"{argument('redo')} names {await tile_names.some(self.host, ledger, clash)}, which an earlier run "
+                "or its jobs may still make from other values. Let those end, or stop them with "
+                "`ckpt sweep cancel`, and run again"
+            )
+        makers = [(run.settings.item_list, run.tiles - run_status.out_of_attempts(ledger, run)) for run in runs]
+        clash = await self._with_other_values(own, makers)
+        if clash := clash - await output_checks.on_disk(self.host, ledger, clash & ledger.done):
+            raise InputError(
+                f"another run may still make {await tile_names.some(self.host, ledger, clash)} from other values. "
+                f"Let it end or stop it with `ckpt sweep cancel`, or put the changed field in {argument('item_output')}"
+            )
+
+    async def _with_other_values(self, own: ItemList, makers: Sequence[tuple[str, Ranges]]) -> Ranges:
+        """:param makers: Each is the id of a list, and the items that may be made from it."""
+        found = Ranges()
+        for item_list in {each for each, tiles in makers if tiles & own.listed} - {own.id, ""}:
+            assert self._ledger.sweep
+            theirs = await _read_list(self.host, self._ledger.sweep.list_path(item_list))
             held = Ranges.union(tiles for each, tiles in makers if each == item_list)
-            if clash := await run_in_thread(partial(own.changed_since, theirs)) & held & self._redo:
-                raise InputError(
-                    f"{argument('redo')} names {await tile_names.some(self.host, ledger, clash)}, which an earlier run "
-                    "or its jobs may still make from other values. Let those end, or stop them with "
-                    "`ckpt sweep cancel`, and run again"
-                )
+            found |= await run_in_thread(partial(own.changed_since, theirs)) & held
+        return found
 
     def _array_script(self, spec: CampaignSpec) -> ArrayScript:
         return replace(super()._array_script(spec), whole=Ranges(), item_list=self._own_list)
