@@ -3,6 +3,7 @@ import getpass
 import http.server
 import re
 import shlex
+import shutil
 import threading
 import time
 from pathlib import Path
@@ -13,10 +14,11 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from ckpt_provider._cli.aws import Aws
-from ckpt_provider._cli.checks import clocks, proof, s3
+from ckpt_provider._cli.checks import archive, clocks, proof, s3
 from ckpt_provider._cli.exit_codes import Exit
 from ckpt_provider._sandbox.daemons import LOOPBACK, free_port
 from tests.faults.gateway import Gateway, error
+from tests.support.local_site import InProcessHost
 from tests.support.site import refuse
 
 CLOSED = f"http://{LOOPBACK}:1"
@@ -216,3 +218,37 @@ def test_what_s3_can_prove(bucket, aws, monkeypatch):
         assert re.fullmatch("warning: .*\n.*only if its parts have a usual size.*", check(gateway.url))
     bucket.expire()
     assert re.match("warning: .*\na lifecycle rule will remove it", check())
+
+
+def test_an_archive_that_is_a_folder(archived):
+    def check(root, *runs):
+        found = archived.site.run(archive.check(host, str(root), list(map(str, runs))))
+        return found.state, found.found
+
+    host = InProcessHost(may_start={"run"})
+    state, found = check(archived.archive)
+    assert (state, found.startswith(f"{archived.site.work} is writable; "), archived.archive.exists()) == (
+        "ok",
+        True,
+        False,
+    )
+    archived.save("hf", 1)
+    archived.upload()
+    assert check(archived.archive, archived.root)[0] == "warning"
+    shutil.rmtree(archived.archive)
+    for root, cause in (
+        (archived.archive, "although it has held copies"),
+        (archived.archive / "a/b", "neither it nor"),
+        (archived.root / "copies", "is inside"),
+    ):
+        state, found = check(root, archived.root)
+        assert (state, cause in found) == ("failed", True)
+
+
+def test_the_archive_root_is_a_folder_or_in_s3(here, ckpt, endpoint):
+    assert (
+        "same file system" in troubles(ckpt("doctor", "out", "--archive-root", "copies", "--json"))["Archive"]["found"]
+    )
+    ended = ckpt("doctor", "--archive-root", "s3://doctor/run", "--endpoint-url", endpoint, "--json")
+    assert [(each["name"], each["state"]) for each in ended.json["checks"][-2:]] == [("S3", "ok"), ("Proof", "ok")]
+    assert "either --archive-root or" in ckpt("doctor", "--archive-root", "a", "--s3-root", "s3://b").err

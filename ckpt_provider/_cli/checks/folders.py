@@ -17,32 +17,34 @@ cd "$1" || exit
 probe=$(mktemp -d .ckpt-doctor.XXXXXX) || exit
 trap 'rm -rf "$probe"' EXIT
 (echo probe > "$probe/file") || exit
-ln "$probe/file" "$probe/link" || exit {_NO_LINKS}
+[ -z "$2" ] || ln "$probe/file" "$probe/link" || exit {_NO_LINKS}
 echo "clocks $(date -r "$probe/file" +%s) $(date +%s)"
 df -Pk . || true
 """
 
 
-async def check(host: Host, path: str, skews: dict[str, float]) -> Finding:
+async def check(
+    host: Host, path: str, skews: dict[str, float], *, name: str = "Path", needs_links: bool = True
+) -> Finding:
     """:param skews: Gains how far the clock of the folder's file system is ahead of the login node's."""
     try:
         folder = await host.resolve("the folder", path, "folder")
-        result = await programs.run(host, "sh", "-c", _PROBE, "sh", folder)
+        result = await programs.run(host, "sh", "-c", _PROBE, "sh", folder, "links" if needs_links else "")
     except CkptError as error:
-        return failed("Path", error, "Name a folder that exists on the cluster, within --allowed-paths if you set it.")
+        return failed(name, error, "Name a folder that exists on the cluster, within --allowed-paths if you set it.")
     if clocks := re.search(r"^clocks (\d+) (\d+)$", result["stdout"], re.M):
         skews[folder] = int(clocks[1]) - int(clocks[2])
     if result["status"] == _NO_LINKS:
         fix = "Use a file system that has them, such as Lustre, GPFS or NFS. They keep two runs from one job."
-        return failed("Path", f"{folder} has no hard links: {exit_status.error_text(result)}", fix)
+        return failed(name, f"{folder} has no hard links: {exit_status.error_text(result)}", fix)
     if result["status"] != 0:
         fix = "Check its owner and mode, your quota, and that it is not mounted read-only."
-        return failed("Path", f"{folder} is not writable: {exit_status.error_text(result)}", fix)
-    found = f"{folder} is writable and has hard links"
+        return failed(name, f"{folder} is not writable: {exit_status.error_text(result)}", fix)
+    found = f"{folder} is writable" + (" and has hard links" if needs_links else "")
     if not (match := re.search(r"(\d+)\s+\d+%\s", result["stdout"])):
-        return Finding("Path", State.WARNING, f"{found}; its free space is unknown", "Look with the site's quota tool.")
+        return Finding(name, State.WARNING, f"{found}; its free space is unknown", "Look with the site's quota tool.")
     free = int(match[1]) / 2**20
     found += f"; {free:,.1f} GiB free"
     if free < _LITTLE_GIB:
-        return Finding("Path", State.WARNING, found, "Make room. On a full disk jobs fail and no ledger is stored.")
-    return Finding("Path", State.OK, found)
+        return Finding(name, State.WARNING, found, "Make room. On a full disk jobs fail and no ledger is stored.")
+    return Finding(name, State.OK, found)
