@@ -260,7 +260,7 @@ def test_training_goes_on_after_the_checkpoint_that_path_names_was_collected(run
     (path,) = (run.root / name for name in run.names())
     with pytest.raises(JobFailedError):
         train("exit 1", path=path).finish()
-    run.save(layout, 2)
+    run.save(layout, 2, at=time.time())
     assert run.collect(keep_last=1)["deleted"] == [path.name]
     train("true", path=path, caller={"try_number": 2}).finish()
     assert steps(site) == [1, 2]
