@@ -63,7 +63,7 @@ async def run(
     async with cluster.host() as host:
         report = await campaigns.follow(Sweep(host, state, output), request, output, "sweep")
     output.result(report, sweep_tables.outcome)
-    return Exit.OK if report["complete"] else Exit.GAVE_UP if report["halted"] else Exit.FAILED
+    return Exit.OK if not report["unfinished_count"] else Exit.GAVE_UP if report["halted"] else Exit.FAILED
 
 
 @command(app)

@@ -2,9 +2,9 @@
 
 from ckpt_provider._cli import tile_tables
 from ckpt_provider._cli.output import Output
-from ckpt_provider._engine.arrays.report import spending_lines
+from ckpt_provider._engine.arrays.report import heading, spending_lines
 from ckpt_provider._engine.arrays.tile_names import brief, named
-from ckpt_provider._engine.sweeps.report import Report, failure_text
+from ckpt_provider._engine.sweeps.report import Report, failure_text, left_out_text
 
 
 def outcome(output: Output, report: Report) -> None:
@@ -13,14 +13,16 @@ def outcome(output: Output, report: Report) -> None:
         output.line(line)
     if report["done"]:
         output.line(f"The items that are done are listed in {report['done_file']}")
-    if not report["complete"]:
+    if report["unfinished_count"]:
         output.line(failure_text(report), "red")
+    elif not report["complete"]:
+        output.line(left_out_text(report), "yellow")
 
 
 def status(output: Output, state: Report) -> None:
     tile_tables.counts(output, state)
     for group in state["failures"]:
-        output.line(f"{group['cause']}: {brief(group['items'], group['count'])}", "red")
+        output.line(heading(group, brief(group["items"], group["count"])), "red")
         output.line(f"  {group['examples'][0]}")
     tile_tables.activity(output, state, "item", "sweep")
 

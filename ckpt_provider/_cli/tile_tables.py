@@ -35,7 +35,7 @@ def outcome(output: Output, summary: report.Summary) -> None:
 def status(output: Output, state: CampaignStatus) -> None:
     counts(output, state)
     for group in state["failures"]:  # not in a table, which would fold the logs' paths
-        output.line(f"{group['cause']}: {_brief(group['tiles'])}", "red")
+        output.line(report.heading(group, _brief(group["tiles"])), "red")
         output.line(f"  {group['examples'][0]}")
     activity(output, state, "tile", "tiles")
 

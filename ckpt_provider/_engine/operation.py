@@ -129,6 +129,10 @@ class Operation(ABC, Generic[_H, _M]):
     async def cancel(self) -> None:
         """Cancel whatever this operation has running."""
 
+    async def look_after_cancel(self) -> bool:
+        """Poll once, so that ``published`` shows how the cancelled jobs ended. Says whether that is all known now."""
+        return True
+
     def relay(self, label: str, line: str) -> None:
         """Copy one line of a job's output to the log."""
         if line.startswith(RESULT_MARK):

@@ -371,6 +371,12 @@ def xcom_holders_without_listener(key: str, dag_id: str, run_id: str) -> list[tu
 HAS_TABS = not _AIRFLOW_2
 
 
+def templates_of(task: Any) -> str:
+    """The arguments of a stored task that Airflow renders, as one text. A mapped task keeps them elsewhere."""
+    values = [getattr(task, name, None) for name in (*task.template_fields, "partial_kwargs")]
+    return repr([*values, getattr(getattr(task, "expand_input", None), "value", None)])
+
+
 def save_link(link: Any, url: str, **ids: Any) -> None:
     """Store a link's URL where Airflow 3 looks for it."""
     if HAS_TABS:

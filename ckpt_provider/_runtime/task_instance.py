@@ -1,6 +1,7 @@
 """What both workers and triggers do with their Airflow task: use its XComs, ask for its state, cancel its jobs."""
 
 import asyncio
+import contextlib
 import copy
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from ckpt_provider.errors import CkptError
 
 _LOG_POSITION = "log_position"
 _CANCEL_PAUSES = (0, 0.5, 2, 5, 15, 30, 60)
+_LOOK_PAUSES = (0, 0.5, 1, 3, 10, 20, 30)  # Slurm gives a cancelled job 30 seconds to end, unless the site says more
 # dagrun_timeout leaves a task skipped. A clear, a restart or a move leaves it in neither state.
 _GIVEN_UP = ("failed", "skipped")
 
@@ -57,6 +59,21 @@ class Task:
                     operation.log_once("xcom", f"Could not put {key} in XCom: {error}", warn=True)
                 else:
                     self._published[key] = copy.deepcopy(value)
+
+    async def publish_cancelled(self, operation: Operation[Any, Any], seconds: float) -> bool:
+        """Publish what cancelling saw, and follow the jobs for up to ``seconds``. Says whether they ended."""
+        if not operation.published:
+            return True
+        await self.publish(operation)
+        with contextlib.suppress(CkptError, TimeoutError):
+            async with asyncio.timeout(seconds):
+                for pause in _LOOK_PAUSES:
+                    await asyncio.sleep(pause)
+                    have_ended = await operation.look_after_cancel()
+                    await self.publish(operation)
+                    if have_ended:
+                        return True
+        return False
 
     async def pull(self, key: str) -> Any:
         return await compat.call(compat.get_xcom, key, **self._ids)

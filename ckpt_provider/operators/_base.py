@@ -139,7 +139,8 @@ class EngineOperator(BaseOperator, Generic[_Result]):
             raise
         except _Stopped:
             if driver.call(driver.task.was_given_up):
-                outcome = "and its jobs cancelled" if _cancel(driver) else "but its jobs could not be cancelled"
+                cancelled = _cancel(driver, is_being_killed=True)
+                outcome = "and its jobs cancelled" if cancelled else "but its jobs could not be cancelled"
                 raise CkptError(f"the task was stopped, {outcome}") from None
             raise CkptError("the worker was stopped. The jobs go on, and the next try reattaches") from None
         finally:
@@ -155,9 +156,12 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         driver.call(lambda: driver.task.put(driver.operation, {key: {"trigger": trigger, "arguments": arguments}}))
 
 
-def _cancel(driver: worker.Driver[Any]) -> bool:
+def _cancel(driver: worker.Driver[Any], *, is_being_killed: bool = False) -> bool:
+    """Airflow kills a worker five seconds after it stops it. If the jobs take longer, the listener sees their end."""
     if cancelled := driver.call(lambda: task_instance.cancel(driver.operation)):
-        _clear_cancel_info(driver)
+        have_ended = driver.call(lambda: driver.task.publish_cancelled(driver.operation, 2 if is_being_killed else 60))
+        if have_ended or not is_being_killed:
+            _clear_cancel_info(driver)
     return cancelled
 
 

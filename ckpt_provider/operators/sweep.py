@@ -47,6 +47,7 @@ class SlurmSweepOperator(CampaignArguments, ClusterOperator[report.Report]):
         items_file: str | None = None,
         items_glob: str | None = None,
         redo: Sequence[str] | str | None = None,
+        item_numbers: str | Sequence[int] | None = None,
         items_per_job: int | str = 1,
         **kwargs: Any,
     ) -> None:
@@ -57,6 +58,7 @@ class SlurmSweepOperator(CampaignArguments, ClusterOperator[report.Report]):
         self.items_file = items_file
         self.items_glob = items_glob
         self.redo = redo
+        self.item_numbers = item_numbers
         self.items_per_job = items_per_job
 
     def execute(self, context: Context) -> Any:
@@ -64,6 +66,8 @@ class SlurmSweepOperator(CampaignArguments, ClusterOperator[report.Report]):
         return super().execute(context)
 
     def _to_return_value(self, result: report.Report, context: Context) -> report.Report:
-        if not result["complete"]:
+        if result["unfinished_count"]:
             raise (GaveUpError if result["halted"] else JobFailedError)(report.failure_text(result))
+        if not result["complete"]:
+            self.log.warning("%s", report.left_out_text(result))
         return result

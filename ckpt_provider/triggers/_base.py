@@ -21,6 +21,7 @@ _LEAST_DEFERRAL_SECONDS = compat.heartbeat_seconds() + 4
 # A worker hears that its task was given up at its next heartbeat, and is killed five seconds later.
 # The first pause waits for that. The others keep trying through more than a day of maintenance.
 _UNWATCHED_PAUSES = (compat.heartbeat_seconds() + 15, *[300] * 288)
+_LOOK_SECONDS = 120
 
 _cancellations: dict[asyncio.Task[bool], task_instance.Task] = {}
 _handovers: set[asyncio.Task[None]] = set()
@@ -110,6 +111,7 @@ class EngineTrigger(BaseTrigger):
             operation = self._operation(host)
             if cancelled := await task_instance.cancel(operation, task.was_given_up):
                 await (submitter or task).withdraw(operation, _key(task, submitter))
+                await (submitter or task).publish_cancelled(operation, _LOOK_SECONDS)
             return cancelled
 
     @staticmethod
@@ -144,6 +146,7 @@ class EngineTrigger(BaseTrigger):
             async with trigger._connect(trigger.conn_id) as host:
                 if await task_instance.cancel(operation := trigger._operation(host)):
                     await task.withdraw(operation, LIVE_WORK)
+                    await task.publish_cancelled(operation, _LOOK_SECONDS)
 
 
 async def _stored_trigger(holder: task_instance.Task, key: str) -> EngineTrigger | None:

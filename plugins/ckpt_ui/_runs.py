@@ -22,6 +22,7 @@ from ckpt_provider._runtime.compat import (
     from_xcom_backend,
     get_dag_for_run_or_latest_version,
     get_latest_version_of_dag,
+    templates_of,
 )
 from ckpt_provider._runtime.xcom_keys import FAILURE
 from ckpt_provider._tabs import TabLink
@@ -79,6 +80,11 @@ class DagRunReader:
         then = dict(get_dag_for_run_or_latest_version(self._dag_bag, self.row, self.dag_id, self._session).params)
         edited = {name: then[name] for name, default in self.params().items() if then.get(name, default) != default}
         return edited | (self.row.conf or {})
+
+    def templates(self) -> dict[str, str]:
+        """By task, the arguments that Airflow would render in a new DAG run."""
+        dag = get_latest_version_of_dag(self._dag_bag, self.dag_id, self._session)
+        return {task.task_id: templates_of(task) for task in dag.tasks}
 
     def tasks(self, link: type[TabLink]) -> list[Task]:
         """The tasks that have the link, whatever their operator's class is called."""

@@ -51,7 +51,7 @@ def ledger_of(total, done, failed):
     return ledger
 
 
-def published(ledger):
+def published(ledger, end=None):
     work = Listener(None, ResumeState(poll_interval=60), None)
-    ProgressReporter().progress(work, ledger, ledger.runs["run"], 7200, final=False)
+    ProgressReporter().progress(work, ledger, ledger.runs["run"], 7200, end)
     return work.published

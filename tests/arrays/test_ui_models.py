@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from ckpt_provider._engine.arrays import ui_models
+from ckpt_provider._engine.arrays import poller, ui_models
 from ckpt_provider._engine.arrays.attempt_history import tail_of
 from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.arrays.progress import ProgressReporter
@@ -79,6 +79,32 @@ def test_a_tile_whose_output_is_awaited_is_not_shown_as_queued(site):
     run = site.campaign(tiles="1", output_wait=600)
     run.until(lambda: states(run.published) == {"checking": "1"})
     assert [each.state for each in attempts(run.published, 1)] == ["checking"]
+
+
+def test_each_failed_tile_of_a_pack_has_its_own_error(site, monkeypatch):
+    monkeypatch.setattr(poller, "_LOGS_PER_POLL", 0)  # as if other logs had used them up
+    site.tile_script(
+        '(( BOX == 2 )) && { echo "no input"; exit 1; }; (( BOX < 4 )) && { echo "BOX diverged"; exit 1; }'
+    )
+    result = site.campaign(tiles="1-4", tiles_per_job=4, max_attempts=1).finish()
+    assert [(each["error"], each["tiles"]) for each in result["failures"]] == [("… diverged", "1,3"), ("no input", "2")]
+
+
+@pytest.mark.parametrize("is_killed", [False, True], ids=["by one", "and another sees the end"])
+def test_cancelled_is_said_only_of_jobs_that_were_seen_to_end(site, is_killed):
+    site.tile_script("(( BOX == 2 )) && exit 3; (( BOX > 2 )) && gate")
+    run = site.campaign(tiles="1-4", max_running=1)
+    run.step()
+    site.await_starts(3)
+    work = run.cancel()
+    assert states(run.published) == {"done": "1", "failed": "2", "running": "3", "queued": "4"}
+    if is_killed:
+        site.await_empty_queue()
+        work = run.cancel()
+    run.look_after_cancel(work)
+    assert states(run.published) == {"done": "1", "failed": "2", "cancelled": "3-4"}
+    assert [each["cause"] for each in run.published["tile_map"]["causes"]] == ["exited with code 3"]
+    assert run.published["tile_map"]["cost"]["jobs"] == 3
 
 
 def sizes(published):

@@ -78,4 +78,10 @@ class Run:
             print(self.log)
 
     def cancel(self):
-        complete(self.portal, self._anew().cancel())
+        """Returns the work, for :meth:`look_after_cancel`."""
+        complete(self.portal, (work := self._anew()).cancel())
+        self.published |= work.published
+        return work
+
+    def look_after_cancel(self, work):
+        wait_until(lambda: self._guarded(work, work.look_after_cancel()), "the cancelled jobs to end", every=POLL)

@@ -24,7 +24,15 @@ from .files import (
 from .find_checkpoints import find_files, find_folders, find_moved_results
 from .hasher import hash_support
 from .inspection_cache import keep_inspections
-from .items import first_link, item_names, matching_paths, prune_item_lists, write_done_items, write_item_pages
+from .items import (
+    first_link,
+    item_names,
+    item_rows,
+    matching_paths,
+    prune_item_lists,
+    write_done_items,
+    write_item_pages,
+)
 from .json_files import json_facts
 from .outputs import check_outputs, empty_outputs, existing_outputs, output_mtimes
 from .poll import poll_cluster

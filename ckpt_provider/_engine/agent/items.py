@@ -23,6 +23,7 @@ from ckpt_provider._engine.agent import files
 PAGE = 1000
 """items.sh has the same number."""
 _UNUSED_SECONDS = 24 * 3600
+_LONGEST_SHOWN = 300
 
 
 def checksum(data: bytes) -> str:
@@ -59,6 +60,23 @@ def _numbers(spans: Sequence[Sequence[int]]) -> Iterator[int]:
 def item_names(item_list: str, spans: Sequence[Sequence[int]]) -> List[str]:
     names = names_of(item_list)
     return [names[number] for number in _numbers(spans)]
+
+
+def shortened(value: str) -> str:
+    return value if len(value) <= _LONGEST_SHOWN else value[:_LONGEST_SHOWN] + "..."
+
+
+def item_rows(item_list: str, numbers: Sequence[int], most_characters: int) -> List[List[str]]:
+    """For display: the fields, and then the name and the values of as many of these items as fit."""
+    names, values = names_of(item_list), _values(item_list)
+    rows = [_head(item_list)["fields"]]
+    for number in numbers:
+        row = [shortened(each) for each in [names[number], *values[number]]]
+        most_characters -= sum(len(each) + 4 for each in row)
+        if most_characters < 0:
+            break
+        rows.append(row)
+    return rows
 
 
 def write_item_pages(item_list: str, spans: Sequence[Sequence[int]], folder: str) -> None:

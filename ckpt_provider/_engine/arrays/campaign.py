@@ -23,6 +23,7 @@ from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Le
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.progress import ProgressReporter
 from ckpt_provider._engine.arrays.request import TileRequest
+from ckpt_provider._engine.arrays.run_end import Cancelled, Finished, RunEnd
 from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.arrays.sizing import sizing
@@ -51,6 +52,9 @@ class CampaignState(ResumeState):
     """None until this try has joined the ledger."""
     unconfirmed_since: dict[str, dict[int, float]] = Field({}, alias="doubted")
     reporter: ProgressReporter = Field(ProgressReporter(), alias="narrator")
+    tabled: Ranges = Ranges()
+    """In a sweep, the items in the XCom ``item_table``. ``named`` are those in ``active_items``."""
+    named: Ranges = Ranges()
 
 
 class Campaign(Operation[Host, CampaignState]):
@@ -61,6 +65,7 @@ class Campaign(Operation[Host, CampaignState]):
         super().__init__(host, memory, log)
         self._key = memory.caller.key
         self._store_by = 0.0
+        self._cancelled: Cancelled | None = None
         self._poller = Poller(host, memory.folder, self._key, memory.unconfirmed_since)
 
     @property
@@ -108,6 +113,10 @@ class Campaign(Operation[Host, CampaignState]):
             await self._submitter.tracker.cancel_without_ledger(self.memory.settings.cluster, prefix)
 
     async def _cancel_ours(self) -> None:
+        if not self._poller.store.revision:
+            await self._poller.store.refresh()
+        # A worker may have cancelled these, and have been killed before it saw them end.
+        withdrawn, serial = Ranges.union(a.held for a in self._ledger.arrays if a.withdrawn), self._ledger.serial
         await self._poll()
         if self._run.caller != self.memory.caller:
             return  # a later try has taken over
@@ -118,6 +127,18 @@ class Campaign(Operation[Host, CampaignState]):
         self._run.finished = True
         unwanted = [array for array in self._ledger.arrays if (array.held & self._run.tiles) - others]
         await self._submitter.cancel(unwanted, spare=others)
+        held = Ranges.union(array.held for array in unwanted if array.is_controlled_by(self._poller.user))
+        self._cancelled = Cancelled(((held | withdrawn) & self._run.tiles) - others, serial)
+        self._report(self._cancelled)
+
+    async def look_after_cancel(self) -> bool:
+        if not (self._cancelled and self._cancelled.tiles):
+            return True
+        await self._poll()
+        if self._run.caller != self.memory.caller:
+            return True
+        self._report(self._cancelled)
+        return not self._cancelled.tiles & self._ledger.in_flight
 
     async def leave(self) -> None:
         """End this run and let its jobs go on, so that the next run takes them over at once."""
@@ -278,7 +299,8 @@ class Campaign(Operation[Host, CampaignState]):
         return False
 
     async def _finish(self) -> report.Summary:
-        self._report(final=True)
+        spent = await self._spending()
+        self._report(Finished(spent))
         status = status_of(self._ledger, self._run)
         if empty := await output_checks.empty_among_full(self.host, self._ledger):
             self.log.warning(
@@ -286,7 +308,6 @@ class Campaign(Operation[Host, CampaignState]):
                 await tile_names.some(self.host, self._ledger, empty),
                 argument("min_size"),
             )
-        spent = await self._spending()
         self._run.finished = True
         await self._poller.commit()
         for line in report.spending_lines(spent):
@@ -301,7 +322,6 @@ class Campaign(Operation[Host, CampaignState]):
         accounts, usage.reported = await Accounts.fetch(self.host, usage.tallies), True
         return await run_in_thread(lambda: {"cost": accounts.cost(usage.tallies), "sizing": sizing(usage, accounts)})
 
-    def _report(self, *, final: bool = False) -> None:
-        running = self._poller.running
-        self.memory.reporter.progress(self, self._ledger, self._run, self.host.now, final=final, running=running)
+    def _report(self, end: RunEnd | None = None) -> None:
+        self.memory.reporter.progress(self, self._ledger, self._run, self.host.now, end, self._poller.running)
         self.summary = summarize(self._ledger, self._run, self.host.now)

@@ -50,6 +50,8 @@ class Failure(StoredPart):
     exit_code: int | None = None
     log: str = ""
     last_line: str = ""
+    error: str | None = None
+    """What its log says went wrong, if that is not ``last_line``."""
     detail: str = ""
     """Which output was looked at, and what is wrong with it."""
     resources: Resources = Field(Resources(), alias="had")
@@ -214,6 +216,8 @@ class RunSettings(StoredPart):
     partition_minutes: int | None = None
     item_list: str = ""
     """In a sweep, the id of the list that has this run's items."""
+    left_out: Ranges = Ranges()
+    """The items of that list that are not among the run's ``item_numbers``."""
 
     @property
     def ceilings(self) -> Ceilings:

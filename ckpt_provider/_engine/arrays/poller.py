@@ -45,6 +45,9 @@ class Poller:
         self.queues: dict[str | None, list[Row]] = {}
         self.user: str | None = None
         self.running: list[AttemptInfo] = []
+        self.extras: list[AgentCall[Any]] = []
+        """More calls for each poll to make in its round trip."""
+        self.extras_answers: list[Any] = []
         self._validated: dict[str, dict[int, str]] = {}
         """By validator: the signatures of the outputs that it has passed since the ledger was stored."""
         self._closed: dict[str, Ranges] = {}
@@ -75,13 +78,13 @@ class Poller:
             await follow_moves(self.host, self.ledger.arrays, f"{self.folder}/arrays")
             output = self.ledger.template if self.checks_outputs and self.ledger.output else ""
             # The ledger is checked last: if it is unchanged, it describes all that the poll saw.
-            extras = [self._heartbeat(), self.store.check()]
+            extras = [*self.extras, self._heartbeat(), self.store.check()]
             poll = await Poll.take(
                 self.host, self.ledger.arrays, [cluster], extras, max_age, output=output, logs=_LOGS_PER_POLL
             )
             if not await self.store.accept(poll.extras[-1]):
                 break
-        self.queues, self.user = poll.queues, poll.user
+        self.queues, self.user, self.extras_answers = poll.queues, poll.user, poll.extras[: len(self.extras)]
         arrays = [array for array in self.ledger.arrays if array.job_id]
         for array in arrays:
             array.unconfirmed_since |= self.unconfirmed_since.get(array.reference, {})

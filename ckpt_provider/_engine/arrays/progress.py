@@ -10,6 +10,7 @@ from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger
 from ckpt_provider._engine.arrays.output_checks import OutputStatus
+from ckpt_provider._engine.arrays.run_end import RunEnd
 from ckpt_provider._engine.arrays.run_status import history, status_of
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Operation
@@ -67,8 +68,7 @@ class ProgressReporter(BaseModel):
         ledger: Ledger,
         run: CampaignRun,
         now: float,
-        *,
-        final: bool,
+        end: RunEnd | None = None,
         running: Sequence[AttemptInfo] = (),
     ) -> None:
         status, reasons = status_of(ledger, run), report.pending_reasons(ledger)
@@ -78,14 +78,14 @@ class ProgressReporter(BaseModel):
         operation.log_once("halt", status.halt and f"Stopped submitting: {status.halt}", warn=True)
         counts = operation.published["progress"] = report.progress(ledger, run, status, now)
         is_due = counts["done"] - self.reported_done >= self.report_every or now - self.reported_at >= _REPORT_SECONDS
-        if final or is_due:
+        if end or is_due:
             operation.log_once("progress", report.progress_line(counts, ledger.noun))
             self.reported_at, self.reported_done = now, counts["done"]
         self.sample(max(0, round(now - run.started)), counts["done"], run.done_at_start)
         for value in (
             ui_models.tile_history(ledger, run),
             ui_models.tile_jobs(ledger, running),
-            ui_models.tile_map(ledger, run, status, running, self.done_over_time, now, final=final),
+            ui_models.tile_map(ledger, run, status, running, self.done_over_time, now, end),
         ):
             operation.published[value.key] = value.model_dump(mode="json")
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ckpt_provider._engine.arrays import work_stealing
+from ckpt_provider._engine.arrays import error_text, work_stealing
 from ckpt_provider._engine.arrays.ledger import INVALID, NO_OUTPUT, ArraySubmission, Failure, Ledger, Resources
 from ckpt_provider._engine.arrays.tile_pattern import TilePattern
 from ckpt_provider._engine.ranges import Ranges
@@ -177,7 +177,10 @@ def _failure(
     elif script_run and script_run.invalid:
         cause, detail = INVALID, f"{ledger.output_of(tile)} {script_run.invalid}"
     option, megabytes = record.memory if record and record.memory else (None, None)
-    lines = [line for line in result.log_tail.splitlines() if not line.startswith("slurmstepd")]
+    tail = script_run.log_tail if script_run and script_run is not result.last else result.log_tail
+    lines = [line for line in tail.splitlines() if not line.startswith("slurmstepd")]
+    last_line = lines[-1][-200:] if lines and cause != INVALID else ""
+    error = error_text.find(tail) if cause == TerminalState.FAILED else last_line
     was_hurried = work_stealing.had_too_little_time(array, task, tile, result)
     return Failure(
         serial=0,  # the ledger numbers it
@@ -189,7 +192,8 @@ def _failure(
         node=result.node,
         exit_code=script_run.exit_code if script_run else result.exit_code,
         log=script_run.stderr if script_run else "",
-        last_line=lines[-1][-200:] if lines and cause != INVALID and script_run is result.last else "",
+        last_line=last_line,
+        error=None if error == last_line else error,
         resources=Resources(memory_option=option, megabytes=megabytes, minutes=_minutes(array, result, script_run)),
     )
 

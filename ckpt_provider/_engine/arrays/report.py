@@ -1,7 +1,10 @@
 """A campaign's progress and outcome, as values and as text."""
 
-from typing import TypedDict
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
+from ckpt_provider._engine.arrays import error_text
 from ckpt_provider._engine.arrays.ledger import (
     INVALID,
     NO_OUTPUT,
@@ -50,6 +53,8 @@ class FailureGroup(TypedDict):
     """The tiles whose last failure had one cause."""
 
     cause: str
+    error: str
+    """What their logs say, with an ellipsis wherever they differ."""
     tiles: str
     examples: list[str]
     logs: dict[str, str]
@@ -122,6 +127,27 @@ def cause(failure: Failure) -> str:
     return states.PHRASES[TerminalState(failure.cause)]
 
 
+def error(failure: Failure) -> str:
+    """What tells failures with one ``cause`` apart. The last words of a job that Slurm ended say nothing of why."""
+    if failure.cause != TerminalState.FAILED:
+        return failure.detail if failure.cause == INVALID else ""
+    return failure.last_line if failure.error is None else failure.error
+
+
+def by_cause(latest: Mapping[int, Failure]) -> dict[tuple[str, ...], error_text.Group]:
+    """Group tiles by how they ended and by their errors. Each key begins with the ``cause``."""
+    errors: dict[str, dict[int, str]] = defaultdict(dict)
+    for tile in sorted(latest):
+        errors[cause(latest[tile])][tile] = error(latest[tile])
+    return {(text, *key): group for text, each in errors.items() for key, group in error_text.groups(each).items()}
+
+
+def heading(group: Mapping[str, Any], which: str) -> str:
+    """Such as ``exited with code 1: 2-8``. The error is added unless the group's first example shows it."""
+    said = group["error"].replace("\n", " / ")
+    return f"{group['cause']}: {which}" + ("" if said in group["examples"][0] else f"; error: {said}")
+
+
 def describe(failures: list[Failure]) -> str:
     """Such as ``ran out of memory 3 times (last: 8G, job 4411_16); log: /w/logs/17.out``."""
     last = failures[-1]
@@ -142,17 +168,15 @@ def failure_groups(ledger: Ledger, run: CampaignRun, tiles: Ranges) -> list[Fail
     histories = {
         tile: past for tile in sorted(ledger.failures) if tile in tiles and (past := history(ledger, run, tile))
     }
-    by_cause: dict[str, list[int]] = {}
-    for tile, failures in histories.items():
-        by_cause.setdefault(cause(failures[-1]), []).append(tile)
     return [
         {
-            "cause": text,
+            "cause": key[0],
+            "error": text,
             "tiles": str(Ranges.of(members)),
             "examples": [f"tile {tile} {describe(histories[tile])}" for tile in members[:_EXAMPLES]],
             "logs": {str(tile): histories[tile][-1].log for tile in members[:_LOGS_KEPT]},
         }
-        for text, members in by_cause.items()
+        for key, (text, members) in by_cause({tile: past[-1] for tile, past in histories.items()}).items()
     ]
 
 
@@ -185,7 +209,7 @@ def failure_text(result: Summary) -> str:
     lines += [f"Stopped submitting: {result['halted']}."] if result["halted"] else []
     lines += [f"Node {name} was found bad: {reason}." for name, reason in result["bad_nodes"].items()]
     for group in result["failures"]:
-        lines.append(f"  {group['cause']}: {Ranges.parse(group['tiles']).brief()}")
+        lines.append(f"  {heading(group, Ranges.parse(group['tiles']).brief())}")
         lines += [f"    {example}" for example in group["examples"]]
     if never_ran := unfinished - Ranges.parse(result["failed_tiles"]):
         lines.append(f"  not run: {never_ran.brief()}")

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel
 
 from ckpt_provider._engine.arrays import report
 from ckpt_provider._engine.arrays.attempt_history import ArrayOutline, AttemptHistory, AttemptInfo, newest_arrays
+from ckpt_provider._engine.arrays.causes import Cause, causes_of, latest_failures, too_little_memory, too_little_time
 from ckpt_provider._engine.arrays.ledger import ArraySubmission, CampaignRun, Failure, Ledger
-from ckpt_provider._engine.arrays.run_status import RunStatus, history
+from ckpt_provider._engine.arrays.run_end import Cancelled, Finished, RunEnd
+from ckpt_provider._engine.arrays.run_status import RunStatus
 from ckpt_provider._engine.ranges import Ranges
-from ckpt_provider._engine.slurm import exit_status, states, units
-from ckpt_provider._engine.slurm.states import TerminalState
+from ckpt_provider._engine.slurm import exit_status, node_health, states
+from ckpt_provider._engine.slurm.cost import Accounts
 
 MAP_SPANS = 100_000
 _MOST_FAILURES = 1000
@@ -20,24 +22,19 @@ _FAILURES_PER_TILE = 10
 _MOST_RUNNING = 1000
 _MOST_REASONS = 5
 
-State = Literal["done", "checking", "running", "queued", "waiting", "failed", "done_elsewhere", "missing_elsewhere"]
+State = Literal[
+    "done", "checking", "running", "queued", "waiting", "failed", "cancelled", "done_elsewhere", "missing_elsewhere"
+]
 """
 A tile is ``checking`` when its script has ended, and we have yet to see its job's end, its output or its record. The
 last two states are for the campaign's tiles that this run was not asked for.
 """
 
 
-class Cause(BaseModel):
-    """The tiles whose latest failure in this run had one cause."""
-
-    cause: str
-    failed: Ranges
-    retrying: Ranges
-    recovered: Ranges
-    memory: str = ""
-    """The largest amount of memory that was too little. ``time`` is the same for time limits."""
-    time: str = ""
-    last_line: str = ""
+class BadNode(BaseModel):
+    name: str
+    reason: str
+    until: float
 
 
 class TileMap(BaseModel):
@@ -60,6 +57,11 @@ class TileMap(BaseModel):
     pending: list[str]
     stuck: bool
     """Whether a reason in ``pending`` needs a person."""
+    was_cancelled: bool = False
+    bad_nodes: list[BadNode] = []
+    cost: dict[str, Any] | None = None
+    """As in the report. Until the run has finished, it is what the records of the ended jobs show."""
+    sizing: dict[str, Any] | None = None
 
 
 class Attempt(AttemptInfo):
@@ -72,7 +74,7 @@ class Attempt(AttemptInfo):
 
     @classmethod
     def of(cls, tile: int, failure: Failure, run: CampaignRun) -> Self:
-        resources = _memory([failure]) or _time([failure])
+        resources = too_little_memory([failure]) or too_little_time([failure])
         return cls(
             tile=tile,
             state="failed",
@@ -101,14 +103,6 @@ class TileJobs(BaseModel):
     running: list[AttemptInfo] = []
 
 
-class ItemNames(BaseModel):
-    """In a sweep: the names of the run's first items, and of the first that have failed."""
-
-    key: ClassVar[str] = "item_names"
-
-    names: dict[int, str] = {}
-
-
 def tile_map(
     ledger: Ledger,
     run: CampaignRun,
@@ -116,54 +110,64 @@ def tile_map(
     running: Sequence[AttemptInfo],
     done_over_time: list[tuple[int, int]],
     now: float,
-    *,
-    final: bool,
+    end: RunEnd | None,
 ) -> TileMap:
-    latest = {tile: past[-1] for tile in ledger.failures if tile in run.tiles and (past := history(ledger, run, tile))}
+    cancelled = end.confirmed(ledger) if isinstance(end, Cancelled) else Ranges()
+    latest = latest_failures(ledger, run, cancelled)
     active = Ranges.of(each.tile for each in running) & status.in_flight
     at_tile = {each.job: each.tile for each in running}
     checking = (Ranges.union(_ended_unconfirmed(array, at_tile) for array in ledger.arrays) & status.in_flight) - active
     # A run that halts leaves tiles that failed and had a retry still to come.
-    failed = Ranges.of(latest) - status.done - status.in_flight if final else status.given_up | status.denied
-    elsewhere = ledger.full - run.tiles
+    failed = Ranges.of(latest) - status.done - status.in_flight - cancelled if end else status.given_up | status.denied
+    elsewhere = run.settings.left_out if ledger.sweep else ledger.full - run.tiles
     by_state: dict[State, Ranges] = {
         "done": status.done,
         "checking": checking,
         "running": active,
         "queued": status.in_flight - active - checking,
-        "waiting": run.tiles - status.done - status.in_flight - failed,
+        "waiting": run.tiles - status.done - status.in_flight - failed - cancelled,
         "failed": failed,
+        "cancelled": cancelled,
         "done_elsewhere": elsewhere & ledger.done_for(run),
         "missing_elsewhere": elsewhere - ledger.done_for(run),
     }
-    shown = ledger.full | run.tiles
+    shown = elsewhere | run.tiles
     if sum(len(tiles.spans) for tiles in (*by_state.values(), Ranges.of(latest))) > MAP_SPANS:
         shown = shown.first(MAP_SPANS)
     reasons = report.pending_reasons(ledger)
+    spent, usage = end.spent if isinstance(end, Finished) else None, ledger.usage.get(run.caller.key)
     return TileMap(
         output=exit_status.readable(ledger.shown_output),
         noun=ledger.noun,
         at=now,
         poll_interval=run.settings.poll_interval,
-        final=final,
+        final=end is not None,
         states={state: tiles & shown for state, tiles in by_state.items()},
         counts={state: len(tiles) for state, tiles in by_state.items()},
-        causes=_causes({tile: failure for tile, failure in latest.items() if tile in shown}, failed, status.done),
+        causes=causes_of({tile: failure for tile, failure in latest.items() if tile in shown}, failed, status.done),
         done_over_time=done_over_time,
         eta_seconds=report.progress(ledger, run, status, now)["eta_seconds"],
         resubmits=status.resubmits,
         halted=status.halt,
         pending=[states.explain(reason) for reason in reasons[:_MOST_REASONS]],
         stuck=any(map(states.needs_a_person, reasons)),
+        was_cancelled=isinstance(end, Cancelled),
+        bad_nodes=[
+            BadNode(name=name, reason=reason, until=ledger.nodes[name].bad_until)
+            for name, reason in node_health.bad_nodes(ledger.nodes, run.started).items()
+        ],
+        cost=dict(spent["cost"] if spent else Accounts({}).cost(usage.tallies if usage else ())),
+        sizing=dict(spent["sizing"]) if spent else None,
     )
 
 
 def tile_history(ledger: Ledger, run: CampaignRun) -> TileHistory:
     """Where not all failures fit, tiles that are not done come first, and the causes take turns."""
-    groups: dict[bool, dict[str, list[int]]] = {False: {}, True: {}}
+    latest: dict[bool, dict[int, Failure]] = {False: {}, True: {}}
     for tile, past in ledger.failures.items():
-        groups[tile in ledger.done].setdefault(report.cause(past[-1]), []).append(tile)
-    turns = (turn for by_cause in groups.values() for turn in zip_longest(*by_cause.values()))
+        latest[tile in ledger.done][tile] = past[-1]
+    groups = ([members for _, members in report.by_cause(each).values()] for each in latest.values())
+    turns = (turn for by_cause in groups for turn in zip_longest(*by_cause))
     failures: list[Attempt] = []
     for tile in (tile for turn in turns for tile in turn if tile is not None):
         past = ledger.failures[tile][-_FAILURES_PER_TILE:]
@@ -201,42 +205,3 @@ def _ended_unconfirmed(array: ArraySubmission, at_tile: Mapping[str, int]) -> Ra
     packs = array.tiles_by_task(task for task in array.open if array.label(task) in at_tile) if array.pack > 1 else {}
     passed = [(tiles[0], at) for task, tiles in packs.items() if tiles[0] < (at := at_tile[array.label(task)])]
     return array.tiles_of(Ranges.of(array.unconfirmed_since)) | (array.tiles & Ranges.merged(passed))
-
-
-def _causes(latest: Mapping[int, Failure], failed: Ranges, done: Ranges) -> list[Cause]:
-    groups: dict[str, list[int]] = {}
-    for tile, failure in latest.items():
-        groups.setdefault(report.cause(failure), []).append(tile)
-    causes = []
-    for text, members in groups.items():
-        tiles = Ranges.of(members)
-        examples = [latest[tile] for tile in (tiles & failed) or tiles]
-        causes.append(
-            Cause(
-                cause=text,
-                failed=tiles & failed,
-                retrying=tiles - failed - done,
-                recovered=tiles & done,
-                memory=_memory(examples),
-                time=_time(examples),
-                last_line=examples[0].last_line or examples[0].detail,
-            )
-        )
-    return sorted(causes, key=lambda each: (-len(each.failed), -len(each.retrying), -len(each.recovered), each.cause))
-
-
-def _memory(failures: Sequence[Failure]) -> str:
-    resources = [
-        (f.resources.megabytes, f.resources.memory_option)
-        for f in failures
-        if f.cause == TerminalState.OUT_OF_MEMORY and f.resources.megabytes
-    ]
-    if not resources:
-        return ""
-    megabytes, option = max(resources, key=lambda each: each[0])
-    return units.size(megabytes) + {"mem-per-cpu": " per CPU", "mem-per-gpu": " per GPU"}.get(option or "", "")
-
-
-def _time(failures: Sequence[Failure]) -> str:
-    minutes = max((f.resources.minutes or 0 for f in failures if f.cause == TerminalState.TIMEOUT), default=0)
-    return units.clock(minutes * 60) if minutes else ""

@@ -116,8 +116,8 @@ class Accounts:
 
     def _seconds(self, tally: Tally) -> tuple[Seconds, bool]:
         """Of the tasks whose end accounting has, and whether those are all. Where it lost an end, it counts on."""
-        total, is_whole = Seconds(), True
-        for task in tally.tasks:
+        total, is_whole = Seconds(), bool(self.allocations)
+        for task in tally.tasks if self.allocations else ():
             if not (stays := self.of(tally, task)) or stays[-1].state not in _ENDS:
                 is_whole = False
                 continue

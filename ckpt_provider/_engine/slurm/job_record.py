@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -26,6 +27,8 @@ class ScriptRun:
     """What is wrong with an output that failed its checks."""
     oom_killed: bool = False
     """One of its processes was killed for lack of memory. The script may have gone on."""
+    log_tail: str = ""
+    """The end of its logs, if it failed before its job's last script began."""
 
     @property
     def logs(self) -> list[str]:
@@ -54,6 +57,13 @@ class JobRecord:
     @property
     def last(self) -> ScriptRun | None:
         return next(reversed(self.script_runs.values()), None)
+
+    @property
+    def failed_earlier(self) -> list[ScriptRun]:
+        """Those that failed before the last began, and have logs to themselves."""
+        script_runs = list(self.script_runs.values())
+        writers = Counter(each.stderr for each in script_runs)
+        return [each for each in script_runs[:-1] if each.exit_code and writers[each.stderr] == 1]
 
     @property
     def end(self) -> TerminalState | None:

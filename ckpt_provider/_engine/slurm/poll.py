@@ -28,6 +28,8 @@ from ckpt_provider._engine.transport.host import Host, op
 from ckpt_provider._engine.transport.session import AgentCall
 
 _VAGUE = (TerminalState.FAILED, TerminalState.CANCELLED, TerminalState.LOST)
+_MOST_EARLIER_LOGS = 1000
+"""How many logs one poll reads of tiles that failed before the last of their pack."""
 
 
 def slurm_log(folder: str, task: int | str) -> str:
@@ -177,9 +179,14 @@ class Poll:
             for task, result in status.ended.items()
             if submission.folder and result.node and (result.state is not TerminalState.COMPLETED or not result.row)
         ]
-        if unread := {path for _, paths in doubtful for path in paths} - self.tails.keys():
+        earlier = [each for result, _ in doubtful if result.record for each in result.record.failed_earlier]
+        del earlier[_MOST_EARLIER_LOGS:]
+        wanted = {path for _, paths in doubtful for path in paths} | {path for each in earlier for path in each.logs}
+        if unread := wanted - self.tails.keys():
             texts = await self.host.call(*(op(api.tail, path=path, limit=TAIL_BYTES) for path in unread))
             self.tails |= zip(unread, map(readable, texts), strict=True)
+        for each in earlier:
+            each.log_tail = "\n".join(filter(None, (self.tails[path].strip() for path in each.logs)))
         for result, paths in doubtful:
             slurms, *scripts = (self.tails[path].strip() for path in paths)
             result.log_tail = "\n".join(filter(None, scripts)) or slurms

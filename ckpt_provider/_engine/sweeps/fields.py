@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from ckpt_provider._engine.arrays.fields import CampaignFields
 from ckpt_provider._engine.config.fields import ReadBy, argument
 from ckpt_provider._engine.config.parsing import FreeText
+from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.fields import ScriptFields
 
 _AsGiven = Annotated[Any, ReadBy(lambda value: value)]
@@ -33,6 +34,9 @@ class _ItemFields(ScriptFields):
     redo: _AsGiven = None
     """Run the items with these outputs again, although they exist. Give a list, or one on each line. The old output is
     moved aside."""
+    item_numbers: Ranges | None = None
+    """Run only the items with these numbers, such as ``3,17-20``. The Tiles tab shows the numbers, and its Backfill
+    button fills this in. By default every item that has no output runs."""
     items_per_job: int = argument(1, ge=1, le=10_000)
     """How many items one job runs in turn. Raise it for items that take seconds. The time limit grows to match."""
 

@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 
 from ckpt_provider._engine.arrays import report, tile_names
 from ckpt_provider._engine.arrays.ledger import Ledger
+from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.exit_status import readable
 from ckpt_provider._engine.transport.host import Host
@@ -19,6 +20,7 @@ class FailureGroup(TypedDict):
     """The items whose last failure had one cause."""
 
     cause: str
+    error: str
     count: int
     items: list[str]
     examples: list[str]
@@ -36,6 +38,7 @@ async def by_name(host: Host, ledger: Ledger, result: Mapping[str, Any]) -> Repo
         examples = zip(tiles, group["examples"], strict=False)
         return {
             "cause": group["cause"],
+            "error": group["error"],
             "count": len(tiles),
             "items": [names[tile] for tile in tiles.first(MOST_LISTED)],
             "examples": [found.one(tile) + text.removeprefix(f"tile {tile}") for tile, text in examples],
@@ -49,11 +52,16 @@ async def by_name(host: Host, ledger: Ledger, result: Mapping[str, Any]) -> Repo
     return named | ({"failures": [renamed(*each) for each in groups]} if groups else {})
 
 
+def left_out_text(result: Report) -> str:
+    count, name = result["left_out_count"], argument("item_numbers")
+    return f"The sweep is not complete: it lacks {count:,} of the items that {name} left out. Run it again without that"
+
+
 def failure_text(result: Report) -> str:
     lines = [f"{result['unfinished_count']:,} of {result['total']:,} items are not done."]
     lines += [f"Stopped submitting: {result['halted']}."] if result["halted"] else []
     for group in result["failures"]:
-        lines.append(f"  {group['cause']}: {tile_names.brief(group['items'], group['count'])}")
+        lines.append(f"  {report.heading(group, tile_names.brief(group['items'], group['count']))}")
         lines += [f"    {example}" for example in group["examples"]]
     if never_ran := result["unfinished_count"] - result["failed_count"]:
         lines.append(f"  not run: {never_ran:,} more")

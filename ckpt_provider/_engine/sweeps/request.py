@@ -29,12 +29,12 @@ class SweepRequest(SweepFields, ScriptRequest):
     def pattern(self) -> ItemPattern:
         return ItemPattern.parse(self.item_output)
 
-    def as_tiles(self, tiles: Ranges, redo: Ranges = Ranges()) -> TileRequest:
+    def as_tiles(self, tiles: Ranges, redo: Ranges = Ranges(), left_out: Ranges = Ranges()) -> TileRequest:
         """The campaign that runs the items of these numbers. Its full set is the latest run's items."""
         names = (each.attribute for each in declared(CampaignFields).values())
         values: dict[str, Any] = {name: getattr(self, name) for name in names}
-        values |= {"tiles": tiles, "all_tiles": tiles, "reset_all_tiles": True, "redo": redo, "placeholder": ""}
-        values |= {"tile_output": self.pattern.shape, "tiles_per_job": self.items_per_job}
+        values |= {"tiles": tiles, "all_tiles": tiles | left_out, "reset_all_tiles": True, "redo": redo}
+        values |= {"placeholder": "", "tile_output": self.pattern.shape, "tiles_per_job": self.items_per_job}
         values["local_script"] = self.local_path
         return _NumberedItems.model_construct(**values)
 

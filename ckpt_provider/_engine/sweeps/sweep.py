@@ -17,14 +17,13 @@ from ckpt_provider._engine.arrays.ledger import Ledger, RunSettings, SweepState
 from ckpt_provider._engine.arrays.placeholder import Placeholder
 from ckpt_provider._engine.arrays.poller import Poller
 from ckpt_provider._engine.arrays.request import TileRequest
-from ckpt_provider._engine.arrays.ui_models import ItemNames
 from ckpt_provider._engine.config.parsing import structure
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.operation import Log
 from ckpt_provider._engine.ranges import Ranges
 from ckpt_provider._engine.slurm.exit_status import readable
 from ckpt_provider._engine.state.store import ConflictError, Store, retry_on_conflict
-from ckpt_provider._engine.sweeps import report, sources
+from ckpt_provider._engine.sweeps import item_rows, report, sources, ui_models
 from ckpt_provider._engine.sweeps.item_list import ItemList
 from ckpt_provider._engine.sweeps.item_pattern import ItemPattern
 from ckpt_provider._engine.sweeps.items import variable
@@ -39,7 +38,7 @@ _ANY_TILE = Ranges.of([0])
 
 class Sweep(Campaign):
     _request: SweepRequest
-    _named = _redo = Ranges()
+    _left_out = _redo = Ranges()
     _lists: tuple[ItemList, ItemList]
     """While the run joins: the sweep's latest list, and its own, which was numbered from that."""
 
@@ -50,17 +49,40 @@ class Sweep(Campaign):
             summary = await retry_on_conflict(lambda: self._step(request.as_tiles(_ANY_TILE)))
         finally:
             self.published.pop("report", None)  # it speaks of tiles
-        await self._publish_names()
+        await self._publish_items()
         if summary:
             self.published["report"] = await self._named_report(dict(summary))
         return self.published.get("report")
 
-    async def _publish_names(self) -> None:
-        failed = Ranges.of(self._ledger.failures) & self._run.tiles
-        if (tiles := self._run.tiles.first(report.MOST_LISTED) | failed.first(report.MOST_LISTED)) != self._named:
-            found = (await tile_names.look_up(self.host, self._ledger, tiles)).items or {}
-            names = ItemNames(names={tile: readable(name) for tile, name in found.items()})
-            self.published[names.key], self._named = names.model_dump(mode="json"), tiles
+    async def watch(self) -> bool:
+        """The rows that the last poll called for are read in the round trip of this one."""
+        numbers = self._active_items() if self._poller.store.revision else []
+        self._poller.extras = [item_rows.read(self._own_list, numbers)] if numbers else []
+        has_news = await super().watch()
+        if numbers:
+            self._publish_active(numbers, *self._poller.extras_answers)
+        return has_news
+
+    async def look_after_cancel(self) -> bool:
+        is_over = await super().look_after_cancel()
+        if self._cancelled:
+            await self._publish_items()
+        return is_over
+
+    async def _publish_items(self) -> None:
+        if not self.memory.tabled:
+            numbers = item_rows.first(self._run)
+            table = item_rows.table(numbers, *await self.host.call(item_rows.read(self._own_list, numbers)))
+            self.published[table.key], self.memory.tabled = table.model_dump(mode="json"), Ranges.of(table.rows)
+        if numbers := self._active_items():
+            self._publish_active(numbers, *await self.host.call(item_rows.read(self._own_list, numbers)))
+
+    def _active_items(self) -> list[int]:
+        return item_rows.active(self._ledger, self._run, self._poller.running, self.memory.tabled, self.memory.named)
+
+    def _publish_active(self, numbers: list[int], answer: list[list[str]]) -> None:
+        self.published[ui_models.ActiveItems.key] = item_rows.table(numbers, answer).model_dump(mode="json")
+        self.memory.named = Ranges.of(numbers)
 
     async def _join(self, request: TileRequest) -> None:
         host, asked = self.host, self._request
@@ -77,9 +99,14 @@ class Sweep(Campaign):
         own = await run_in_thread(lambda: latest.followed_by(items, names))
         await sources.refuse_nesting(host, own, latest, outputs)
         self._lists, self._redo = (latest, own), _redo(asked, own, outputs)
-        numbered = asked.as_tiles(own.listed, self._redo).completed_by(None)
+        chosen = _chosen(asked, own) | self._redo
+        self._left_out = own.listed - chosen
+        numbered = asked.as_tiles(chosen, self._redo, self._left_out).completed_by(None)
+        grid = asked.grid and await run_in_thread(lambda: ui_models.grid_table(own, names, asked.pattern.name_pattern))
         warning = _unknown_variables(spec, own)
         await self._join_at(replace(spec, request=numbered, placeholder=Placeholder("", warning)), output, folder)
+        if grid:
+            self.published[grid.key], self.memory.tabled = grid.model_dump(mode="json"), own.listed
         if stale := own.changed_since(latest) & (self._ledger.done | self._ledger.in_flight):
             self.log.warning(
                 "The values of %s have changed, but their outputs exist or are being made. To make them again, "
@@ -103,7 +130,7 @@ class Sweep(Campaign):
             op(api.write, path=sweep.list_path(), text=own.text),
             op(api.prune_item_lists, folder=folder, wanted=[f"{each}.jsonl" for each in wanted]),
         )
-        ledger.sweep, settings.item_list = sweep, own.id
+        ledger.sweep, settings.item_list, settings.left_out = sweep, own.id, self._left_out
 
     async def _refuse_other_values(self, own: ItemList) -> None:
         """Whichever run comes first submits an item, and any attempt that ends meets a redo."""
@@ -152,7 +179,9 @@ class Sweep(Campaign):
 
     async def _named_report(self, summary: dict[str, Any]) -> report.Report:
         unfinished = Ranges.parse(summary["unfinished_tiles"])
-        done, folder = self._run.tiles - unfinished, campaign_paths.outputs_folder(self.memory.folder)
+        left_out, folder = self._run.settings.left_out, campaign_paths.outputs_folder(self.memory.folder)
+        lacking = left_out - self._ledger.done_for(self._run)
+        done = (self._run.tiles | left_out) - unfinished - lacking
         done_file = f"{self.memory.folder}/done/{self._key}.jsonl"
         _, names = await self.host.call(
             op(api.write_done_items, item_list=self._own_list, spans=done.spans, outputs=folder, path=done_file),
@@ -161,7 +190,8 @@ class Sweep(Campaign):
         paths = [posixpath.join(folder, name) for name in names]
         is_whole = len(paths) == len(done) and all(path == readable(path) for path in paths)
         del summary["missing_tiles"]  # by now the full set may be another run's list
-        own = {"complete": not unfinished, "done_file": done_file, "outputs": paths if is_whole else None}
+        own: dict[str, Any] = {"complete": not (unfinished or lacking), "left_out_count": len(lacking)}
+        own |= {"done_file": done_file, "outputs": paths if is_whole else None}
         return await report.by_name(self.host, self._ledger, summary | own)
 
 
@@ -197,6 +227,12 @@ async def _latest_list(host: Host, ledger: Ledger) -> ItemList:
 async def _read_list(host: Host, path: str) -> ItemList:
     text = await host.one(api.read, path=path)
     return await run_in_thread(lambda: ItemList.parse(text, path))
+
+
+def _chosen(request: SweepRequest, item_list: ItemList) -> Ranges:
+    if not (chosen := item_list.listed & (request.item_numbers or item_list.listed)):
+        raise InputError(f"{argument('item_numbers')} names none of the items, which are {item_list.listed.brief()}")
+    return chosen
 
 
 def _redo(request: SweepRequest, item_list: ItemList, outputs: str) -> Ranges:
