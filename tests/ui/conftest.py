@@ -62,9 +62,9 @@ class Visitor:
             [{"name": "_token", "value": token_of(self.airflow, user), "url": f"{self.airflow.url}/"}]
         )
 
-    def open(self, dag_id, run_id, tab):
+    def open(self, dag_id, run_id, tab, **more):
         """Show a tab as the whole ``page``, without Airflow's around it."""
-        query = urlencode({"dag_id": dag_id, "run_id": run_id})
+        query = urlencode({"dag_id": dag_id, "run_id": run_id, **more})
         self.page.goto(f"{self.airflow.url}/ckpt/static/{tab}/index.html?{query}")
 
     def bench_frames(self, work, element, change):

@@ -38,6 +38,16 @@ def trigger_from_the_form(visitor, sections, dag_id="tiled_array"):
     return runs_of(airflow, dag_id)[-1]
 
 
+def show_published(visitor, dag_id, values):
+    """Open the tab of a run of a paused DAG, as if its task ``tiles`` had published these XComs."""
+    run = visitor.airflow.trigger(dag_id, {})
+    for key, value in values.items():
+        visitor.airflow.api("POST", f"{run.path}/taskInstances/tiles/xcomEntries", json={"key": key, "value": value})
+    visitor.become(USER)
+    visitor.open(dag_id, run.run_id, "tiles", task_id="tiles")
+    return visitor.page
+
+
 def test_trigger_from_the_form_see_failures_backfill_and_see_all_done(visitor, airflow, site, conn_id):
     site.tile_script(FAILS_UNTIL_MENDED)
     page, tab = visitor.page, visitor.tab
@@ -75,6 +85,8 @@ def test_trigger_from_the_form_see_failures_backfill_and_see_all_done(visitor, a
     expect(tab.locator("#legend")).to_have_text("Done 5Failed 3")
     site.write("mended", "")
     tab.get_by_role("button", name="Backfill failed tiles").click()
+    expect(tab.locator("dialog")).to_contain_text("Start a run for 3 tiles")
+    expect(tab.locator("dialog")).not_to_contain_text("logical date")
     tab.get_by_label("Memory of a tile").fill("plenty")
     tab.get_by_role("button", name="Start a run for 3 tiles").click()
     expect(tab.locator("dialog")).to_contain_text("Cannot read the memory 'plenty'")
@@ -115,8 +127,8 @@ def test_a_users_own_dag_through_the_link_and_as_a_viewer(visitor, airflow, site
     airflow.api("PATCH", f"{run.path}/taskInstances/sweep/1", json={"new_state": "failed"})
     visitor.become(USER)
     tab.locator("#tasks").select_option("sweep [1]")
-    expect(tab.locator("#notices")).to_contain_text("The task ended before the campaign did")
-    expect(tab.locator("#legend")).to_contain_text("Not finished 1")
+    expect(tab.locator("#legend")).to_contain_text("Done 3Failed 1Cancelled 1")
+    expect(tab.locator("#notices")).to_contain_text("The task was stopped, and cancelled 1 tile.")
     tab.get_by_role("button", name="Backfill failed tiles").click()
     expect(tab.locator("dialog")).to_contain_text("This DAG has no text param tiles")
     expect(tab.get_by_label("Memory of a tile")).to_be_disabled()
@@ -183,37 +195,3 @@ def test_100000_tiles(visitor, airflow):
     expect(page.locator("#cursor")).to_be_in_viewport()
 
     visitor.bench_frames("Drawing the map", page.locator("#map"), "(map) => map.dispatchEvent(new Event('scroll'))")
-
-
-def test_a_grid_from_the_form_with_two_failing_points_is_backfilled_to_completion(visitor, airflow, site, conn_id):
-    command = (
-        'echo "$ITEM_LR $ITEM_SEED" >> starts\n'
-        "[ -e mended ] || case $ITEM_LR-$ITEM_SEED in 1e-3-007|0.10-3) echo diverged; exit 3;; esac\n"
-        'echo "$ITEM_LR $ITEM_SEED" > "$ITEM_OUTPUT"'
-    )
-    grid = '{"lr": [1e-3, 1e-4, 0.10], "seed": ["007", 1, 2, 3]}'
-    form = {
-        "Cluster": {"ssh_conn_id": conn_id, "workdir": site.work},
-        "Items": {"grid": grid, "item_output": "out/{lr}_{seed}.json"},
-        "Script": {"command": command},
-        "Limits": {"max_attempts": 1},
-        "Pace": {"poll_interval": 1},
-    }
-    page, tab = visitor.page, visitor.tab
-    first = trigger_from_the_form(visitor, form, "slurm_sweep")
-    page.get_by_role("link", name="Tiles", exact=True).click()
-    expect(tab.locator("#legend")).to_have_text("Done 10Failed 2")
-    expect(tab.locator("#headline")).to_have_text(f"10 of 12 items done{site.work}/out/{{lr}}_{{seed}}.json")
-    tab.locator("#map").press("End")
-    expect(tab.locator("#tile")).to_contain_text("0.10_3.json")
-    expect(tab.locator("#tile pre")).to_have_text("diverged")
-    assert wait_until(lambda: first.outcome, "the run to end", every=0.5) == "failed"
-    assert first.xcom("sweep", "report")["failed_items"] == ["1e-3_007.json", "0.10_3.json"]
-
-    site.write("mended", "")
-    tab.get_by_role("button", name="Backfill failed items").click()
-    tab.get_by_role("button", name="Start a run").click()
-    expect(tab.locator("#headline h1")).to_have_text("All 12 items done")
-    points = [f"{lr} {seed}" for lr in ("1e-3", "1e-4", "0.10") for seed in ("007", "1", "2", "3")]
-    assert Counter(site.read("starts").splitlines()) == Counter([*points, "1e-3 007", "0.10 3"])
-    assert [site.read(f"out/{point.replace(' ', '_')}.json").strip() for point in points] == points

@@ -23,11 +23,15 @@ function floorIndex(sorted, wanted) {
 export class Campaign {
   #lows = [];
   #offsets = [];
+  #causeAt;
 
   /** Once the task is `over`, nothing updates the tiles that had not ended, so they count as "unfinished". */
   constructor(map, over) {
-    Object.assign(this, { map, over, counts: { ...map.counts, unfinished: 0 }, spans: { unfinished: [] } });
-    for (const [name, text] of Object.entries(map.states)) this.spans[name] = ranges.parse(text);
+    Object.assign(this, { map, over, counts: {}, spans: {} });
+    for (const name of NAMES) {
+      this.counts[name] = map.counts[name] ?? 0;
+      this.spans[name] = ranges.parse(map.states[name]);
+    }
     if (over) {
       this.spans.unfinished = ranges.union(OPEN.map((name) => this.spans[name]));
       for (const name of OPEN) {
@@ -37,7 +41,9 @@ export class Campaign {
     }
     this.causes = map.causes.map((cause) => {
       const [failed, retrying, recovered] = [cause.failed, cause.retrying, cause.recovered].map(ranges.parse);
-      return { ...cause, failed, retrying, recovered };
+      const error = cause.error ?? cause.last_line;
+      const all = ranges.union([failed, retrying, recovered]);
+      return { ...cause, error, key: `${cause.cause}\n${error}`, failed, retrying, recovered, all };
     });
     this.retried = this.causes.flatMap((cause) => [...cause.retrying, ...cause.recovered]);
     this.asked = NAMES.filter((name) => !ELSEWHERE.includes(name));
@@ -56,16 +62,18 @@ export class Campaign {
     this.cells = new Uint8Array(this.length);
     NAMES.forEach((name, code) => this.#change(this.spans[name], () => code));
     this.#change(this.retried, (cell) => cell | RETRIED);
+    this.#causeAt = new Uint16Array(this.length);
+    this.causes.forEach(({ all }, index) => this.#change(all, () => index + 1, this.#causeAt));
   }
 
   #sum(names) {
     return names.reduce((sum, name) => sum + this.counts[name], 0);
   }
 
-  #change(spans, change) {
+  #change(spans, change, cells = this.cells) {
     for (const [low, high] of spans) {
       const start = this.indexOf(low);
-      for (let index = start; index <= start + high - low; index++) this.cells[index] = change(this.cells[index]);
+      for (let index = start; index <= start + high - low; index++) cells[index] = change(cells[index]);
     }
   }
 
@@ -90,8 +98,11 @@ export class Campaign {
   }
 
   causeOf(tile) {
-    const holds = (spans) => spans.some(([low, high]) => low <= tile && tile <= high);
-    return this.causes.find((cause) => [cause.failed, cause.retrying, cause.recovered].some(holds));
+    return this.causes[this.#causeAt[this.indexOf(tile)] - 1];
+  }
+
+  isDimmed(tile) {
+    return Boolean(this.cells[this.indexOf(tile)] & DIMMED);
   }
 
   hasFailed(index) {

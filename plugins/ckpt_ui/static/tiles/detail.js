@@ -9,25 +9,32 @@ const WITHOUT_ATTEMPTS = {
   done_elsewhere: "No job is on record for it.",
   waiting: "It has not been submitted yet.",
   unfinished: "No attempt of it had ended when the task did.",
+  cancelled: "Its job was cancelled, and no attempt of it is on record.",
   missing_elsewhere: "It has no output, and this run was not asked for it.",
 };
 
-/** `attempts` is a list, an Error, or null while it loads. In a sweep, `name` is the item's, if it was published. */
-export function detail(campaign, tile, name, attempts, close) {
+/** `attempts` is a list, an Error, or null while it loads. */
+export function detail(campaign, items, tile, attempts, close) {
   const [state, index, { side }] = [campaign.stateOf(tile), campaign.indexOf(tile), campaign];
   const place = side && `x ${index % side}, y ${Math.floor(index / side) % side}, z ${Math.floor(index / side ** 2)}`;
+  const row = items.byTile.get(tile);
   return [
     el(
       "div",
       { class: "row" },
-      el("h2", {}, `${sentence(campaign.map.noun)} ${tile}`),
+      el("h2", {}, items.title(tile)),
       el("span", { class: "marked" }, mark(state), STATES[state].label),
       place && el("span", { class: "muted" }, place),
       el("button", { class: "quiet push", "aria-label": "Close", "data-key": "close", onclick: close }, "✕"),
     ),
-    name && el("p", {}, el("code", {}, name)),
+    row && values(items.fields, row),
     attempts instanceof Error ? notice("error", attempts.message) : attempts && history(campaign, tile, attempts),
   ];
+}
+
+function values(fields, { tile, values: texts }) {
+  const pairs = fields.map((field, index) => [field, el("code", {}, texts[index])]);
+  return facts([...pairs, ["Number", el("code", {}, tile)]], "values");
 }
 
 function history(campaign, tile, attempts) {
@@ -48,7 +55,7 @@ function entry(attempt, number, over) {
     attempt.seconds !== null && `${isOpen ? "for" : "ran"} ${duration(attempt.seconds)}`,
     attempt.at && moment(attempt.at),
     attempt.earlier_run && "in an earlier run or try",
-    !attempt.charged && "not counted against it",
+    !attempt.charged && attempt.cause !== "was cancelled" && "not counted against it",
   ];
   return el(
     "article",

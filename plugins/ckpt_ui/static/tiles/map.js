@@ -11,14 +11,15 @@ export class TileMap {
   #campaign;
   #layout;
   #choose;
+  #titleOf;
   #selected = -1;
   #zoom = 0;
   #sliced = true;
   #frame = 0;
 
-  /** `choose` is called with the tile that the user picks, or null. */
-  constructor(choose) {
-    this.#choose = choose;
+  /** `choose` is called with the tile that the user picks, or null. `titleOf` says what a tile is called. */
+  constructor(choose, titleOf) {
+    [this.#choose, this.#titleOf] = [choose, titleOf];
     new ResizeObserver(() => this.#arrange()).observe(this.#view);
     this.#view.addEventListener("scroll", () => this.#repaint());
     this.#view.addEventListener("keydown", (event) => this.#press(event));
@@ -109,7 +110,7 @@ export class TileMap {
     this.#canvas.style.cursor = index < 0 ? "" : "pointer";
     if (index < 0) return;
     const tile = this.#campaign.tileAt(index);
-    tip.textContent = `Tile ${tile} · ${STATES[this.#campaign.stateOf(tile)].label}`;
+    tip.textContent = `${this.#titleOf(tile)} · ${STATES[this.#campaign.stateOf(tile)].label}`;
     const left = Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 4);
     Object.assign(tip.style, { left: `${left}px`, top: `${event.clientY - 32}px` });
   }
@@ -118,8 +119,8 @@ export class TileMap {
     const text = input.value.replace(/[\s,]/g, "");
     const index = /^\d+$/.test(text) ? this.#campaign.indexOf(Number(text)) : -1;
     if (index < 0) {
-      const { all } = this.#campaign;
-      input.setCustomValidity(`No such tile. The first is ${all[0][0]} and the last is ${all.at(-1)[1]}.`);
+      const { all, map } = this.#campaign;
+      input.setCustomValidity(`No such ${map.noun}. The first is ${all[0][0]} and the last is ${all.at(-1)[1]}.`);
       input.reportValidity();
       return;
     }

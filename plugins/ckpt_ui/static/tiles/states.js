@@ -10,6 +10,7 @@ export const STATES = {
   queued: { label: "Queued", colour: "idle", sign: "M4.5 7h5" },
   waiting: { label: "Waiting", colour: "idle-faint" },
   failed: { label: "Failed", colour: "bad", sign: "M4.5 4.5l5 5m0-5l-5 5" },
+  cancelled: { label: "Cancelled", colour: "muted", sign: "M5 5h4v4h-4z" },
   unfinished: { label: "Not finished", colour: "idle", sign: "M4.5 9.5l5-5" },
   done_elsewhere: { label: "Done by other runs", colour: "good-faint" },
   missing_elsewhere: { label: "Missing, not in this run", colour: "idle-faint", sign: "M7 6.8v.4", ink: "#7d8696" },

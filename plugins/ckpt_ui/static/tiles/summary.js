@@ -41,7 +41,7 @@ export function summary({ map, counts, total, over }) {
     el(
       "div",
       { id: "headline" },
-      el("h1", {}, `${title} ${map.noun}${total === 1 ? "" : "s"} done`),
+      el("h1", {}, `${title} ${map.noun}${total === 1 ? "" : "s"} done${over && !map.final ? " when last seen" : ""}`),
       el("code", { class: "muted one-line", title: map.output }, map.output),
     ),
     facts(
@@ -56,13 +56,13 @@ export function summary({ map, counts, total, over }) {
   ];
 }
 
-export function bar({ counts, total, asked }) {
+export function bar({ map, counts, total, asked }) {
   const order = ["done", "failed", ...asked.filter((name) => name !== "done" && name !== "failed")];
   const part = (name) => el("i", { style: { flexGrow: counts[name], background: `var(--${STATES[name].colour})` } });
   const value = {
     "aria-valuenow": counts.done,
     "aria-valuemax": total,
-    "aria-label": `Done, of ${plural(total, "tile")}`,
+    "aria-label": `Done, of ${plural(total, map.noun)}`,
   };
   return el("div", { role: "progressbar", ...value }, order.filter((name) => counts[name]).map(part));
 }
