@@ -114,7 +114,7 @@ def test_kept_checkpoints_say_whether_another_uploader_has_copied_them(show):
 def test_a_failed_eval_gives_its_cause_its_log_what_it_holds_and_a_retry(show, scene):
     page = show("big", VIEWER)
     expect(page.locator("#notices")).to_contain_text("Eval convert failed on checkpoint-30: exited with code 3")
-    expect(page.locator("#blocks")).to_contain_text("Later, a failed eval")
+    expect(page.locator("#blocks")).to_contain_text("A failed eval, later on")
     expect(page.locator("#blocks")).not_to_contain_text("Nothing is blocked")
     page.get_by_role("button", name="Show its log").click()
     log = "Loading checkpoint-30\n<b>shard 2 of 2</b>\nKeyError: 'lm_head.weight'"

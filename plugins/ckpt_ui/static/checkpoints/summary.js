@@ -67,7 +67,7 @@ function groupsOf(collection) {
   const failed = collection.having("failed", "worstEval");
   const rows = new Set(failed.filter(({ name, state }) => state !== "blocked" && collection.isOnDisk(name)));
   const hint = "A rule keeps these for now. After that, they stay until you retry the eval or release them.";
-  return [...collection.causes, ...(rows.size ? [{ cause: "later, a failed eval", hint, rows }] : [])];
+  return [...collection.causes, ...(rows.size ? [{ cause: "A failed eval, later on", hint, rows }] : [])];
 }
 
 /** The filters that the legend and the causes offer for the table, by key. */
