@@ -8,7 +8,15 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ckpt_provider._sandbox import demo_array, demo_ci, demo_collection, demo_shell, demo_sweep, demo_tiles
+from ckpt_provider._sandbox import (
+    demo_array,
+    demo_ci,
+    demo_collection,
+    demo_shell,
+    demo_sweep,
+    demo_tiles,
+    demo_uploader,
+)
 from ckpt_provider._sandbox.airflow import USER, AirflowSandbox, ready_dags
 from ckpt_provider._sandbox.demo_session import CONN_ID, session
 from ckpt_provider._sandbox.repository import Repository
@@ -32,7 +40,8 @@ def start(stack: contextlib.ExitStack, folder: Path, console: Console) -> tuple[
     (dags / "checkpoints.yaml").write_text(demo_collection.CONFIG)
 
     console.print("Starting Airflow")
-    ssh = login.connection(setup=f'export PATH="$PATH":{shlex.quote(demo_shell.search_path())}')
+    path = demo_shell.search_path(last=demo_uploader.install(folder / "bin"))
+    ssh = login.connection(setup=f'export PATH="$PATH":{shlex.quote(path)}')
     env = {
         "SLURM_CONF": str(slurm.conf),
         "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "5",  # a DAG file that the user adds shows in seconds
@@ -42,7 +51,8 @@ def start(stack: contextlib.ExitStack, folder: Path, console: Console) -> tuple[
     connections = {CONN_ID: ssh, "aws_default": s3.connection()}
     airflow = stack.enter_context(AirflowSandbox(folder / "airflow", dags, connections, env))
     stack.callback(console.print, "Stopping the sandbox")
-    return airflow, login.home, demo_shell.write(folder / "shell", login.home, dags, cluster_env, airflow.env)
+    shell = demo_shell.write(folder / "shell", login.home, dags, cluster_env | {"PATH": path}, airflow.env)
+    return airflow, login.home, shell
 
 
 def main(ui: bool) -> None:

@@ -20,7 +20,8 @@ _BUCKET = "demo"
 _STEPS = range(100, 900, 100)
 _DAMAGED, _UNEVALUATED, _CRASHED = 300, 400, (700, 800)
 
-CONFIG = f"""runs:
+CONFIG = f"""# The demo's training run saves as m4 does, which is Hugging Face's code for vision-language models.
+runs:
   m4:
     ssh_conn_id: {CONN_ID}
     path: m4
@@ -63,8 +64,9 @@ def trigger(airflow: AirflowSandbox) -> DagRun:
 
 
 def show(run: DagRun, home: Path, console: Console) -> None:
-    console.print("\ncheckpoint_gc, on an m4 run. Its last two saves crashed, one upload is marked as finished")
-    console.print("but differs in S3, and one checkpoint lacks an eval")
+    console.print("\ncheckpoint_gc, on a training run called m4. It saves as m4 does, which is Hugging Face's")
+    console.print("code for training vision-language models. Its last two saves crashed, one upload is marked as")
+    console.print("finished but differs in S3, and one checkpoint lacks an eval")
     wait_until(lambda: run.outcome, "the collection to end", seconds=900, every=1)
     plan = run.xcom("run.collect", map_index=0)
     left = sorted(int(path.name.partition("-")[2]) for path in home.glob("m4/opt_step-*"))

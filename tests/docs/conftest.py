@@ -1,5 +1,4 @@
 import contextlib
-import os
 import subprocess
 
 import pytest
@@ -8,7 +7,6 @@ from rich.console import Console
 from ckpt_provider._sandbox import demo
 from ckpt_provider._sandbox.airflow import DagRun
 from ckpt_provider._sandbox.daemons import wait_until
-from tests.support.bucket import TOOLS
 
 
 class Tutorial:
@@ -35,8 +33,7 @@ class Tutorial:
 
 
 @pytest.fixture
-def tutorial(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(TOOLS), prepend=os.pathsep)
+def tutorial(tmp_path):
     with contextlib.ExitStack() as stack:
         yield Tutorial(*demo.start(stack, tmp_path, Console(quiet=True)))
 

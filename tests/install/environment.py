@@ -1,5 +1,6 @@
 """A new environment outside the checkout, and what a stranger does in it."""
 
+import contextlib
 import json
 import os
 import re
@@ -50,20 +51,26 @@ class Environment:
         self._env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self._env |= {"AIRFLOW_HOME": str(folder / "airflow"), "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}
 
-    def run(self, *argv, cwd=None):
+    @contextlib.contextmanager
+    def started(self, *argv, cwd=None):
+        """Gives the process, and the file with its output. It must exit 0."""
         env = self._env | {"PATH": f"{self.prefix}/bin:{os.environ['PATH']}"}
         with (
             tempfile.NamedTemporaryFile("w+", suffix=".log", dir=self.folder, delete=False) as log,
             subprocess.Popen(argv, cwd=cwd or self.folder, env=env, stdout=log, stderr=log) as process,
         ):
             try:
+                yield process, Path(log.name)
                 process.wait()
             finally:
                 process.terminate()  # when the test is cut short; a killed demo would leave its daemons running
                 process.wait()
-        shown = Path(log.name).read_text()
-        assert process.returncode == 0, shown[-8000:]
-        return shown
+        assert process.returncode == 0, Path(log.name).read_text()[-8000:]
+
+    def run(self, *argv, cwd=None):
+        with self.started(*argv, cwd=cwd) as (_, log):
+            pass
+        return log.read_text()
 
     def build(self):
         """The wheel, by way of the sdist."""
@@ -87,11 +94,12 @@ class Environment:
         assert set(found["unloadable"]) <= only_with_the_extra, found["unloadable"]
         assert "DSA is deprecated" not in shown
 
-    def check_the_demo(self):
-        shown = self.run("ckpt", "demo")
+    def check_the_demo(self, shown=None):
+        shown = shown or self.run("ckpt", "demo")
         assert "tile 17 exited with code 3" in shown
         assert "64/64 tiles done, 3 resubmitted" in shown
         assert re.search(r"Array tasks that ran\W+(\d+)_3, \1_5, \1_6 ", shown)
         assert "oak, elm, ash, fir, yew, larch" in shown
         assert "opt_step-300" in shown
+        assert shown.index("m4 does, which is Hugging Face's") < shown.index("(m4)")
         assert "test_tiny.py::test_oblong" in shown
