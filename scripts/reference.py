@@ -111,8 +111,12 @@ def _dags() -> Iterator[str]:
         yield f"## {dag.dag_id}"
         yield dag.doc_md.strip()
         fields = {name: dag.params.get_param(name) for name in dag.params}
-        rows = ((f"`{name}`", _value(field.value), _field_meaning(field.schema)) for name, field in fields.items())
+        rows = ((f"`{name}`", _field_default(field), _field_meaning(field.schema)) for name, field in fields.items())
         yield _table(("Field", "Default", "Meaning"), rows)
+
+
+def _field_default(field: Any) -> str:
+    return "required" if field.value is None and "null" not in field.schema["type"] else _value(field.value)
 
 
 def _field_meaning(schema: dict[str, Any]) -> str:

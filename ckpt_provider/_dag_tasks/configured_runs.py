@@ -24,7 +24,7 @@ from ckpt_provider._engine.checkpoints.config_file import Config, Role, RunConfi
 from ckpt_provider._engine.checkpoints.configured_folders import Folder
 from ckpt_provider._engine.checkpoints.retention.config import RetentionRequest
 from ckpt_provider._engine.summaries import Origin
-from ckpt_provider._runtime import notifiers, summary_xcoms
+from ckpt_provider._runtime import failures, notifiers, summary_xcoms
 from ckpt_provider._runtime.ssh_connection import shared_hosts
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError
@@ -35,6 +35,7 @@ _log = logging.getLogger(__name__)
 
 
 class ConfiguredRuns:
+    @failures.reported_in_parsing()
     def __init__(self, dag_file: str) -> None:
         self._dag_file = Path(dag_file)
         named = conf.get("ckpt", "checkpoints_config", fallback=None)

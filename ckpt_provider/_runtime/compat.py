@@ -93,6 +93,14 @@ def heartbeat_seconds() -> int:
     return int(sdk.conf.getint("workers", "min_heartbeat_interval"))
 
 
+# Forms
+
+
+def nothing_chosen() -> list[str] | None:
+    """The default of a field in which several values can be chosen. Airflow 2 cannot show the form if it is None."""
+    return [] if _AIRFLOW_2 else None
+
+
 # Tasks
 
 
@@ -160,11 +168,10 @@ _LOG_LINE = "_ckpt_log_line"
 def log_without_traceback(error: BaseException, line: str) -> None:
     """When Airflow logs this error as it fails the task, have it write the line in place of the traceback."""
     vars(error)[_LOG_LINE] = line
-    if _AIRFLOW_2:
-        for handler in (*logging.getLogger().handlers, *logging.getLogger("airflow.task").handlers):
-            handler.addFilter(_shorten_record)
-    # Loggers that exist already share this list, so it is changed in place.
-    elif _shorten_event not in (processors := resolve_name("structlog:get_config")()["processors"]):
+    for handler in (*logging.getLogger().handlers, *logging.getLogger("airflow.task").handlers):
+        handler.addFilter(_shorten_record)
+    # Airflow 3 logs with structlog too. Loggers that exist already share this list, so it is changed in place.
+    if not _AIRFLOW_2 and _shorten_event not in (processors := resolve_name("structlog:get_config")()["processors"]):
         processors.insert(0, _shorten_event)
 
 
@@ -177,9 +184,10 @@ def _shorten_event(logger: Any, method: str, event: dict[str, Any]) -> dict[str,
 
 def _shorten_record(record: logging.LogRecord) -> bool:
     if record.exc_info and (line := getattr(record.exc_info[1], _LOG_LINE, None)):
-        record.exc_info = record.exc_text = None
-        if record.msg == "Task failed with exception":  # the runner logs the error again, and quotes it itself
+        # Airflow 2's task runner logs the error a second time, and quotes it itself.
+        if not str(record.msg).startswith("Failed to execute job"):
             record.msg, record.args = sdk.redact(line), ()
+        record.exc_info = record.exc_text = None
     return True
 
 

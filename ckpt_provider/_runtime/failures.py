@@ -13,9 +13,10 @@ from airflow.providers.common.compat.sdk import (
     redact,
 )
 
+from ckpt_provider._engine.transport.errors import AgentCrashError
 from ckpt_provider._runtime import compat
 from ckpt_provider._runtime.xcom_keys import FAILURE
-from ckpt_provider.errors import CkptError
+from ckpt_provider.errors import CkptError, InputError
 
 _ON_PURPOSE = (CkptError, AirflowFailException, AirflowSensorTimeout, AirflowTaskTimeout)
 _MAX_CHARACTERS = 2000
@@ -34,7 +35,8 @@ def reported(context: Context | None = None) -> Iterator[None]:
     except _ON_PURPOSE as error:
         context = context or compat.current_context()
         message = _message(error, context)
-        compat.log_without_traceback(error, f"The task failed: {message}")
+        if not isinstance(error, AgentCrashError):  # a bug, which only the login node could name
+            compat.log_without_traceback(error, f"The task failed: {message}")
         if context and not vars(error).get("_is_in_xcom"):
             vars(error)["_is_in_xcom"] = True
             try:
@@ -58,6 +60,16 @@ def reported_in_pre_execute(context: Context) -> Iterator[None]:
 def message_of(error: BaseException, context: Context) -> str:
     """The text that may be stored for this error."""
     return _storable(_message(error, context))
+
+
+@contextlib.contextmanager
+def reported_in_parsing() -> Iterator[None]:
+    """A worker parses the DAG's file too, so a mistake in a file that it reads can reach a task's log."""
+    try:
+        yield
+    except InputError as error:
+        compat.log_without_traceback(error, f"The DAG cannot be loaded: {error}")
+        raise
 
 
 def _message(error: BaseException, context: Any) -> str:

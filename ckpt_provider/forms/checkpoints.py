@@ -19,9 +19,10 @@ from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
 from ckpt_provider._engine.checkpoints.config_file import Role
 from ckpt_provider._engine.checkpoints.stages.admin import AdminRequest
 from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest
+from ckpt_provider._engine.config.fields import REQUIRED
 from ckpt_provider._engine.config.task_fields import TaskFields
-from ckpt_provider._runtime import failures
-from ckpt_provider.forms._fields import FormField, field, fields, section
+from ckpt_provider._runtime import compat, failures
+from ckpt_provider.forms._fields import TEXT_OR_INTEGER, FormField, field, fields, open_section, section
 
 __all__ = [
     "PER_TARGET",
@@ -43,7 +44,9 @@ PER_TARGET: dict[str, Any] = {
 """For copies of the first release's DAGs: the arguments of a task that ``Runs.configure`` completes."""
 
 _FULL_LOOK = False, "Also look at the folders in which nothing has changed. Filling in any other field does that too."
-_NAME_OR_STEP = ["null", "string", "integer"]
+_PLAN_ONLY = False, "Show the plan, and delete nothing. Otherwise this deletes wherever the config allows it."
+_MATCH = "If the run's path has wildcards, like `runs/*`: what they stand for, such as `exp7`."
+_NAMES_SHOWN = 8
 
 
 class Runs(ConfiguredRuns):
@@ -51,42 +54,59 @@ class Runs(ConfiguredRuns):
 
     def _runs_field(self) -> FormField:
         choices: dict[str, Any] = {"type": ["null", "array"], "examples": list(self._config.runs)}
-        return None, f"Which of the runs in `{Path(self._file).name}`. Leave it empty for all.", choices
+        about = f"Which of the training runs in `{Path(self._file).name}`. Leave it empty for all."
+        return compat.nothing_chosen(), about, choices
+
+    def _run_field(self) -> FormField:
+        """Only the task can check the name: the config may have gained a run since Airflow parsed the DAG."""
+        names = list(self._config.runs)
+        about = f"The name of a training run in `{Path(self._file).name}`"
+        if names:  # a browser suggests only the names that fit what the field holds
+            about += f", such as {', '.join(f'`{name}`' for name in names[:_NAMES_SHOWN])}"
+        return (
+            next(iter(names), None),
+            f"{about}.",
+            {"type": "string", "accepts": ["null", "string"], "examples": names},
+        )
 
     def gc_form(self) -> dict[str, Param]:
-        return section(
-            "Collection",
+        return open_section(
+            plan_only=_PLAN_ONLY,
             runs=self._runs_field(),
-            plan_only=(False, "Show the plan, and delete nothing."),
             full_look=_FULL_LOOK,
         )
 
     def lifecycle_form(self) -> dict[str, Param]:
-        return section(
-            "Uploads and evals",
+        return open_section(
             runs=self._runs_field(),
-            match=(None, "For a run whose path is a glob: only this experiment, as the task's name shows it."),
-            checkpoint=field(EvalRequest, "checkpoint", type=_NAME_OR_STEP, note="Choose one run for it."),
+            match=(None, f"{_MATCH} Leave it empty for all."),
+            checkpoint=field(EvalRequest, "checkpoint", accepts=TEXT_OR_INTEGER, note="Choose one run for it."),
             **fields(EvalRequest, "retry_failed"),
             full_look=_FULL_LOOK,
         )
 
     def admin_form(self) -> dict[str, Param]:
-        # Only the task can check the name: the config may have gained a run since Airflow parsed the DAG.
-        names = list(self._config.runs)
-        return section(
-            "Checkpoint",
-            run=(next(iter(names), None), f"A run in `{Path(self._file).name}`.", {"examples": names}),
-            match=(None, "For a run whose path is a glob: what its wildcards stand for, such as `exp7`."),
-            action=field(AdminRequest, "action", default="pin"),
-            checkpoint=field(AdminRequest, "checkpoint", type=_NAME_OR_STEP),
-            expected_path=(None, "Fail unless the run's folder is this one. The Checkpoints tab fills it in."),
-            **fields(AdminRequest, "note"),
-        ) | section(
-            "Restore",
-            **fields(AdminRequest, "save", "as_is"),
-            poll_interval=field(TaskFields, "poll_interval", default=15),
-        )
+        no_checkpoint = "`accept_loss` ignores it, so write `all` for that."
+        return {
+            **open_section(
+                run=self._run_field(),
+                action=field(AdminRequest, "action", default="pin"),
+                checkpoint=field(
+                    AdminRequest, "checkpoint", default=REQUIRED, accepts=TEXT_OR_INTEGER, note=no_checkpoint
+                ),
+                match=(None, _MATCH),
+                **fields(AdminRequest, "note"),
+            ),
+            **section(
+                "Only for a restore",
+                **fields(AdminRequest, "save", "as_is"),
+                poll_interval=field(TaskFields, "poll_interval", default=15),
+            ),
+            **section(
+                "Filled in by the Checkpoints tab",
+                expected_path=(None, "Fail unless the run's folder is this one. The Checkpoints tab fills it in."),
+            ),
+        }
 
     @property
     def dag_arguments(self) -> dict[str, Any]:

@@ -82,15 +82,17 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         operation_type = self._trigger_type._operation_type
         memory = operation_type.state_type.model_validate(event["memory"])
         if not operation_type.subject:
-            return self._go_on(context, memory, event["deadline"])
+            return self._go_on(context, memory, event)
         asked = str(getattr(self, self._path_argument))
         memory.origin = memory.origin or summary_xcoms.origin(context, self._conn_id, asked, memory.poll_interval)
         with summary_xcoms.publishing_failure(operation_type.subject, memory.origin, context):
-            return self._go_on(context, memory, event["deadline"])
+            return self._go_on(context, memory, event)
 
-    def _go_on(self, context: Context, memory: ResumeState, deadline: float | None) -> Any:
-        operation_type = self._trigger_type._operation_type
+    def _go_on(self, context: Context, memory: ResumeState, event: dict[str, Any]) -> Any:
+        operation_type, deadline = self._trigger_type._operation_type, event["deadline"]
         with worker.fail_without_retry():
+            if error := event.get("error"):
+                raise CkptError(f"the triggerer cannot follow the work: {error}")
             with local_script.beside(self.dag.fileloc):
                 make_step = self._make_step(context)
             with worker.driving(

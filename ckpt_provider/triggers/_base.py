@@ -57,6 +57,16 @@ class EngineTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         began = time.monotonic()
+        try:
+            event: dict[str, Any] = {"memory": await self._watch()}
+        except InputError as error:  # it could not connect, as when only the workers have an extra installed
+            event = {"memory": self.memory, "error": str(error)}
+        if self.trigger_id is not None:  # dag.test() has no scheduler
+            await asyncio.sleep(began + _LEAST_DEFERRAL_SECONDS - time.monotonic())
+        yield TriggerEvent(event | {"deadline": self.deadline})
+
+    async def _watch(self) -> Any:
+        """Returns the resume state once a worker is needed."""
         task = task_instance.Task.of(self.task_instance) if self.task_instance else None
         async with self._connect(self.conn_id) as host:
             operation = self._operation(host)
@@ -70,9 +80,7 @@ class EngineTrigger(BaseTrigger):
                 finally:  # also when the triggerer stops, so that no line is logged again
                     if task:
                         await asyncio.shield(task.publish(operation))
-        if self.trigger_id is not None:  # dag.test() has no scheduler
-            await asyncio.sleep(began + _LEAST_DEFERRAL_SECONDS - time.monotonic())
-        yield TriggerEvent({"memory": operation.memory.model_dump(mode="json"), "deadline": self.deadline})
+        return operation.memory.model_dump(mode="json")
 
     async def on_kill(self) -> None:
         if not self.task_instance:

@@ -1,8 +1,10 @@
 """What a failed task leaves in its log and in XCom, under Airflow's task runner."""
 
+import shutil
 from types import SimpleNamespace
 
 import pytest
+from airflow.dag_processing.dagbag import DagBag
 from airflow.models.dagrun import DagRun
 from airflow.providers.common.compat.sdk import AirflowFailException, mask_secret
 from airflow.utils.session import create_session
@@ -11,7 +13,9 @@ from sqlalchemy import select
 
 from ckpt_provider._engine.jobs.request import JobRequest
 from ckpt_provider._runtime import failures, worker
+from ckpt_provider._sandbox.airflow import ready_dags
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError, OutageError
+from ckpt_provider.triggers._base import EngineTrigger
 
 
 def failures_of_the_last_run(dag_id):
@@ -50,6 +54,39 @@ def test_a_mistake_is_told_in_the_log_and_in_xcom_without_a_traceback(inline, ca
     shown = "".join(capfd.readouterr())
     assert f"The task failed: {failure}" in shown
     assert "Task failed with exception" not in shown
+
+
+@pytest.mark.parametrize("deferrable", [False, True], ids=["blocking", "deferred"])
+def test_a_failed_job_is_told_without_a_traceback_and_is_retried(inline, site, capfd, deferrable):
+    conf = {"command": "echo no such dataset; exit 3", "workdir": str(site.work), "deferrable": deferrable}
+    assert inline.run("retried_job", **conf).tries["task"] == 2
+    assert "no such dataset" in failures_of_the_last_run("retried_job")["task"]
+    shown = "".join(capfd.readouterr())
+    assert (shown.count("The task failed: job "), shown.count("Task failed with exception")) == (2, 0)
+
+
+def test_a_triggerer_that_lacks_an_extra_has_the_worker_say_so(inline, site, capfd, monkeypatch):
+    def connect(conn_id):
+        raise InputError("gql is missing")
+
+    watch = EngineTrigger._watch
+
+    async def watch_without_the_extra(trigger):
+        trigger._connect = connect
+        return await watch(trigger)
+
+    monkeypatch.setattr(EngineTrigger, "_watch", watch_without_the_extra)
+    assert inline.run("job", command="sleep 60", workdir=str(site.work), deferrable=True).state == "failed"
+    assert failures_of_the_last_run("job") == {"task": "the triggerer cannot follow the work: gql is missing"}
+    assert "Traceback" not in "".join(capfd.readouterr())
+
+
+def test_a_mistake_in_the_config_is_logged_without_a_traceback_when_the_dag_is_parsed(inline, tmp_path, caplog):
+    shutil.copy(ready_dags() / "checkpoint_gc.py", tmp_path)
+    (tmp_path / "checkpoints.yaml").write_text("runs: {a: {path: /a, keep_lsat: 2}}")
+    assert "keep_lsat" in str(DagBag(tmp_path).import_errors)
+    assert "The DAG cannot be loaded: " in caplog.text
+    assert "Traceback" not in caplog.text
 
 
 def test_a_bug_keeps_its_traceback_and_its_retry(inline, capfd, monkeypatch):

@@ -1,11 +1,12 @@
 """`make test-versions`: under the real scheduler and triggerer of each version. It reuses tests of `make test`."""
 
 import json
+import re
 import sys
 
 import pytest
 
-from ckpt_provider._sandbox.airflow import ready_dags
+from ckpt_provider._sandbox.airflow import USER, ready_dags
 from ckpt_provider._sandbox.daemons import SandboxError, wait_until
 from tests.e2e.test_scheduler import (  # noqa: F401
     COUNTED,
@@ -25,7 +26,7 @@ from tests.e2e.test_scheduler import (  # noqa: F401
     text,
     trigger,
 )
-from tests.support import trees
+from tests.support import forms, trees
 from tests.support.site import GATE
 from tests.versions import airflows, scenarios
 from tests.versions.scenarios import succeeds
@@ -63,6 +64,23 @@ def test_every_ready_dag_loads(airflow):
     for path in ready_dags().glob("*.py"):
         wait_until(lambda path=path: airflow.api("GET", f"dags/{path.stem}"), f"{path.name} to load", every=0.5)
     assert airflow.api("GET", "importErrors")["import_errors"] == []
+
+
+def test_each_form_can_be_shown_and_a_mistake_in_one_has_no_traceback(airflow):
+    with airflow.client(USER) as client:
+        for dag_id, names in forms.OPEN.items() if airflow.version == airflows.OLDEST else ():  # its server draws them
+            wait_until(lambda dag_id=dag_id: airflow.api("GET", f"dags/{dag_id}"), f"{dag_id} to load", every=0.5)
+            page = client.get(f"/dags/{dag_id}/trigger").raise_for_status().text
+            assert re.findall(r'<label for="element_(\w+)" control-label="">\w', page)[: len(names)] == names
+    for dag_id, task_id, conf, message in (
+        ("checkpoint_admin", "admin", {"run": "mistyped", "checkpoint": 1}, "has no run 'mistyped'"),
+        ("train_resume", "train", {"script_path": "train.sh", "path": None}, "path: Field required"),
+    ):
+        run = airflow.trigger(dag_id, conf)
+        assert outcome(run) == "failed"
+        assert message in run.xcom(task_id, "failure")["message"]
+        wait_until(lambda run=run, task_id=task_id: "The task failed: " in text(run, task_id), "the log", every=0.5)
+        assert not re.search("Traceback|exc_type", text(run, task_id))
 
 
 def test_a_deferred_campaign_with_a_failure_then_a_backfill(airflow, site):

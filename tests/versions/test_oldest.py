@@ -16,8 +16,9 @@ from tests.versions import airflows
 _LOAD = """
 import importlib, json, pathlib, pkgutil, sys
 
-import ckpt_provider
+import ckpt_provider, jinja2
 from ckpt_provider._runtime import compat
+from ckpt_provider.forms.checkpoints import Runs
 from airflow import plugins_manager, settings
 from airflow.models.dagbag import DagBag
 from airflow.models.dataset import DatasetAliasModel
@@ -33,6 +34,12 @@ dags = [dag for bag in bags for dag in bag.dags.values()]
 DatasetAliasModel.__table__.create(settings.engine)  # serializing looks there
 for dag in dags:
     SerializedDAG.from_json(SerializedDAG.to_json(dag))
+page = pathlib.Path(settings.__file__).with_name("www").joinpath("templates/airflow/trigger.html").read_text()
+macro = page[page.index("{% macro form_element") : page.index("{% endmacro %}")] + "{% endmacro %}"
+pathlib.Path(sys.argv[1]).with_name("checkpoints.yaml").write_text("runs: {a: {path: /a}}")
+runs, draw = Runs(sys.argv[1]), jinja2.Template(macro).module.form_element
+assert '<option value="a"' in draw("runs", runs.gc_form()["runs"].dump())
+assert 'type="text"' in draw("checkpoint", runs.admin_form()["checkpoint"].dump())
 plugins_manager.ensure_plugins_loaded()
 pathlib.Path(sys.argv[1]).write_text(json.dumps({
     "provider": "airflow-provider-ckpt" in ProvidersManager().providers,
