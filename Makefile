@@ -15,7 +15,7 @@ test: lint tools
 	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
 
 test-fast: lint
-	$(BIN)/pytest -n auto -m "not service and not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest -n auto -m "not service and not crashes and not slow" $(PYTEST_ARGS)
 
 test-faults: tools
 	$(BIN)/pytest -n 3 tests/faults -m "slow or not slow" $(PYTEST_ARGS)

@@ -23,6 +23,9 @@ from ckpt_provider._engine.transport.host import Host
 from ckpt_provider._engine.transport.local import ProcessChannel
 from ckpt_provider.errors import CkptError, InputError
 from tests.support import trees
+from tests.support.local_site import InProcessHost
+
+pytestmark = pytest.mark.crashes
 
 # The agent dies before its n-th change to the disk, and stays dead, so the collector can tidy nothing up.
 SABOTAGE = """
@@ -43,7 +46,10 @@ async def drive(work_type, request, setup=""):
     async def login():
         return Login(lambda: ProcessChannel.start(["bash", "-s"]), "here", python=sys.executable, setup=setup)
 
-    host = Host(login)
+    return await drive_on(Host(login), work_type, request)
+
+
+async def drive_on(host, work_type, request):
     memory = work_type.state_type(caller=TaskAttempt(name=os.urandom(4).hex()), poll_interval=1)
     try:
         return await work_type(Clients(host, None), memory, logging.getLogger()).step(request)
@@ -82,7 +88,8 @@ def test_kill_9_at_each_step(tmp_path, layout):
             assert len(have) in (0, len(doomed)) or (layout == "hulk" and min(doomed) not in have)
         for sign in root.glob(".ckpt/checkpoints/alive/*"):
             os.utime(sign, (0, 0))
-        assert asyncio.run(collect(root))["errors"] == []
+        recovery = drive_on(InProcessHost(), RetentionRun, RetentionRequest.read(path=root, delete=True))
+        assert asyncio.run(recovery)["errors"] == []
         assert trees.contents(root) == files_of(layout, 3, 4)
         assert not list(root.glob(".ckpt/checkpoints/*/**/files")), f"a kill at step {step} left something to purge"
         shutil.rmtree(root)
