@@ -109,6 +109,7 @@ def test_failures_are_retried_checked_and_told_by_name(site):
     assert "3 of 5 items are not done" in text
     assert "item broken.d exited with code 3, 2 times" in text
     assert "item invalid.d had an invalid output" in text
+    assert "Node n2 was found bad: it went down." in failure_text(report | {"bad_nodes": {"n2": "it went down"}})
     assert "item flaky.d exited with code 1" in run.log
     assert "tile" not in (run.log + text + json.dumps(report)).lower().replace(str(site.work), "")
 

@@ -203,11 +203,16 @@ def spending_lines(spent: Spending) -> list[str]:
     return [cost.describe(spent["cost"]), *describe_sizing(spent["sizing"])] if spent["cost"]["jobs"] else []
 
 
+def obstacles(halted: str | None, bad_nodes: dict[str, str]) -> list[str]:
+    """What went wrong beyond the failures of single tiles."""
+    lines = [f"Stopped submitting: {halted}."] if halted else []
+    return lines + [f"Node {name} was found bad: {reason}." for name, reason in bad_nodes.items()]
+
+
 def failure_text(result: Summary) -> str:
     unfinished = Ranges.parse(result["unfinished_tiles"])
     lines = [f"{len(unfinished):,} of {result['total']:,} tiles are not done."]
-    lines += [f"Stopped submitting: {result['halted']}."] if result["halted"] else []
-    lines += [f"Node {name} was found bad: {reason}." for name, reason in result["bad_nodes"].items()]
+    lines += obstacles(result["halted"], result["bad_nodes"])
     for group in result["failures"]:
         lines.append(f"  {heading(group, Ranges.parse(group['tiles']).brief())}")
         lines += [f"    {example}" for example in group["examples"]]

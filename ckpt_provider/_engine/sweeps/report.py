@@ -59,7 +59,7 @@ def left_out_text(result: Report) -> str:
 
 def failure_text(result: Report) -> str:
     lines = [f"{result['unfinished_count']:,} of {result['total']:,} items are not done."]
-    lines += [f"Stopped submitting: {result['halted']}."] if result["halted"] else []
+    lines += report.obstacles(result["halted"], result["bad_nodes"])
     for group in result["failures"]:
         lines.append(f"  {report.heading(group, tile_names.brief(group['items'], group['count']))}")
         lines += [f"    {example}" for example in group["examples"]]
