@@ -101,6 +101,8 @@ class CampaignSummary(_Summary):
     running: int = 0
     queued: int = 0
     failed: int = 0
+    missing_elsewhere: int = 0
+    """The tiles of the campaign that have no output, and that this task was not asked for."""
     resubmits: int = 0
     eta_seconds: int | None = None
     core_hours: float = 0

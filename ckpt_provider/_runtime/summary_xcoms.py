@@ -33,9 +33,11 @@ def is_news(summary: Summary, last: Summary | None) -> bool:
     return summary.model_copy(update={"at": last.at}) != last or summary.at - last.at >= _REFRESH_SECONDS
 
 
-def xcoms(subject: Subject, whose: Origin, summary: Summary, dag_id: str, task_id: str) -> dict[str, Any]:
+def xcoms(subject: Subject, whose: Origin, summary: Summary, task: Any) -> dict[str, Any]:
     """The values by their keys."""
-    path, source = _storable(summary.path), (dag_id, task_id, whose.conn_id, summary.kind)
+    # A folder's map index changes from one DAG run to the next, while mapped tasks may share a campaign.
+    part = str(task.map_index) if subject == "campaign" else ""
+    path, source = _storable(summary.path), (task.dag_id, task.task_id, part, whose.conn_id, summary.kind)
     value = Published(origin=whose, summary=summary).model_dump(exclude_defaults=True)
     value["summary"]["kind"] = summary.kind
     found = {summary_keys.key(subject, path, source, whose.began): _storable(value)}
@@ -62,7 +64,7 @@ def publish(subject: Subject, whose: Origin, summary: Summary, task: Any) -> Non
     """
     ids = {"dag_id": task.dag_id, "run_id": task.run_id, "task_id": task.task_id}
     try:
-        for key, value in xcoms(subject, whose, summary, task.dag_id, task.task_id).items():
+        for key, value in xcoms(subject, whose, summary, task).items():
             compat.set_xcom_for_pages(key, value, map_index=-1 if task.map_index is None else task.map_index, **ids)
     except Exception as error:
         _log.warning("Could not put the summary for the overview in XCom: %s", error)

@@ -58,14 +58,14 @@ def test_training_is_queued_then_running_then_stalled_then_complete(site, run, t
 
 def test_a_campaign_tells_its_progress_and_then_its_cause_and_cost(site):
     site.tile_script("(( BOX == 2 )) && exit 3; (( BOX == 3 )) && { sleep 1; gate; }")
-    campaign = site.campaign(tiles="1-3", max_attempts=1)
+    campaign = site.campaign(tiles="1-3", all_tiles="1-5", max_attempts=1)
     campaign.until(lambda: campaign.summary and (campaign.summary.done, campaign.summary.failed) == (1, 1))
     assert (campaign.summary.final, campaign.summary.path) == (False, f"{site.work}/out/tile{{tile}}.h5")
     site.open_gate()
     cost = campaign.finish()["cost"]
     found = campaign.summary
     assert (found.final, found.done, found.core_hours) == (True, 2, cost["core_hours"])
-    assert "exited with code 3" in found.cause
+    assert ("exited with code 3" in found.cause, found.missing_elsewhere) == (True, 2)
 
 
 def test_an_unchanged_summary_is_written_once_a_minute():

@@ -42,7 +42,7 @@ def dag_run(session, age, summaries, dag_id="gc", conn_id="hpc", state="success"
     for index, summary in enumerate(summaries):
         ids = {"dag_id": dag_id, "run_id": f"{age} s ago", "task_id": summary.kind, "map_index": index}
         subject = "campaign" if summary.kind == "campaign" else "folder"
-        values = summary_xcoms.xcoms(subject, Origin(conn_id=conn_id, began=at), summary, dag_id, summary.kind)
+        values = summary_xcoms.xcoms(subject, Origin(conn_id=conn_id, began=at), summary, TaskIds(**ids))
         row = ids | {"dag_run_id": 2**30 - age, "timestamp": datetime.fromtimestamp(at, UTC)}
         xcoms += [row | {"key": key, "value": value} for key, value in values.items()]
         tasks.append(ids | {"id": uuid.uuid4(), "state": state, "pool": "default_pool"})
@@ -110,6 +110,13 @@ def test_a_campaign_shows_while_it_is_live_and_for_a_week_after(session):
     assert [(row.path, row.is_active) for row in shown] == [("/a", True), ("/a", False)]
 
 
+def test_each_mapped_task_of_one_campaign_has_a_row(session):
+    for age in (900, 60):
+        last = dag_run(session, age, [CampaignSummary(path="/a", at=0, total=n, done=0) for n in (1, 2)])
+    shown = route.overview(reader(session)).campaigns
+    assert {(row.link.run_id, row.progress.total) for row in shown} == {(last.run_id, 1), (last.run_id, 2)}
+
+
 def test_the_newest_report_is_of_the_same_folder_and_in_a_dag_that_the_user_may_read(session):
     old, newer = dag_run(session, 900, [collection("/a")]), dag_run(session, 600, [collection("/b"), collection("/a")])
     private = dag_run(session, 300, [collection("/a")], "private")
@@ -127,6 +134,6 @@ def test_the_newest_report_is_of_the_same_folder_and_in_a_dag_that_the_user_may_
 
 def test_odd_names_are_stored_and_an_edited_summary_is_left_out(session):
     task = dag_run(session, 10, [collection("/caf\udce9\0")])
-    (key, _) = summary_xcoms.xcoms("folder", Origin(), collection("/edited"), "gc", "collection")
+    (key, _) = summary_xcoms.xcoms("folder", Origin(), collection("/edited"), task)
     session.execute(insert(XCOMS), dict(task) | {"dag_run_id": 1, "key": key, "value": {"summary": 1}})
     assert [row.path for row in route.overview(reader(session)).folders] == ["/caf?"]

@@ -95,6 +95,7 @@ def test_one_row_takes_each_fact_from_the_newest_task_that_knows_it():
     )
     assert (shown.latest.step, shown.archived.step, shown.best, shown.training.state) == (3, 2, best, "running")
     assert (shown.link.dag_id, shown.link.tab, shown.collected) == ("gc", "checkpoints", NOW - HOUR)
+    assert (shown.seen, shown.looked) == (NOW - 30, NOW - 60)
     assert len(rows(look("/a", 60), look("/a", 60, conn_id="another"))) == 2
 
 
@@ -155,7 +156,11 @@ class TestFreshness:
 class TestFailures:
     def test_a_task_that_fails_before_any_report_has_a_row(self):
         shown = row(failure("runs/a", 60))
-        assert (texts(shown), shown.link.tab, shown.needs_person) == (["collect failed: no such file"], None, True)
+        assert (texts(shown), shown.link.tab, shown.needs_person) == (
+            ["The task collect failed: no such file"],
+            None,
+            True,
+        )
 
     def test_it_joins_the_folder_that_its_path_led_to_and_ends_with_the_next_success(self):
         assert row(look("/home/a", HOUR, asked="a"), failure("a", 60)).needs_person
@@ -267,5 +272,9 @@ class TestCampaigns:
     def test_a_mistyped_form_shows_until_the_next_try(self):
         mistake = failure("{tile}", 60, dag="tiled_array", task="tiles")
         (shown,) = campaigns.rows([mistake], NOW)
-        assert (shown.progress, texts(shown), shown.link.tab) == (None, ["tiles failed: no such file"], "tiles")
+        assert (shown.progress, texts(shown), shown.link.tab) == (
+            None,
+            ["The task tiles failed: no such file"],
+            "tiles",
+        )
         assert [each.state for each in campaigns.rows([mistake, self.campaign(5, "deferred")], NOW)] == ["running"]

@@ -27,6 +27,7 @@ def summarize(ledger: Ledger, run: CampaignRun, now: float, spent: Cost | None =
         running=counts["running"],
         queued=counts["queued"],
         failed=counts["failed"],
+        missing_elsewhere=0 if ledger.sweep else len(ledger.full - run.tiles - ledger.done_for(run)),
         resubmits=counts["resubmits"],
         eta_seconds=counts["eta_seconds"],
         core_hours=cost["core_hours"],

@@ -1,6 +1,5 @@
 """Turn the summaries of campaigns and sweeps into rows. No I/O."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -27,19 +26,27 @@ class CampaignRow(Row):
 
 
 def rows(found: Sequence[Found[Any]], now: float) -> list[CampaignRow]:
-    """One for each unfinished task. A campaign's last task that has ended has one too, unless a later one is live."""
+    """One for each task that is unfinished, or is of its campaign's last DAG run."""
     failures = {each.task: each for each in found if isinstance(each.summary, FailureSummary)}
-    by_campaign: dict[tuple[str, str], list[Found[CampaignSummary]]] = defaultdict(list)
-    began: dict[tuple[str, ...], float] = defaultdict(float)
-    for each in (each for each in found if isinstance(each.summary, CampaignSummary)):
-        by_campaign[each.origin.conn_id, each.summary.path].append(each)
-        began[work(each)] = max(began[work(each)], each.origin.began)
-    made = []
-    for tasks in by_campaign.values():
-        last = max(tasks, key=lambda each: each.origin.began)
-        made += [_row(each, failures.get(each.task), now) for each in tasks if each.is_live or each is last]
-    early = (each for each in failures.values() if each.origin.began > began[work(each)] and each.state != "success")
-    return in_order([*made, *map(_failed_row, early)])
+    begun = sorted((e for e in found if isinstance(e.summary, CampaignSummary)), key=lambda each: each.origin.began)
+    last_of_campaign = {(each.origin.conn_id, each.summary.path): each for each in begun}
+    last_of_work = {work(each): each for each in begun}
+    made = [
+        _row(each, failures.get(each.task), now)
+        for each in begun
+        if each.is_live or not _is_replaced(each, last_of_campaign[each.origin.conn_id, each.summary.path])
+    ]
+    for task in failures.keys() - {each.task for each in begun}:
+        failure = failures[task]
+        if failure.state != "success" and not _is_replaced(failure, last_of_work.get(work(failure), failure)):
+            made.append(_failed_row(failure))
+    return in_order(made)
+
+
+def _is_replaced(found: Found[Any], last: Found[Any]) -> bool:
+    """The tasks of one DAG run may each have a part of a campaign, so only another DAG run replaces them."""
+    is_same_run = (found.task.dag_id, found.task.run_id) == (last.task.dag_id, last.task.run_id)
+    return not is_same_run and last.origin.began > found.origin.began
 
 
 def _failed_row(failure: Found[FailureSummary]) -> CampaignRow:

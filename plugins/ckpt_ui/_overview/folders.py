@@ -32,6 +32,8 @@ class FolderRow(Row):
     unchanged: float | None = None
     """When it was last found to be as it was ``seen``."""
     is_gone: bool = False
+    looked: float | None = None
+    """When ``latest`` was last known to hold. A task that trains is seen more often, and does not tell it."""
     latest: Save | None = None
     training: Training | None = None
     has_archive: bool = False
@@ -97,7 +99,8 @@ def _row(place: Place, known: Known, samples: Samples, now: float) -> FolderRow:
 def _enter_look(row: FolderRow, known: Known, look: Found[FolderSummary], samples: Samples) -> None:
     summary = look.summary
     row.latest, row.checkpoints, row.size = _by_our_clock(summary.latest, look), summary.checkpoints, summary.size
-    row.unchanged = known.checked(look) if known.checked(look) > (row.seen or 0) else None
+    row.looked = known.checked(look)
+    row.unchanged = row.looked if row.looked > (row.seen or 0) else None
     # An eval task knows only of the copies that we have recorded.
     copies = _newest(known, "collection", "uploads") or look
     row.has_archive, row.archived = copies.summary.has_archive, _by_our_clock(copies.summary.archived, copies)

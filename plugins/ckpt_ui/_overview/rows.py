@@ -81,11 +81,12 @@ def work(found: Found[Any]) -> tuple[str, ...]:
 
 
 def failure_problem(found: Found[FailureSummary]) -> Problem:
-    text = f"{found.task.task_id} failed{', and will be tried again' if found.is_live else ''}: {found.summary.message}"
+    again = ", and will be tried again" if found.is_live else ""
+    text = f"The task {found.task.task_id} failed{again}: {found.summary.message}"
     return Problem(level="warning" if found.is_live else "error", text=text, link=Link.to(found))
 
 
 def stop_problem(found: Found[Any]) -> Problem:
     """For a task that has ended in the middle of its work, and had no chance to say why."""
-    text = f"{found.task.task_id} was marked failed, timed out or was killed"
+    text = f"The task {found.task.task_id} was marked failed, timed out or was killed"
     return Problem(level="error", text=text, link=Link.to(found))

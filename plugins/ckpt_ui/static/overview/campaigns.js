@@ -7,7 +7,7 @@ import { ago, heading, lines, roughly, state } from "./table.js";
 const STATES = {
   running: ["active", "Running"],
   queued: ["waiting", "Queued"],
-  waiting: ["waiting", "To start again"],
+  waiting: ["waiting", "To restart"],
   done: ["done", "Done"],
   failed: ["bad", "Failed"],
   stopped: ["still", "Stopped"],
@@ -20,9 +20,10 @@ function nameOf({ path, link }) {
 }
 
 function activity(row) {
-  const { running, queued } = row.progress ?? {};
+  const { running, queued, missing_elsewhere: missing } = row.progress ?? {};
   const parts = [running && `${count(running)} running`, queued && `${count(queued)} queued`];
-  return lines(state(...STATES[row.state]), parts.filter(Boolean).join(", "));
+  const rest = missing > 0 && `${plural(missing, "other tile")} missing`;
+  return lines(state(...STATES[row.state]), parts.filter(Boolean).join(", ") || rest);
 }
 
 function progress({ progress: found }) {
@@ -37,7 +38,7 @@ function progress({ progress: found }) {
 
 function failures({ progress: found }) {
   if (!found) return lines();
-  const failed = el("span", { class: found.failed ? "alarming" : "muted" }, found.failed ? count(found.failed) : "None");
+  const failed = el("span", { class: found.failed ? "alarming" : "muted" }, count(found.failed));
   return lines(failed, found.resubmits > 0 && `${count(found.resubmits)} resubmitted`);
 }
 
@@ -51,9 +52,9 @@ const hours = (value) => (value >= 10 ? count(Math.round(value)) : value < 0.01 
 function cost({ progress: found }) {
   if (!found?.core_hours) return lines();
   const cores = `${hours(found.core_hours)} core-hours`;
-  const sofar = !found.final && "of jobs that have ended";
-  if (!found.gpu_hours) return lines(cores, sofar);
-  return lines(`${hours(found.gpu_hours)} GPU-hours`, sofar ? `${cores}, so far` : cores);
+  const soFar = !found.final && "of jobs that have ended";
+  if (!found.gpu_hours) return lines(cores, soFar);
+  return lines(`${hours(found.gpu_hours)} GPU-hours`, soFar ? `${cores}, so far` : cores);
 }
 
 export const CAMPAIGNS = {
@@ -62,16 +63,16 @@ export const CAMPAIGNS = {
   words: (row) => [STATES[row.state][1], row.link.task_id],
   columns: [
     { title: "Campaign or sweep", width: 17, cell: (row) => heading(row, nameOf(row)) },
-    { title: "State", width: 14, cell: activity },
+    { title: "State", width: 15.5, cell: activity },
     { title: "Progress", width: 15.5, cell: progress },
-    { title: "Failed", width: 11, cell: failures },
-    { title: "Time left", width: 10, cell: eta },
+    { title: "Failed", width: 10.5, cell: failures },
+    { title: "Time left", width: 9, cell: eta },
     { title: "Cost", width: 13, cell: cost },
     { title: "DAG", width: 10, cell: ({ link }) => lines(link.dag_id, link.task_id) },
     {
       title: "As of",
       width: 9.5,
-      cell: (row, now) => lines(ago(row.seen, now), row.is_paused && "its DAG is paused"),
+      cell: (row, now) => lines(ago(row.seen, now), row.is_paused && "DAG is paused"),
     },
   ],
 };

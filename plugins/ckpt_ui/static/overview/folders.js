@@ -10,18 +10,21 @@ const TRAINING = {
   queued: ["waiting", "Queued"],
   running: ["active", "Running"],
   stalled: ["bad", "Stalled"],
-  ended: ["waiting", "Job has ended"],
-  waiting: ["waiting", "To start again"],
+  ended: ["waiting", "Job ended"],
+  waiting: ["waiting", "To restart"],
   complete: ["done", "Complete"],
   failed: ["bad", "Failed"],
   stopped: ["still", "Stopped"],
   saving: ["active", "Saving"],
-  quiet: ["still", "No new saves"],
+  quiet: ["still", "Not saving"],
 };
 const LAG_SECONDS = 900;
 const SOON_SECONDS = 7 * 86400;
 
-const stepOf = (save) => (save.step === undefined ? save.name : `Step ${count(save.step)}`);
+const stepOf = (save) => (save.step === undefined ? save.name : count(save.step));
+
+/** Several tasks give a row its cells, so a cell says when it is much older than the row. */
+const ifOlder = (time, row, now) => (row.unchanged ?? row.seen) - time > LAG_SECONDS && `as of ${ago(time, now)}`;
 
 function training({ training: found }) {
   if (!found) return lines();
@@ -33,34 +36,30 @@ function training({ training: found }) {
 }
 
 function latest(row, now) {
-  if (row.latest) return lines(stepOf(row.latest), ago(row.latest.saved, now));
+  if (row.latest) return lines(stepOf(row.latest), ifOlder(row.looked, row, now) || ago(row.latest.saved, now));
   const resumed = row.training?.resumed_from;
-  if (resumed !== undefined) return lines(`Step ${count(resumed)}`, "at the last resume");
+  if (resumed !== undefined) return lines(count(resumed), "at last resume");
   return lines(row.checkpoints === undefined ? null : "None yet");
 }
 
 function archived(row, now) {
   if (!row.archived) return row.has_archive ? lines("None yet") : lines(null, row.size !== undefined && "no archive");
-  return lines(stepOf(row.archived), row.archived.name === row.latest?.name ? "the latest" : ago(row.archived.saved, now));
-}
-
-/** What only a collection knows may be older than the rest of its row. */
-function withAge(text, row, now) {
-  const lags = (row.unchanged ?? row.seen) - row.collected > LAG_SECONDS;
-  return lags ? `as of ${ago(row.collected, now)}: ${text}` : text;
+  const isLatest = row.archived.name === row.latest?.name;
+  return lines(stepOf(row.archived), isLatest ? "the latest" : ago(row.archived.saved, now));
 }
 
 function best(row, now) {
   if (!row.best) return lines();
   const { value, metric, step, name } = row.best;
   const where = el("span", { class: "muted" }, ` at ${step === undefined ? name : count(step)}`);
-  return lines([String(Number(value.toPrecision(4))), where], withAge(metric, row, now));
+  return lines([String(Number(value.toPrecision(4))), where], ifOlder(row.collected, row, now) || metric);
 }
 
 function blocked(row, now) {
   if (row.collected === undefined) return lines();
-  if (!row.blocked) return lines(el("span", { class: "muted" }, "Nothing"), withAge("", row, now).replace(/: $/, ""));
-  return lines(`${count(row.blocked.count)} · ${bytes(row.blocked.size)}`, withAge(row.blocked.reason, row, now));
+  const age = ifOlder(row.collected, row, now);
+  if (!row.blocked) return lines(el("span", { class: "muted" }, "Nothing"), age);
+  return lines(`${count(row.blocked.count)} · ${bytes(row.blocked.size)}`, age || row.blocked.reason);
 }
 
 function disk({ disk: found }, now) {
@@ -76,7 +75,7 @@ function disk({ disk: found }, now) {
 }
 
 function freshness(row, now) {
-  const note = row.is_gone ? "no longer found" : row.is_paused && "its DAG is paused";
+  const note = row.is_gone ? "not found now" : row.is_paused && "DAG is paused";
   if (row.unchanged) return lines(ago(row.unchanged, now), note || "unchanged");
   return row.seen ? lines(ago(row.seen, now), note || "last seen") : lines("Not yet", note);
 }
@@ -87,17 +86,17 @@ export const FOLDERS = {
   words: (row) => [row.name, row.training && TRAINING[row.training.state][1], row.blocked && "blocked"],
   columns: [
     { title: "Folder", width: 17, cell: (row) => heading(row, row.name) },
-    { title: "Training", width: 10.5, cell: training },
-    { title: "Latest", width: 9, cell: latest },
-    { title: "Safe in the archive", width: 10, cell: archived },
-    { title: "Best", width: 11, cell: best },
+    { title: "Training", width: 10, cell: training },
+    { title: "Latest step", width: 9, cell: latest },
+    { title: "Safe in archive", width: 9, cell: archived },
+    { title: "Best", width: 11.5, cell: best },
     { title: "Blocked", width: 10, cell: blocked },
     {
       title: "Size",
-      width: 8,
+      width: 7.5,
       cell: (row) => (row.size === undefined ? lines() : lines(bytes(row.size), plural(row.checkpoints, "save"))),
     },
-    { title: "Disk", width: 15, cell: disk },
+    { title: "Disk", width: 16.5, cell: disk },
     { title: "As of", width: 9.5, cell: freshness },
   ],
 };

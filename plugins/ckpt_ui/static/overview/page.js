@@ -19,7 +19,8 @@ let answer;
 function matching(kind, rows) {
   const terms = filter.value.toLowerCase().split(/\s+/);
   return rows.filter((row) => {
-    const words = [row.path, row.conn_id, row.link.dag_id, ...kind.words(row), ...row.problems.map((each) => each.text)];
+    const problems = row.problems.map((each) => each.text);
+    const words = [row.path, row.conn_id, row.link.dag_id, ...kind.words(row), ...problems];
     const text = words.filter(Boolean).join("\n").toLowerCase();
     return terms.every((term) => text.includes(term));
   });
@@ -62,7 +63,7 @@ function nothing(hasRows) {
   return emptyState(
     "No training folders or campaigns yet",
     ["A folder shows here once ", dagLink("checkpoint_gc"), " or ", dagLink("train_resume"), " has run for it. "],
-    ["A campaign shows while ", dagLink("tiled_array"), " or ", dagLink("slurm_sweep"), " runs, and for a week after. "],
+    ["A campaign shows while ", dagLink("tiled_array"), " or ", dagLink("slurm_sweep"), " runs, and a week after. "],
     "Your own DAGs count too. You see only the DAGs that you may read.",
   );
 }
@@ -72,8 +73,9 @@ function draw() {
     [FOLDERS, matching(FOLDERS, answer.folders)],
     [CAMPAIGNS, matching(CAMPAIGNS, answer.campaigns)],
   ];
-  const only = (needsPerson) => kinds.map(([kind, rows]) => [kind, rows.filter((row) => row.needs_person === needsPerson)]);
-  const sections = [section("Needs a person", only(true)), ...only(false).map((part) => section(part[0].title, [part]))];
+  const only = (urgent) => kinds.map(([kind, rows]) => [kind, rows.filter((row) => row.needs_person === urgent)]);
+  const others = only(false).map((part) => section(part[0].title, [part]));
+  const sections = [section("Needs a person", only(true)), ...others];
   const hasRows = answer.folders.length + answer.campaigns.length > 0;
   document.querySelector("header").hidden = !hasRows;
   fill(byId("counts"), counts(answer).filter(Boolean).join(" · "));

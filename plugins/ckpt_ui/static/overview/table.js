@@ -2,7 +2,7 @@
 
 import { taskLink } from "../shell/airflow.js";
 import { el } from "../shell/dom.js";
-import { duration } from "../shell/format.js";
+import { duration, sentence } from "../shell/format.js";
 import { inline } from "../shell/marks.js";
 
 const OPENS = { checkpoints: "Open the checkpoints", tiles: "Open the tiles" };
@@ -46,7 +46,7 @@ export function heading(row, name) {
 function problem({ level, text, link }) {
   const open = link && taskLink(link, link.checkpoint ? "Open the eval" : OPENS[link.tab] ?? "Open the log");
   open?.classList.add("push");
-  return el("p", { class: `notice ${level}` }, el("span", {}, text), open);
+  return el("p", { class: `notice ${level}` }, el("span", {}, sentence(text)), open);
 }
 
 function open(event) {
