@@ -46,7 +46,9 @@ class Visitor:
         self.page.on("request", self._check_stays_home)
 
     def _check_stays_home(self, request):
-        if "/ckpt/" in request.frame.url and not request.url.startswith(f"{self.airflow.url}/"):
+        # Not by "/ckpt/" alone: Airflow puts the overview's path in the address of its own page too.
+        is_ours = request.frame.url.startswith(f"{self.airflow.url}/ckpt/")
+        if is_ours and not request.url.startswith(f"{self.airflow.url}/"):
             self.faults.append(f"a tab asked for {request.url}")
 
     def log_in(self, then):
