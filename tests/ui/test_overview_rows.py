@@ -216,6 +216,9 @@ class TestTraining:
         shown = row(look("/a", seen, facts=facts), training("/a", 2 * DAY, state="failed"))
         assert (shown.training and shown.training.state, shown.problems) == (state, [])
 
+    def test_a_long_gap_between_kept_checkpoints_is_no_sign_that_training_goes_on(self):
+        assert row(look("/a", 60, facts={"latest": save(9, DAY), "save_interval": 5 * DAY})).training is None
+
 
 class TestDisk:
     def hourly(self, *gibs):

@@ -62,12 +62,17 @@ def campaign_with_a_failure(airflow, site, form):
 
 
 def look_at_the_tiles_tab(run):
-    """Log in to Airflow's own pages, and open the tab there."""
+    """Log in to Airflow's own pages, and open the tab there, first on its DAG run and then from the overview."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS)
         visitor = Visitor(browser.new_context(), run.airflow)
         visitor.log_in(then=f"dags/{run.dag_id}/runs/{run.run_id}")
         visitor.page.get_by_role("link", name="Tiles", exact=True).click(timeout=120_000)
+        expect(visitor.tab.locator("#legend")).to_have_text("Done 8Retried 1")
+        visitor.page.locator("a[href$='/plugin/ckpt-overview']").click()
+        row = visitor.tab.locator("tbody").filter(has_text="tiled_array").first
+        expect(row).to_contain_text("8 of 8 tiles")
+        row.get_by_role("link").click()
         expect(visitor.tab.locator("#legend")).to_have_text("Done 8Retried 1")
         assert visitor.faults == []
 

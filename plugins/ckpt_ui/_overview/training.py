@@ -9,6 +9,8 @@ from ckpt_ui._overview.rows import RECENT_SECONDS, Link, Problem, is_polling, si
 from ckpt_ui._summaries import Found
 
 _MISSED_SAVES = 3
+_LONGEST_GAP_SECONDS = 6 * 3600
+"""The saves between the last two may have been deleted, so a long interval is no sign that training goes on."""
 _SLACK_SECONDS = 900
 """A new checkpoint is seen only at the next DAG run."""
 
@@ -21,7 +23,6 @@ class Training(BaseModel):
     job_id: str | None = None
     detail: str = ""
     resumed_from: int | None = None
-    save_interval: float | None = None
     link: Link | None = None
 
 
@@ -49,12 +50,10 @@ def by_task(found: Found[TrainingSummary], *, has_failure: bool, now: float) -> 
 
 def by_saves(saved: float, interval: float | None, checked: float, now: float) -> Training | None:
     """None if the saves do not tell. A trainer that has finished is as ``quiet`` as one that hangs."""
-    if interval is None:
-        return None
-    overdue = saved + _MISSED_SAVES * interval + _SLACK_SECONDS
-    if checked > overdue:
-        return Training(state="quiet", save_interval=interval)
-    return Training(state="saving", save_interval=interval) if now <= overdue else None
+    gap = _MISSED_SAVES * (interval or 0)
+    if interval is not None and checked > saved + gap + _SLACK_SECONDS:
+        return Training(state="quiet")
+    return Training(state="saving") if now <= saved + min(gap, _LONGEST_GAP_SECONDS) + _SLACK_SECONDS else None
 
 
 def has_been_overtaken(found: Found[TrainingSummary], saved: float | None) -> bool:

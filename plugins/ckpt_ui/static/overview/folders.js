@@ -29,10 +29,9 @@ const ifOlder = (time, row, now) => (row.unchanged ?? row.seen) - time > LAG_SEC
 function training({ training: found }) {
   if (!found) return lines();
   const [look, label] = TRAINING[found.state];
-  const pace = found.state === "saving" && `every ${roughly(found.save_interval)}`;
   const job = found.job_id && `job ${found.job_id}`;
   const detail = found.state === "queued" && found.detail;
-  return lines(state(look, found.link ? taskLink(found.link, label) : label), pace || detail || job);
+  return lines(state(look, found.link ? taskLink(found.link, label) : label), detail || job);
 }
 
 function latest(row, now) {
