@@ -101,6 +101,7 @@ class CampaignSummary(_Summary):
     running: int = 0
     queued: int = 0
     failed: int = 0
+    cancelled: int = 0
     missing_elsewhere: int = 0
     """The tiles of the campaign that have no output, and that this task was not asked for."""
     resubmits: int = 0
@@ -113,6 +114,7 @@ class CampaignSummary(_Summary):
     stuck: Text = ""
     """Why jobs wait, if that needs a person."""
     final: bool = False
+    """The run has come to its end by itself."""
 
 
 class FailureSummary(_Summary):

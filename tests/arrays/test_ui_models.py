@@ -105,6 +105,7 @@ def test_cancelled_is_said_only_of_jobs_that_were_seen_to_end(site, is_killed):
     assert states(run.published) == {"done": "1", "failed": "2", "cancelled": "3-4"}
     assert [each["cause"] for each in run.published["tile_map"]["causes"]] == ["exited with code 3"]
     assert run.published["tile_map"]["cost"]["jobs"] == 3
+    assert (run.summary.done, run.summary.failed, run.summary.cancelled, run.summary.final) == (1, 1, 2, False)
 
 
 def sizes(published):

@@ -28,7 +28,6 @@ from ckpt_provider._engine.arrays.run_status import status_of
 from ckpt_provider._engine.arrays.run_usage import RunUsage
 from ckpt_provider._engine.arrays.sizing import sizing
 from ckpt_provider._engine.arrays.submitter import ArraySubmitter
-from ckpt_provider._engine.arrays.summary import summarize
 from ckpt_provider._engine.config.spelling import argument, either
 from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAttempt
 from ckpt_provider._engine.ranges import Ranges
@@ -314,7 +313,6 @@ class Campaign(Operation[Host, CampaignState]):
             self.log_once("cost", either(line, ""))  # the command prints it with its result
         summary = report.summary(self._ledger, self._run, status, self.host.now, empty, spent)
         self.published["report"] = summary
-        self.summary = summarize(self._ledger, self._run, self.host.now, spent["cost"])
         return summary
 
     async def _spending(self) -> report.Spending:
@@ -324,4 +322,3 @@ class Campaign(Operation[Host, CampaignState]):
 
     def _report(self, end: RunEnd | None = None) -> None:
         self.memory.reporter.progress(self, self._ledger, self._run, self.host.now, end, self._poller.running)
-        self.summary = summarize(self._ledger, self._run, self.host.now)

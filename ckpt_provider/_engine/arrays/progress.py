@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ckpt_provider._engine.arrays import report, tile_names, ui_models
+from ckpt_provider._engine.arrays import report, summary, tile_names, ui_models
 from ckpt_provider._engine.arrays.attempt_history import AttemptInfo
 from ckpt_provider._engine.arrays.campaign_spec import CampaignSpec
 from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger
@@ -82,12 +82,10 @@ class ProgressReporter(BaseModel):
             operation.log_once("progress", report.progress_line(counts, ledger.noun))
             self.reported_at, self.reported_done = now, counts["done"]
         self.sample(max(0, round(now - run.started)), counts["done"], run.done_at_start)
-        for value in (
-            ui_models.tile_history(ledger, run),
-            ui_models.tile_jobs(ledger, running),
-            ui_models.tile_map(ledger, run, status, running, self.done_over_time, now, end),
-        ):
+        tiles = ui_models.tile_map(ledger, run, status, running, self.done_over_time, now, end)
+        for value in (ui_models.tile_history(ledger, run), ui_models.tile_jobs(ledger, running), tiles):
             operation.published[value.key] = value.model_dump(mode="json")
+        operation.summary = summary.summarize(tiles, counts["total"])
 
     def sample(self, seconds: int, done: int, done_at_start: int) -> None:
         """Keep the first and the latest count, and between them a bounded number that are evenly spread."""

@@ -1,39 +1,30 @@
-"""Sum up one run of a campaign for the overview page. No I/O."""
+"""Sum up one run of a campaign for the overview page. It is made from the map, so that the two pages agree. No I/O."""
 
-from collections import Counter
-
-from ckpt_provider._engine.arrays import report
-from ckpt_provider._engine.arrays.ledger import CampaignRun, Ledger
-from ckpt_provider._engine.arrays.run_status import status_of
-from ckpt_provider._engine.slurm import states
-from ckpt_provider._engine.slurm.cost import Accounts, Cost
+from ckpt_provider._engine.arrays.ui_models import TileMap
 from ckpt_provider._engine.summaries import CampaignSummary
 
 
-def summarize(ledger: Ledger, run: CampaignRun, now: float, spent: Cost | None = None) -> CampaignSummary:
-    """:param spent: Once the run has ended. Until then the jobs' records give the cost, with no call to Slurm."""
-    status, usage = status_of(ledger, run), ledger.usage.get(run.caller.key)
-    counts = report.progress(ledger, run, status, now)
-    cost = spent or Accounts({}).cost(usage.tallies if usage else [])
-    given_up = status.given_up | status.denied
-    causes = Counter(report.cause(past[-1]) for tile, past in ledger.failures.items() if tile in given_up)
-    stuck = filter(states.needs_a_person, report.pending_reasons(ledger))
+def summarize(tiles: TileMap, total: int) -> CampaignSummary:
+    counts, cost = tiles.counts, tiles.cost or {}
+    most = max((each for each in tiles.causes if each.failed), key=lambda each: len(each.failed), default=None)
+    error = (most.error or "").partition("\n")[0] if most else ""
     return CampaignSummary(
-        path=ledger.shown_output,
-        at=now,
-        noun=ledger.noun,
-        total=counts["total"],
+        path=tiles.output,
+        at=tiles.at,
+        noun=tiles.noun,
+        total=total,
         done=counts["done"],
-        running=counts["running"],
+        running=counts["running"] + counts["checking"],
         queued=counts["queued"],
         failed=counts["failed"],
-        missing_elsewhere=0 if ledger.sweep else len(ledger.full - run.tiles - ledger.done_for(run)),
-        resubmits=counts["resubmits"],
-        eta_seconds=counts["eta_seconds"],
-        core_hours=cost["core_hours"],
-        gpu_hours=cost["gpu_hours"],
-        cause=max(causes, key=causes.__getitem__, default=""),
-        halted=status.halt,
-        stuck="; ".join(map(states.explain, stuck)),
-        final=spent is not None,
+        cancelled=counts["cancelled"],
+        missing_elsewhere=counts["missing_elsewhere"],
+        resubmits=tiles.resubmits,
+        eta_seconds=tiles.eta_seconds,
+        core_hours=cost.get("core_hours", 0),
+        gpu_hours=cost.get("gpu_hours", 0),
+        cause=most.cause + (error and f" ({error})") if most else "",
+        halted=tiles.halted,
+        stuck="; ".join(tiles.pending) if tiles.stuck else "",
+        final=tiles.final and not tiles.was_cancelled,
     )

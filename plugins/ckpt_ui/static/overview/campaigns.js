@@ -20,9 +20,9 @@ function nameOf({ path, link }) {
 }
 
 function activity(row) {
-  const { running, queued, missing_elsewhere: missing } = row.progress ?? {};
-  const parts = [running && `${count(running)} running`, queued && `${count(queued)} queued`];
-  const rest = missing > 0 && `${plural(missing, "other tile")} missing`;
+  const found = row.progress ?? {};
+  const parts = ["running", "queued", "cancelled"].map((key) => found[key] && `${count(found[key])} ${key}`);
+  const rest = found.missing_elsewhere > 0 && `${plural(found.missing_elsewhere, "other")} missing`;
   return lines(state(...STATES[row.state]), parts.filter(Boolean).join(", ") || rest);
 }
 
