@@ -64,9 +64,9 @@ def trigger(airflow: AirflowSandbox) -> DagRun:
 
 
 def show(run: DagRun, home: Path, console: Console) -> None:
-    console.print("\ncheckpoint_gc, on a training run called m4. It saves as m4 does, which is Hugging Face's")
-    console.print("code for training vision-language models. Its last two saves crashed, one upload is marked as")
-    console.print("finished but differs in S3, and one checkpoint lacks an eval")
+    console.print("\ncheckpoint_gc, on a run of m4, which is Hugging Face's code for training vision-language models.")
+    console.print("Its last two saves crashed, one upload is marked as finished but differs in S3, and one checkpoint")
+    console.print("lacks an eval")
     wait_until(lambda: run.outcome, "the collection to end", seconds=900, every=1)
     plan = run.xcom("run.collect", map_index=0)
     left = sorted(int(path.name.partition("-")[2]) for path in home.glob("m4/opt_step-*"))

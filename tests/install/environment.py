@@ -101,5 +101,5 @@ class Environment:
         assert re.search(r"Array tasks that ran\W+(\d+)_3, \1_5, \1_6 ", shown)
         assert "oak, elm, ash, fir, yew, larch" in shown
         assert "opt_step-300" in shown
-        assert shown.index("m4 does, which is Hugging Face's") < shown.index("(m4)")
+        assert shown.index("m4, which is Hugging Face's") < shown.index("(m4)")
         assert "test_tiny.py::test_oblong" in shown

@@ -38,8 +38,8 @@ def check_that_restore_works(environment, shown):
             return result.json()["value"]["source"]
 
         assert restore(200) == "the trash"
-        environment.run(shell, "-c", "rm -r m4/.ckpt/trash/*")
-        assert restore(100).startswith("s3://demo/m4/opt_step-100")
+        environment.run(shell, "-c", "rm -r $(find m4/.ckpt -name '*.closed' -prune)")
+        assert restore(100) == "s3://demo/m4"
 
 
 @pytest.mark.service
