@@ -108,7 +108,7 @@ def test_a_copy_that_was_removed_from_the_bucket_is_not_proven(show):
 def test_kept_checkpoints_say_whether_another_uploader_has_copied_them(show):
     page = show("own")
     expect(page.locator("#rows [role=row]")).to_contain_text(["No copy", "No copy", "Proven", "Proven", "Proven"])
-    expect(page.locator("#notices .warning").first).to_contain_text("checkpoint-5 (the newest) has no copy")
+    expect(page.locator("#notices .warning").first).to_contain_text("5 (the newest) has no copy; 1 more has no")
 
 
 def test_a_failed_eval_gives_its_cause_its_log_what_it_holds_and_a_retry(show, scene):
@@ -189,7 +189,7 @@ def test_a_restore_keeps_its_note_and_an_old_report_leads_to_the_newest(show, sc
     page.reload()
     expect(page.locator("#notices")).to_contain_text("A newer report exists")
     expect(row(page, "checkpoint-4")).to_contain_text("Gone since")
-    expect(row(page, "checkpoint-1")).to_contain_text("Restored")
+    expect(row(page, "checkpoint-1")).to_contain_text(f"Restoredrestored by {USER}: for the ablation")
     row(page, "checkpoint-4").get_by_role("button", name="Restore").click()
     expect(page.locator("dialog")).to_contain_text("this may fail")
     confirm(page, "Restore")

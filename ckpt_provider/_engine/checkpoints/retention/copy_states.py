@@ -60,6 +60,7 @@ class CopyStates:
     ) -> None:
         self._catalog, self._policy, self._root = catalog, policy, policy.archive_root
         self._checkpoints = [each.checkpoint for each in decisions]
+        self._kept = {each.checkpoint.name for each in decisions if each.keeps}
         self._verified_anyway = {each.checkpoint.name for each in decisions if each.needs_proof}
         due = (e for e in self._checkpoints if self._root and e.complete and needs_proven_copy(e, catalog, policy))
         self._due = {each.name: each for each in sorted(due, key=lambda each: each.by_time, reverse=True)}
@@ -128,14 +129,16 @@ class CopyStates:
         return [each for name, each in self._due.items() if self.states[name].state in ("missing", "unproven")]
 
     def warning(self, root: str) -> str:
-        if not (named := {each.name: self.states[each.name] for each in self._lacking() if each.name in self._roles}):
+        lacking = [each.name for each in self._lacking() if each.name in self._kept or each.name in self._roles]
+        if not (named := {name: self.states[name] for name in lacking if name in self._roles}):
             return ""
         parts = [
             f"{name} ({', '.join(self._roles[name])}) "
             + ("has no copy" if copy.state == "missing" else f"is not proven: {copy.detail}")
             for name, copy in list(named.items())[:_NAMES_SHOWN]
         ]
-        parts += [f"and {len(named) - _NAMES_SHOWN:,} more"] if len(named) > _NAMES_SHOWN else []
+        if more := len(lacking) - len(parts):
+            parts.append(f"{more:,} more {'has' if more == 1 else 'have'} no proven copy")
         return f"Checkpoints in {root} are not safe in {self._root}: {'; '.join(parts)}"
 
     def is_overdue(self, now: float) -> bool:

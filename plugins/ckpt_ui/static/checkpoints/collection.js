@@ -161,8 +161,9 @@ export class Collection {
   /** The reasons that the collection gave, after what has happened since. */
   reasonsOf({ name, state, pinned, isPinned, reasons }) {
     const note = (action) => {
-      const isIt = (each) => each.action === action && each.state === "done";
-      const { by, note: text } = this.requestsFor(name).findLast(isIt) ?? {};
+      const asked = this.requestsFor(name).findLast((each) => each.action === action && each.state === "done");
+      const logged = this.newer?.report.history.findLast((each) => each.event === action && each.name === name);
+      const { by, note: text } = asked ?? logged ?? {};
       return (by ? ` by ${by}` : "") + (text ? `: ${text}` : "");
     };
     if (state === "gone") return ["the newest collection did not find it in the folder, or deleted it"];
