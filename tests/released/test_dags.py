@@ -5,6 +5,7 @@ from airflow.dag_processing.dagbag import DagBag
 
 from ckpt_provider._sandbox.airflow import ready_dags
 from tests.released.frozen import FROZEN, digest, listed
+from tests.support import overview, trees
 
 DAGS = listed("dags.json")
 NEW_DEFAULTS = {"tiled_array": {"max_running": None}}
@@ -44,6 +45,20 @@ def test_a_copy_of_tiled_array_runs(run_copy, site):
     outcome = run_copy(prepare_script="prepare.sh", merge_script="merge.sh", tiles_per_dim=2)
     assert outcome.states == dict.fromkeys(DAGS["tiled_array"]["tasks"], "success")
     assert site.read("steps").split() == ["prepared", *"12345678"]
+
+
+def test_a_copy_of_checkpoint_gc_gives_its_folders_rows_in_the_overview(inline, site, monkeypatch):
+    trees.save(site.work / "run", "hf", 1, 2)
+    config = f"runs: {{big: {{path: {site.work}/run, ssh_conn_id: cluster}}}}"
+    monkeypatch.setenv("AIRFLOW__CKPT__CHECKPOINTS_CONFIG", site.write("checkpoints.yaml", config))
+    copy = inline.folder / "released_gc.py"
+    copy.write_text((FROZEN / "dags/checkpoint_gc.py").read_text().replace('DAG("checkpoint_gc"', 'DAG("released_gc"'))
+    try:
+        assert inline.run("released_gc").dag_state == "success"
+    finally:
+        copy.unlink()
+    shown = overview.folders_under(site.work)
+    assert {name: (row.latest.step, row.link.tab) for name, row in shown.items()} == {"big": (2, "checkpoints")}
 
 
 def test_a_copy_takes_all_tiles_and_refuses_what_it_would_ignore(run_copy, site, capfd):
