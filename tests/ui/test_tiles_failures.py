@@ -132,7 +132,7 @@ def test_excluded_nodes_cost_suggestions_and_dates_that_matter(visitor):
         "sizing": {"seconds": seconds, "peak_memory_bytes": None, "suggested": {"mem": "4G", "time": "02:15:00"}},
     }
     page = show_published(visitor, "dated", large.published(ledger, Finished(spent)))
-    expect(page.locator("#nodes li")).to_have_text("gpu07 3 tiles failed while other nodes worked.")
+    expect(page.locator("#nodes li")).to_have_text("gpu07: 3 tiles failed while other nodes worked.")
     expect(page.locator("#cost td")).to_have_text(["1,204.5", "38", "150.6", "0.046", "4", "2"])
     expect(page.locator("#cost")).to_contain_text("--mem=4G --time=02:15:00")
     page.get_by_role("button", name="Backfill failed tiles").click()

@@ -1,7 +1,7 @@
 // What a run has cost, what its tiles needed, and the nodes that it excluded.
 
 import { el, facts } from "../shell/dom.js";
-import { bytes, count, duration, moment, sentence } from "../shell/format.js";
+import { bytes, count, duration, moment } from "../shell/format.js";
 
 const NODES_SHOWN = 20;
 const SAMPLE_SECONDS = 30; // how often Slurm measures a job's memory, by default
@@ -13,7 +13,7 @@ export function excludedNodes({ map, over }) {
   const nodes = map.bad_nodes;
   const entry = ({ name, reason, until }) => {
     const when = over || until < map.at ? "" : ` Until ${moment(until)}.`;
-    return el("li", {}, el("b", {}, name), ` ${sentence(reason)}.`, el("span", { class: "muted" }, when));
+    return el("li", {}, el("b", {}, name), `: ${reason}.`, el("span", { class: "muted" }, when));
   };
   return (
     nodes.length > 0 && [
