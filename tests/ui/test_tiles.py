@@ -1,5 +1,6 @@
 """The Tiles tab, in Chromium, on a real Airflow and a real Slurm."""
 
+import importlib
 import re
 from collections import Counter
 
@@ -23,16 +24,17 @@ def runs_of(airflow, dag_id):
     return [DagRun(airflow, dag_id, each["dag_run_id"]) for each in found]
 
 
-def trigger_from_the_form(visitor, sections, dag_id="tiled_array"):
+def trigger_from_the_form(visitor, values, dag_id="tiled_array"):
     airflow, page = visitor.airflow, visitor.page
     wait_until(lambda: airflow.api("GET", f"dags/{dag_id}"), "Airflow to load the DAG", every=0.5)
     visitor.log_in(then=f"dags/{dag_id}")
     page.get_by_test_id("trigger-dag-button").click()
     form = page.locator("[aria-modal=true]")
-    for title, fields in sections.items():
-        form.get_by_role("button", name=title, exact=True).click()
-        for name, value in fields.items():
-            form.locator(f"[name=element_{name}]").fill(str(value))
+    params, opened = importlib.import_module(f"ckpt_provider.forms.{dag_id}").FORM, None
+    for name in (name for name in params if name in values):  # the fields that are open come first
+        if (title := params[name].schema.get("section")) != opened:
+            form.get_by_role("button", name=(opened := title), exact=True).click()
+        form.locator(f"[name=element_{name}]").fill(str(values[name]))
     form.get_by_test_id("trigger-dag-submit").click()
     page.wait_for_url(re.compile("/runs/"))
     return runs_of(airflow, dag_id)[-1]
@@ -51,12 +53,8 @@ def show_published(visitor, dag_id, values):
 def test_trigger_from_the_form_see_failures_backfill_and_see_all_done(visitor, airflow, site, conn_id):
     site.tile_script(FAILS_UNTIL_MENDED)
     page, tab = visitor.page, visitor.tab
-    form = {
-        "Campaign": {"ssh_conn_id": conn_id, "directory": site.work, "tiles_per_dim": 2},
-        "Files": {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile"},
-        "Limits": {"max_attempts": 1},
-        "Pace": {"poll_interval": 1},
-    }
+    form = {"ssh_conn_id": conn_id, "directory": site.work, "tiles_per_dim": 2, "max_attempts": 1, "poll_interval": 1}
+    form |= {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile"}
     first = trigger_from_the_form(visitor, form)
     page.get_by_role("link", name="Tiles", exact=True).click()
 

@@ -21,13 +21,8 @@ def test_a_grid_from_the_form_is_shown_by_its_axes_and_backfilled_cause_by_cause
         'echo "$ITEM_LR $ITEM_SEED" > "$ITEM_OUTPUT"'
     )
     grid = '{"lr": [1e-3, 1e-4, 0.10], "seed": ["007", 1, 2, 3]}'
-    form = {
-        "Cluster": {"ssh_conn_id": conn_id, "workdir": site.work},
-        "Items": {"grid": grid, "item_output": "out/{lr}_{seed}.json"},
-        "Script": {"command": command},
-        "Limits": {"max_attempts": 1},
-        "Pace": {"poll_interval": 1},
-    }
+    form = {"ssh_conn_id": conn_id, "workdir": site.work, "grid": grid, "item_output": "out/{lr}_{seed}.json"}
+    form |= {"command": command, "max_attempts": 1, "poll_interval": 1}
     page, tab = visitor.page, visitor.tab
     first = trigger_from_the_form(visitor, form, "slurm_sweep")
     page.get_by_role("link", name="Tiles", exact=True).click()
