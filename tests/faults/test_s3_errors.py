@@ -2,7 +2,6 @@
 
 import pytest
 
-from ckpt_provider._engine.checkpoints.retention import copy_states
 from tests.faults.gateway import Gateway, cut_short, error, hang_up, obey_and_fail, page
 from tests.support import trees
 
@@ -50,16 +49,25 @@ def test_a_collection_keeps_what_it_cannot_ask_about_and_says_why(run, gateway, 
     assert collect()["deleted"] == ["checkpoint-1"]
 
 
-def test_whichever_request_is_throttled_nothing_is_deleted_without_its_answer(run, gateway, collect, monkeypatch):
-    monkeypatch.setattr(copy_states, "MOST_LOOKED_AT", 0)  # so that every request is one that the deletion rests on
+def test_whichever_request_is_throttled_nothing_is_deleted_without_its_answer(run, gateway, collect):
+    def throttle(handler):
+        throttled.append(handler.path)
+        SLOW_DOWN(handler)
+
     collect(delete=False)
+    held_up = 0
     for after in range(100):
-        gateway.fail(SLOW_DOWN, after=after, times=1)
+        throttled = []
+        gateway.fail(throttle, after=after, times=1)
         report = collect()
-        assert report["deleted"] == ([] if gateway.struck else ["checkpoint-1"])
-        if report["deleted"]:
+        if not throttled:
             break
-    assert after > 2
+        if "checkpoint-2" in throttled[0] or "checkpoint-3" in throttled[0]:  # no deletion rests on a kept one's copy
+            run.save("hf", 1)
+        else:
+            assert report["deleted"] == []
+            held_up += 1
+    assert (report["deleted"], held_up > 2) == (["checkpoint-1"], True)
     assert run.names() == {"checkpoint-2", "checkpoint-3"}
 
 
