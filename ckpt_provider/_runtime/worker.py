@@ -14,7 +14,7 @@ from ckpt_provider._engine.config.arguments import Arguments
 from ckpt_provider._engine.operation import Operation
 from ckpt_provider._runtime import failures
 from ckpt_provider._runtime.task_instance import Task
-from ckpt_provider.errors import GaveUpError, InputError
+from ckpt_provider.errors import CkptError, GaveUpError, InputError
 
 _O = TypeVar("_O", bound=Operation[Any, Any])
 _T = TypeVar("_T")
@@ -36,6 +36,16 @@ def fail_without_retry() -> Iterator[None]:
             yield
         except (InputError, GaveUpError) as error:
             raise AirflowFailException(str(error)) from None
+
+
+class TriggerFailedError(CkptError):
+    """The triggerer could not connect, although a worker could."""
+
+
+def raise_if_trigger_failed(event: dict[str, Any]) -> None:
+    """Deferring again would only bring the same event back, within seconds."""
+    if error := event.get("error"):
+        raise TriggerFailedError(f"the triggerer cannot follow the work: {error}")
 
 
 class Driver(Generic[_O]):

@@ -91,8 +91,7 @@ class EngineOperator(BaseOperator, Generic[_Result]):
     def _go_on(self, context: Context, memory: ResumeState, event: dict[str, Any]) -> Any:
         operation_type, deadline = self._trigger_type._operation_type, event["deadline"]
         with worker.fail_without_retry():
-            if error := event.get("error"):
-                raise CkptError(f"the triggerer cannot follow the work: {error}")
+            worker.raise_if_trigger_failed(event)
             with local_script.beside(self.dag.fileloc):
                 make_step = self._make_step(context)
             with worker.driving(

@@ -69,12 +69,13 @@ class EngineSensor(BaseSensorOperator):
     @failures.reported()
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         try:
+            worker.raise_if_trigger_failed(event)
             with self._connected(context, event["memory"]) as driver:
                 if found := self._step(driver):
                     return found if isinstance(found, dict) else None
             if time.time() >= event["deadline"]:
                 raise AirflowSensorTimeout(f"still waiting after the sensor's timeout of {self.timeout:g} s")
-        except (AirflowFailException, AirflowSensorTimeout) as error:
+        except (AirflowFailException, AirflowSensorTimeout, worker.TriggerFailedError) as error:
             if self.soft_fail or self.never_fail:
                 raise AirflowSkipException(str(error)) from error
             raise

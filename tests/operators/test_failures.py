@@ -65,7 +65,8 @@ def test_a_failed_job_is_told_without_a_traceback_and_is_retried(inline, site, c
     assert (shown.count("The task failed: job "), shown.count("Task failed with exception")) == (2, 0)
 
 
-def test_a_triggerer_that_lacks_an_extra_has_the_worker_say_so(inline, site, capfd, monkeypatch):
+@pytest.mark.parametrize("dag_id", ["job", "sensor"])
+def test_a_triggerer_that_lacks_an_extra_has_the_worker_say_so(inline, site, capfd, monkeypatch, dag_id):
     def connect(conn_id):
         raise InputError("gql is missing")
 
@@ -76,9 +77,13 @@ def test_a_triggerer_that_lacks_an_extra_has_the_worker_say_so(inline, site, cap
         return await watch(trigger)
 
     monkeypatch.setattr(EngineTrigger, "_watch", watch_without_the_extra)
-    assert inline.run("job", command="sleep 60", workdir=str(site.work), deferrable=True).state == "failed"
-    assert failures_of_the_last_run("job") == {"task": "the triggerer cannot follow the work: gql is missing"}
+    job = {"command": "sleep 60", "workdir": str(site.work)}
+    conf = job if dag_id == "job" else {"job_ids": site.sbatch("sleep 60"), "timeout": 60}
+    assert inline.run(dag_id, deferrable=True, **conf).state == "failed"
+    assert failures_of_the_last_run(dag_id) == {"task": "the triggerer cannot follow the work: gql is missing"}
     assert "Traceback" not in "".join(capfd.readouterr())
+    if dag_id == "sensor":
+        assert inline.run(dag_id, deferrable=True, soft_fail=True, **conf).states["task"] == "skipped"
 
 
 def test_a_mistake_in_the_config_is_logged_without_a_traceback_when_the_dag_is_parsed(inline, tmp_path, caplog):
