@@ -113,6 +113,11 @@ def test_what_a_queued_job_was_given_stays_whole_until_there_is_a_later_save(tra
     assert "checkpoint-1" in rolled_back.gc(proof="size")["deleted"]
 
 
+def test_a_checkpoint_that_no_job_is_given_is_not_kept_for_one(train, rolled_back):
+    assert train("true", path=rolled_back.root / "checkpoint-1", final_step=1).finish()["jobs"] == 0
+    assert "checkpoint-1" in rolled_back.gc(proof="size")["deleted"]
+
+
 def test_a_job_that_stops_at_its_warning_is_resumed_although_it_exits_0(site, train):
     training = train("(( CKPT_STEP )) && exit 0; trap 'save 7; exit 0' USR1; idle", warning_signal="B:usr1@90")
     interrupt(site, training, "scancel", "--batch", "--signal=USR1")

@@ -1,6 +1,6 @@
 """Find the checkpoint to resume from, and never answer "from the start" by mistake."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -140,14 +140,14 @@ async def find_start(
     operation: Operation[Host, Any],
     request: LatestRequest,
     *,
-    for_a_job: bool = False,
+    gets_a_job: Callable[[Start], bool] = lambda _: False,
     has_trained: bool = False,
     named: Named | None = None,
 ) -> Start | None:
     """
     Where training starts, or None while a save may be under way whose end would change the answer.
 
-    :param for_a_job: Keep the checkpoint from garbage collection. If that came first, this raises a conflict.
+    :param gets_a_job: If so, keep the checkpoint from garbage collection. If that came first, this raises a conflict.
     :param has_trained: Training has run since ``path`` was given, so a step that it names may be out of date.
     :param named: What that training was started from. It stays the start until a later save can be resumed from.
     """
@@ -164,16 +164,17 @@ async def find_start(
         await fresh_start.require_allowed(folder, request.start_fresh, request.fallback_path, log)
         env = {"CKPT_ROOT": folder.root, "CKPT_NAME": "", "CKPT_PATH": "", "CKPT_STEP": "0"}
         return Start(0, request.fallback_path or "", env)
-    if for_a_job:  # the catalog is that of the scan, so no lease can come between the choice and this note
-        await lease.wait_out(folder, [chosen.name])
-        folder.catalog.note_resume(chosen.name, snapshot.now)
-        await folder.store.commit()
     for warning in _warnings(snapshot, chosen, exact, named):
         log.warning("%s", warning)
     path, env = _load_path(snapshot, chosen, log), checkpoint_env(snapshot, chosen)
     log.info("The latest checkpoint is %s", chosen.name)
     named = Named(name=exact, since=min(snapshot.now, max(e.saved for e in snapshot.checkpoints))) if exact else None
-    return Start(None if chosen.unit == "save" else chosen.step, path, env, chosen.save, chosen.unit, named)
+    start = Start(None if chosen.unit == "save" else chosen.step, path, env, chosen.save, chosen.unit, named)
+    if gets_a_job(start):  # the catalog is that of the scan, so no lease can come between the choice and this note
+        await lease.wait_out(folder, [chosen.name])
+        folder.catalog.note_resume(chosen.name, snapshot.now)
+        await folder.store.commit()
+    return start
 
 
 def _must_wait(operation: Operation[Host, Any], snapshot: Snapshot, exact: str | None) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from functools import partial
 from typing import Annotated, NotRequired, TypedDict
 
 from pydantic import BeforeValidator, field_validator
@@ -219,9 +220,8 @@ class Training(Operation[Host, TrainingState]):
         if not (has_trained := memory.caller.key in progress.tasks):
             progress.begin_anew()
         progress.join(memory.caller)
-        start = await retry_on_conflict(
-            lambda: find_start(self, request, for_a_job=True, has_trained=has_trained, named=progress.named)
-        )
+        find = partial(find_start, self, request, has_trained=has_trained, named=progress.named)
+        start = await retry_on_conflict(lambda: find(gets_a_job=lambda each: not _is_final(each, request)))
         if not start or _is_final(start, request):
             return start
         progress.note(start)
