@@ -73,6 +73,16 @@ def test_whoever_sees_a_proven_copy_gone_corrects_the_catalog(run, bucket, seen_
     )
 
 
+def test_a_look_at_sizes_does_not_vouch_for_a_copy_whose_content_has_changed(run, bucket):
+    run.save("hf", 1)
+    bucket.upload(run.root / "checkpoint-1")
+    run.uploads(s3_root=bucket.uri, run_on="login", hash_wait=300).finish()
+    bucket.put("checkpoint-1/optimizer.pt", (run.root / "checkpoint-1/optimizer.pt").read_bytes()[::-1])
+    sync(run, bucket.uri)
+    run.plan(s3_root=bucket.uri, proof="size")
+    assert "has changed" in run.catalog()["copies"]["checkpoint-1"][0]["gone"]
+
+
 def test_few_copies_are_looked_at_and_the_pinned_go_first(archived, monkeypatch):
     monkeypatch.setattr(copy_states, "MOST_LOOKED_AT", 2)
     archived.save("hf", 2, 3, 4, 6, 7)

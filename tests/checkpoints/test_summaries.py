@@ -2,8 +2,12 @@
 
 import shutil
 
+import pytest
+
 from ckpt_provider._engine.summaries import TrainingSummary
 from ckpt_provider._runtime.summary_xcoms import is_news
+from ckpt_provider.errors import InputError
+from tests.checkpoints.test_slimming import folder_of
 from tests.resume.test_training import train  # noqa: F401
 from tests.support import trees
 
@@ -40,6 +44,25 @@ def test_the_newest_safe_checkpoint_may_have_left_the_folder_and_is_never_a_lost
     assert [collected(archived, **settings).archived.step for _ in range(3)] == [4, 4, 4]
     assert archived.names() == {"checkpoint-5"}
     assert not archived.catalog().get("copies")
+
+
+def test_a_copy_that_a_restore_finds_gone_is_no_longer_the_newest_safe_one(archived):
+    archived.save("hf", 2, 3)
+    archived.upload(archive_every=2)
+    settings = {"archive_root": archived.archive, "archive_every": 2, "undo_window": 0}
+    assert [collected(archived, **settings).archived.step for _ in range(2)] == [2, 2]
+    shutil.rmtree(archived.archive / "checkpoint-2")
+    with pytest.raises(InputError, match="has vanished"):
+        archived.restore("checkpoint-2")
+    assert collected(archived, **settings).archived is None
+
+
+def test_the_copy_of_a_checkpoint_that_had_lost_files_is_not_a_safe_one(archived):
+    archived.save("hf", 1, 2)
+    archived.upload(hash_wait=300)
+    change = folder_of(archived).change(lambda catalog: setattr(catalog.copies["checkpoint-2"][0], "partial", True))
+    archived.site.run(change)
+    assert collected(archived, delete=False, archive_root=archived.archive).archived.step == 1
 
 
 def test_training_is_queued_then_running_then_stalled_then_complete(site, run, train):

@@ -154,7 +154,7 @@ class Catalog(Stored):
         last = self.newest_departed
         if copy.is_safe and (not last or (copy.step or 0, copy.saved or 0) >= (last.step or 0, last.saved)):
             self.newest_departed = Departed(name=name, step=copy.step, saved=copy.saved or 0)
-        elif last and (last.name, last.saved) == (name, copy.saved or 0):  # it came back, and its copy was found lost
+        elif last and (last.name, last.saved) == (name, copy.saved or 0):  # its copy has been found lost
             self.newest_departed = None
 
     def note_missed(self, name: str, why: str, now: float) -> None:

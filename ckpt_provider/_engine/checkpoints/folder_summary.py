@@ -49,7 +49,8 @@ def _save(checkpoint: Checkpoint) -> Save:
 
 
 def _archived(snapshot: Snapshot, catalog: Catalog, proofs: dict[str, bool]) -> Save | None:
-    found = [_save(each) for each in snapshot.checkpoints if proofs.get(each.name)]
+    proven = ((each, catalog.copy_of(each)) for each in snapshot.checkpoints if proofs.get(each.name))
+    found = [_save(each) for each, copy in proven if not (copy.partial if copy else each.has_lost_files)]
     found += [
         Save(name=name, step=copy.step, saved=copy.saved or 0)
         for name, copies in catalog.copies.items()

@@ -63,6 +63,7 @@ def write_manifest(folder: RunFolder, name: str, copy: Replica, manifest: Manife
 
 
 def _write_moved_out(folder: RunFolder, name: str, copy: Replica) -> AgentCall[Any]:
+    folder.catalog.note_departure(name, copy)
     path = f"{folder.state}/shelf/{digest(name)}.{digest(copy.save, copy.prefix)}.json"
     return op(api.write, path=path, text=encode(_MovedOut(name=name, record=copy)))
 
@@ -93,7 +94,6 @@ def move_out(folder: RunFolder) -> list[AgentCall[Any]]:
                 kept.setdefault(name, []).append(copy)
             else:
                 writes.append(_write_moved_out(folder, name, copy))
-                catalog.note_departure(name, copy)
     catalog.copies, catalog.has_moved_out = kept, catalog.has_moved_out or bool(writes)
     return writes
 
@@ -222,12 +222,16 @@ async def note_what_is_gone(folder: RunFolder, results: Mapping[str, Verificatio
     return before != [copy.gone for _, copy in doubted]
 
 
-async def store_changes(folder: RunFolder, results: Mapping[str, Verification], s3_root: str) -> None:
-    """Store which of the copies on record these verifications have found gone, and which are whole again."""
+async def store_changes(folder: RunFolder, results: Mapping[str, Verification], s3_root: str, proof: str) -> None:
+    """
+    Store which of the copies on record these verifications have found gone, and which are whole again.
+
+    Sizes do not show the latter: the manifest would then vouch for an object that is known to have changed.
+    """
     back = [
         (each, result)
         for each in folder.snapshot.checkpoints
-        if (result := results.get(each.name)) and not result.reason
+        if proof == "content" and (result := results.get(each.name)) and not result.reason
         if (copy := folder.catalog.copy_of(each, s3_root)) and copy.gone
     ]
     if await note_what_is_gone(folder, results, s3_root) or back:

@@ -264,7 +264,7 @@ class RetentionRun(Operation[Clients, RetentionState]):
     async def _store_what_was_seen(self) -> None:
         """Even a plan stores that a copy is gone, or the catalog would go on calling it proven."""
         try:
-            await replicas.store_changes(self._folder, self._seen, self._archive.location)
+            await replicas.store_changes(self._folder, self._seen, self._archive.location, self._request.proof)
         except CkptError as error:
             if self._request.delete or isinstance(error, ConflictError):
                 raise
