@@ -97,6 +97,14 @@ def test_a_partial_table_says_so_and_has_the_failed_first(visitor, airflow):
     expect(page.locator("#tile")).to_contain_text("Item 100000Waiting")
 
 
+def test_a_long_name_shows_its_end(visitor):
+    table = {"fields": [], "rows": {1: ["model" * 30 + "/seed1"], 2: ["short"]}}
+    page = show_published(visitor, "never_run", published_sweep(2, [2]) | {"item_table": table})
+    name = page.locator("#table tbody button", has_text="seed1")
+    cell, text = name.bounding_box(), name.locator("bdi").bounding_box()
+    assert text["x"] < cell["x"] < text["x"] + text["width"] <= cell["x"] + cell["width"]
+
+
 def test_a_grid_of_100000_has_every_item_by_name(visitor, airflow):
     grid, pattern = items.from_grid({"a": range(100), "b": range(50), "c": range(20)}), ItemPattern.parse("{c}/{a}-{b}")
     names = pattern.names(grid)

@@ -1,7 +1,7 @@
 // Draw a table whose rows have two lines, with each row's problems beneath it.
 
 import { taskLink } from "../shell/airflow.js";
-import { el } from "../shell/dom.js";
+import { el, tailOf } from "../shell/dom.js";
 import { duration, sentence } from "../shell/format.js";
 import { inline } from "../shell/marks.js";
 
@@ -40,7 +40,7 @@ export function heading(row, name) {
   const place = row.conn_id ? `${row.conn_id}:${row.path}` : row.path;
   const link = taskLink(row.link, name);
   link.dataset.key = `${place} ${row.link.dag_id} ${row.link.task_id}`;
-  return lines(link, el("small", { class: "one-line path", title: place }, el("bdi", { dir: "ltr" }, place)));
+  return lines(link, el("small", { class: "one-line", title: place }, tailOf(place)));
 }
 
 function problem({ level, text, link }) {

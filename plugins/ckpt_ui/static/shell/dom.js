@@ -14,6 +14,9 @@ export function el(tag, attributes = {}, ...children) {
   return element;
 }
 
+/** A name or a path that loses its start if it is too long, since its end says more. */
+export const tailOf = (text) => el("span", { class: "one-line tail" }, el("bdi", { dir: "ltr" }, text));
+
 export const byId = (id) => document.getElementById(id);
 
 /**

@@ -1,6 +1,6 @@
 // Failures, grouped by cause.
 
-import { el } from "../shell/dom.js";
+import { el, tailOf } from "../shell/dom.js";
 import { count, sentence } from "../shell/format.js";
 import * as ranges from "./ranges.js";
 
@@ -35,7 +35,7 @@ function group(cause, over, items, toggle, choose) {
   const tiles = parts.flatMap(([spans]) => ranges.first(spans, CHIPS)).slice(0, CHIPS);
   const chip = (tile) => {
     const label = { "data-key": `tile ${tile}`, "aria-label": items.title(tile), title: items.title(tile) };
-    return el("button", { class: "one-line", ...label, onclick: () => choose(tile) }, items.nameOf(tile) ?? tile);
+    return el("button", { ...label, onclick: () => choose(tile) }, tailOf(items.nameOf(tile) ?? tile));
   };
   const shares = parts.map(([spans, how]) => `${count(ranges.size(spans))} ${how}`);
   return el(

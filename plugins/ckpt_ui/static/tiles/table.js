@@ -1,6 +1,6 @@
 // A sweep's items as a table.
 
-import { el } from "../shell/dom.js";
+import { el, tailOf } from "../shell/dom.js";
 import { sentence } from "../shell/format.js";
 import { inline } from "../shell/marks.js";
 import { STATES } from "./states.js";
@@ -38,10 +38,11 @@ export function table(campaign, columns, rows, order) {
   const line = ({ tile, name, values }) => {
     const [look, cause] = [STATES[campaign.stateOf(tile)], causeText(campaign, tile)];
     const text = (value, className) => el("td", { class: className, title: value }, value);
+    const button = el("button", { class: "quiet", title: name, "data-key": `item ${tile}` }, tailOf(name));
     return el(
       "tr",
       { "data-tile": tile },
-      el("th", { scope: "row" }, el("button", { class: "quiet", title: name, "data-key": `item ${tile}` }, name)),
+      el("th", { scope: "row" }, button),
       el("td", {}, el("span", { class: "marked" }, inline(look), look.label)),
       values.map((value) => text(value, "value")),
       campaign.causes.length > 0 && text(cause, "why"),
