@@ -65,6 +65,7 @@ def test_see_a_collection_pin_restore_and_see_the_next_keep_them(visitor, airflo
 
     page.locator("#tasks").select_option("sweep/lr3")
     expect(page.locator("#legend")).to_have_text("Kept 2Blocked 2Deleted 1In S3 1No copy 4")
+    expect(page.locator("#headline")).to_contain_text("4 left, 1 deleted")
     expect(page.locator("#blocks .cause")).to_have_text(["Not proven in S3 2"])
     expect(page.locator("#notices")).to_contain_text("are blocked for too long")
     expect(page.locator("#notices")).to_contain_text("checkpoint_admin is paused")

@@ -108,7 +108,7 @@ def test_a_copy_that_was_removed_from_the_bucket_is_not_proven(show):
 def test_kept_checkpoints_say_whether_another_uploader_has_copied_them(show):
     page = show("own")
     expect(page.locator("#rows [role=row]")).to_contain_text(["No copy", "No copy", "Proven", "Proven", "Proven"])
-    expect(page.locator("#notices .warning").first).to_contain_text("5 (the newest) has no copy; 1 more has no")
+    expect(page.locator("#notices .warning").first).to_contain_text("5 (the newest) has no copy; 1 more that is kept")
 
 
 def test_a_failed_eval_gives_its_cause_its_log_what_it_holds_and_a_retry(show, scene):

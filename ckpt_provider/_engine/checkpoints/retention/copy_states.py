@@ -138,7 +138,7 @@ class CopyStates:
             for name, copy in list(named.items())[:_NAMES_SHOWN]
         ]
         if more := len(lacking) - len(parts):
-            parts.append(f"{more:,} more {'has' if more == 1 else 'have'} no proven copy")
+            parts.append(f"{more:,} more that {'is kept has' if more == 1 else 'are kept have'} no proven copy")
         return f"Checkpoints in {root} are not safe in {self._root}: {'; '.join(parts)}"
 
     def is_overdue(self, now: float) -> bool:

@@ -61,7 +61,7 @@ export function trash(view) {
       }
       const isLast = deleted === items.find((other) => other.name === name && !other.slimmed).deleted;
       const action = isLast ? restorer(view, name) || "Restored" : "An earlier save";
-      return entry(el("code", {}, name), [`Deleted ${moment(deleted)}`, bytes(size)], action);
+      return entry(el("code", {}, name), [bytes(size), `deleted ${moment(deleted)}`], action);
     });
   const more = items.length - entries.length;
   const empty = "The trash is empty. With undo_window, deleted checkpoints wait here.";

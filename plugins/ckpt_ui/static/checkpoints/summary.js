@@ -19,14 +19,16 @@ export function summary({ report }, overview) {
   const deleted = new Set(report.deleted);
   const present = report.checkpoints.filter(({ name }) => !deleted.has(name));
   const { free_bytes: free, total_bytes: total } = report.disk;
-  const about = [plural(present.length, "checkpoint"), !report.delete && "a plan only", moment(report.at)];
+  const left = present.length;
+  const number = deleted.size ? `${count(left)} left, ${count(deleted.size)} deleted` : plural(left, "checkpoint");
+  const about = [number, !report.delete && "a plan only", moment(report.at)];
   const name = nameOf(report, overview);
   return [
     el(
       "div",
       { id: "headline" },
       el("h1", { class: "one-line", title: name }, name),
-      el("p", { class: "muted one-line" }, about.filter(Boolean).join(" · ")),
+      el("p", { class: "muted" }, about.filter(Boolean).join(" · ")),
     ),
     facts(
       [
