@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Depends
 from pydantic import BaseModel
-from sqlalchemy import or_, select
+from sqlalchemy import Select, or_, select, union_all
 
 from ckpt_provider._runtime.compat import DagBagDep, DagModel, DagRun, GetUserDep, SessionDep
 from ckpt_ui import _access
@@ -51,6 +51,19 @@ class Request(BaseModel):
     failure: str | None = None
 
 
+def triggered_runs(dag_id: str, since: datetime) -> Select[Any]:
+    """The last that had not ended at ``since``. The index of run ids passes over the many scheduled runs unread."""
+    own = select(DagRun.id).where(DagRun.dag_id == dag_id)
+    ids = union_all(own.where(DagRun.run_id < "scheduled__"), own.where(DagRun.run_id > "scheduled__9")).subquery()
+    return (
+        select(DagRun.id, DagRun.run_id, DagRun.state, DagRun.conf, DagRun.triggering_user_name, DagRun.end_date)
+        .join(ids, ids.c.id == DagRun.id)
+        .where(or_(DagRun.state.not_in(list(_FINAL_STATES)), DagRun.end_date >= since))
+        .order_by(ids.c.id.desc())
+        .limit(_RUNS_READ)
+    )
+
+
 class Admin:
     def __init__(self, user: GetUserDep, session: SessionDep, dag_bag: DagBagDep) -> None:
         self._user, self._session, self._dag_bag = user, session, dag_bag
@@ -78,13 +91,7 @@ class Admin:
             return {}
         dag = self._dag_bag.get_latest_version_of_dag(dag_id, session=self._session)
         defaults = dict(dag.params) if dag else {}
-        rows = self._session.execute(
-            select(DagRun.id, DagRun.run_id, DagRun.state, DagRun.conf, DagRun.triggering_user_name, DagRun.end_date)
-            .where(DagRun.dag_id == dag_id, DagRun.run_type != "scheduled")
-            .where(or_(DagRun.state.not_in(list(_FINAL_STATES)), DagRun.end_date >= since))
-            .order_by(DagRun.id.desc())
-            .limit(_RUNS_READ)
-        ).all()
+        rows = self._session.execute(triggered_runs(dag_id, since)).all()
         return {
             number: Request(
                 dag_id=dag_id,

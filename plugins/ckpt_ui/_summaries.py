@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
@@ -92,6 +92,27 @@ class Summaries:
         newest = max(found, key=lambda each: each.time, default=None)
         return NewestReport(**dict(newest.task), time=newest.time) if newest else None
 
+    def failed_after(self, found: Sequence[Found[Any]]) -> dict[TaskIds, TaskIds]:
+        """For each task that has succeeded, the first of its DAG run that started later and failed, such as a merge."""
+        done = [each for each in found if each.state == "success"]
+        if not done:
+            return {}
+        query = (
+            select(*(_TASK.c[name] for name in _IDS), _TASK.c.start_date)
+            .where(_TASK.c.dag_id.in_({each.task.dag_id for each in done}), _TASK.c.state == "failed")
+            .where(_TASK.c.run_id.in_({each.task.run_id for each in done}), _TASK.c.start_date.is_not(None))
+            .order_by(_TASK.c.start_date.desc())
+        )
+        failed = [(_ids(row), row.start_date) for row in self._session.execute(query)]
+        with_summary = {each.task for each in found}
+        return {
+            each.task: task
+            for task, started in failed
+            if task not in with_summary
+            for each in done
+            if (each.task.dag_id, each.task.run_id) == (task.dag_id, task.run_id) and started >= each.time
+        }
+
     def free_bytes(self, since: float) -> dict[str, list[tuple[float, int]]]:
         """By ``disk_suffix``, the time and the free bytes of the last look in each hour."""
         start, key = summary_keys.disk_prefix(since), _XCOM.c.key
@@ -123,8 +144,11 @@ class Summaries:
                 value = Published.model_validate(json.loads(row.value) if isinstance(row.value, str) else row.value)
             except ValueError:  # a person has edited it, or a newer release wrote it
                 continue
-            task = TaskIds(**{name: getattr(row, name) for name in _IDS})
-            yield Found(value.summary, value.origin, task, row.timestamp, row.state, bool(row.is_paused))
+            yield Found(value.summary, value.origin, _ids(row), row.timestamp, row.state, bool(row.is_paused))
+
+
+def _ids(row: Any) -> TaskIds:
+    return TaskIds(**{name: getattr(row, name) for name in _IDS})
 
 
 def _rows() -> Select[Any]:

@@ -34,7 +34,7 @@ def _folder(name: str) -> str:
 
 def _overview() -> dict[str, object]:
     return {
-        "name": "Overview",
+        "name": "ckpt runs",
         "destination": "nav",
         "nav_top_level": True,  # where Airflow knows this key, other plugins do not push it into a submenu
         "url_route": "ckpt-overview",

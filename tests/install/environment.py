@@ -87,7 +87,7 @@ class Environment:
         shown = self.run(self.python, "-c", _LOAD)
         found = json.loads((self.folder / "found.json").read_text())
         assert Path(found["file"]).is_relative_to(self.prefix)
-        assert (found["provider"], found["tabs"], found["errors"]) == (True, ["Tiles", "Checkpoints", "Overview"], {})
+        assert (found["provider"], found["tabs"], found["errors"]) == (True, ["Tiles", "Checkpoints", "ckpt runs"], {})
         assert found["dags"] == sorted(path.stem for path in (*ROOT.glob("dags/*.py"), *ROOT.glob("examples/*.py")))
         assert {"mcli", "ssh", "aws"} <= set(found["connection types"])
         only_with_the_extra = {f"ckpt_provider._engine.mcli.{name}" for name in ("config", "sdk")}

@@ -40,7 +40,7 @@ def test_from_the_home_page_to_a_failed_evals_log_and_its_retry(
     page, frame = visitor.page, visitor.tab
 
     visitor.log_in(then="")
-    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("link", name="ckpt runs").click()
     frame.get_by_label("Filter").fill(conn_id)
     urgent = frame.get_by_role("region", name="Needs a person").locator("tbody")
     expect(urgent.locator("th a")).to_have_text(["walk", "absent"])
@@ -104,9 +104,9 @@ def test_training_and_a_campaign_show_while_they_run_and_not_after_they_are_mark
     site.await_empty_queue()
 
     campaigns = show(visitor, USER, f"{conn_id} own_tiles")
-    expect(campaigns).to_contain_text(["Failed", "Done"])
+    expect(campaigns).to_contain_text(["4 of 5 tiles", "3 of 3 tiles"])
     campaign = campaigns.first
-    expect(campaign).to_contain_text("4 of 5 tiles")
+    expect(campaign).to_contain_text("Failed")
     expect(campaign).to_contain_text("1 tile failed: exited with code 3")
     campaign.get_by_text("4 of 5 tiles").click()
     expect(visitor.page).to_have_url(re.compile(r"/dags/own_tiles/runs/.*ckpt-tiles\?task_id=sweep&map_index=1"))

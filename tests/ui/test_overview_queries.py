@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 from airflow.models.dag import DagModel
+from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import XComModel
+from ckpt_ui._admin import triggered_runs
 from ckpt_ui._overview import route
 from ckpt_ui._summaries import TaskIds
 from sqlalchemy import create_engine, event, insert
@@ -19,7 +21,7 @@ from ckpt_provider._engine.summaries import CampaignSummary, FolderSummary, Orig
 from ckpt_provider._runtime import summary_xcoms
 from tests.support.overview import reader
 
-TABLES = XCOMS, TASKS, _ = [each.__table__ for each in (XComModel, TaskInstance, DagModel)]
+TABLES = XCOMS, TASKS, RUNS, _ = [each.__table__ for each in (XComModel, TaskInstance, DagRun, DagModel)]
 HOUR, DAY = 3600, 86400
 
 
@@ -115,6 +117,46 @@ def test_each_mapped_task_of_one_campaign_has_a_row(session):
         last = dag_run(session, age, [CampaignSummary(path="/a", at=0, total=n, done=0) for n in (1, 2)])
     shown = route.overview(reader(session)).campaigns
     assert {(row.link.run_id, row.progress.total) for row in shown} == {(last.run_id, 1), (last.run_id, 2)}
+
+
+def test_a_merge_that_fails_needs_a_person_and_a_failure_elsewhere_does_not(session):
+    def fail(task, task_id, age):
+        started = datetime.fromtimestamp(session.info["now"] - age, UTC)
+        more = {"task_id": task_id, "id": uuid.uuid4(), "state": "failed", "pool": "", "start_date": started}
+        session.execute(insert(TASKS), dict(task) | more)
+
+    merged, other = (
+        dag_run(session, age, [CampaignSummary(path=path, at=0, total=1, done=1, final=True)])
+        for path, age in (("/merged", 600), ("/other", 900))
+    )
+    fail(merged, "merge", 500)
+    fail(merged, "clean_up", 400)
+    fail(other, "another_branch", 1000)
+    shown = route.overview(reader(session)).campaigns
+    assert [(row.path, row.needs_person) for row in shown] == [("/merged", True), ("/other", False)]
+    assert [(each.link.task_id, each.link.tab) for each in shown[0].problems] == [("merge", None)]
+
+
+def test_scheduled_runs_add_no_work_to_finding_the_requests_of_the_checkpoints_tab(session):
+    def add(run_ids, year):
+        when = datetime(year, 1, 1, tzinfo=UTC)
+        row = {"dag_id": "life", "state": "success", "end_date": when, "run_after": when, "log_template_id": 1}
+        session.execute(insert(RUNS), [row | {"run_id": e, "run_type": e.partition("__")[0]} for e in run_ids])
+
+    def read():
+        steps, connection = [], session.connection()
+        if connection.dialect.name == "sqlite":
+            connection.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 10)
+        found = session.execute(triggered_runs("life", datetime(2025, 1, 1, tzinfo=UTC)))
+        return [row.run_id for row in found], len(steps)
+
+    add(["manual__old"], 2020)
+    add(["manual__new", "scheduled__2030-01-01", "typed by hand"], 2030)
+    found, steps = read()
+    assert found == ["typed by hand", "manual__new"]
+    add([f"scheduled__2020-{number}" for number in range(2000)], 2020)
+    later, later_steps = read()
+    assert (later, later_steps <= steps + 2) == (found, True)
 
 
 def test_the_newest_report_is_of_the_same_folder_and_in_a_dag_that_the_user_may_read(session):

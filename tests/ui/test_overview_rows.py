@@ -1,5 +1,6 @@
 """How summaries become the overview's rows. No service is needed."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -216,6 +217,11 @@ class TestTraining:
         shown = row(look("/a", seen, facts=facts), training("/a", 2 * DAY, state="failed"))
         assert (shown.training and shown.training.state, shown.problems) == (state, [])
 
+    def test_a_folder_that_has_vanished_is_not_saving(self):
+        seen = look("/a", 60, facts={"latest": save(9, 90)}, run="a")
+        missing = selection(5, {"a": [ListedFolder(idle=False, error="it does not exist")]})
+        assert (row(seen).training.state, row(seen, missing).training) == ("saving", None)
+
     def test_a_long_gap_between_kept_checkpoints_is_no_sign_that_training_goes_on(self):
         assert row(look("/a", 60, facts={"latest": save(9, DAY), "save_interval": 5 * DAY})).training is None
 
@@ -271,6 +277,18 @@ class TestCampaigns:
         backfill = self.campaign(10, "success", total=3, done=3, final=True)
         for state, expected in (("failed", ["done"]), ("deferred", ["running", "done"])):
             assert [each.state for each in campaigns.rows([self.campaign(90, state), backfill], NOW)] == expected
+
+    def test_a_backfill_that_leaves_tiles_missing_is_not_done(self):
+        backfill = self.campaign(10, "success", total=1, done=1, missing_elsewhere=2, final=True)
+        assert [each.state for each in campaigns.rows([self.campaign(90, "failed"), backfill], NOW)] == ["incomplete"]
+
+    def test_tiles_are_not_missing_once_another_task_has_made_them(self):
+        first = self.campaign(90, "success", done=8, missing_elsewhere=8, final=True)
+        second = replace(
+            self.campaign(10, "success", done=8, final=True), task=first.task.model_copy(update={"map_index": 1})
+        )
+        shown = campaigns.rows([first, second], NOW)
+        assert [(each.state, each.progress.missing_elsewhere) for each in shown] == [("done", 0)] * 2
 
     def test_a_mistyped_form_shows_until_the_next_try(self):
         mistake = failure("{tile}", 60, dag="tiled_array", task="tiles")

@@ -1,6 +1,6 @@
 """Turn the summaries of campaigns and sweeps into rows. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from ckpt_provider._engine.summaries import CampaignSummary, FailureSummary
@@ -15,32 +15,46 @@ from ckpt_ui._overview.rows import (
     stop_problem,
     work,
 )
-from ckpt_ui._summaries import Found
+from ckpt_ui._summaries import Found, TaskIds
 
 
 class CampaignRow(Row):
-    state: Literal["running", "queued", "waiting", "done", "failed", "stopped"]
-    """It is ``waiting`` for its task to start again, and ``stopped`` if that has ended before the campaign."""
+    state: Literal["running", "queued", "waiting", "done", "incomplete", "failed", "stopped"]
+    """
+    It is ``waiting`` for its task to start again, and ``stopped`` if that has ended before the campaign. It is
+    ``incomplete`` if the task has made its own tiles, and the campaign lacks others.
+    """
     progress: CampaignSummary | None = None
     """None if the task failed before it got that far."""
 
 
-def rows(found: Sequence[Found[Any]], now: float) -> list[CampaignRow]:
-    """One for each task that is unfinished, or is of its campaign's last DAG run."""
+def rows(found: Sequence[Found[Any]], now: float, failed_after: Mapping[TaskIds, TaskIds] = {}) -> list[CampaignRow]:
+    """
+    One for each task that is unfinished, or is of its campaign's last DAG run.
+
+    :param failed_after: As ``Summaries.failed_after`` gives it.
+    """
     failures = {each.task: each for each in found if isinstance(each.summary, FailureSummary)}
     begun = sorted((e for e in found if isinstance(e.summary, CampaignSummary)), key=lambda each: each.origin.began)
-    last_of_campaign = {(each.origin.conn_id, each.summary.path): each for each in begun}
+    last_of_campaign = {_campaign(each): each for each in begun}
     last_of_work = {work(each): each for each in begun}
+    shown = [each for each in begun if each.is_live or not _is_replaced(each, last_of_campaign[_campaign(each)])]
+    last_seen = {_campaign(each): each for each in sorted(shown, key=lambda each: each.time)}
     made = [
-        _row(each, failures.get(each.task), now)
-        for each in begun
-        if each.is_live or not _is_replaced(each, last_of_campaign[each.origin.conn_id, each.summary.path])
+        _row(
+            each, failures.get(each.task), failed_after.get(each.task), now, is_last=each is last_seen[_campaign(each)]
+        )
+        for each in shown
     ]
     for task in failures.keys() - {each.task for each in begun}:
         failure = failures[task]
         if failure.state != "success" and not _is_replaced(failure, last_of_work.get(work(failure), failure)):
             made.append(_failed_row(failure))
     return in_order(made)
+
+
+def _campaign(found: Found[Any]) -> tuple[str, str]:
+    return found.origin.conn_id, found.summary.path
 
 
 def _is_replaced(found: Found[Any], last: Found[Any]) -> bool:
@@ -63,13 +77,23 @@ def _place(found: Found[Any]) -> dict[str, Any]:
     return place | {"seen": found.seen, "is_paused": found.is_paused and found.is_live}
 
 
-def _row(found: Found[CampaignSummary], failure: Found[FailureSummary] | None, now: float) -> CampaignRow:
-    progress = found.summary
+def _row(
+    found: Found[CampaignSummary],
+    failure: Found[FailureSummary] | None,
+    failed_after: TaskIds | None,
+    now: float,
+    *,
+    is_last: bool,
+) -> CampaignRow:
+    """:param is_last: No other task has seen the campaign since, so this one's count of missing tiles still holds."""
+    progress = found.summary if is_last else found.summary.model_copy(update={"missing_elsewhere": 0})
     if not is_polling(found):  # whatever its last poll saw, nobody can say that these jobs still run
         progress = progress.model_copy(update={"running": 0, "queued": 0, "eta_seconds": None, "stuck": ""})
     row = CampaignRow(**_place(found), state="stopped", progress=progress, is_active=found.is_live)
     if progress.final and not found.is_live:
-        row.state = "done" if progress.done == progress.total else "failed"
+        row.state = (
+            "failed" if progress.done < progress.total else "incomplete" if progress.missing_elsewhere else "done"
+        )
     elif found.is_live:
         row.state = "waiting" if not is_polling(found) else "running" if progress.running else "queued"
     if found.state != "success":  # a person who marks it so has seen to it
@@ -78,6 +102,9 @@ def _row(found: Found[CampaignSummary], failure: Found[FailureSummary] | None, n
             row.problems.insert(0, failure_problem(failure))
         elif row.state == "stopped":
             row.problems.insert(0, stop_problem(found))
+    elif failed_after:
+        text = f"The task {failed_after.task_id} failed afterwards, in the same DAG run"
+        row.problems = [Problem(level="error", text=text, link=Link(**dict(failed_after)))]
     row.needs_person = bool(row.problems)
     return row
 

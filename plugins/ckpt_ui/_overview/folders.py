@@ -114,7 +114,7 @@ def _enter_training(row: FolderRow, known: Known, look: Found[FolderSummary] | N
     if task and not training.has_been_overtaken(task, row.latest.saved if row.latest else None):
         has_failure = any(each.task == task.task for each in known.failures)
         row.training, problems = training.by_task(task, has_failure=has_failure, now=now)
-    elif look and row.latest and not known.is_gone:
+    elif look and row.latest and not (known.is_gone or known.problems):  # it must still be there
         row.training = training.by_saves(row.latest.saved, look.summary.save_interval, known.checked(look), now)
     row.is_active = bool(row.training and row.training.state in training.ACTIVE)
     return problems

@@ -25,8 +25,9 @@ def overview(summaries: SummariesDep) -> Overview:
     now = time.time()
     recent = datetime.fromtimestamp(now - RECENT_SECONDS, UTC)
     samples = summaries.free_bytes(now - disk_trend.WINDOW_SECONDS)
+    of_campaigns = summaries.current("campaign", recent)
     return Overview(
         now=now,
         folders=folders.rows(summaries.current("folder"), samples, now),
-        campaigns=campaigns.rows(summaries.current("campaign", recent), now),
+        campaigns=campaigns.rows(of_campaigns, now, summaries.failed_after(of_campaigns)),
     )

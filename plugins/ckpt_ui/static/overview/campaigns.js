@@ -9,6 +9,7 @@ const STATES = {
   queued: ["waiting", "Queued"],
   waiting: ["waiting", "To restart"],
   done: ["done", "Done"],
+  incomplete: ["still", "Incomplete"],
   failed: ["bad", "Failed"],
   stopped: ["still", "Stopped"],
 };

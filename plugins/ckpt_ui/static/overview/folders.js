@@ -58,7 +58,7 @@ function blocked(row, now) {
   if (row.collected === undefined) return lines();
   const age = ifOlder(row.collected, row, now);
   if (!row.blocked) return lines(el("span", { class: "muted" }, "Nothing"), age);
-  return lines(`${count(row.blocked.count)} · ${bytes(row.blocked.size)}`, age || row.blocked.reason);
+  return lines(`${plural(row.blocked.count, "save")}, ${bytes(row.blocked.size)}`, age || row.blocked.reason);
 }
 
 function disk({ disk: found }, now) {
@@ -84,12 +84,12 @@ export const FOLDERS = {
   noun: "folder",
   words: (row) => [row.name, row.training && TRAINING[row.training.state][1], row.blocked && "blocked"],
   columns: [
-    { title: "Folder", width: 17, cell: (row) => heading(row, row.name) },
-    { title: "Training", width: 10, cell: training },
+    { title: "Folder", width: 16, cell: (row) => heading(row, row.name) },
+    { title: "Training", width: 9.5, cell: training },
     { title: "Latest step", width: 9, cell: latest },
     { title: "Safe in archive", width: 9, cell: archived },
-    { title: "Best", width: 11.5, cell: best },
-    { title: "Blocked", width: 10, cell: blocked },
+    { title: "Best", width: 11, cell: best },
+    { title: "Blocked", width: 12, cell: blocked },
     {
       title: "Size",
       width: 7.5,
