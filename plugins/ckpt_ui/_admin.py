@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Depends
 from pydantic import BaseModel
-from sqlalchemy import Select, or_, select, union_all
+from sqlalchemy import Executable, or_, select, union_all
 
 from ckpt_provider._runtime.compat import DagBagDep, DagModel, DagRun, GetUserDep, SessionDep
 from ckpt_ui import _access
@@ -51,7 +51,7 @@ class Request(BaseModel):
     failure: str | None = None
 
 
-def triggered_runs(dag_id: str, since: datetime) -> Select[Any]:
+def triggered_runs(dag_id: str, since: datetime) -> Executable:
     """The last that had not ended at ``since``. The index of run ids passes over the many scheduled runs unread."""
     own = select(DagRun.id).where(DagRun.dag_id == dag_id)
     ids = union_all(own.where(DagRun.run_id < "scheduled__"), own.where(DagRun.run_id > "scheduled__9")).subquery()
