@@ -139,13 +139,13 @@ def test_100000_packed_tiles(race, report):
     race, pack = race(""), max(10, round(500 * SCALE))
     tiles = 200 * pack
     bare = tiles / race.time(race.bare, tiles, pack=pack)
-    hyperqueue = tiles / race.time(race.hyperqueue, tiles)
+    hyperqueue = (tiles // 10) / race.time(race.hyperqueue, tiles // 10)  # all would take it over nine minutes
     tenth = race.time(race.ours, 200 * (pack // 10), pack=pack // 10)
     seconds = race.time(race.ours, tiles, pack=pack)
     ours = tiles / seconds
     assert len(os.listdir(next(race.site.work.glob("out/.ckpt/**/logs")))) == tiles
     figure = f"{ours:,.0f} tiles/s, {ours / bare:.2f}x; {seconds / tenth:.1f}x the time of a tenth"
-    beside = f"bare array {bare:,.0f} tiles/s; HyperQueue {hyperqueue:,.0f} tiles/s"
+    beside = f"bare array {bare:,.0f} tiles/s; HyperQueue, on a tenth, {hyperqueue:,.0f} tiles/s"
     report(f"{tiles:,} no-op tiles, {pack} to a job", figure, "0.7x", ours >= 0.7 * bare, beside)
 
 
