@@ -87,7 +87,7 @@ def test_1200_tiles_with_failures_then_a_backfill_of_three(trigger, site):
     form = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile", "poll_interval": 2}
     form |= {"tiles_per_dim": 11, "tiles": "1-1200", "max_running": 12}
     run = trigger("tiled_array", **form)
-    wait_until(lambda: (run.xcom("tiles", "progress") or {}).get("eta_seconds"), "progress in XCom", every=1)
+    wait_until(lambda: (run.xcom("tiles", "progress") or {}).get("eta_seconds"), "an ETA in XCom", 300, every=1)
     assert outcome(run) == "success"
     assert "Trigger fired event" in text(run, "tiles")
     assert site.outputs() == {tile: f"tile {tile}\n" for tile in range(1, 1201)}

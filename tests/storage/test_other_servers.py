@@ -173,6 +173,7 @@ def test_a_lifecycle_rule_costs_one_head_for_each_checkpoint(run, bucket, gatewa
     assert "lifecycle rule" in why(run, bucket)
     gateway.methods.clear()
     assert "lifecycle rule" in why(run, bucket)
-    assert gateway.methods == ["GET", "HEAD"]
+    of_the_kept = ["GET"] * 4  # the copies of two kept checkpoints are sought as folders and as single files
+    assert gateway.methods == [*of_the_kept, "GET", "HEAD"]
     bucket.client.delete_bucket_lifecycle(Bucket=bucket.name)
     assert why(run, bucket) == "no rule keeps it; proven in S3"

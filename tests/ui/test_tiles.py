@@ -104,6 +104,7 @@ def test_a_users_own_dag_through_the_link_and_as_a_viewer(visitor, airflow, site
     site.tile_script("(( BOX == 12 )) && exit 1; (( BOX == 15 )) && gate")
     conf = {"ssh_conn_id": conn_id, "workdir": str(site.work)}
     run = airflow.trigger("own_tiles", conf)
+    earlier = len(runs_of(airflow, "own_tiles")) - 1
 
     def link():
         return airflow.api("GET", f"{run.path}/taskInstances/sweep/links", params={"map_index": 1}) or {}
@@ -133,7 +134,7 @@ def test_a_users_own_dag_through_the_link_and_as_a_viewer(visitor, airflow, site
     site.open_gate()
     tab.get_by_role("button", name="Start a run").click()
     expect(visitor.page).not_to_have_url(url)
-    assert [airflow.api("GET", each.path)["conf"] for each in runs_of(airflow, "own_tiles")] == [conf, conf]
+    assert [airflow.api("GET", each.path)["conf"] for each in runs_of(airflow, "own_tiles")[earlier:]] == [conf, conf]
     airflow.api("PATCH", runs_of(airflow, "own_tiles")[-1].path, json={"state": "failed"})
 
 
