@@ -88,11 +88,17 @@ def test_backfill_one_cause_and_go_back_and_forward(visitor, airflow, two_errors
     expect(tab.locator("#legend")).to_have_text("Done 1Missing, not in this run 7")
     after = page.url
     assert airflow.api("GET", runs_of(airflow, "chosen_tiles")[-1].path)["conf"]["tiles"] == "1"
+    loaded = []
+    page.on("framenavigated", lambda frame: frame.parent_frame and loaded.append(frame.url))
     # The second time, Airflow knows both runs, and so keeps the frame as it changes from one to the other.
     for move, url, heading in [("back", before, "0 of 8 tiles done"), ("forward", after, "1 of 1 tile done")] * 2:
+        loaded.clear()
         page.evaluate(f"history.{move}()")
-        expect(page).to_have_url(url)
+        expect(page).to_have_url(re.compile(re.escape(url.partition("?")[0])))  # Airflow adds to the query
+        run_id = url.partition("/runs/")[2].partition("/")[0]
+        expect(page.locator("iframe[src*='/ckpt/']")).to_have_attribute("src", re.compile(re.escape(run_id)))
         expect(tab.locator("#headline h1")).to_have_text(heading)
+        assert all(run_id in each for each in loaded), "the other run was shown for a moment"
 
 
 def test_a_run_that_is_marked_failed_between_polls_shows_what_was_done(visitor, airflow, site, conn_id):

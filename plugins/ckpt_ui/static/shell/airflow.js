@@ -22,10 +22,16 @@ export const here = { dagId: own.get("dag_id") ?? "", runId: own.get("run_id") ?
 // moves the frame alone, so that Back would show one run under the header of another. We replace the page instead.
 if (window.frameElement && here.runId) {
   const follow = () => frameElement.src !== location.href && location.replace(frameElement.src);
-  const observer = new MutationObserver(() => location.replace(frameElement.src));
+  const observer = new MutationObserver(follow);
   observer.observe(frameElement, { attributeFilter: ["src"] });
   addEventListener("pagehide", () => observer.disconnect());
-  addEventListener("pageshow", follow);
+  // After Back or Forward the browser restores the right page, and `src` catches up only later. Following the old
+  // `src` would show the wrong run for a moment, and loading this page again would cancel the next Back or Forward.
+  const isInAddress = () => decodeURIComponent(outer.location.pathname).includes(`/runs/${here.runId}/`);
+  addEventListener("pageshow", () => isInAddress() || follow());
+  window.navigation?.addEventListener("navigate", (event) => {
+    if (event.navigationType === "replace" && event.destination.url === location.href) event.preventDefault();
+  });
 }
 
 const asked = new URLSearchParams(outer.location.search);
