@@ -15,6 +15,7 @@ from airflow.providers.common.compat.sdk import (
 
 from ckpt_provider._engine.transport.errors import AgentCrashError
 from ckpt_provider._runtime import compat
+from ckpt_provider._runtime.storable import storable
 from ckpt_provider._runtime.xcom_keys import FAILURE
 from ckpt_provider.errors import CkptError, InputError
 
@@ -40,7 +41,7 @@ def reported(context: Context | None = None) -> Iterator[None]:
         if context and not vars(error).get("_is_in_xcom"):
             vars(error)["_is_in_xcom"] = True
             try:
-                context["ti"].xcom_push(FAILURE, {"message": _storable(message)})
+                context["ti"].xcom_push(FAILURE, {"message": _for_xcom(message)})
             except Exception as refusal:
                 _log.warning("Could not put %s in XCom: %s", FAILURE, refusal)
         raise
@@ -59,7 +60,7 @@ def reported_in_pre_execute(context: Context) -> Iterator[None]:
 
 def message_of(error: BaseException, context: Context) -> str:
     """The text that may be stored for this error."""
-    return _storable(_message(error, context))
+    return _for_xcom(_message(error, context))
 
 
 @contextlib.contextmanager
@@ -78,8 +79,8 @@ def _message(error: BaseException, context: Any) -> str:
     return str(error)
 
 
-def _storable(message: str) -> str:
+def _for_xcom(message: str) -> str:
     """Without the secrets that the log hides, or the characters that PostgreSQL refuses. A long one keeps both ends."""
-    text = str(redact(message)).replace("\0", "").encode(errors="replace").decode()
+    text: str = storable(str(redact(message)))
     half = _MAX_CHARACTERS // 2 - 2
     return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]} … {text[-half:]}"

@@ -10,6 +10,7 @@ from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTas
 
 from ckpt_provider._engine.summaries import FailureSummary, FolderSummary, Origin, Published, Subject, Summary
 from ckpt_provider._runtime import compat, failures, summary_keys
+from ckpt_provider._runtime.storable import storable
 
 _REFRESH_SECONDS = 60
 _CONFIGURED_AS = "ckpt_configured_as"
@@ -37,23 +38,14 @@ def xcoms(subject: Subject, whose: Origin, summary: Summary, task: Any) -> dict[
     """The values by their keys."""
     # A folder's map index changes from one DAG run to the next, while mapped tasks may share a campaign.
     part = str(task.map_index) if subject == "campaign" else ""
-    path, source = _storable(summary.path), (task.dag_id, task.task_id, part, whose.conn_id, summary.kind)
+    path, source = storable(summary.path), (task.dag_id, task.task_id, part, whose.conn_id, summary.kind)
     value = Published(origin=whose, summary=summary).model_dump(exclude_defaults=True)
     value["summary"]["kind"] = summary.kind
-    found = {summary_keys.key(subject, path, source, whose.began): _storable(value)}
+    found = {summary_keys.key(subject, path, source, whose.began): storable(value)}
     if isinstance(summary, FolderSummary) and summary.total_bytes:
         key = summary_keys.disk_prefix(whose.began) + summary_keys.disk_suffix(whose.conn_id, path)
         found[key] = summary.free_bytes
     return found
-
-
-def _storable(value: Any) -> Any:
-    """A file's name may not be UTF-8, and a job's output may hold a NUL. PostgreSQL refuses both."""
-    if isinstance(value, dict):
-        return {key: _storable(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_storable, value))
-    return value.encode(errors="replace").decode().replace("\0", "") if isinstance(value, str) else value
 
 
 def publish(subject: Subject, whose: Origin, summary: Summary, task: Any) -> None:

@@ -82,13 +82,13 @@ class EngineOperator(BaseOperator, Generic[_Result]):
         operation_type = self._trigger_type._operation_type
         memory = operation_type.state_type.model_validate(event["memory"])
         if not operation_type.subject:
-            return self._go_on(context, memory, event)
+            return self._drive_or_defer(context, memory, event)
         asked = str(getattr(self, self._path_argument))
         memory.origin = memory.origin or summary_xcoms.origin(context, self._conn_id, asked, memory.poll_interval)
         with summary_xcoms.publishing_failure(operation_type.subject, memory.origin, context):
-            return self._go_on(context, memory, event)
+            return self._drive_or_defer(context, memory, event)
 
-    def _go_on(self, context: Context, memory: ResumeState, event: dict[str, Any]) -> Any:
+    def _drive_or_defer(self, context: Context, memory: ResumeState, event: dict[str, Any]) -> Any:
         operation_type, deadline = self._trigger_type._operation_type, event["deadline"]
         with worker.fail_without_retry():
             worker.raise_if_trigger_failed(event)
