@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections import Counter
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -173,7 +174,7 @@ def test_a_lifecycle_rule_costs_one_head_for_each_checkpoint(run, bucket, gatewa
     assert "lifecycle rule" in why(run, bucket)
     gateway.methods.clear()
     assert "lifecycle rule" in why(run, bucket)
-    of_the_kept = ["GET"] * 4  # the copies of two kept checkpoints are sought as folders and as single files
-    assert gateway.methods == [*of_the_kept, "GET", "HEAD"]
+    of_the_kept = 4  # the copies of two kept checkpoints are sought as folders and as single files
+    assert Counter(gateway.methods) == {"GET": of_the_kept + 1, "HEAD": 1}  # the checkpoints are asked about at once
     bucket.client.delete_bucket_lifecycle(Bucket=bucket.name)
     assert why(run, bucket) == "no rule keeps it; proven in S3"
