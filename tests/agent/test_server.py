@@ -150,6 +150,17 @@ def test_a_file_that_stat_misses_is_found_by_listing(tmp_path, monkeypatch):
     assert outputs.existing_outputs(f"{tmp_path}/t{{tile}}", [[1, 3]]) == [[2, 2]]
 
 
+def test_a_heartbeat_that_goes_after_the_listing_silences_no_other(tmp_path, monkeypatch):
+    def stat(path):
+        (tmp_path / "ending").unlink(missing_ok=True)
+        return os.stat(path)
+
+    for name in ("ending", "holder"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(state.nfs, "stat", stat)
+    assert state.heartbeat_ages(str(tmp_path), "clock").keys() == {"clock", "holder"}
+
+
 def add_up(folder):
     added = 0
     while added < 50:

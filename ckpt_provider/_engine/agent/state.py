@@ -146,9 +146,9 @@ def touch(path: str) -> None:
 def heartbeat_ages(folder: str, own: str) -> Dict[str, float]:
     """The seconds since each file was touched. Touching the file ``own`` gives the file system's present time."""
     touch(os.path.join(folder, own))
-    try:
-        times = {entry.name: nfs.stat(entry.path).st_mtime for entry in os.scandir(folder)}
-    except FileNotFoundError:
-        return {}
+    times = {}
+    for name in files.list_folder(folder):
+        with contextlib.suppress(FileNotFoundError):  # its owner has ended just now, which says nothing of the others
+            times[name] = nfs.stat(os.path.join(folder, name)).st_mtime
     now = max(times.values(), default=0.0)
     return {name: now - touched for name, touched in times.items()}
