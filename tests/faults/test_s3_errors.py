@@ -1,5 +1,7 @@
 """S3 errors and throttling, from a proxy in front of MinIO. Campaigns and plain jobs never ask S3."""
 
+import itertools
+
 import pytest
 
 from tests.faults.gateway import Gateway, cut_short, error, hang_up, obey_and_fail, page
@@ -49,25 +51,31 @@ def test_a_collection_keeps_what_it_cannot_ask_about_and_says_why(run, gateway, 
     assert collect()["deleted"] == ["checkpoint-1"]
 
 
-def test_whichever_request_is_throttled_nothing_is_deleted_without_its_answer(run, gateway, collect):
-    def throttle(handler):
-        throttled.append(handler.path)
-        SLOW_DOWN(handler)
+def throttling(name, number):
+    """Throttles one request about a checkpoint. Those about the others are sent meanwhile, so they are not counted."""
+    asked = itertools.count()
 
+    def fault(handler):
+        if name in handler.path and next(asked) == number:
+            fault.has_struck = True
+            return SLOW_DOWN(handler)
+        return handler.answer(*handler.ask_s3())
+
+    fault.has_struck = False
+    return fault
+
+
+def test_whichever_request_is_throttled_nothing_is_deleted_without_its_answer(run, gateway, collect):
     collect(delete=False)
-    held_up = 0
-    for after in range(100):
-        throttled = []
-        gateway.fail(throttle, after=after, times=1)
+    gateway.fail(throttling("checkpoint-2", 0))
+    assert collect(delete=False).row(2)["copy_state"] == "unchecked"
+    for number in range(100):
+        gateway.fail(fault := throttling("checkpoint-1", number))
         report = collect()
-        if not throttled:
+        if not fault.has_struck:
             break
-        if "checkpoint-2" in throttled[0] or "checkpoint-3" in throttled[0]:  # no deletion rests on a kept one's copy
-            run.save("hf", 1)
-        else:
-            assert report["deleted"] == []
-            held_up += 1
-    assert (report["deleted"], held_up > 2) == (["checkpoint-1"], True)
+        assert report["deleted"] == []
+    assert (report["deleted"], number > 2) == (["checkpoint-1"], True)
     assert run.names() == {"checkpoint-2", "checkpoint-3"}
 
 
