@@ -176,7 +176,8 @@ def test_a_drained_node_and_a_person_who_cancels_whole_pending_arrays(scenes, ow
     try:
         for scene in scenes:
             scene.site.open_gate("open-3")
-        scenes.await_made(3)
+        for scene in scenes:  # a job lives on for a while after its script's last line
+            scene.await_(lambda s=scene: (s.jobs()[3], "COMPLETED") in s.ended(), "the job of tile 3 to end")
         cancel_all_and_await_their_successors()
         scenes.await_log("pending: .*(?i:drain|NodeNotAvail|unavailable)", "job")
         assert {state for scene in scenes for state in scene.queue(field="%T")} == {"PENDING"}

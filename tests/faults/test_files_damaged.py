@@ -208,6 +208,7 @@ class TestCollection:
         bucket.put("checkpoint-3/optimizer.pt", (run.root / "checkpoint-3/optimizer.pt").read_bytes()[::-1])
         assert collect(keep_steps=[2])["deleted"] == ["checkpoint-1"]
         run.plan(s3_root=bucket.uri, hash_wait=300, keep_last=1)
+        wait_until(lambda: not list(run.state.glob("hashing/process/alive/[0-9]*")), "the hashers' heartbeats to go")
         (run.state / "hashing/login/left.json").write_text('{"format": 1, "root": "/", "files": [], "receipts": "/"}')
         for path, data in files_in(run.state).items():
             if path != newest_ledger(run.state) and (damage is not newer or data.lstrip().startswith(b'{"format"')):

@@ -151,17 +151,20 @@ def test_what_waits_for_a_vanished_checkpoint_is_forgotten(run, site, evaluate):
 
 def test_overlapping_tasks_and_a_lost_answer_run_nothing_twice(site, evaluate):
     site.fault("sbatch", '"$real" "$@" >/dev/null; ' + refuse("Socket timed out on send/recv operation"), once=True)
-    tasks = [evaluate(max_running=2) for _ in range(3)]
+    tasks, results = [evaluate(max_running=2) for _ in range(3)], [None] * 3
 
     async def at_once():
 
         works = [task._anew() for task in tasks]
         await asyncio.gather(*(w.step(*t.arguments) for w, t in zip(works, tasks, strict=True)), return_exceptions=True)
 
+    def poll_each():
+        """In turn, since any of them may wait for a submission that only another can find."""
+        results[:] = [result or task.poll() for result, task in zip(results, tasks, strict=True)]
+        return all(results)
+
     site.run(at_once())
-    results = [
-        wait_until(task.poll, "the evals", every=0.2) for task in sorted(tasks, key=lambda t: t.memory.under_way)
-    ]
+    wait_until(poll_each, "the evals", every=0.2)
     assert all(len(result["evals"]) == 3 for result in results)
     assert sorted(events(site)) == ["qa 10", "qa 20", "qa 30"]
 

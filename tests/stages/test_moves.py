@@ -40,7 +40,8 @@ def test_an_eval_that_ended_before_a_move_is_not_run_again_and_keeps_its_results
 
 
 def test_a_running_eval_is_waited_for_by_another_path_and_another_caller(run, site, evaluate):
-    evaluate(f"{GATE}; {SCORE}", wait_for_completion=False).finish()
+    evaluate(f"echo >> started; {GATE}; {SCORE}", wait_for_completion=False).finish()
+    wait_until(lambda: site.read("started") == "\n\n", "both evals to start")
     moved = run.root.rename(site.work / "moved")
     run.root.symlink_to(moved)
     colleague = evaluate(path=moved)
