@@ -55,6 +55,22 @@ def start(platform):
         yield begin
 
 
+@pytest.fixture
+def unanswered(start, platform, connect):
+    """Starts a run whose ``createRun`` times out. Later requests get the usual time, which a busy machine may need."""
+
+    def begin(**arguments):
+        connect(request_timeout=1)
+        platform.faults["createRun"] = ["hang"]
+        run = start(**arguments)
+        run.until(lambda: platform.count("createRun"), "createRun to be sent")
+        connect()
+        run.host = start().host
+        return run
+
+    return begin
+
+
 def relayed(run):
     return [line.partition("] ")[2] for line in run.lines if line.startswith("[")]
 
@@ -140,10 +156,9 @@ class TestOneRunOnly:
         assert start().finish() == platform.runs[0].name
         assert platform.count("createRun") == 1
 
-    def test_a_create_that_lands_late_is_found_behind_other_pages(self, start, platform, connect):
-        connect(request_timeout=1)
-        platform.faults["createRun"], platform.page_size = ["hang"], 2
-        run = start()
+    def test_a_create_that_lands_late_is_found_behind_other_pages(self, start, platform, unanswered):
+        platform.page_size = 2
+        run = unanswered()
         run.stays_unfinished()
         platform.release.set()
         wait_until(lambda: platform.runs, "the late run")
@@ -152,11 +167,9 @@ class TestOneRunOnly:
         assert run.finish() == platform.runs[0].name
         assert platform.count("createRun") == 6
 
-    def test_an_unanswered_create_fails_at_its_deadline_and_a_late_twin_is_stopped(self, start, platform, connect):
-        connect(request_timeout=1)
-        platform.faults["createRun"] = ["hang"]
+    def test_an_unanswered_create_fails_at_its_deadline_and_a_late_twin_is_stopped(self, start, platform, unanswered):
         with pytest.raises(GaveUpError, match="It was not sent again"):
-            start(command=GATE, create_timeout=2).finish()
+            unanswered(command=GATE, create_timeout=2).finish()
         assert platform.count("createRun") == 1
         cleared = start(command=GATE, create_timeout=2, try_number=2, clear_number=1)
         cleared.until(lambda: platform.runs)
@@ -210,11 +223,8 @@ class TestOddAnswers:
         start(command="sleep 600", amnesia=True).stays_unfinished()
         assert statuses(platform) == ["RUNNING", "RUNNING"]
 
-    def test_a_cancel_does_not_rest_while_the_run_may_still_appear(self, start, platform, connect):
-        connect(request_timeout=1)
-        platform.faults["createRun"] = ["hang"]
-        run = start(command="sleep 600")
-        run.step()
+    def test_a_cancel_does_not_rest_while_the_run_may_still_appear(self, platform, unanswered):
+        run = unanswered(command="sleep 600")
         with pytest.raises(OutageError, match="has not appeared yet"):
             run.cancel()
         platform.release.set()
@@ -271,7 +281,7 @@ class TestTheLog:
         assert relayed(run) == [*(f"línea €{n}" for n in range(1, 31)), "no end"]
 
     def test_a_resumed_run_has_a_second_log(self, start, platform):
-        run = start(command=f"echo hello; printf half; {GATE}")
+        run = start(command=f"printf 'hello\nhalf'; {GATE}")
         run.until_logged("hello")
         platform.runs[0].start()
         open_gate(platform)
