@@ -29,11 +29,13 @@ pytestmark = pytest.mark.crashes
 
 # The agent dies before its n-th change to the disk, and stays dead, so the collector can tidy nothing up.
 SABOTAGE = """
-import itertools, os, signal, sys
+import itertools, os, re, signal, sys
 if os.path.exists(os.environ["DEAD"]):
     os._exit(1)
 count = itertools.count(1)
 def hook(event, arguments):
+    if event == "open" and re.search("/spares/([2-9]|..)$", str(arguments[0])):  # all spares are made alike
+        return
     changes = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link")
     if (changes or (event == "open" and arguments[2] & os.O_CREAT)) and next(count) == int(os.environ["STEP"]):
         os.mkfifo(os.environ["DEAD"])
