@@ -1,9 +1,12 @@
 """Training jobs that hang. Silence is counted in polls, so the tests count polls too."""
 
+import re
+
 import pytest
 
 from ckpt_provider._engine.checkpoints.resume.stalls import Silence
 from ckpt_provider._engine.checkpoints.resume.training import TrainingRequest
+from ckpt_provider._sandbox.daemons import wait_until
 from ckpt_provider.errors import GaveUpError, InputError, JobFailedError
 from tests.resume.test_training import events, train  # noqa: F401
 from tests.support.site import refuse
@@ -14,12 +17,22 @@ SOON = {"stall_after": "1s"}
 ENOUGH_POLLS = 10
 
 
+def begin(site, training, sign):
+    """Submit, and poll no more until the script has made this file. The time that a launch takes is silence too."""
+    training.step()
+    wait_until((site.work / sign).exists, "the script to start")
+
+
 def test_a_hung_job_is_restarted_from_the_latest_checkpoint(site, train):
     body = "(( CKPT_STEP )) && exit 0; save 1; trap 'exit 0' TERM; while :; do date >> run/wandb.log; sleep 0.1; done"
     training = train(body, on_stall="restart", resume_on="TIMEOUT", stall_after="3s")
+    begin(site, training, "run/wandb.log")
+    training.until(lambda: len(site.calls("sbatch")) == 2)
+    site.await_empty_queue()
     assert training.finish()["jobs"] == 2
     assert events(site) == ["from 0", "from 1 step-1 1"]
-    assert training.log.count("has stalled: for 3 s it has written neither to") == 1
+    # The poll that passes 3 s and the worker's own add up to 0.4 s each.
+    assert re.findall(r"has stalled: for (\d+) s it has written neither to", training.log) in (["3"], ["4"])
 
 
 def test_a_trainer_that_always_hangs_is_given_up(site, train):
@@ -36,6 +49,7 @@ def test_fail_cancels_the_job_even_if_cancelled_jobs_are_resumed(site, train):
 
 def test_each_stall_is_warned_of_once_and_costs_no_call_to_slurm(site, train):
     training = train("until [ -e open ]; do sleep 0.1; done; printf .; idle", **SOON)
+    begin(site, training, "events")
     training.until_logged("has stalled")
     calls, looks = len(site.calls()), training.looks
     training.stays_unfinished(ENOUGH_POLLS)
@@ -50,7 +64,7 @@ def test_each_stall_is_warned_of_once_and_costs_no_call_to_slurm(site, train):
 @pytest.mark.parametrize("name", ["train.log", "run/step-1/__0_0.distcp"])
 def test_a_growing_log_or_checkpoint_is_no_stall(site, train, name):
     training = train("idle", options={"output": "train.log", "open-mode": "append"}, stall_after="2s")
-    training.until((site.work / "idle").exists)
+    begin(site, training, "idle")
     for count in range(2 * ENOUGH_POLLS):
         site.write(name, "." * count)
         training.poll()
