@@ -271,7 +271,7 @@ class TestFailures:
     def test_preemption_uses_no_attempt(self, site):
         site.tile_script("once wait && gate")
         run = site.campaign(tiles="1", max_attempts=1, max_resubmits=0)
-        run.until(site.starts)
+        run.until((site.work / "once-wait-1").exists)
         site.sbatch("true", "--partition=urgent", "--exclusive")
         assert run.finish()["complete"]
         assert "tile 1 was preempted" in run.log
@@ -279,9 +279,9 @@ class TestFailures:
     def test_node_failure_uses_no_attempt(self, site):
         site.tile_script("once wait && gate", "#SBATCH --no-requeue")
         run = site.campaign(tiles="1", max_attempts=1)
-        run.until(site.starts)
-        site.slurm.run("scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test")
-        site.slurm.run("scontrol", "update", "NodeName=n1", "State=RESUME")
+        run.until((site.work / "once-wait-1").exists)
+        site.slurm.fail_node("n1")
+        site.slurm.restore_nodes()
         assert run.finish()["complete"]
         assert "tile 1 lost its node" in run.log
 
@@ -313,7 +313,7 @@ class TestRequeue:
     def test_requeueing_the_whole_array_reruns_no_tile_that_had_succeeded(self, site):
         site.tile_script("(( BOX == 3 )) && once wait && gate")
         run = site.campaign(tiles="1-3")
-        run.until(lambda: run.published["progress"]["done"] == 2)
+        run.until(lambda: run.published["progress"]["done"] == 2 and (site.work / "once-wait-3").exists())
         (array,) = site.queue(fields="%F")
         site.slurm.run("scontrol", "requeue", array)
         wait_until(lambda: len(site.queue("--states=PD")) == 3, "the requeue")
