@@ -11,6 +11,7 @@ from ckpt_provider._engine.arrays.ledger import Ledger
 from ckpt_provider._engine.arrays.progress import ProgressReporter
 from ckpt_provider._engine.arrays.ui_models import TileHistory, TileJobs, TileMap
 from ckpt_provider._engine.ranges import Ranges
+from ckpt_provider._sandbox.daemons import wait_until
 from tests.arrays import large
 
 
@@ -96,6 +97,7 @@ def test_cancelled_is_said_only_of_jobs_that_were_seen_to_end(site, is_killed):
     run = site.campaign(tiles="1-4", max_running=1)
     run.step()
     site.await_starts(3)
+    wait_until(lambda: len(site.queue()) == 2, "the job of tile 2 to leave the queue")
     work = run.cancel()
     assert states(run.published) == {"done": "1", "failed": "2", "running": "3", "queued": "4"}
     if is_killed:

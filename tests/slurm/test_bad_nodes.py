@@ -53,7 +53,10 @@ class TestCampaigns:
 
     def test_also_if_slurm_would_put_every_tile_on_the_bad_nodes(self, site):
         site.tile_script(fails_on("n1", "n2"))
-        result = site.campaign(tiles="1-24").finish()
+        campaign = site.campaign(tiles="1-24")
+        campaign.step()
+        site.await_empty_queue()  # or a poll may see only the first failures, and retry those before the rest start
+        result = campaign.finish()
         assert nodes(site)[:25] == ["n1"] * 24 + ["n2"]
         assert (result["complete"], list(result["bad_nodes"])) == (True, ["n1"])
 

@@ -23,7 +23,8 @@ def site(four_node_site):
 
 
 def preempt(site, run):
-    run.until((site.work / "idle").exists)
+    """Only the job that idles: any other on its node would be preempted with it."""
+    run.until(lambda: (site.work / "idle").exists() and len(site.queue("--states=R")) == 1)
     site.sbatch("true", "--partition=urgent", "--nodelist=n1", "--exclusive")
 
 

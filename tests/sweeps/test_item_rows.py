@@ -38,6 +38,7 @@ def test_failed_and_running_items_beyond_the_table_get_names_in_a_polls_own_roun
     run.step()
     assert run.published["item_table"]["rows"] == {"0": ["a.txt", "a"], "1": ["b.txt", "b"]}
     wait_until((site.work / "up").exists, "the item f to start")
+    wait_until(lambda: len(site.queue()) == 2, "the job of item e to leave the queue")
     run.memory.poll_interval = 0
     run.watch()
     with Meter(site, run.host) as meter:
