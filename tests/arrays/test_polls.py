@@ -48,6 +48,7 @@ def test_a_poll_asks_accounting_in_the_same_round_trip(site):
     accounts = ("sacct", "--noheader", "--allocations", "--format=State", f"--jobs={job}")
     wait_until(lambda: sorted(site.slurm.run(*accounts).split()) == ["COMPLETED"] * 2 + ["FAILED"], "accounting")
     site.fault("squeue", "exit 0")  # as after MinJobAge
+    run.memory.poll_interval = 0
     with Meter(site, run.host) as poll:
         assert run.watch()
     assert (poll.round_trips, poll.commands) == (1, ["squeue", "sacct"])

@@ -77,8 +77,8 @@ def test_a_triggerer_that_lacks_an_extra_has_the_worker_say_so(inline, site, cap
         return await watch(trigger)
 
     monkeypatch.setattr(EngineTrigger, "_watch", watch_without_the_extra)
-    job = {"command": "sleep 60", "workdir": str(site.work)}
-    conf = job if dag_id == "job" else {"job_ids": site.sbatch("sleep 60"), "timeout": 60}
+    job = {"command": "sleep 600", "workdir": str(site.work)}
+    conf = job if dag_id == "job" else {"job_ids": site.sbatch("sleep 600"), "timeout": 600}
     assert inline.run(dag_id, deferrable=True, **conf).state == "failed"
     assert failures_of_the_last_run(dag_id) == {"task": "the triggerer cannot follow the work: gql is missing"}
     assert "Traceback" not in "".join(capfd.readouterr())

@@ -1,5 +1,6 @@
 """The operators and the sensor under Airflow's task runner."""
 
+import contextlib
 import inspect
 import json
 import sys
@@ -102,7 +103,9 @@ def test_a_failed_job_is_retried(dag, deferrable):
 
 
 @both_ways
-def test_execution_timeout_cancels_the_job(dag, site, deferrable, capfd):
+def test_execution_timeout_cancels_the_job(dag, site, deferrable, capfd, monkeypatch):
+    if deferrable:  # the deadline is ours then. Airflow's alarm starts anew on each worker, and would cut a slow one
+        monkeypatch.setattr("airflow.sdk.execution_time.timeout.timeout", contextlib.nullcontext)
     for seconds in (3, 12, 48):  # on a busy machine, a short time can pass before there is a job
         earlier = len(site.calls("scancel"))
         assert dag("job", command="sleep 600", execution_timeout=seconds, deferrable=deferrable).state == "failed"

@@ -16,13 +16,15 @@ def test_every_daemon_listens_on_loopback_alone(slurm, sshd):
 @pytest.mark.service
 @pytest.mark.parametrize("controller_is_up", [True, False])
 def test_stopping_leaves_no_process_not_even_a_job(tmp_path, controller_is_up):
-    with SlurmSandbox(tmp_path, accounting=False, settings={"MessageTimeout": 2}) as slurm:
+    with SlurmSandbox(tmp_path, accounting=False) as slurm:
         slurm.run("sbatch", f"--chdir={tmp_path}", "--wrap=echo $$ > draft; mv draft pid; sleep 600")
         wait_until((tmp_path / "pid").exists, "the job")
         job = psutil.Process(int((tmp_path / "pid").read_text()))
         processes = [job, job.parent(), *(psutil.Process(each.process.pid) for each in slurm.daemons.values())]
         if not controller_is_up:
             slurm.daemons["slurmctld"].stop()
+            # For this long, scancel tries to reach it.
+            slurm.conf.write_text(slurm.conf.read_text().replace("MessageTimeout=10", "MessageTimeout=2"))
     assert [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
 
 

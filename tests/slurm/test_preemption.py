@@ -99,7 +99,7 @@ def test_a_job_that_was_only_suspended_for_another_has_succeeded(sshd, tmp_path,
     ):
         job = site.job(command=f"srun touch idle; {GATE}", options={"mem": 100})
         job.until((site.work / "idle").exists)
-        site.sbatch("sleep 2", "--partition=urgent", "--cpus-per-task=48", "--mem=100")
+        site.sbatch(GATE, "--partition=urgent", "--cpus-per-task=48", "--mem=100")
         wait_until(lambda: site.queue("--states=S"), "the job to be suspended")
         site.open_gate()
         assert job.finish()
