@@ -74,6 +74,8 @@ def test_a_failure_gives_the_state_the_exit_code_and_the_tail(site):
 def test_usage_comes_from_accounting(site):
     hog = "import time; x = b'a' * 60_000_000; t = time.time()\nwhile time.time() < t + 3: pass"
     run = site.job(command=f"#!/usr/bin/env python3\n{hog}", options={"acctg-freq": "task=1"})
+    run.step()
+    site.await_accounting(run.log.rpartition("Submitted job ")[2])
     run.finish()
     job = run.published["job"]
     assert job["elapsed_seconds"] >= 3
@@ -221,7 +223,7 @@ class TestDependencies:
 
     def test_a_failed_dependency_that_left_the_queue_is_not_taken_as_met(self, site):
         before = site.sbatch("exit 1")
-        wait_until(lambda: "FAILED" in site.slurm.run("sacct", "-j", before), "accounting")
+        site.await_accounting(before)
         site.fault("squeue", f'"$real" "$@" | grep -v "ckpt|{before}|"; exit 0')
         with pytest.raises(JobFailedError, match=f"depends on job {before}, which failed"):
             site.job(command=COUNTED, depends_on=before).finish()

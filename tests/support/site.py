@@ -103,6 +103,13 @@ class Site(contextlib.ExitStack):
     def await_empty_queue(self):
         wait_until(lambda: not self.queue(), "the queue to empty")
 
+    def await_accounting(self, job_id):
+        """Wait for the queue to empty, and for accounting to have this job's start, which brings its name, and end."""
+        self.await_empty_queue()
+        (row,) = self.queue("--states=all", f"--jobs={job_id}", fields="%j|%T")
+        accounts = ("sacct", "--allocations", "--noheader", "--parsable2", "--format=JobName,State", f"--jobs={job_id}")
+        wait_until(lambda: self.slurm.run(*accounts).split() == [row], "accounting", every=0.5)
+
     def await_forgetting(self):
         wait_until(lambda: not self.queue("--states=all"), "Slurm to forget its jobs", every=0.5)
 
