@@ -24,6 +24,15 @@ def test_each_task_has_its_own_whatever_was_streamed(site, monkeypatch):
     assert job.memory.reading.result in job.published["results"].values()
 
 
+def test_an_arrays_result_is_no_line_that_its_task_has_since_replaced(site):
+    job = site.job(command=f"echo ::ckpt-result::1; echo begun; {GATE}; echo ::ckpt-result::2; {FLOOD}", array="0")
+    job.until_logged("begun")
+    site.open_gate()
+    site.await_empty_queue()
+    job.finish()
+    assert (job.memory.reading.result, job.published["results"]) == (2, {"0": 2})
+
+
 def test_a_try_that_reattaches_has_those_of_tasks_that_ended_before_it(site):
     arguments = {"command": f"{SQUARE}; (( SLURM_ARRAY_TASK_ID < 2 )) || {GATE}", "array": "0-2"}
     first = site.job(**arguments)

@@ -46,7 +46,7 @@ async def publish(operation: Operation[Host, Any], job: JobSubmission, earlier: 
     results = await _read(operation, job, {int(task): _logs(text) for task, text in records.items()})
     if job.is_array:
         operation.published["results"] = {str(task): result for task, result in results.items()}
-    if results and (reading.result is None or not job.is_array):
+    if results and (reading.result is None or not job.is_array or reading.result not in results.values()):
         reading.result = results[max(results)]
 
 
