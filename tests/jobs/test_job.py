@@ -249,7 +249,8 @@ class TestWithoutAccounting:
         assert "hello" in run.log
 
     def test_a_cancelled_job_that_exits_0_did_not_succeed(self, forgetful_site):
-        run = forgetful_site.job(command=f"trap 'exit 0' TERM; echo ready; {GATE}")
+        # Slurm signals the script before the wrapper, and may be held up between the two.
+        run = forgetful_site.job(command=f"trap 'kill $PPID; exit 0' TERM; echo ready; {GATE}")
         run.until_logged("ready")
         forgetful_site.slurm.cancel_all()
         forgetful_site.await_forgetting()
