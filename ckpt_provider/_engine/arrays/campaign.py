@@ -51,9 +51,10 @@ class CampaignState(ResumeState):
     """None until this try has joined the ledger."""
     unconfirmed_since: dict[str, dict[int, float]] = Field({}, alias="doubted")
     reporter: ProgressReporter = Field(ProgressReporter(), alias="narrator")
-    tabled: Ranges = Ranges()
-    """In a sweep, the items in the XCom ``item_table``. ``named`` are those in ``active_items``."""
-    named: Ranges = Ranges()
+    in_item_table: Ranges = Ranges()
+    """In a sweep, the items that the XCom ``item_table`` holds."""
+    in_active_items: Ranges = Ranges()
+    """Those that the XCom ``active_items`` holds."""
 
 
 class Campaign(Operation[Host, CampaignState]):

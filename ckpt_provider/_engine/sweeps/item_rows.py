@@ -29,19 +29,19 @@ def first(run: CampaignRun) -> list[int]:
 
 
 def active(
-    ledger: Ledger, run: CampaignRun, running: Sequence[AttemptInfo], tabled: Ranges, named: Ranges
+    ledger: Ledger, run: CampaignRun, running: Sequence[AttemptInfo], in_item_table: Ranges, in_active_items: Ranges
 ) -> list[int]:
     """
-    The items that have failed, run or are next, in that order. There are none if those that are ``named`` will do.
+    The items that have failed, run or are next, in that order. There are none if ``in_active_items`` will do.
 
-    :param tabled: The items of the table that is published once, which are left out.
+    :param in_item_table: The items of the table that is published once, which are left out.
     """
-    if not (others := run.tiles - tabled):
+    if not (others := run.tiles - in_item_table):
         return []
     failed = ((Ranges.of(ledger.failures) & others) - ledger.done).first(_MOST_FAILED)
     started = (Ranges.of(each.tile for each in running) & others).first(_MOST_RUNNING) - failed
     queued = ledger.in_flight & run.tiles
-    if not (failed | started | (queued.first(_LEAST_AHEAD) & others)) - named:
+    if not (failed | started | (queued.first(_LEAST_AHEAD) & others)) - in_active_items:
         return []
     return [*failed, *started, *((queued.first(_MOST_AHEAD) & others) - failed - started)]
 

@@ -70,19 +70,21 @@ class Sweep(Campaign):
         return is_over
 
     async def _publish_items(self) -> None:
-        if not self.memory.tabled:
+        if not self.memory.in_item_table:
             numbers = item_rows.first(self._run)
             table = item_rows.table(numbers, *await self.host.call(item_rows.read(self._own_list, numbers)))
-            self.published[table.key], self.memory.tabled = table.model_dump(mode="json"), Ranges.of(table.rows)
+            self.published[table.key] = table.model_dump(mode="json")
+            self.memory.in_item_table = Ranges.of(table.rows)
         if numbers := self._active_items():
             self._publish_active(numbers, *await self.host.call(item_rows.read(self._own_list, numbers)))
 
     def _active_items(self) -> list[int]:
-        return item_rows.active(self._ledger, self._run, self._poller.running, self.memory.tabled, self.memory.named)
+        published = self.memory.in_item_table, self.memory.in_active_items
+        return item_rows.active(self._ledger, self._run, self._poller.running, *published)
 
     def _publish_active(self, numbers: list[int], answer: list[list[str]]) -> None:
         self.published[ui_models.ActiveItems.key] = item_rows.table(numbers, answer).model_dump(mode="json")
-        self.memory.named = Ranges.of(numbers)
+        self.memory.in_active_items = Ranges.of(numbers)
 
     async def _join(self, request: TileRequest) -> None:
         host, asked = self.host, self._request
@@ -106,7 +108,7 @@ class Sweep(Campaign):
         warning = _unknown_variables(spec, own)
         await self._join_at(replace(spec, request=numbered, placeholder=Placeholder("", warning)), output, folder)
         if grid:
-            self.published[grid.key], self.memory.tabled = grid.model_dump(mode="json"), own.listed
+            self.published[grid.key], self.memory.in_item_table = grid.model_dump(mode="json"), own.listed
         if stale := own.changed_since(latest) & (self._ledger.done | self._ledger.in_flight):
             self.log.warning(
                 "The values of %s have changed, but their outputs exist or are being made. To make them again, "
