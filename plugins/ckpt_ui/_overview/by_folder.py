@@ -13,7 +13,7 @@ from ckpt_provider._engine.summaries import (
     Selection,
     TrainingSummary,
 )
-from ckpt_ui._overview.rows import RECENT_SECONDS, Link, Problem, work
+from ckpt_ui._overview.rows import RECENT_SECONDS, Link, Problem, task_and_path
 from ckpt_ui._summaries import Found
 
 Place = tuple[str, str]
@@ -21,7 +21,7 @@ Place = tuple[str, str]
 
 
 @dataclass
-class Known:
+class FolderSummaries:
     """All that has been published of one folder."""
 
     name: str = ""
@@ -43,33 +43,33 @@ class Known:
         return max(found.seen, self.idle.get(found.task.dag_id, 0))
 
 
-def sort(found: Sequence[Found[Any]], now: float) -> dict[Place, Known]:
+def sort(found: Sequence[Found[Any]], now: float) -> dict[Place, FolderSummaries]:
     selections = sorted((each for each in found if isinstance(each.summary, Selection)), key=lambda each: each.time)
     newest = {each.task.dag_id: each for each in selections}
     wanted = sorted((e for e in found if _is_configured(e, newest.get(e.task.dag_id))), key=lambda each: each.time)
-    folders: dict[Place, Known] = defaultdict(Known)
-    last_of_work: dict[tuple[str, ...], Found[Any]] = {}
+    folders: dict[Place, FolderSummaries] = defaultdict(FolderSummaries)
+    last_of_task: dict[tuple[str, ...], Found[Any]] = {}
     for each in (each for each in wanted if isinstance(each.summary, FolderSummary | TrainingSummary)):
-        known, last_of_work[work(each)] = folders[each.origin.conn_id, each.summary.path], each
-        (known.looks if isinstance(each.summary, FolderSummary) else known.trainings).append(each)
-        known.name = _label(each.origin.run, each.origin.match) or known.name
+        folder, last_of_task[task_and_path(each)] = folders[each.origin.conn_id, each.summary.path], each
+        (folder.looks if isinstance(each.summary, FolderSummary) else folder.trainings).append(each)
+        folder.name = _label(each.origin.run, each.origin.match) or folder.name
     listed_at = _enter_selections(folders, selections, now)
     for each in (e for e in wanted if isinstance(e.summary, FailureSummary) and now - e.seen < RECENT_SECONDS):
-        last = last_of_work.get(work(each))
+        last = last_of_task.get(task_and_path(each))
         if each.state != "success" and not (last and last.origin.began > each.origin.began):
-            known = folders[each.origin.conn_id, (last or each).summary.path]
-            known.name = known.name or _label(each.origin.run, each.origin.match)
-            if known.checked(each) == each.seen:  # a folder is idle only once all of its tasks have succeeded
-                known.failures.append(each)
-    for known in folders.values():
-        sources = (*known.looks, *known.trainings, *known.failures)
+            folder = folders[each.origin.conn_id, (last or each).summary.path]
+            folder.name = folder.name or _label(each.origin.run, each.origin.match)
+            if folder.checked(each) == each.seen:  # a folder is idle only once all of its tasks have succeeded
+                folder.failures.append(each)
+    for folder in folders.values():
+        sources = (*folder.looks, *folder.trainings, *folder.failures)
         is_missed = all(listed_at.get((each.task.dag_id, each.origin.run), 0) > each.seen for each in sources)
-        known.is_gone = is_missed and not known.selections
-    return {place: known for place, known in folders.items() if not known.is_gone or _is_recent(known, now)}
+        folder.is_gone = is_missed and not folder.selections
+    return {place: folder for place, folder in folders.items() if not folder.is_gone or _is_recent(folder, now)}
 
 
 def _enter_selections(
-    folders: dict[Place, Known], selections: Sequence[Found[Selection]], now: float
+    folders: dict[Place, FolderSummaries], selections: Sequence[Found[Selection]], now: float
 ) -> dict[tuple[str, str], float]:
     """
     Returns, by DAG and training run, when any DAG last looked up its folders. That one says which there are.
@@ -97,8 +97,8 @@ def _label(run: str, match: str) -> str:
     return f"{run}/{match}".rstrip("/")
 
 
-def _is_recent(known: Known, now: float) -> bool:
-    return any(now - each.seen < RECENT_SECONDS for each in known.looks)
+def _is_recent(folder: FolderSummaries, now: float) -> bool:
+    return any(now - each.seen < RECENT_SECONDS for each in folder.looks)
 
 
 def _is_configured(found: Found[Any], selection: Found[Selection] | None) -> bool:
@@ -108,20 +108,22 @@ def _is_configured(found: Found[Any], selection: Found[Selection] | None) -> boo
     return found.origin.run in selection.summary.configured
 
 
-def _enter_run(folders: dict[Place, Known], name: str, selection: Found[Selection], now: float) -> None:
+def _enter_run(folders: dict[Place, FolderSummaries], name: str, selection: Found[Selection], now: float) -> None:
     run = selection.summary.runs[name]
     problem = Problem(level="warning", text=f"No folder matches {run.pattern}", link=Link.to(selection))
     for listed in run.folders or [ListedFolder(idle=False)]:
-        for known in _meant(folders, name, run, listed, now):
-            known.name = known.name or _label(name, listed.match)
-            known.selections.append(selection)
+        for folder in _meant(folders, name, run, listed, now):
+            folder.name = folder.name or _label(name, listed.match)
+            folder.selections.append(selection)
             if listed.error:
-                known.problems.append(Problem(level="error", text=listed.error, link=Link.to(selection)))
+                folder.problems.append(Problem(level="error", text=listed.error, link=Link.to(selection)))
             elif not run.folders:
-                known.problems.append(problem)
+                folder.problems.append(problem)
 
 
-def _meant(folders: dict[Place, Known], name: str, run: ListedRun, listed: ListedFolder, now: float) -> Iterator[Known]:
+def _meant(
+    folders: dict[Place, FolderSummaries], name: str, run: ListedRun, listed: ListedFolder, now: float
+) -> Iterator[FolderSummaries]:
     """A folder that could not be looked up has no path. It stands for those that were last seen under its name."""
     label = _label(name, listed.match)
     if path := run.base + listed.path:
@@ -129,8 +131,8 @@ def _meant(folders: dict[Place, Known], name: str, run: ListedRun, listed: Liste
         yield folders[run.conn_id, path]
         return
     earlier = [
-        known
-        for (conn_id, _), known in folders.items()
-        if conn_id == run.conn_id and f"{known.name}/".startswith(f"{label}/") and _is_recent(known, now)
+        folder
+        for (conn_id, _), folder in folders.items()
+        if conn_id == run.conn_id and f"{folder.name}/".startswith(f"{label}/") and _is_recent(folder, now)
     ]
     yield from earlier or [folders[run.conn_id, f"{run.pattern} ({listed.match})" if listed.match else run.pattern]]

@@ -13,7 +13,7 @@ from ckpt_ui._overview.rows import (
     is_polling,
     silence,
     stop_problem,
-    work,
+    task_and_path,
 )
 from ckpt_ui._summaries import Found, TaskIds
 
@@ -37,7 +37,7 @@ def rows(found: Sequence[Found[Any]], now: float, failed_after: Mapping[TaskIds,
     failures = {each.task: each for each in found if isinstance(each.summary, FailureSummary)}
     begun = sorted((e for e in found if isinstance(e.summary, CampaignSummary)), key=lambda each: each.origin.began)
     last_of_campaign = {_campaign(each): each for each in begun}
-    last_of_work = {work(each): each for each in begun}
+    last_of_task = {task_and_path(each): each for each in begun}
     shown = [each for each in begun if each.is_live or not _is_replaced(each, last_of_campaign[_campaign(each)])]
     last_seen = {_campaign(each): each for each in sorted(shown, key=lambda each: each.time)}
     made = [
@@ -48,7 +48,7 @@ def rows(found: Sequence[Found[Any]], now: float, failed_after: Mapping[TaskIds,
     ]
     for task in failures.keys() - {each.task for each in begun}:
         failure = failures[task]
-        if failure.state != "success" and not _is_replaced(failure, last_of_work.get(work(failure), failure)):
+        if failure.state != "success" and not _is_replaced(failure, last_of_task.get(task_and_path(failure), failure)):
             made.append(_failed_row(failure))
     return in_order(made)
 

@@ -11,7 +11,7 @@ from ckpt_provider._engine.config.parsing import duration_text
 from ckpt_provider._engine.summaries import Best, Blocked, FolderSummary, Save
 from ckpt_provider._runtime import summary_keys
 from ckpt_ui._overview import by_folder, disk_trend, training
-from ckpt_ui._overview.by_folder import Known, Place
+from ckpt_ui._overview.by_folder import FolderSummaries, Place
 from ckpt_ui._overview.rows import RECENT_SECONDS, Link, Problem, Row, failure_problem, in_order
 from ckpt_ui._overview.training import Training
 from ckpt_ui._summaries import Found
@@ -54,77 +54,84 @@ class FolderRow(Row):
 def rows(found: Sequence[Found[Any]], samples: Mapping[str, Samples], now: float) -> list[FolderRow]:
     """:param samples: Of the disks' free bytes, as ``Summaries.free_bytes`` gives them."""
     return in_order(
-        _row(place, known, samples.get(summary_keys.disk_suffix(*place), ()), now)
-        for place, known in by_folder.sort(found, now).items()
-        if known.looks or known.trainings or known.failures or known.selections
+        _row(place, folder, samples.get(summary_keys.disk_suffix(*place), ()), now)
+        for place, folder in by_folder.sort(found, now).items()
+        if folder.looks or folder.trainings or folder.failures or folder.selections
     )
 
 
-def _newest(known: Known, *kinds: str) -> Found[FolderSummary] | None:
-    looks = (each for each in known.looks if each.summary.kind in kinds)
-    return max(looks, key=lambda each: (known.checked(each), each.time), default=None)
+def _newest(folder: FolderSummaries, *kinds: str) -> Found[FolderSummary] | None:
+    looks = (each for each in folder.looks if each.summary.kind in kinds)
+    return max(looks, key=lambda each: (folder.checked(each), each.time), default=None)
 
 
 def _by_our_clock(save: Save | None, found: Found[FolderSummary]) -> Save | None:
     return save and save.model_copy(update={"saved": save.saved + found.seen - found.summary.at})
 
 
-def _row(place: Place, known: Known, samples: Samples, now: float) -> FolderRow:
-    look, collection = _newest(known, "collection", "uploads", "evals"), _newest(known, "collection")
-    sources: list[Found[Any]] = [*known.trainings[::-1], *known.failures[::-1], *known.looks[::-1], *known.selections]
+def _row(place: Place, folder: FolderSummaries, samples: Samples, now: float) -> FolderRow:
+    look, collection = _newest(folder, "collection", "uploads", "evals"), _newest(folder, "collection")
+    sources: list[Found[Any]] = [
+        *folder.trainings[::-1],
+        *folder.failures[::-1],
+        *folder.looks[::-1],
+        *folder.selections,
+    ]
     row = FolderRow(
         conn_id=place[0],
         path=place[1],
-        name=known.name or posixpath.basename(place[1].rstrip("/")) or place[1],
+        name=folder.name or posixpath.basename(place[1].rstrip("/")) or place[1],
         link=Link.to(collection, "checkpoints") if collection else Link.to(sources[0]),
-        is_gone=known.is_gone,
+        is_gone=folder.is_gone,
         is_paused=all(each.is_paused for each in sources),
-        seen=max((each.seen for each in (*known.looks, *known.trainings)), default=None),
+        seen=max((each.seen for each in (*folder.looks, *folder.trainings)), default=None),
     )
     if look:
-        _enter_look(row, known, look, samples)
+        _enter_look(row, folder, look, samples)
     if collection:
-        row.collected = known.checked(collection)
+        row.collected = folder.checked(collection)
         row.best, row.blocked = collection.summary.best, collection.summary.blocked
-    problems = [*known.problems, *_enter_training(row, known, look, now), *_failed_evals(look, collection)]
-    problems += [failure_problem(each) for each in known.failures if not _is_told_otherwise(each, known, row)]
+    problems = [*folder.problems, *_enter_training(row, folder, look, now), *_failed_evals(look, collection)]
+    problems += [failure_problem(each) for each in folder.failures if not _is_told_otherwise(each, folder, row)]
     problems += [*_warnings(collection), *_about_disk(row, now)]
     by_text = {each.text: each for each in problems}
-    row.problems = [] if known.is_gone else sorted(by_text.values(), key=lambda each: each.level != "error")
+    row.problems = [] if folder.is_gone else sorted(by_text.values(), key=lambda each: each.level != "error")
     is_current = any(each.is_live or now - each.seen < RECENT_SECONDS for each in sources)
     row.needs_person = bool(row.problems) and is_current
     return row
 
 
-def _enter_look(row: FolderRow, known: Known, look: Found[FolderSummary], samples: Samples) -> None:
+def _enter_look(row: FolderRow, folder: FolderSummaries, look: Found[FolderSummary], samples: Samples) -> None:
     summary = look.summary
     row.latest, row.checkpoints, row.size = _by_our_clock(summary.latest, look), summary.checkpoints, summary.size
-    row.looked = known.checked(look)
+    row.looked = folder.checked(look)
     row.unchanged = row.looked if row.looked > (row.seen or 0) else None
     # An eval task knows only of the copies that we have recorded.
-    copies = _newest(known, "collection", "uploads") or look
+    copies = _newest(folder, "collection", "uploads") or look
     row.has_archive, row.archived = copies.summary.has_archive, _by_our_clock(copies.summary.archived, copies)
-    if (last := known.looks[-1].summary).total_bytes:  # a disk changes while its folder does not
+    if (last := folder.looks[-1].summary).total_bytes:  # a disk changes while its folder does not
         row.disk = Disk(free_bytes=last.free_bytes, total_bytes=last.total_bytes, trend=disk_trend.trend(samples))
 
 
-def _enter_training(row: FolderRow, known: Known, look: Found[FolderSummary] | None, now: float) -> list[Problem]:
-    task = max(known.trainings, key=lambda each: (each.is_live, each.time), default=None)
+def _enter_training(
+    row: FolderRow, folder: FolderSummaries, look: Found[FolderSummary] | None, now: float
+) -> list[Problem]:
+    task = max(folder.trainings, key=lambda each: (each.is_live, each.time), default=None)
     problems: list[Problem] = []
     if task and not training.has_been_overtaken(task, row.latest.saved if row.latest else None):
-        has_failure = any(each.task == task.task for each in known.failures)
+        has_failure = any(each.task == task.task for each in folder.failures)
         row.training, problems = training.by_task(task, has_failure=has_failure, now=now)
-    elif look and row.latest and not (known.is_gone or known.problems):  # it must still be there
-        row.training = training.by_saves(row.latest.saved, look.summary.save_interval, known.checked(look), now)
+    elif look and row.latest and not (folder.is_gone or folder.problems):  # it must still be there
+        row.training = training.by_saves(row.latest.saved, look.summary.save_interval, folder.checked(look), now)
     row.is_active = bool(row.training and row.training.state in training.ACTIVE)
     return problems
 
 
-def _is_told_otherwise(failure: Found[Any], known: Known, row: FolderRow) -> bool:
+def _is_told_otherwise(failure: Found[Any], folder: FolderSummaries, row: FolderRow) -> bool:
     """Whether the task failed because an eval did, or it was to train and another has taken over."""
-    if any(each.task == failure.task for each in known.trainings):
+    if any(each.task == failure.task for each in folder.trainings):
         return not (row.training and row.training.link == Link.to(failure))
-    own = (each.summary for each in known.looks if each.task == failure.task)
+    own = (each.summary for each in folder.looks if each.task == failure.task)
     return any(each.kind == "evals" and each.failed_eval for each in own)
 
 

@@ -75,7 +75,7 @@ def silence(found: Found[Any], now: float, link: Link) -> list[Problem]:
     return []
 
 
-def work(found: Found[Any]) -> tuple[str, ...]:
+def task_and_path(found: Found[Any]) -> tuple[str, ...]:
     """It is the same wherever one task was asked for one thing, in whichever DAG run."""
     return found.task.dag_id, found.task.task_id, found.origin.conn_id, found.origin.asked
 
