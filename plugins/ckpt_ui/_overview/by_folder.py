@@ -1,4 +1,4 @@
-"""Sort the summaries by the folder that they speak of, which is a connection and a resolved path. No I/O."""
+"""Group the summaries by the folder that they speak of, which is a connection and a resolved path. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -43,29 +43,59 @@ class FolderSummaries:
         return max(found.seen, self.idle.get(found.task.dag_id, 0))
 
 
-def sort(found: Sequence[Found[Any]], now: float) -> dict[Place, FolderSummaries]:
-    selections = sorted((each for each in found if isinstance(each.summary, Selection)), key=lambda each: each.time)
-    newest = {each.task.dag_id: each for each in selections}
-    wanted = sorted((e for e in found if _is_configured(e, newest.get(e.task.dag_id))), key=lambda each: each.time)
+def group(found: Sequence[Found[Any]], now: float) -> dict[Place, FolderSummaries]:
+    oldest_first = sorted(found, key=lambda each: each.time)
+    selections = _of_type(oldest_first, Selection)
+    last_selection = {each.task.dag_id: each for each in selections}
+    configured = [each for each in oldest_first if _is_configured(each, last_selection.get(each.task.dag_id))]
+    observations = _of_type(configured, FolderSummary, TrainingSummary)
+
     folders: dict[Place, FolderSummaries] = defaultdict(FolderSummaries)
-    last_of_task: dict[tuple[str, ...], Found[Any]] = {}
-    for each in (each for each in wanted if isinstance(each.summary, FolderSummary | TrainingSummary)):
-        folder, last_of_task[task_and_path(each)] = folders[each.origin.conn_id, each.summary.path], each
+    _enter_observations(folders, observations)
+    listed_at = _enter_selections(folders, selections, now)
+    _enter_failures(folders, _of_type(configured, FailureSummary), observations, now)
+    for folder in folders.values():
+        folder.is_gone = _is_no_longer_listed(folder, listed_at)
+    return {place: folder for place, folder in folders.items() if not folder.is_gone or _is_recent(folder, now)}
+
+
+def _of_type(found: Sequence[Found[Any]], *types: type) -> list[Found[Any]]:
+    return [each for each in found if isinstance(each.summary, types)]
+
+
+def _enter_observations(folders: dict[Place, FolderSummaries], observations: Sequence[Found[Any]]) -> None:
+    for each in observations:
+        folder = folders[each.origin.conn_id, each.summary.path]
         (folder.looks if isinstance(each.summary, FolderSummary) else folder.trainings).append(each)
         folder.name = _label(each.origin.run, each.origin.match) or folder.name
-    listed_at = _enter_selections(folders, selections, now)
-    for each in (e for e in wanted if isinstance(e.summary, FailureSummary) and now - e.seen < RECENT_SECONDS):
-        last = last_of_task.get(task_and_path(each))
-        if each.state != "success" and not (last and last.origin.began > each.origin.began):
-            folder = folders[each.origin.conn_id, (last or each).summary.path]
-            folder.name = folder.name or _label(each.origin.run, each.origin.match)
-            if folder.checked(each) == each.seen:  # a folder is idle only once all of its tasks have succeeded
-                folder.failures.append(each)
-    for folder in folders.values():
-        sources = (*folder.looks, *folder.trainings, *folder.failures)
-        is_missed = all(listed_at.get((each.task.dag_id, each.origin.run), 0) > each.seen for each in sources)
-        folder.is_gone = is_missed and not folder.selections
-    return {place: folder for place, folder in folders.items() if not folder.is_gone or _is_recent(folder, now)}
+
+
+def _enter_failures(
+    folders: dict[Place, FolderSummaries],
+    failures: Sequence[Found[FailureSummary]],
+    observations: Sequence[Found[Any]],
+    now: float,
+) -> None:
+    """A failure has only the path as it was asked for, so it joins the folder to which that last led its task."""
+    last_of_task = {task_and_path(each): each for each in observations}
+    for failure in failures:
+        last = last_of_task.get(task_and_path(failure), failure)
+        has_run_since = last.origin.began > failure.origin.began
+        if has_run_since or failure.state == "success" or now - failure.seen >= RECENT_SECONDS:
+            continue
+        folder = folders[failure.origin.conn_id, last.summary.path]
+        folder.name = folder.name or _label(failure.origin.run, failure.origin.match)
+        # A folder is idle only once all of its tasks have succeeded.
+        has_been_idle_since = folder.checked(failure) > failure.seen
+        if not has_been_idle_since:
+            folder.failures.append(failure)
+
+
+def _is_no_longer_listed(folder: FolderSummaries, listed_at: dict[tuple[str, str], float]) -> bool:
+    """Whether its training run's folders were looked up after all that we have of it, and it was not among them."""
+    sources = (*folder.looks, *folder.trainings, *folder.failures)
+    is_looked_up_since = all(listed_at.get((each.task.dag_id, each.origin.run), 0) > each.seen for each in sources)
+    return is_looked_up_since and not folder.selections
 
 
 def _enter_selections(

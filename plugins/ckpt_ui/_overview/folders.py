@@ -55,7 +55,7 @@ def rows(found: Sequence[Found[Any]], samples: Mapping[str, Samples], now: float
     """:param samples: Of the disks' free bytes, as ``Summaries.free_bytes`` gives them."""
     return in_order(
         _row(place, folder, samples.get(summary_keys.disk_suffix(*place), ()), now)
-        for place, folder in by_folder.sort(found, now).items()
+        for place, folder in by_folder.group(found, now).items()
         if folder.looks or folder.trainings or folder.failures or folder.selections
     )
 
