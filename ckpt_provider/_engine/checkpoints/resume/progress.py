@@ -17,6 +17,8 @@ class Progress(Stored):
     """The checkpoint that ``path`` named for the first job."""
     began_from: str | None = None
     """The save that the last job resumed from; empty if it started afresh."""
+    resumed_step: int | None = None
+    """The step of that save, if it has one."""
     furthest: dict[str, int] = {}
     """The highest step, or epoch, that a job has resumed from."""
     stalls: int = 0
@@ -33,7 +35,7 @@ class Progress(Stored):
 
     def begin_anew(self) -> None:
         self.named, self.began_from, self.furthest, self.stalls = None, None, {}, 0
-        self.tallies = {}
+        self.resumed_step, self.tallies = None, {}
 
     def count_end(self, job: JobSubmission) -> None:
         if job.folder != self.last_ended:
@@ -56,3 +58,4 @@ class Progress(Stored):
         if start.save and start.step is not None:
             self.furthest[start.unit] = max(self.furthest.get(start.unit, 0), start.step)
         self.began_from, self.named = start.save, self.named or start.named
+        self.resumed_step = start.step if start.save else None

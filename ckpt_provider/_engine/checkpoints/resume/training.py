@@ -71,7 +71,7 @@ class TrainingState(StallState):
     joined: bool = False
     """This task is recorded in the stored ``Progress``."""
     resumed_from: int | None = None
-    """The step that the last job of this try was given."""
+    """The step that the last job was given, by this try or by whoever submitted it."""
     # Only a try that was deferred before progress was stored on the cluster has these.
     began_from: str | None = None
     furthest: int = 0
@@ -188,7 +188,7 @@ class Training(Operation[Host, TrainingState]):
                 progress.value.began_from, progress.value.stalls = memory.began_from, memory.stalls
                 progress.value.furthest = {"step": memory.furthest}
             await progress.commit()
-            memory.joined = True
+            memory.joined, memory.resumed_from = True, progress.value.resumed_step
 
     async def _was_interrupted(self, request: TrainingRequest, job: JobSubmission) -> bool:
         end = job.state
@@ -220,11 +220,13 @@ class Training(Operation[Host, TrainingState]):
         if not (has_trained := memory.caller.key in progress.tasks):
             progress.begin_anew()
         progress.join(memory.caller)
+        memory.resumed_from = progress.resumed_step
         find = partial(find_start, self, request, has_trained=has_trained, named=progress.named)
         start = await retry_on_conflict(lambda: find(gets_a_job=lambda each: not _is_final(each, request)))
         if not start or _is_final(start, request):
             return start
         progress.note(start)
+        memory.resumed_from = progress.resumed_step
         if (stalls := progress.stalls) >= request.max_stalls:
             progress.stalls = 0  # Airflow does not retry this, so the next try is a person's
             await stored.commit()
@@ -233,7 +235,6 @@ class Training(Operation[Host, TrainingState]):
         return start
 
     async def _submit(self, request: TrainingRequest, start: Start, poll: Poll) -> None:
-        self.memory.resumed_from = start.step if start.save else None
         env = start.env | {"CKPT_LOAD": start.path, "CKPT_RESUME": "1" if start.save else ""}
         # Slurm's own requeue would run the script again with this, by then stale, checkpoint.
         options = {"no-requeue": True, "signal": request.warning_signal} | request.options
