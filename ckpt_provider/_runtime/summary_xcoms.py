@@ -10,7 +10,7 @@ from airflow.providers.common.compat.sdk import AirflowSkipException, AirflowTas
 
 from ckpt_provider._engine.summaries import FailureSummary, FolderSummary, Origin, Published, Subject, Summary
 from ckpt_provider._runtime import compat, failures, summary_keys
-from ckpt_provider._runtime.storable import storable
+from ckpt_provider._runtime.storable import masked, storable
 
 _REFRESH_SECONDS = 60
 _CONFIGURED_AS = "ckpt_configured_as"
@@ -41,7 +41,7 @@ def xcoms(subject: Subject, whose: Origin, summary: Summary, task: Any) -> dict[
     path, source = storable(summary.path), (task.dag_id, task.task_id, part, whose.conn_id, summary.kind)
     value = Published(origin=whose, summary=summary).model_dump(exclude_defaults=True)
     value["summary"]["kind"] = summary.kind
-    found = {summary_keys.key(subject, path, source, whose.began): storable(value)}
+    found = {summary_keys.key(subject, path, source, whose.began): storable(masked(value))}
     if isinstance(summary, FolderSummary) and summary.total_bytes:
         key = summary_keys.disk_prefix(whose.began) + summary_keys.disk_suffix(whose.conn_id, path)
         found[key] = summary.free_bytes

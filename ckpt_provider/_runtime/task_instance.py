@@ -12,9 +12,12 @@ from airflow.providers.common.compat.sdk import Context, Variable
 from ckpt_provider._engine.operation import LogCursor, Operation, SupersedeOrder, TaskAttempt, digest
 from ckpt_provider._engine.summaries import Summary
 from ckpt_provider._runtime import compat, summary_xcoms
+from ckpt_provider._runtime.storable import masked
 from ckpt_provider.errors import CkptError
 
 _LOG_POSITION = "log_position"
+_MASKED = ("report", "tile_map", "tile_history", "tile_jobs", "item_table", "active_items")
+"""The XComs that quote logs or items for people. Others, such as a job's ``result``, are data throughout."""
 _CANCEL_PAUSES = (0, 0.5, 2, 5, 15, 30, 60)
 _LOOK_PAUSES = (0, 0.5, 1, 3, 10, 20, 30)  # Slurm gives a cancelled job 30 seconds to end, unless the site says more
 # dagrun_timeout leaves a task skipped. A clear, a restart or a move leaves it in neither state.
@@ -54,11 +57,14 @@ class Task:
         for key, value in values.items():
             if self._published.get(key) != value:
                 try:
-                    await compat.call(compat.set_xcom, key, value, **self._ids)
+                    await compat.call(self._set, key, value)
                 except Exception as error:
                     operation.log_once("xcom", f"Could not put {key} in XCom: {error}", warn=True)
                 else:
                     self._published[key] = copy.deepcopy(value)
+
+    def _set(self, key: str, value: Any) -> None:
+        compat.set_xcom(key, masked(value) if key in _MASKED else value, **self._ids)
 
     async def publish_cancelled(self, operation: Operation[Any, Any], seconds: float) -> bool:
         """Publish what cancelling saw, and follow the jobs for up to ``seconds``. Says whether they ended."""

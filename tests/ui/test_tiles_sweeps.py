@@ -105,6 +105,13 @@ def test_a_long_name_shows_its_end(visitor):
     assert text["x"] < cell["x"] < text["x"] + text["width"] <= cell["x"] + cell["width"]
 
 
+def test_items_whose_values_were_masked_alike_do_not_share_a_cell(visitor):
+    grid = {"axes": [["a", "b"], ["***", "***"]], "numbers": [[1, 4]], "name_pattern": "{model}_{key}"}
+    table = {"fields": ["model", "key"], "grid": grid}
+    page = show_published(visitor, "never_run", published_sweep(4, []) | {"item_table": table})
+    expect(page.locator("#table tbody th")).to_have_text(["a_***", "a_***", "b_***", "b_***"])
+
+
 def test_a_grid_of_100000_has_every_item_by_name(visitor, airflow):
     grid, pattern = items.from_grid({"a": range(100), "b": range(50), "c": range(20)}), ItemPattern.parse("{c}/{a}-{b}")
     names = pattern.names(grid)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from airflow.providers.common.compat.sdk import Context
 
 from ckpt_provider._arguments import ProofArguments
+from ckpt_provider._runtime.storable import masked
 from ckpt_provider.errors import JobFailedError
 from ckpt_provider.operators._base import ClusterOperator
 
@@ -15,10 +16,11 @@ Report = Mapping[str, Any]
 
 def unless_errors(report: Report, context: Context) -> Report:
     """A task that fails returns nothing, so its report goes in the XCom ``report``."""
-    if report["errors"]:
-        context["ti"].xcom_push("report", report)
-        raise JobFailedError("\n".join(report["errors"][:20]))
-    return report
+    shown: Report = masked(dict(report))
+    if shown["errors"]:
+        context["ti"].xcom_push("report", shown)
+        raise JobFailedError("\n".join(shown["errors"][:20]))
+    return shown
 
 
 class RunOperator(ClusterOperator[_Result]):

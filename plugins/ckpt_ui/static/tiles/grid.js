@@ -5,8 +5,11 @@ import { inline } from "../shell/marks.js";
 import { STATES } from "./states.js";
 import { causeText } from "./table.js";
 
-/** The fields that have more than one value. */
-export const axesOf = (items) => items.fields.map((_, field) => field).filter((field) => items.axes[field]?.length > 1);
+/** The fields that have more than one value. None if masked or shortened values are alike, and would share a cell. */
+export function axesOf({ fields, axes }) {
+  if (axes.some((axis) => new Set(axis).size < axis.length)) return [];
+  return fields.map((_, field) => field).filter((field) => axes[field]?.length > 1);
+}
 
 /** Sort the rows into lines, each a map from the value of the field `across` to its item. */
 export function linesOf(items, rows, across) {
