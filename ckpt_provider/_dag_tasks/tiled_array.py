@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ from airflow.providers.common.compat.sdk import AirflowSkipException, Context, X
 from ckpt_provider._engine.arrays import preflight
 from ckpt_provider._engine.arrays.scola import CampaignRequest, Cube, missing_text
 from ckpt_provider._engine.slurm import array_option, local_script
+from ckpt_provider._engine.summaries import Origin, Preparation
+from ckpt_provider._runtime import compat, summary_xcoms
 from ckpt_provider._runtime.ssh_connection import ClusterHook
 from ckpt_provider._runtime.worker import fail_without_retry
 from ckpt_provider.errors import InputError, OutageError
@@ -39,6 +42,9 @@ def check(
     """
     form = dict(params) if params and all(name in params for name in _CUBE_FIELDS) else {}
     is_released_dag = "default_all_tiles" not in campaign
+    if context := compat.current_context():  # or a DAG run that fails before its tiles would be in no row
+        whose = Origin(conn_id=ssh_conn_id or "", asked=str(campaign.get("tile_output")), began=time.time())
+        summary_xcoms.publish("campaign", whose, Preparation(path=whose.asked, at=whose.began), context["ti"])
 
     def script(field: str) -> str:
         return Cube(form).script(field) if (form.get(field) or "").strip() else ""

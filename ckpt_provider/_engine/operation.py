@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from ckpt_provider._engine.state.stored_part import StoredPart
-from ckpt_provider._engine.summaries import Origin, Subject, Summary
+from ckpt_provider._engine.summaries import FailureSummary, Origin, Subject, Summary
 from ckpt_provider.errors import OutageError, SetupError
 
 TAIL_LINES = 20
@@ -115,7 +116,7 @@ class Operation(ABC, Generic[_H, _M]):
         self.published: dict[str, Any] = {}
         """Values to show to the user, by name. In Airflow they become XComs."""
         self.summary: Summary | None = None
-        """For the overview page. It is set only when the host has answered, so it ages in an outage."""
+        """For the overview page. Once the work is under way, an outage leaves it as it is, so it ages."""
 
     @abstractmethod
     async def step(self, *request: Any, **more: Any) -> Any:
@@ -156,6 +157,8 @@ class Operation(ABC, Generic[_H, _M]):
             if isinstance(error, SetupError) and not self.memory.under_way:
                 raise
             self.log_once("outage", f"Waiting, and changing nothing: {error}", warn=True)
+            if (origin := self.memory.origin) and origin.asked and not self.memory.under_way:
+                self.summary = FailureSummary(path=origin.asked, at=time.time(), message=str(error), is_outage=True)
         else:
             if self.memory.last_logged.pop("outage", None):
                 self.log.info("The outage is over")

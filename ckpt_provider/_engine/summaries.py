@@ -122,6 +122,14 @@ class FailureSummary(_Summary):
 
     kind: Literal["failure"] = "failure"
     message: Text
+    is_outage: bool = False
+    """It has not ended, but waits for the cluster's first answer. Any other summary of the task shows that one came."""
+
+
+class Preparation(_Summary):
+    """A DAG run is on its way to a campaign's task. ``path`` is the one that this task will be asked for."""
+
+    kind: Literal["preparation"] = "preparation"
 
 
 class ListedFolder(BaseModel):
@@ -148,7 +156,7 @@ class Selection(_Summary):
     runs: dict[str, ListedRun]
 
 
-Summary = FolderSummary | TrainingSummary | CampaignSummary | FailureSummary | Selection
+Summary = FolderSummary | TrainingSummary | CampaignSummary | FailureSummary | Preparation | Selection
 
 
 class Published(BaseModel):

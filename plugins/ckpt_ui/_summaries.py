@@ -4,18 +4,19 @@ import contextlib
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Depends
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, FromClause, Select, and_, func, select
+from sqlalchemy import ColumnElement, FromClause, Select, and_, exists, func, select
 
-from ckpt_provider._engine.summaries import Origin, Published, Subject
+from ckpt_provider._engine.summaries import FailureSummary, Origin, Preparation, Published, Subject
 from ckpt_provider._runtime import summary_keys
 from ckpt_provider._runtime.compat import DagModel, GetUserDep, SessionDep, State, TaskInstance, XComModel
+from ckpt_provider._runtime.xcom_keys import FAILURE
 from ckpt_ui import _access
 
 _XCOM, _TASK, _DAG = XComModel.__table__, TaskInstance.__table__, DagModel.__table__
@@ -71,6 +72,27 @@ class Summaries:
         live = _rows().where(_TASK.c.state.in_(_LIVE), _XCOM.c.key.startswith(prefix, autoescape=True))
         found = (*self._read(newest), *self._read(live))
         return list({(each.task, each.summary.kind): each for each in found}.values())
+
+    def campaigns(self, since: datetime) -> list[Found[Any]]:
+        """
+        As :meth:`current`, with what has come of each ``Preparation``.
+
+        It is left out once its campaign has begun. Until then it is live while its DAG run has a task to run, and it
+        becomes the failure of the first that fails.
+        """
+        found = self.current("campaign", since)
+        others = [each for each in found if not isinstance(each.summary, Preparation)]
+        begun = {_run(each.task) for each in others}
+        before = {_run(e.task): e for e in found if isinstance(e.summary, Preparation) and _run(e.task) not in begun}
+        outcomes: dict[tuple[str, str], Found[Any]] = {}
+        for row in self._session.execute(_tasks_before_campaigns(before.values())) if before else ():
+            if (preparation := before.get(_run(row))) and row.state == "failed":
+                failure = FailureSummary(path=preparation.summary.path, at=0, message=_first_line(row.value))
+                ended = row.end_date or preparation.time
+                outcomes[_run(row)] = replace(preparation, summary=failure, task=_ids(row), time=ended, state="failed")
+            elif preparation:
+                outcomes.setdefault(_run(row), replace(preparation, state=row.state))
+        return [*others, *outcomes.values()]
 
     def newest_report(self, task: TaskIds, path: str | None = None) -> NewestReport | None:
         """
@@ -149,6 +171,38 @@ class Summaries:
 
 def _ids(row: Any) -> TaskIds:
     return TaskIds(**{name: getattr(row, name) for name in _IDS})
+
+
+def _run(task: Any) -> tuple[str, str]:
+    return task.dag_id, task.run_id
+
+
+def _tasks_before_campaigns(preparations: Collection[Found[Any]]) -> Select[Any]:
+    """Of their DAG runs, the tasks that are unfinished or have failed, with why. The last to start comes first."""
+    other = _XCOM.alias()
+    # A campaign's summary is not among the current ones once a later DAG run has published its own.
+    has_begun = exists().where(
+        other.c.dag_id == _TASK.c.dag_id,
+        other.c.run_id == _TASK.c.run_id,
+        other.c.task_id.not_in({each.task.task_id for each in preparations}),
+        other.c.key.startswith(summary_keys.prefix("campaign"), autoescape=True),
+    )
+    is_its_failure = and_(_XCOM.c.key == FAILURE, *(_XCOM.c[name] == _TASK.c[name] for name in _IDS))
+    return (
+        select(*(_TASK.c[name] for name in (*_IDS, "state", "end_date")), _XCOM.c.value)
+        .select_from(_TASK.outerjoin(_XCOM, is_its_failure))
+        .where(_TASK.c.dag_id.in_({each.task.dag_id for each in preparations}))
+        .where(_TASK.c.run_id.in_({each.task.run_id for each in preparations}), ~has_begun)
+        .where(_TASK.c.state.is_(None) | _TASK.c.state.in_([*_LIVE, "failed"]))
+        .order_by(_TASK.c.start_date.desc())
+    )
+
+
+def _first_line(failure: Any) -> str:
+    """Of the XCom ``failure``. It is empty if there is none, or if a custom XCom backend has it."""
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        return str((json.loads(failure) if isinstance(failure, str) else failure)["message"]).partition("\n")[0]
+    return ""
 
 
 def _rows() -> Select[Any]:

@@ -17,7 +17,7 @@ from sqlalchemy import create_engine, event, insert
 from sqlalchemy.orm import Session
 from sqlalchemy.schema import CreateIndex, CreateTable, DropTable
 
-from ckpt_provider._engine.summaries import CampaignSummary, FolderSummary, Origin, Save
+from ckpt_provider._engine.summaries import CampaignSummary, FolderSummary, Origin, Preparation, Save
 from ckpt_provider._runtime import summary_xcoms
 from tests.support.overview import reader
 
@@ -43,8 +43,9 @@ def dag_run(session, age, summaries, dag_id="gc", conn_id="hpc", state="success"
     at, xcoms, tasks = session.info["now"] - age, [], []
     for index, summary in enumerate(summaries):
         ids = {"dag_id": dag_id, "run_id": f"{age} s ago", "task_id": summary.kind, "map_index": index}
-        subject = "campaign" if summary.kind == "campaign" else "folder"
-        values = summary_xcoms.xcoms(subject, Origin(conn_id=conn_id, began=at), summary, TaskIds(**ids))
+        subject = "campaign" if summary.kind in ("campaign", "preparation") else "folder"
+        whose = Origin(conn_id=conn_id, asked=summary.path, began=at)
+        values = summary_xcoms.xcoms(subject, whose, summary, TaskIds(**ids))
         row = ids | {"dag_run_id": 2**30 - age, "timestamp": datetime.fromtimestamp(at, UTC)}
         xcoms += [row | {"key": key, "value": value} for key, value in values.items()]
         tasks.append(ids | {"id": uuid.uuid4(), "state": state, "pool": "default_pool"})
@@ -135,6 +136,40 @@ def test_a_merge_that_fails_needs_a_person_and_a_failure_elsewhere_does_not(sess
     shown = route.overview(reader(session)).campaigns
     assert [(row.path, row.needs_person) for row in shown] == [("/merged", True), ("/other", False)]
     assert [(each.link.task_id, each.link.tab) for each in shown[0].problems] == [("merge", None)]
+
+
+def add_task(session, beside, task_id, state, failure=None):
+    ids = dict(beside) | {"task_id": task_id}
+    session.execute(insert(TASKS), ids | {"id": uuid.uuid4(), "state": state, "pool": ""})
+    if failure:
+        session.execute(insert(XCOMS), ids | {"dag_run_id": 1, "key": "failure", "value": failure})
+
+
+@pytest.mark.parametrize(
+    ("state", "failure", "expected"),
+    [
+        ("failed", {"message": "job 7 failed\nits log"}, [("failed", ["The task prepare failed: job 7 failed"])]),
+        ("failed", "s3://a custom backend's reference", [("failed", ["The task prepare failed"])]),
+        ("failed", None, [("failed", ["The task prepare failed"])]),
+        ("deferred", None, [("preparing", [])]),
+        (None, None, [("preparing", [])]),
+        ("success", None, []),
+    ],
+)
+def test_a_dag_run_has_a_row_before_its_campaign_begins(session, state, failure, expected):
+    add_task(session, dag_run(session, 60, [Preparation(path="~/out", at=0)]), "prepare", state, failure)
+    shown = route.overview(reader(session)).campaigns
+    assert [(row.state, [each.text for each in row.problems]) for row in shown] == expected
+    assert not route.overview(reader(session, lambda dag_id: False)).campaigns
+
+
+def test_a_dag_run_whose_campaign_began_did_not_fail_before_it_even_if_its_row_is_replaced(session):
+    campaign = CampaignSummary(path="/home/out", at=0, total=1, done=1, final=True)
+    add_task(session, dag_run(session, 900, [Preparation(path="~/other", at=0)]), "prepare", "failed")
+    add_task(session, dag_run(session, 600, [campaign, Preparation(path="~/out", at=0)]), "merge", "failed")
+    dag_run(session, 60, [campaign, Preparation(path="/home/out", at=0)])
+    shown = route.overview(reader(session)).campaigns
+    assert [(row.path, row.state) for row in shown] == [("~/other", "failed"), ("/home/out", "done")]
 
 
 def test_scheduled_runs_add_no_work_to_finding_the_requests_of_the_checkpoints_tab(session):

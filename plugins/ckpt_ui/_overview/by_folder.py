@@ -13,7 +13,7 @@ from ckpt_provider._engine.summaries import (
     Selection,
     TrainingSummary,
 )
-from ckpt_ui._overview.rows import RECENT_SECONDS, Link, Problem, task_and_path
+from ckpt_ui._overview.rows import RECENT_SECONDS, Link, Problem, task_and_path, without_past_outages
 from ckpt_ui._summaries import Found
 
 Place = tuple[str, str]
@@ -44,7 +44,7 @@ class FolderSummaries:
 
 
 def group(found: Sequence[Found[Any]], now: float) -> dict[Place, FolderSummaries]:
-    oldest_first = sorted(found, key=lambda each: each.time)
+    oldest_first = sorted(without_past_outages(found), key=lambda each: each.time)
     selections = _of_type(oldest_first, Selection)
     last_selection = {each.task.dag_id: each for each in selections}
     configured = [each for each in oldest_first if _is_configured(each, last_selection.get(each.task.dag_id))]

@@ -3,29 +3,31 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from ckpt_provider._engine.summaries import CampaignSummary, FailureSummary
+from ckpt_provider._engine.summaries import CampaignSummary, FailureSummary, Preparation
 from ckpt_ui._overview.rows import (
     Link,
     Problem,
     Row,
     failure_problem,
     in_order,
+    is_outage,
     is_polling,
     silence,
     stop_problem,
-    task_and_path,
+    without_past_outages,
 )
 from ckpt_ui._summaries import Found, TaskIds
 
 
 class CampaignRow(Row):
-    state: Literal["running", "queued", "waiting", "done", "incomplete", "failed", "stopped"]
+    state: Literal["preparing", "running", "queued", "waiting", "done", "incomplete", "failed", "stopped"]
     """
-    It is ``waiting`` for its task to start again, and ``stopped`` if that has ended before the campaign. It is
-    ``incomplete`` if the task has made its own tiles, and the campaign lacks others.
+    It is ``preparing`` until its task has looked at it, ``waiting`` for that task to start again, and ``stopped`` if
+    that has ended before the campaign. It is ``incomplete`` if the task has made its own tiles, and the campaign lacks
+    others.
     """
     progress: CampaignSummary | None = None
-    """None if the task failed before it got that far."""
+    """None until its task has got that far."""
 
 
 def rows(found: Sequence[Found[Any]], now: float, failed_after: Mapping[TaskIds, TaskIds] = {}) -> list[CampaignRow]:
@@ -34,10 +36,10 @@ def rows(found: Sequence[Found[Any]], now: float, failed_after: Mapping[TaskIds,
 
     :param failed_after: As ``Summaries.failed_after`` gives it.
     """
+    found = without_past_outages(found)
     failures = {each.task: each for each in found if isinstance(each.summary, FailureSummary)}
     begun = sorted((e for e in found if isinstance(e.summary, CampaignSummary)), key=lambda each: each.origin.began)
     last_of_campaign = {_campaign(each): each for each in begun}
-    last_of_task = {task_and_path(each): each for each in begun}
     shown = [each for each in begun if each.is_live or not _is_replaced(each, last_of_campaign[_campaign(each)])]
     last_seen = {_campaign(each): each for each in sorted(shown, key=lambda each: each.time)}
     made = [
@@ -46,11 +48,19 @@ def rows(found: Sequence[Found[Any]], now: float, failed_after: Mapping[TaskIds,
         )
         for each in shown
     ]
-    for task in failures.keys() - {each.task for each in begun}:
-        failure = failures[task]
-        if failure.state != "success" and not _is_replaced(failure, last_of_task.get(task_and_path(failure), failure)):
-            made.append(_failed_row(failure))
-    return in_order(made)
+    return in_order([*made, *map(_row_without_progress, _not_begun(found))])
+
+
+def _not_begun(found: Sequence[Found[Any]]) -> list[Found[Any]]:
+    """Their paths are not resolved, so only a later DAG run that was asked for the same one takes their place."""
+
+    def request(each: Found[Any]) -> tuple[str, str, str]:
+        return each.task.dag_id, each.origin.conn_id, each.origin.asked
+
+    last = {request(each): each for each in sorted(found, key=lambda each: each.origin.began)}
+    begun = {each.task for each in found if isinstance(each.summary, CampaignSummary)}
+    unfinished = (each for each in found if each.task not in begun and each.state != "success")
+    return [each for each in unfinished if each.is_live or not _is_replaced(each, last[request(each)])]
 
 
 def _campaign(found: Found[Any]) -> tuple[str, str]:
@@ -63,13 +73,12 @@ def _is_replaced(found: Found[Any], last: Found[Any]) -> bool:
     return not is_same_run and last.origin.began > found.origin.began
 
 
-def _failed_row(failure: Found[FailureSummary]) -> CampaignRow:
-    return CampaignRow(
-        **_place(failure),
-        state="waiting" if failure.is_live else "failed",
-        problems=[failure_problem(failure)],
-        needs_person=True,
-    )
+def _row_without_progress(found: Found[Any]) -> CampaignRow:
+    row = CampaignRow(**_place(found), state="preparing", is_active=found.is_live)
+    if not isinstance(found.summary, Preparation):
+        row.problems, row.needs_person = [failure_problem(found)], True
+        row.state = "failed" if not found.is_live else "preparing" if is_outage(found) else "waiting"
+    return row
 
 
 def _place(found: Found[Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def overview(summaries: SummariesDep) -> Overview:
     now = time.time()
     recent = datetime.fromtimestamp(now - RECENT_SECONDS, UTC)
     samples = summaries.free_bytes(now - disk_trend.WINDOW_SECONDS)
-    of_campaigns = summaries.current("campaign", recent)
+    of_campaigns = summaries.campaigns(recent)
     return Overview(
         now=now,
         folders=folders.rows(summaries.current("folder"), samples, now),

@@ -1,6 +1,6 @@
 """What the rows of folders and of campaigns share: links, problems, and their order. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
@@ -80,9 +80,21 @@ def task_and_path(found: Found[Any]) -> tuple[str, ...]:
     return found.task.dag_id, found.task.task_id, found.origin.conn_id, found.origin.asked
 
 
+def without_past_outages(found: Sequence[Found[Any]]) -> list[Found[Any]]:
+    answered = {each.task for each in found if not is_outage(each)}
+    return [each for each in found if not (is_outage(each) and each.task in answered)]
+
+
+def is_outage(found: Found[Any]) -> bool:
+    return isinstance(found.summary, FailureSummary) and found.summary.is_outage
+
+
 def failure_problem(found: Found[FailureSummary]) -> Problem:
-    again = ", and will be tried again" if found.is_live else ""
-    text = f"The task {found.task.task_id} failed{again}: {found.summary.message}"
+    if found.summary.is_outage:
+        what = "waits for the cluster" if found.is_live else "was stopped while it waited for the cluster"
+    else:
+        what = "failed, and will be tried again" if found.is_live else "failed"
+    text = f"The task {found.task.task_id} {what}" + (found.summary.message and f": {found.summary.message}")
     return Problem(level="warning" if found.is_live else "error", text=text, link=Link.to(found))
 
 

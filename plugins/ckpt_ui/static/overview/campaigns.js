@@ -5,6 +5,7 @@ import { count, plural } from "../shell/format.js";
 import { ago, heading, lines, roughly, state } from "./table.js";
 
 const STATES = {
+  preparing: ["waiting", "Preparing"],
   running: ["active", "Running"],
   queued: ["waiting", "Queued"],
   waiting: ["waiting", "To restart"],
