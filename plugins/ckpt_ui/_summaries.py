@@ -47,7 +47,7 @@ class Found(Generic[_S_co]):
     time: datetime
     """When it was written, by Airflow's clock."""
     state: str | None = "success"
-    """The task's, now."""
+    """The task's, now. It is None while a new try has yet to start."""
     is_paused: bool = False
 
     @property
@@ -166,7 +166,9 @@ class Summaries:
                 value = Published.model_validate(json.loads(row.value) if isinstance(row.value, str) else row.value)
             except ValueError:  # a person has edited it, or a newer release wrote it
                 continue
-            yield Found(value.summary, value.origin, _ids(row), row.timestamp, row.state, bool(row.is_paused))
+            # A task that is queued, and not to resume from a deferral, still has the XComs of its last try.
+            state = None if row.state in ("scheduled", "queued") and not row.next_method else row.state
+            yield Found(value.summary, value.origin, _ids(row), row.timestamp, state, bool(row.is_paused))
 
 
 def _ids(row: Any) -> TaskIds:
@@ -208,7 +210,7 @@ def _first_line(failure: Any) -> str:
 def _rows() -> Select[Any]:
     tables = _XCOM.join(_TASK, and_(*(_XCOM.c[name] == _TASK.c[name] for name in _IDS)))
     return (
-        select(*(_XCOM.c[name] for name in (*_IDS, "value", "timestamp")), _TASK.c.state)
+        select(*(_XCOM.c[name] for name in (*_IDS, "value", "timestamp")), _TASK.c.state, _TASK.c.next_method)
         .add_columns(select(_DAG.c.is_paused).where(_DAG.c.dag_id == _XCOM.c.dag_id).label("is_paused"))
         .select_from(tables)
     )

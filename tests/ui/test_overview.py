@@ -110,3 +110,23 @@ def test_training_and_a_campaign_show_while_they_run_and_not_after_they_are_mark
     expect(campaign).to_contain_text("1 tile failed: exited with code 3")
     campaign.get_by_text("4 of 5 tiles").click()
     expect(visitor.page).to_have_url(re.compile(r"/dags/own_tiles/runs/.*ckpt-tiles\?task_id=sweep&map_index=1"))
+
+
+def test_the_page_says_no_more_than_its_rows_know(visitor):
+    def folder(name, state, **more):
+        link = {"dag_id": "gc", "run_id": "run", "task_id": "task", "map_index": -1}
+        row = {"conn_id": "", "path": f"/{name}", "name": name, "link": link, "problems": [], "needs_person": False}
+        return row | {"is_active": True, "training": {"state": state}} | more
+
+    disk = {"free_bytes": 1024, "total_bytes": 4096, "trend": {"bytes_per_day": 1024, "full_at": 900}}
+    folders = [
+        folder("evaluated", "running", size=1, checkpoints=1, disk=disk),
+        folder("collected", "stalled", size=1, checkpoints=1, collected=990),
+        folder("queued", "queued"),
+    ]
+    answer = {"now": 1000, "folders": folders, "campaigns": []}
+    visitor.page.route("**/ckpt/api/overview", lambda request: request.fulfill(json=answer))
+    rows = show(visitor, USER, "")
+    expect(visitor.page.locator("#counts")).to_contain_text("3 folders, 1 training")
+    expect(rows.first).to_contain_text("1.0 KiB free · may be full")
+    expect(rows.filter(has_text="no archive").locator("th a")).to_have_text(["collected"])

@@ -13,7 +13,7 @@ from airflow.models.xcom import XComModel
 from ckpt_ui._admin import triggered_runs
 from ckpt_ui._overview import route
 from ckpt_ui._summaries import TaskIds
-from sqlalchemy import create_engine, event, insert
+from sqlalchemy import create_engine, event, insert, update
 from sqlalchemy.orm import Session
 from sqlalchemy.schema import CreateIndex, CreateTable, DropTable
 
@@ -111,6 +111,13 @@ def test_a_campaign_shows_while_it_is_live_and_for_a_week_after(session):
         dag_run(session, age, [CampaignSummary(path=path, at=0, total=1, done=0)], state=state)
     shown = route.overview(reader(session)).campaigns
     assert [(row.path, row.is_active) for row in shown] == [("/a", True), ("/a", False)]
+
+
+@pytest.mark.parametrize(("next_method", "state"), [(None, "waiting"), ("execute_complete", "running")])
+def test_a_cleared_task_that_is_queued_does_not_show_its_last_try_as_running(session, next_method, state):
+    dag_run(session, 60, [CampaignSummary(path="/a", at=0, total=1, done=0, running=1)], state="queued")
+    session.execute(update(TASKS).values(next_method=next_method))
+    assert [row.state for row in route.overview(reader(session)).campaigns] == [state]
 
 
 def test_each_mapped_task_of_one_campaign_has_a_row(session):

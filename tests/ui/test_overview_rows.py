@@ -273,6 +273,10 @@ class TestCampaigns:
         assert (shown.state, shown.progress.running, shown.progress.eta_seconds) == (state, 0, None)
         assert shown.needs_person == (task == "failed")
 
+    @pytest.mark.parametrize(("queued", "state"), [(3, "queued"), (0, "no jobs")])
+    def test_it_is_queued_only_if_a_job_is(self, queued, state):
+        assert campaigns.rows([self.campaign(10, "deferred", running=0, queued=queued)], NOW)[0].state == state
+
     def test_a_backfill_replaces_a_run_that_has_ended_and_not_one_that_is_live(self):
         backfill = self.campaign(10, "success", total=3, done=3, final=True)
         for state, expected in (("failed", ["done"]), ("deferred", ["running", "done"])):

@@ -20,7 +20,7 @@ from ckpt_ui._summaries import Found, TaskIds
 
 
 class CampaignRow(Row):
-    state: Literal["preparing", "running", "queued", "waiting", "done", "incomplete", "failed", "stopped"]
+    state: Literal["preparing", "running", "queued", "no jobs", "waiting", "done", "incomplete", "failed", "stopped"]
     """
     It is ``preparing`` until its task has looked at it, ``waiting`` for that task to start again, and ``stopped`` if
     that has ended before the campaign. It is ``incomplete`` if the task has made its own tiles, and the campaign lacks
@@ -103,8 +103,10 @@ def _row(
         row.state = (
             "failed" if progress.done < progress.total else "incomplete" if progress.missing_elsewhere else "done"
         )
+    elif is_polling(found):
+        row.state = "running" if progress.running else "queued" if progress.queued else "no jobs"
     elif found.is_live:
-        row.state = "waiting" if not is_polling(found) else "running" if progress.running else "queued"
+        row.state = "waiting"
     if found.state != "success":  # a person who marks it so has seen to it
         row.problems = _problems(progress, row.link) + silence(found, now, Link.to(found))
         if failure and not (progress.final and row.problems):

@@ -8,6 +8,7 @@ const STATES = {
   preparing: ["waiting", "Preparing"],
   running: ["active", "Running"],
   queued: ["waiting", "Queued"],
+  "no jobs": ["waiting", "No jobs now"],
   waiting: ["waiting", "To restart"],
   done: ["done", "Done"],
   incomplete: ["still", "Incomplete"],

@@ -42,7 +42,8 @@ function latest(row, now) {
 }
 
 function archived(row, now) {
-  if (!row.archived) return row.has_archive ? lines("None yet") : lines(null, row.size !== undefined && "no archive");
+  if (!row.archived && row.has_archive) return lines("None yet");
+  if (!row.archived) return lines(null, row.collected !== undefined && "no archive"); // an eval task cannot tell
   const isLatest = row.archived.name === row.latest?.name;
   return lines(stepOf(row.archived), isLatest ? "the latest" : ago(row.archived.saved, now));
 }
@@ -69,7 +70,7 @@ function disk({ disk: found }, now) {
   if (!rate) return lines(free, "steady");
   const pace = `${rate > 0 ? "−" : "+"}${bytes(Math.abs(rate))} a day`;
   if (full === undefined) return lines(free, pace);
-  const when = full > now ? ` · full in ${roughly(full - now)}` : " · full";
+  const when = full > now ? ` · full in ${roughly(full - now)}` : " · may be full";
   return lines([free, el("span", { class: full - now < SOON_SECONDS ? "alarming" : "muted" }, when)], pace);
 }
 

@@ -46,15 +46,14 @@ function section(title, parts) {
 }
 
 function counts({ folders, campaigns }) {
-  const active = (rows, what) => {
-    const number = rows.filter((row) => row.is_active).length;
-    return number ? `, ${count(number)} ${what}` : "";
-  };
+  const some = (rows, what) => (rows.length ? `, ${count(rows.length)} ${what}` : "");
+  const training = folders.filter((row) => ["running", "saving"].includes(row.training?.state));
+  const underWay = campaigns.filter((row) => row.is_active);
   const urgent = [...folders, ...campaigns].filter((row) => row.needs_person).length;
   return [
     urgent ? `${count(urgent)} ${urgent === 1 ? "needs" : "need"} a person` : "Nothing needs a person",
-    folders.length && plural(folders.length, "folder") + active(folders, "training"),
-    campaigns.length && plural(campaigns.length, "campaign") + active(campaigns, "under way"),
+    folders.length && plural(folders.length, "folder") + some(training, "training"),
+    campaigns.length && plural(campaigns.length, "campaign") + some(underWay, "under way"),
   ];
 }
 
