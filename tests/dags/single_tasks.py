@@ -24,7 +24,7 @@ with DAG("job", schedule=None):
 with DAG("retried_job", schedule=None):
     SlurmSubmitOperator(poll_interval=0.3, **COMMON, **RETRYING)
 
-with DAG("job_in_a_short_run", schedule=None, dagrun_timeout=timedelta(seconds=25)):
+with DAG("job_in_a_limited_run", schedule=None, dagrun_timeout=timedelta(hours=1)):
     SlurmSubmitOperator(poll_interval=0.3, **COMMON)
 
 with DAG("job_in_a_short_task", schedule=None):

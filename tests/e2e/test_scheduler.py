@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 import yaml
 
 from ckpt_provider._sandbox.airflow import USER, AirflowSandbox
@@ -79,6 +80,16 @@ def mark(run, state):
 def clear(run):
     body = {"dag_run_id": run.run_id, "task_ids": ["task"], "only_failed": False, "dry_run": False}
     run.airflow.api("POST", f"dags/{run.dag_id}/clearTaskInstances", json=body)
+
+
+def age(run):
+    """Put the start of a DAG run years back."""
+    url = run.airflow.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"]
+    database = sqlalchemy.create_engine(url.replace("+psycopg2", "+psycopg"))  # only Airflow 2 has the first
+    change = sqlalchemy.text("UPDATE dag_run SET start_date = '2020-01-01 00:00:00.000000' WHERE run_id = :run_id")
+    with database.begin() as connection:
+        connection.execute(change, {"run_id": run.run_id})
+    database.dispose()
 
 
 @pytest.mark.xdist_group("campaigns")
@@ -185,7 +196,8 @@ def test_clearing_reattaches_and_clearing_a_finished_task_runs_it_again(trigger,
 
 
 def test_execution_timeout_cancels_while_deferred(trigger, site):
-    for seconds in (8, 24, 72):  # on a busy machine, a short time can pass before the task defers
+    """Airflow gives the resumed worker the same time again, and that must be enough for it to cancel."""
+    for seconds in (24, 72):  # on a busy machine, a short time can pass before the task defers
         earlier = len(site.calls("scancel"))
         run = trigger("job", command=COUNTED, deferrable=True, execution_timeout=seconds)
         assert outcome(run) == "failed"
@@ -198,7 +210,8 @@ def test_execution_timeout_cancels_while_deferred(trigger, site):
 
 
 def test_dagrun_timeout_cancels(trigger, site):
-    started(trigger("job_in_a_short_run", command=COUNTED, deferrable=True), site, deferrable=True)
+    run = started(trigger("job_in_a_limited_run", command=COUNTED, deferrable=True), site, deferrable=True)
+    age(run)
     site.await_empty_queue()
     assert len(site.calls("scancel")) == 1
 
