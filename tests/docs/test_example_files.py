@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from ckpt_provider._sandbox.daemons import wait_until
 from tests.support import trees
 from tests.support.manual import ROOT, example
 
@@ -62,13 +61,14 @@ def names(folder):
     return sorted(path.name for path in folder.iterdir() if path.name != ".ckpt")
 
 
-def collect_until(inline, folder, left):
+def collect_until(inline, site, folder, left):
     def one_round():
         for dag_id in ("checkpoint_lifecycle", "checkpoint_gc"):
             assert "failed" not in inline.run(dag_id).states.values()
+            site.await_empty_queue()
         return names(folder) == left
 
-    wait_until(one_round, "the uploads, the evals and then the garbage collection", seconds=100)
+    assert any(one_round() for _ in range(8)), names(folder)
 
 
 def test_the_array_script_runs_and_only_a_missing_output_is_made_again(run_dag, home, site):
@@ -103,16 +103,16 @@ def test_the_hugging_face_config_plans_and_then_collects(inline, use_config, my_
     assert sorted(row["step"] for row in plan["checkpoints"] if row["verdict"] == "delete") == [5000, 17000]
     assert len(names(folder)) == 6
     use_config("huggingface.yaml", uncomment=True)
-    collect_until(inline, folder, [f"checkpoint-{step}" for step in (10000, 15000, 18000, 19000)])
+    collect_until(inline, site, folder, [f"checkpoint-{step}" for step in (10000, 15000, 18000, 19000)])
 
 
-def test_the_lightning_config_collects_what_it_has_uploaded(inline, use_config, my_bucket, home):
+def test_the_lightning_config_collects_what_it_has_uploaded(inline, use_config, my_bucket, home, site):
     folder = home / "project/lightning_logs/version_0/checkpoints"
     saved = [f"epoch={n}-step={n + 1}00-val_loss={loss:.4f}.ckpt" for n, loss in enumerate([0.9, 0.1, 0.5, 0.4, 0.3])]
     for step, name in enumerate([*saved, "last.ckpt"]):
         trees.write(folder, {name: trees.torch_file(name)}, trees.when(step))
     use_config("lightning.yaml", uncomment=True)
-    collect_until(inline, folder, [saved[1], *saved[3:], "last.ckpt"])
+    collect_until(inline, site, folder, [saved[1], *saved[3:], "last.ckpt"])
     assert my_bucket.client.head_object(Bucket="my-bucket", Key=f"project/version_0/{saved[0]}")["ContentLength"]
 
 

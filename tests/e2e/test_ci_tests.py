@@ -64,7 +64,7 @@ def test_a_silent_run_is_stopped(trigger, site, platform, backend):
     (cell,) = trigger(backend=backend, pytest_command="sleep 600", timeout=2, queue_timeout=600)
     assert not cell["passed"]
     assert [run.status for run in platform.runs] == (["STOPPED"] if backend == "mcli" else [])
-    assert not site.queue()
+    site.await_empty_queue()
 
 
 def test_slurm_gives_the_gpus_that_set_the_world_size(trigger, site):

@@ -34,6 +34,7 @@ def test_an_idle_cycle_is_one_login_and_a_new_checkpoint_is_picked_up_in_the_nex
     assert [selected(inline, dag_id) for dag_id in DAGS] == [["sweep/a"]] * 2
     assert len(site.calls("sbatch")) == 1
     assert [path.name for path in busy.glob("checkpoint-*")] == ["checkpoint-2"]
+    site.await_empty_queue()  # the upload writes its record into the folder
     shutil.rmtree(busy)
     assert selected(inline, "checkpoint_gc", full_look=True) == ["sweep/b"]
     shown = overview.folders_under(site.work)
