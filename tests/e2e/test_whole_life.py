@@ -96,8 +96,8 @@ def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, s
         wait_until(lambda: run_both_dags() or condition(), what, seconds=900)
 
     def saves_announced():
-        found = airflow.api("GET", "assets/events", params={"order_by": "timestamp"})["asset_events"]
-        return [event["extra"]["payload"]["step"] for event in found if event["name"] == "saves"]
+        found = airflow.api("GET", "assets/events", params={"order_by": "timestamp", "name_pattern": "saves"})
+        return [event["extra"]["payload"]["step"] for event in found["asset_events"] if event["name"] == "saves"]
 
     wait_until(
         lambda: "Waiting for a new checkpoint" in airflow.daemons["triggerer"].log.read_text(), "the watcher", 300

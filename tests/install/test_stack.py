@@ -42,7 +42,7 @@ def test_the_stack_does_what_its_page_says(tmp_path):
         assert (tiles["state"], collection["state"]) == ("success", "success")
         assert len(list(home.glob("work/*.h5"))) == 8
         assert {path.name for path in home.glob("m4/opt_step-*")} == {f"opt_step-{n}00" for n in range(3, 9)}
-        assert "COMPLETED" in stack.exec("slurm", "sacct", "--allocations")
+        assert "COMPLETED" in stack.exec("slurm", "sacct", "--allocations", "--starttime=now-1days")
 
         log = stack.airflow.get(f"/api/v2/dags/tiled_array/dagRuns/{tiles['dag_run_id']}/taskInstances/tiles/logs/1")
         assert "8/8 tiles done" in log.text

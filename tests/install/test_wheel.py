@@ -13,7 +13,7 @@ from tests.install.environment import ROOT, Environment
 
 
 def files(folder):
-    found = [path for path in (ROOT / folder).rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    found = [path for path in (ROOT / folder).rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     return {str(path.relative_to(ROOT / folder)) for path in found}
 
 
