@@ -69,7 +69,8 @@ def test_what_is_open_what_is_required_and_what_gets_one_line(visitor, dag_id):
     expect(dialog.submit).to_be_enabled()
 
 
-def test_plan_only_is_seen_and_set_without_scrolling(visitor):
+def test_plan_only_is_seen_and_set_without_scrolling(visitor, checkpoints_config, tmp_path):
+    checkpoints_config.write_text(f"runs: {{new: {{path: {tmp_path}/*}}}}")  # or it would collect other tests' folders
     dialog = Dialog(visitor, "checkpoint_gc")
     switch = dialog.form.locator("[data-scope=switch][data-part=control]").first
     expect(switch).to_be_in_viewport(ratio=1)

@@ -133,7 +133,7 @@ def test_a_users_own_dag_through_the_link_and_as_a_viewer(visitor, airflow, site
     expect(tab.get_by_label("Memory of a tile")).to_be_disabled()
     site.open_gate()
     tab.get_by_role("button", name="Start a run").click()
-    expect(visitor.page).not_to_have_url(url)
+    expect(visitor.page).not_to_have_url(re.compile(re.escape(url.partition("?")[0])))
     assert [airflow.api("GET", each.path)["conf"] for each in runs_of(airflow, "own_tiles")[earlier:]] == [conf, conf]
     airflow.api("PATCH", runs_of(airflow, "own_tiles")[-1].path, json={"state": "failed"})
 
@@ -141,7 +141,7 @@ def test_a_users_own_dag_through_the_link_and_as_a_viewer(visitor, airflow, site
 def test_a_lost_output_has_no_job_and_an_incomplete_campaign_is_told(visitor, airflow, site, conn_id):
     site.tile_script("(( BOX == 7 )) && gate")
     form = {"slurmdir": "scripts", "slurmfile": "tile.sh", "output_dir": "out", "tilefile": "tile", "poll_interval": 1}
-    form |= {"ssh_conn_id": conn_id, "directory": str(site.work), "all_tiles": "5-9", "tiles": "5,7"}
+    form |= {"ssh_conn_id": conn_id, "directory": str(site.work), "all_tiles": "5-9", "tiles": "5,7", "output_wait": 1}
     run, page = airflow.trigger("tiled_array", form), visitor.page
     visitor.become(USER)
     visitor.open(run.dag_id, run.run_id, "tiles")
