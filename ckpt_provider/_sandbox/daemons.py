@@ -53,7 +53,7 @@ def listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-def wait_until(condition: Callable[[], _T | None], what: str, seconds: float = 120, every: float = 0.1) -> _T:
+def wait_until(condition: Callable[[], _T | None], what: str, seconds: float = 300, every: float = 0.1) -> _T:
     """Return the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

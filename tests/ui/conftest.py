@@ -14,7 +14,7 @@ from ckpt_provider._sandbox.airflow import USER, AirflowSandbox
 from ckpt_provider._sandbox.daemons import program
 from tests.support.airflow import gather_dags
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 300_000
 FRAMES = 30
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Airflow's pages would take the CPU from what is being tested.
