@@ -15,7 +15,7 @@ from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy, 
 from ckpt_provider._engine.checkpoints.retention.decisions import Verdict, decide, deletion_order
 from ckpt_provider._engine.checkpoints.retention.rules import KEEP_RULES
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
-from ckpt_provider._engine.storage.verify import Verification
+from ckpt_provider._engine.storage.verification import Verification
 from ckpt_provider.errors import InputError
 
 NOW = 10**6

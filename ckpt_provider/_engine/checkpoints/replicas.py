@@ -13,7 +13,7 @@ from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import DamagedError, Stored, decode, encode
 from ckpt_provider._engine.storage.archive import MAX_FILES
-from ckpt_provider._engine.storage.verify import Item, Verification
+from ckpt_provider._engine.storage.verification import Item, Verification
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider._engine.transport.session import AgentCall
 

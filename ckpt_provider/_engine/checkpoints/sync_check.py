@@ -23,7 +23,8 @@ from ckpt_provider._engine.operation import Operation, ResumeState, digest
 from ckpt_provider._engine.storage.archive import is_s3, place
 from ckpt_provider._engine.storage.request import ProofRequest
 from ckpt_provider._engine.storage.s3_client import Clients
-from ckpt_provider._engine.storage.verify import Item, Verification, Verifier
+from ckpt_provider._engine.storage.verification import Item, Verification
+from ckpt_provider._engine.storage.verify import Verifier
 from ckpt_provider.errors import CkptError, InputError
 
 _HASHER_CHECK_SECONDS = 600

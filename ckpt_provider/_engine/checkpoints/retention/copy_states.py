@@ -9,7 +9,7 @@ from ckpt_provider._engine.checkpoints.retention.config import RetentionPolicy
 from ckpt_provider._engine.checkpoints.retention.decisions import Decision, needs_proven_copy
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint
 from ckpt_provider._engine.config.spelling import argument
-from ckpt_provider._engine.storage.verify import Verification
+from ckpt_provider._engine.storage.verification import Verification
 
 MOST_LOOKED_AT = 50
 """Of the copies that no deletion or slimming waits for."""

@@ -20,7 +20,8 @@ from ckpt_provider._engine.operation import Log, Operation, ResumeState, TaskAtt
 from ckpt_provider._engine.state.store import ConflictError, retry_on_conflict
 from ckpt_provider._engine.storage.checksum_cache import ChecksumCache
 from ckpt_provider._engine.storage.s3_client import Clients
-from ckpt_provider._engine.storage.verify import Verification, Verifier
+from ckpt_provider._engine.storage.verification import Verification
+from ckpt_provider._engine.storage.verify import Verifier
 from ckpt_provider._engine.transport.host import DiskFullError, op
 from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError, InputError, OutageError, SetupError

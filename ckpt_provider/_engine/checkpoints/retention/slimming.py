@@ -20,7 +20,7 @@ from ckpt_provider._engine.checkpoints.snapshot.file_families import Role, role
 from ckpt_provider._engine.checkpoints.snapshot.model import Checkpoint, Snapshot
 from ckpt_provider._engine.config.spelling import argument
 from ckpt_provider._engine.storage.archive import place
-from ckpt_provider._engine.storage.verify import Verification, matches
+from ckpt_provider._engine.storage.verification import Verification, matches
 
 
 def plan(

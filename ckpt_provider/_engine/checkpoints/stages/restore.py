@@ -20,7 +20,8 @@ from ckpt_provider._engine.operation import digest
 from ckpt_provider._engine.state.store import Stored, decode, encode
 from ckpt_provider._engine.storage.archive import ArchiveError
 from ckpt_provider._engine.storage.archives import Archives
-from ckpt_provider._engine.storage.verify import Item, Verifier
+from ckpt_provider._engine.storage.verification import Item
+from ckpt_provider._engine.storage.verify import Verifier
 from ckpt_provider._engine.transport.host import op
 from ckpt_provider.errors import InputError, JobFailedError, OutageError
 

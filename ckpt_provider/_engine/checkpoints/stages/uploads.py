@@ -19,7 +19,8 @@ from ckpt_provider._engine.checkpoints.stages.base import Stage
 from ckpt_provider._engine.checkpoints.stages.transfer_tools import TransferRequest, TransferTool
 from ckpt_provider._engine.storage.archive import ArchiveError, is_s3, place
 from ckpt_provider._engine.storage.archives import Archives
-from ckpt_provider._engine.storage.verify import Verification, Verifier
+from ckpt_provider._engine.storage.verification import Verification
+from ckpt_provider._engine.storage.verify import Verifier
 from ckpt_provider._engine.summaries import FolderSummary
 from ckpt_provider.errors import OutageError
 
