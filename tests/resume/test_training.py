@@ -108,7 +108,7 @@ def test_what_a_queued_job_was_given_stays_whole_until_there_is_a_later_save(tra
     for policy in SLIM_OR_DELETE:
         plan = rolled_back.gc(proof="size", **policy)
         assert rolled_back.contents() == before
-    assert plan.why(1) == "a training job was given it, and has not saved since"
+    assert plan.why(1) == "a training job was given it, and has saved no new step"
     rolled_back.save("hf", 4, at=time.time() + 1)
     assert "checkpoint-1" in rolled_back.gc(proof="size")["deleted"]
 

@@ -6,6 +6,7 @@ a deletion begins, and then saves its checkpoint, or it waits until that deletio
 """
 
 import secrets
+from collections.abc import Sequence
 from typing import ClassVar, TypeVar
 
 from pydantic import Field
@@ -125,7 +126,9 @@ class Catalog(Stored):
     resumed: bool = False
     """Training has been resumed here, so it must never start afresh."""
     resumed_from: dict[str, float] = {}
-    """The checkpoint that the last training job was given, and when. It stays whole until there is a later save."""
+    """The checkpoint that the last training job was given, and when. It stays whole until a new one is saved."""
+    resumed_beside: list[str] = []
+    """The complete checkpoints of that moment. A later time on one of these may come from a mere ``touch``."""
     has_slimmed: bool = False
     warned: dict[str, float] = {}
     """When the notifiers last heard of each topic."""
@@ -147,8 +150,9 @@ class Catalog(Stored):
         """Whether a copy has ever been proven there. The first release kept no ``s3_roots``."""
         return root in {*self.s3_roots, *(c.s3_root for known in self.copies.values() for c in known if c.proven)}
 
-    def note_resume(self, name: str, now: float) -> None:
+    def note_resume(self, name: str, now: float, beside: Sequence[Checkpoint] = ()) -> None:
         self.resumed, self.resumed_from = True, {name: now}
+        self.resumed_beside = [each.name for each in beside if each.complete]
 
     def note_departure(self, name: str, copy: Replica) -> None:
         last = self.newest_departed

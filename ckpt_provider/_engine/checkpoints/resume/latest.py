@@ -172,7 +172,7 @@ async def find_start(
     start = Start(None if chosen.unit == "save" else chosen.step, path, env, chosen.save, chosen.unit, named)
     if gets_a_job(start):  # the catalog is that of the scan, so no lease can come between the choice and this note
         await lease.wait_out(folder, [chosen.name])
-        folder.catalog.note_resume(chosen.name, snapshot.now)
+        folder.catalog.note_resume(chosen.name, snapshot.now, snapshot.checkpoints)
         await folder.store.commit()
     return start
 

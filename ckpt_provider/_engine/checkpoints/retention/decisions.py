@@ -131,13 +131,16 @@ def _keep_reasons(
     for job in catalog.jobs.values():
         if job.state == "due":
             yield job.checkpoint, f"leased: {job.label} is queued or running"
-    yield from ((name, "a training job was given it, and has not saved since") for name in resuming(snapshot, catalog))
+    yield from (
+        (name, "a training job was given it, and has saved no new step") for name in resuming(snapshot, catalog)
+    )
     yield from ((each.name, reason) for each in snapshot.checkpoints for reason in each.keep_reasons)
 
 
 def resuming(snapshot: Snapshot, catalog: Catalog) -> list[str]:
-    """The checkpoint that the last training job was given, until there is a later save to resume from."""
-    last_saved = max((each.saved for each in snapshot.checkpoints if not each.unusable_reason), default=0)
+    """The checkpoint that the last training job was given, until a new one can be resumed from."""
+    old = set(catalog.resumed_beside)
+    last_saved = max((e.saved for e in snapshot.checkpoints if not (e.unusable_reason or e.name in old)), default=0)
     return [name for name, when in catalog.resumed_from.items() if last_saved <= when]
 
 
