@@ -161,6 +161,17 @@ def test_copies_on_a_bare_mount_point_prove_nothing(archived, mount_tables):
     assert archived.gc()["deleted"] == []
 
 
+def test_an_entry_of_fstab_that_is_out_of_date_can_be_overruled(archived, mount_tables):
+    archived.save("hf", 1, 2)
+    shutil.copytree(archived.root, archived.archive)
+    (archived.archive / ".ckpt").mkdir()
+    mount_tables([archived.site.work], [])
+    plan, way_out = archived.gc(proof="size"), archived.archive / ".ckpt/ignore-fstab"
+    assert (plan["deleted"], plan["warnings"]["archive"].endswith(f"make the folder {way_out}")) == ([], True)
+    way_out.mkdir()
+    assert archived.gc(proof="size")["deleted"] == ["checkpoint-1"]
+
+
 def test_an_archive_on_the_systems_disk_can_be_asked_for(archived, mount_tables):
     archived.save("hf", 1)
     mount_tables([], [archived.root])

@@ -49,7 +49,7 @@ def archive_status(root: str, run: str) -> "ArchiveStatus":
     try:
         nearest, own = _stat(root) or _stat(os.path.dirname(root)), _stat(run)
         fault = "" if nearest else "neither it nor {} exists".format(os.path.dirname(root))
-        point = mounts.missing_mount(root)
+        ignores_fstab = os.path.isdir(os.path.join(root, ".ckpt", "ignore-fstab"))
         return {
             "is_in_run": _is_within(root, run),
             "is_on_same_device": bool(nearest and own and nearest.st_dev == own.st_dev),
@@ -58,7 +58,8 @@ def archive_status(root: str, run: str) -> "ArchiveStatus":
             and not mounts.is_on_system_disk(run),
             "is_empty": not files.list_folder(root),
             "runs": archived_runs(root),
-            "fault": "/etc/fstab lists {}, but nothing is mounted there".format(point) if point else fault,
+            "missing_mount": "" if ignores_fstab else mounts.missing_mount(root),
+            "fault": fault,
         }
     except OSError as error:
         return {
@@ -67,6 +68,7 @@ def archive_status(root: str, run: str) -> "ArchiveStatus":
             "is_alone_on_system_disk": False,
             "is_empty": False,
             "runs": [],
+            "missing_mount": "",
             "fault": "{}: {}".format(error.strerror, error.filename),
         }
 

@@ -200,6 +200,8 @@ class ArchiveStatus(TypedDict):
     """It holds nothing at all, or does not exist."""
     runs: list[str]
     """The ids of the training runs that have copied there."""
+    missing_mount: str
+    """The mount point that fstab gives for it, if nothing is mounted there and nobody has said that this is right."""
     fault: str
     """Why it cannot be used, if it cannot."""
 

@@ -54,7 +54,8 @@ class ArchiveRoot:
         status = await host.one(api.archive_status, root=real, run=run)
         if status["is_in_run"]:
             raise InputError(f"the archive {root} is inside {run}, and would be lost with it; choose another folder")
-        if (status["fault"] or catalog.has_copied_to(root)) and (fault := why_unmounted(root, status)):
+        is_suspect = status["fault"] or status["missing_mount"] or catalog.has_copied_to(root)
+        if is_suspect and (fault := why_unmounted(root, status)):
             return cls(root, fault)
         if status["is_empty"] and status["is_alone_on_system_disk"]:
             return cls(

@@ -18,6 +18,12 @@ _SECOND = 10**9
 
 def why_unmounted(root: str, status: ArchiveStatus) -> str:
     """For a root that has held copies. A purge leaves the folders, so an empty root is a bare mount point."""
+    if point := status["missing_mount"]:
+        return (
+            f"the archive {root} is under {point}, which /etc/fstab lists, but nothing is mounted there. Have it "
+            f"mounted or, if that entry is out of date and you mean the disk that is there now, make the folder "
+            f"{root}/.ckpt/ignore-fstab"
+        )
     if status["fault"]:
         return f"the archive {root} cannot be read: {status['fault']}. Is its file system mounted?"
     if status["is_empty"]:
