@@ -83,6 +83,7 @@ async def eval(
         target["evals"] = {name: requests.read(Eval, script | {"workdir": cluster.path(script["workdir"] or "")})}
     elif stray := [each for each in script if getattr(context.get_parameter_source(each), "name", "") != "DEFAULT"]:
         raise InputError(f"--{stray[0].replace('_', '-')} goes with --name; give it as a key of each eval")
+    target["forget_other_evals"] = config is not None  # only the file lists all of a training run's evals
     each_run = _waiting("eval", EvalRequest, Evals, _show_evals, poll_interval, Aws(), cluster, output)
     return await each_run.run(context, config, target)
 
