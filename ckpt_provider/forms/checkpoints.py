@@ -19,7 +19,6 @@ from ckpt_provider._dag_tasks.configured_runs import ConfiguredRuns
 from ckpt_provider._engine.checkpoints.config_file import Role
 from ckpt_provider._engine.checkpoints.stages.admin import AdminRequest
 from ckpt_provider._engine.checkpoints.stages.evals import EvalRequest
-from ckpt_provider._engine.config.fields import REQUIRED
 from ckpt_provider._engine.config.task_fields import TaskFields
 from ckpt_provider._runtime import compat, failures
 from ckpt_provider.forms._fields import TEXT_OR_INTEGER, FormField, field, fields, open_section, section
@@ -86,14 +85,12 @@ class Runs(ConfiguredRuns):
         )
 
     def admin_form(self) -> dict[str, Param]:
-        no_checkpoint = "`accept_loss` ignores it, so write `all` for that."
+        needed = "Every action but `accept_loss` needs it."
         return {
             **open_section(
                 run=self._run_field(),
                 action=field(AdminRequest, "action", default="pin"),
-                checkpoint=field(
-                    AdminRequest, "checkpoint", default=REQUIRED, accepts=TEXT_OR_INTEGER, note=no_checkpoint
-                ),
+                checkpoint=field(AdminRequest, "checkpoint", default=None, accepts=TEXT_OR_INTEGER, note=needed),
                 match=(None, _MATCH),
                 **fields(AdminRequest, "note"),
             ),

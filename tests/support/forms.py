@@ -19,7 +19,6 @@ OPEN = {
     "train_resume": ["ssh_conn_id", "script_path", "path", "start_fresh", "workdir"],
 }
 REQUIRED = {dag_id: [] for dag_id in OPEN} | {
-    "checkpoint_admin": ["checkpoint"],
     "ci_tests": ["repository"],
     "slurm_sweep": ["item_output"],
     "train_resume": ["script_path", "path"],
