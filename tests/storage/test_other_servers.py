@@ -168,6 +168,28 @@ def test_a_copy_in_deep_archive_is_proof_and_says_so(run, site, moto, monkeypatc
     assert run.contents() == before
 
 
+@pytest.mark.parametrize("layout", ["hf", "hulk"])
+def test_a_kept_copy_that_will_expire_is_not_shown_as_proven(run, bucket, gateway, layout):
+    def look():
+        task = run.collection(s3_root=bucket.uri, warn_free_percent=0, warn_every="1000d")
+        collection = task._anew()
+        gateway.methods.clear()
+        (row,) = run.site.run(collection.step(*task.arguments))["checkpoints"]
+        assert gateway.methods.count("HEAD") == 1
+        return row, collection.look()
+
+    run.save(layout, 1)
+    for name in run.names():
+        bucket.upload(run.root / name)
+    run.sensor("", bucket.uri, each_checkpoint=True, hash_wait=300).finish()
+    bucket.expire()
+    row, seen = look()
+    assert (row["copy_state"], row["upload"], "lifecycle rule" in row["copy_detail"]) == ("unproven", "unproven", True)
+    assert seen.due - seen.at > 999 * trees.DAY, "only the next warning is due"
+    bucket.client.delete_bucket_lifecycle(Bucket=bucket.name)
+    assert look()[0]["copy_state"] == "proven"
+
+
 def test_a_lifecycle_rule_costs_one_head_for_each_checkpoint(run, bucket, gateway, saved):
     bucket.upload(saved)
     bucket.expire(days=3650)

@@ -63,6 +63,9 @@ class Checksums(Protocol):
     async def describe(self, uris: Sequence[str], *, exactly: bool) -> None:
         """Ask about these objects again, and with ``exactly`` guess nothing."""
 
+    async def expiry(self, uri: str) -> str:
+        """When a lifecycle rule will remove the object, if one will. It takes one request at most, and may raise."""
+
     def facts(self, uri: str) -> ObjectFacts: ...
 
     def is_due(self, uri: str) -> bool:

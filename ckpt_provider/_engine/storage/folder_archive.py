@@ -84,6 +84,9 @@ class _FileChecksums:
     async def describe(self, uris: Sequence[str], *, exactly: bool) -> None:
         """Nothing was guessed."""
 
+    async def expiry(self, uri: str) -> str:
+        return ""
+
     def facts(self, uri: str) -> ObjectFacts:
         return ObjectFacts(signature=self._objects[uri].signature, expected={self._spec(uri): self.digest(uri)})
 

@@ -27,6 +27,7 @@ class ObjectMetadata:
     def __init__(self, s3: S3Client, cache: ChecksumCache, objects: Mapping[str, Listed]) -> None:
         self._s3, self._cache, self._objects = s3, cache, objects
         self._presumed: dict[str, ObjectFacts] = {}
+        self._described: set[str] = set()
         self._usual_part = 0
         self.failures: dict[str, ArchiveError] = {}
 
@@ -84,6 +85,13 @@ class ObjectMetadata:
 
         await asyncio.gather(*(work() for _ in uris[:_AT_ONCE]))
 
+    async def expiry(self, uri: str) -> str:
+        if uri not in self._described:
+            await self._describe(uri, exactly=False)
+        if error := self.failures.get(uri):
+            raise error
+        return self.facts(uri).expires
+
     async def _check_expiry(self, expiring: Sequence[str]) -> None:
         """See whether a lifecycle rule has been lifted. While one object still expires, the others do not matter."""
         await self.describe(expiring[:1], exactly=False)
@@ -115,6 +123,7 @@ class ObjectMetadata:
         self._cache.changed |= facts != earlier
         self._cache.objects[uri] = facts
         self._presumed.pop(uri, None)
+        self._described.add(uri)
 
     async def _expectations(self, uri: str, head: Mapping[str, Any], *, exactly: bool) -> ObjectFacts:
         listed, claims = self._objects[uri], checksums.claims(head)

@@ -25,7 +25,7 @@ class Item:
     slim_state: str = ""
     """If it is slimmed, the state folder that says which files were dropped. Their copies are verified too."""
     for_display: bool = False
-    """Nothing rests on the result, so no file is hashed for it, and lifecycle rules are not asked about."""
+    """Nothing rests on the result, so no file is hashed for it, and only its biggest object's expiry counts."""
 
     def is_marker(self, inner: str, size: int) -> bool:
         globs = (glob for glob in self.markers if glob.count("/") == inner.count("/"))

@@ -123,6 +123,9 @@ class Verifier:
             if not (waiting and await self._hash(waiting, deadline - time.monotonic())):
                 break
             await self._compare(members)
+        if self._must_last:
+            shown = [member for member in members if member.item.for_display and not member.result.reason]
+            await asyncio.gather(*(self._ask_expiry(*each) for each in _biggest_files(shown)))
         places = {member.hashed_on for member in members if member.unhashed()}
         self.needs_a_worker = None in places or ("login" in places and not self._hashing.is_running_on_login)
         self.needs_a_worker |= not act and any(m.cache.changed and m.result.having("unprovable") for m in members)
@@ -193,6 +196,13 @@ class Verifier:
     def _minds_expiry(self, member: _Member) -> bool:
         return self._must_last and not member.item.for_display
 
+    async def _ask_expiry(self, member: _Member, name: str) -> None:
+        try:
+            if when := await member.metadata.expiry(member.undecided[name]):
+                member.result.faults[name] = _expiring(when)
+        except ArchiveError as error:
+            member.result.faults[name] = _fault_of(error)
+
     def _compare_sizes(self, member: _Member, listing: Mapping[str, Listed]) -> None:
         result, uploaded = member.result, max((each.modified for each in listing.values()), default=float("inf"))
         for name in member.files:
@@ -257,7 +267,7 @@ class Verifier:
 
     def _fault(self, member: _Member, name: str, facts: ObjectFacts) -> tuple[Kind, str] | None:
         if facts.expires and self._minds_expiry(member):
-            return "expires", f"will be removed from S3 by a lifecycle rule ({facts.expires})"
+            return _expiring(facts.expires)
         if member.by_size or not member.result.files[name][0]:
             return None
         if member.metadata.to_hash(member.undecided[name]):
@@ -315,6 +325,17 @@ class Verifier:
 def _unhashed_bytes(members: Sequence[_Member]) -> int:
     """A file is read once, however many hard links it has."""
     return sum({m.inodes.get(name, name): stat[0] for m in members for name, stat, _ in m.to_hash()}.values())
+
+
+def _biggest_files(members: Sequence[_Member]) -> list[tuple[_Member, str]]:
+    """One for each item. A lifecycle rule goes by a prefix or a least size, so it seldom spares that file."""
+    files = [(member, name) for member in members for name in member.undecided]
+    files.sort(key=lambda each: each[0].result.files[each[1]][0], reverse=True)
+    return list({member.item.name: (member, name) for member, name in reversed(files)}.values())
+
+
+def _expiring(when: str) -> tuple[Kind, str]:
+    return "expires", f"will be removed from S3 by a lifecycle rule ({when})"
 
 
 def _fault_of(error: ArchiveError) -> tuple[Kind, str]:

@@ -68,6 +68,7 @@ class CopyStates:
         newest = next(numbered, None)
         self._roles = {name: roles for name, e in self._due.items() if (roles := list(self._roles_of(e, newest, best)))}
         """Why a person counts on these checkpoints' copies."""
+        self._expiring = {name for name, result in results.items() if result.having("expires")}
         self.states = self._judge(results, archive_fault)
         """Of every checkpoint, by its name."""
 
@@ -152,6 +153,8 @@ class CopyStates:
         The seconds until it is worth looking again for a copy that a person counts on.
 
         A copy comes with no trace in the folder. The wait is the checkpoint's age, so it doubles with each look.
+        One that a lifecycle rule will remove has come already.
         """
-        awaited = (self._due[name] for name in self._roles if self.states[name].upload != "proven")
+        names = self._roles.keys() - self._expiring
+        awaited = (self._due[name] for name in names if self.states[name].upload != "proven")
         return (max(_SOONEST_LOOK_SECONDS, now - each.saved) for each in awaited)
