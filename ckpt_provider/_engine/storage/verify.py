@@ -26,6 +26,7 @@ from ckpt_provider._engine.transport.session import AgentCall
 from ckpt_provider.errors import CkptError
 
 _ROUNDS = 3 + checksums.MAX_GUESSES
+_CLOCKS_DIFFER_SECONDS = 60
 
 
 _UNHASHED: tuple[Kind, str] = ("unhashed", "it has not been hashed yet")
@@ -60,6 +61,10 @@ class _Member:
     def unhashed(self) -> list[str]:
         names = (*self.undecided, *self.only_copied)
         return [name for name in names if self.result.faults.get(name, ("",))[0] == "unhashed"]
+
+    def is_newer_than_its_copy(self, name: str) -> bool:
+        size, modified, *_ = self.result.files[name]
+        return size > 0 and modified / 1e9 > self.result.objects[name].modified + _CLOCKS_DIFFER_SECONDS
 
     def digest(self, name: str, spec: str) -> str | None:
         return self.cache.digests.get((name, tuple(self.result.files[name][:3]), spec))
@@ -188,10 +193,12 @@ class Verifier:
         objects = {uri: result.objects[name] for name, uri in (member.undecided | member.only_copied).items()}
         member.metadata = member.archive.checksums(member.cache, objects)
         await member.metadata.learn(self._hashing.fast_algorithms, afresh=afresh, expiry=self._minds_expiry(member))
-        # Two training runs of one model have files of the same names and sizes, so sizes cannot tell them apart.
+        # Sizes cannot tell two training runs of one model apart, nor two saves of one step.
         mtimes = {uri: result.files[name][1] for name, uri in member.undecided.items()}
-        is_foreign = member.item.run_id is not None and member.metadata.may_be_foreign(member.item.run_id, mtimes)
-        member.by_size = self._request.proof == "size" and not is_foreign
+        may_be_of_another_save = (run_id := member.item.run_id) is not None and (
+            member.metadata.may_be_foreign(run_id, mtimes) or any(map(member.is_newer_than_its_copy, member.undecided))
+        )
+        member.by_size = self._request.proof == "size" and not may_be_of_another_save
 
     def _minds_expiry(self, member: _Member) -> bool:
         return self._must_last and not member.item.for_display
@@ -278,9 +285,12 @@ class Verifier:
                 return None if found == expected else ("differs", f"differs from its copy, by {algorithm}")
         if any(member.digest(name, spec) == specs[spec] for specs in facts.candidates for spec in specs):
             return None
-        if not member.specs_to_hash(name):
-            return "unprovable", f"cannot be compared: {facts.fault}"
-        return _UNHASHED
+        if member.specs_to_hash(name):
+            return _UNHASHED
+        is_dated_ahead = member.result.files[name][1] / 1e9 > self._host.now  # each new copy would be older again
+        if self._request.proof == "size" and member.is_newer_than_its_copy(name) and not is_dated_ahead:
+            return "differs", "was written after its copy was made"
+        return "unprovable", f"cannot be compared: {facts.fault}"
 
     async def _hash(self, members: Sequence[_Member], seconds: float) -> bool:
         """Have the unhashed files hashed, and say whether the hasher on the login node is through with its share."""
