@@ -41,11 +41,12 @@ mount --bind "$root" "$root" # tests that mount need / to be a mount point
 for path in /proc /dev /sys; do share $path --rbind; done
 for path in /etc/hosts /etc/ssl/certs/ca-certificates.crt /tmp "$project"; do share "$path"; done
 for path in .tools .tools/*; do [ ! -L "$path" ] || share "$(realpath "$path")"; done
-# .venv needs the Python that it was made from. Of a system's own, take only the program and its library.
+# .venv needs the Python that it was made from. Of a system's own, take only the program, its library, and
+# the wheels from which it makes a virtual environment.
 .venv/bin/python -c '
-import os, sys
-system = sys.base_prefix == "/usr"
-print(*([os.path.realpath(sys.executable), os.path.dirname(os.__file__)] if system else [sys.base_prefix]), sep="\n")
+import os, sys, sysconfig
+parts = [os.path.realpath(sys.executable), os.path.dirname(os.__file__), sysconfig.get_config_var("WHEEL_PKG_DIR")]
+print(*(filter(None, parts) if sys.base_prefix == "/usr" else [sys.base_prefix]), sep="\n")
 ' | while read -r path; do share "$path"; done
 
 inside() {

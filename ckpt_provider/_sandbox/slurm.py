@@ -61,6 +61,10 @@ class SlurmSandbox(Service):
         self._dbd_port: int | None = beside._dbd_port if beside else free_port() if accounting else None
         self._munge = Path()
 
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.run("sinfo", "--version"))))
+
     def run(self, command: str, *arguments: str) -> str:
         """Run one of Slurm's commands against this cluster."""
         return run([program(command), *arguments], self.env)
@@ -88,8 +92,7 @@ class SlurmSandbox(Service):
         self.conf.write_text(
             slurm_conf.slurm_conf(self.name, self.folder, self._munge, self._dbd_port, self._settings, self.nodes)
         )
-        version = tuple(map(int, re.findall(r"\d+", self.run("sinfo", "--version"))))
-        (self.folder / "cgroup.conf").write_text(slurm_conf.cgroup_conf(version))
+        (self.folder / "cgroup.conf").write_text(slurm_conf.cgroup_conf(self.version))
         (self.folder / "gres.conf").write_text(slurm_conf.gres_conf(self.folder))
         for gpu in range(slurm_conf.GPUS):
             (self.folder / f"gpu{gpu}").touch()

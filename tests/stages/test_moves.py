@@ -61,7 +61,10 @@ def test_an_eval_that_was_queued_before_a_move_is_run_at_the_new_place_and_loses
     site.slurm.run("scontrol", "release", *site.queue())
     result = run.evals(path=moved, evals={"qa": spec}, max_attempts=1).finish()
     assert (result["errors"], result["evals"][0]["metrics"], ran(site)) == ([], {"f1": 1}, {"1": 1})
-    assert not run.root.exists()
+    if site.slurm.version < (23, 2):
+        assert not run.root.exists()
+    else:  # Slurm makes the missing folder of a job's log, and the job claims it before it finds no script there
+        assert {path.name for path in run.root.rglob("*") if path.is_file()} == {"0.log", "owner", "0.rec"}
 
 
 def test_a_copy_of_a_run_and_the_run_leave_each_others_evals_alone(run, site, evaluate):

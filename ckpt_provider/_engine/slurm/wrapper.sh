@@ -142,7 +142,8 @@ ckpt_fail_for_resubmitting() {
     ((ckpt_code)) || ckpt_code=1
 }
 
-# Wait for the latest background command, and leave its exit code in ckpt_code.
+# Wait for the latest background command, and leave its exit code in ckpt_code. If a signal comes in the instant in
+# which the command ends, bash can lose that code and gives -1. That counts as a failure, and never as a success.
 ckpt_wait() {
     ckpt_child=$!
     [[ $ckpt_signals == *TERM* ]] && kill "$ckpt_child" # it came while there was no child to pass it to
