@@ -110,9 +110,7 @@ def staged(path: str, text: str, private: bool = False) -> Iterator[str]:
     """Write ``text`` to a temporary file beside ``path``, flush it to disk, and yield that file's path."""
     draft = os.path.join(os.path.dirname(path), ".draft-" + uuid.uuid4().hex)
     try:
-        with open(draft, "xb") as file:
-            if private:
-                os.fchmod(file.fileno(), 0o600)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
             file.write(os.fsencode(text))
             file.flush()
             os.fsync(file.fileno())

@@ -28,7 +28,6 @@ from ckpt_provider.errors import CkptError
 _ROUNDS = 3 + checksums.MAX_GUESSES
 _CLOCKS_DIFFER_SECONDS = 60
 
-
 _UNHASHED: tuple[Kind, str] = ("unhashed", "it has not been hashed yet")
 _CHANGED_SINCE_SLIMMING: tuple[Kind, str] = ("lost", "was dropped by slimming, and its copy has changed since")
 
