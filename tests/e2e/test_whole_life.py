@@ -85,7 +85,6 @@ def succeed(*runs):
 
 
 @pytest.mark.xdist_group("e2e/test_whole_life.py")
-@pytest.mark.timeout(1500)
 def test_trainers_are_killed_twice_and_every_checkpoint_is_looked_after(world, site, bucket):
     airflow, hf, hulk = world
 

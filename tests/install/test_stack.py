@@ -17,7 +17,6 @@ def bound_addresses(stack):
 
 @pytest.mark.service
 @pytest.mark.xdist_group("stack")
-@pytest.mark.timeout(1500)
 def test_the_stack_does_what_its_page_says(tmp_path):
     home = tmp_path / "cluster/home"
 

@@ -44,7 +44,6 @@ def check_that_restore_works(environment, shown):
 
 @pytest.mark.service
 @pytest.mark.xdist_group("wheel")
-@pytest.mark.timeout(1500)
 def test_the_wheel_is_whole_and_runs_the_demo(tmp_path):
     environment = Environment(tmp_path)
     wheel = environment.build()

@@ -13,7 +13,6 @@ from tests.install.environment import ROOT
 from tests.versions import airflows, scenarios
 from tests.versions.airflows import NEWEST, OLDEST, settings
 
-pytestmark = pytest.mark.timeout(1200)
 on_celery = pytest.mark.xdist_group("celery")
 GUEST = "guest"
 

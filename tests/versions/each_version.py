@@ -33,7 +33,6 @@ from tests.versions.scenarios import succeeds
 
 # ruff: noqa: F811
 
-pytestmark = pytest.mark.timeout(1200)
 
 ON_BEST = """
 from datetime import datetime
