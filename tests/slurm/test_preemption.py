@@ -90,14 +90,15 @@ def test_an_eval_is_neither_done_nor_charged(site, run):
     assert site.read("tries") == "\n\n"
 
 
-def test_a_job_that_was_only_suspended_for_another_has_succeeded(sshd, tmp_path, monkeypatch):
-    """With select/linear, such a job has a PreemptTime too."""
+@pytest.mark.parametrize("array", [None, "3"])
+def test_a_job_that_was_only_suspended_for_another_has_succeeded(sshd, tmp_path, monkeypatch, array):
+    """With select/linear, such a job has a PreemptTime too. A suspension this short may not show in its run time."""
     settings = {"PreemptMode": "SUSPEND,GANG", "SelectType": "select/linear", "SelectTypeParameters": "CR_Memory"}
     with (
         SlurmSandbox(tmp_path / "slurm", accounting=False, settings=settings) as slurm,
         Site(slurm, sshd, tmp_path, monkeypatch) as site,
     ):
-        job = site.job(command=f"srun touch idle; {GATE}", options={"mem": 100})
+        job = site.job(command=f"srun touch idle; {GATE}", options={"mem": 100}, array=array)
         job.until((site.work / "idle").exists)
         site.sbatch(GATE, "--partition=urgent", "--cpus-per-task=48", "--mem=100")
         wait_until(lambda: site.queue("--states=S"), "the job to be suspended")

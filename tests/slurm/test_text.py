@@ -58,6 +58,14 @@ def test_a_cut_squeue_row_is_no_answer(line):
         parse.squeue(line)
 
 
+def test_suspended_tasks():
+    line = "JobId={} JobName=a RunTime=00:00:01 SuspendTime={} SecsPreSuspend=0 Partition=main\n".format
+    then, task = "2026-01-02T03:04:05", "9 ArrayJobId=7 ArrayTaskId={} ArrayTaskThrottle=2".format
+    array = line(task(1), "None") + line(task(2), then) + line(task("3-9%2"), "None")
+    assert parse.suspended_tasks(array) == {Ranges.of([2])}
+    assert (parse.suspended_tasks(line(7, then)), parse.suspended_tasks(line(7, "None"))) == ({None}, set())
+
+
 def test_sacct_rows():
     pending, killed = parse.sacct(
         "2_[4,6-9%4]|CANCELLED by 0|Partition_Limit|None assigned|0:0|w\n"

@@ -34,10 +34,15 @@ def squeue(cluster: str | None, max_age: float = 0) -> AgentCall[CommandResult]:
     return _command("squeue", cluster, *arguments, max_age=max_age)
 
 
-def job_times(cluster: str | None) -> AgentCall[CommandResult]:
-    """Of the jobs that have ended. These fields are not in each poll, since they would change every running row."""
+def end_times(cluster: str | None) -> AgentCall[CommandResult]:
+    """Of the jobs that have ended. This field is not in each poll, since it would change running rows."""
     ended = "--states=BF,CA,CD,DL,F,NF,OOM,PR,TO"
-    return _command("squeue", cluster, "--me", "--all", ended, "--noheader", f"--format={parse.TIMES_FORMAT}")
+    return _command("squeue", cluster, "--me", "--all", ended, "--noheader", f"--format={parse.END_TIMES_FORMAT}")
+
+
+def show_job(cluster: str | None, job_id: str) -> AgentCall[CommandResult]:
+    """One line for each task. squeue has no field for ``SuspendTime``."""
+    return _command("scontrol", cluster, "--all", "--oneliner", "show", "job", job_id)
 
 
 def scripts_in_queue(cluster: str | None) -> AgentCall[CommandResult]:

@@ -18,7 +18,7 @@ from ckpt_provider.errors import InputError, OutageError
 _MARK = "ckpt|"
 # Only squeue's long format has PreemptTime. It cannot begin with text, so that field stands before the mark.
 SQUEUE_FORMAT = f"PreemptTime:0|{_MARK},ArrayJobId:0|,ArrayTaskId:0|,State:0|,TimeLimit:0|,NodeList:0|,Reason:0|,Name:0"
-TIMES_FORMAT = "ckpt-times|%F|%K|%S|%e|%M"
+END_TIMES_FORMAT = "ckpt-end|%e"
 SCRIPTS_FORMAT = "ckpt-script|%F|%o|%j"
 SINFO_FORMAT = _MARK + "%P|%l|%L|%m"
 NODES_FORMAT = "ckpt-nodes|%P|%T|%N"
@@ -48,14 +48,6 @@ class Row:
     @property
     def end(self) -> TerminalState | None:
         return _ENDS.get(self.state)
-
-
-@dataclass(frozen=True)
-class JobTimes:
-    job_id: str
-    tasks: Ranges | None
-    end: int
-    was_suspended: bool
 
 
 class ClusterLimits(BaseModel):
@@ -132,12 +124,14 @@ def squeue(stdout: str) -> tuple[Row, ...]:
     return tuple(rows)
 
 
-def job_times(stdout: str) -> list[JobTimes]:
-    """The time that a job has used leaves out the time for which it was suspended."""
-    return [
-        JobTimes(job, _row_tasks(indices, "squeue"), int(end), int(end) - int(start) > (units.seconds(used) or 0))
-        for job, indices, start, end, used in re.findall(r"ckpt-times\|(\d+)\|(.*)\|(\d+)\|(\d+)\|(.*)", stdout)
-    ]
+def end_times(stdout: str) -> list[int]:
+    return [int(end) for end in re.findall(r"ckpt-end\|(\d+)", stdout)]
+
+
+def suspended_tasks(stdout: str) -> set[Ranges | None]:
+    """Those that have ever been suspended, by ``scontrol show job``. None stands for a job that is no array."""
+    found = re.findall(r"^JobId=\d+ (?:ArrayJobId=\d+ ArrayTaskId=(\S+) )?.* SuspendTime=\d", stdout, re.M)
+    return {_row_tasks(index, "scontrol") for index in found}
 
 
 def names_by_script(stdout: str, job_id: str, script: str) -> set[str]:
