@@ -18,7 +18,7 @@ test-fast: lint
 	$(BIN)/pytest -n auto -m "not service and not crashes and not slow" $(PYTEST_ARGS)
 
 test-faults: tools
-	$(BIN)/pytest -n 3 tests/faults -m "slow or not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest -n 3 tests/faults tests/arrays/test_work_stealing.py -m "slow or not slow" $(PYTEST_ARGS)
 
 test-install: setup
 	$(BIN)/pytest tests/install/other_ways.py $(PYTEST_ARGS)
